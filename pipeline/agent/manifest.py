@@ -1,0 +1,93 @@
+"""An agent folder's `manifest.json`, which describes and checksums everything else in the folder."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from pipeline import store
+from pipeline.errors import AgentError, PipelineError
+from pipeline.spec import EnvSpec, JobSpec, Source, Spec
+
+FILE = "manifest.json"
+
+
+class Stack(Spec):
+    kind: Literal["stack"] = "stack"
+    frames: int
+
+
+class Normalize(Spec):
+    """Its mean and variance are among the policy's tensors, for each part of the observation in `keys`."""
+
+    kind: Literal["normalize"] = "normalize"
+    keys: tuple[str, ...]
+    clip: float
+    epsilon: float
+
+
+class PolicyManifest(Spec):
+    """One policy. The spaces are the env's own; `preprocessing` runs in order, after the space adapter."""
+
+    algo: str
+    policy_class: str
+    policy_kwargs: dict[str, Any]
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    preprocessing: tuple[Annotated[Stack | Normalize, Field(discriminator="kind")], ...]
+
+
+class Manifest(Spec):
+    """`mapping` pairs agent ids with policy names. A single-agent env's one agent has the id None."""
+
+    env: EnvSpec
+    sources: dict[str, Source]
+    policies: dict[str, PolicyManifest]
+    mapping: tuple[tuple[int | str | None, str], ...]
+    step: int
+    job: JobSpec | None
+    weights_sha256: str
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Comes last, since it records a checksum of every file that is in `folder` by then."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    content = store.to_strict_json(manifest.plain())
+    content["files"] = {store.relative(path, folder): store.sha256(path.read_bytes()) for path in files}
+    store.write_document(folder / FILE, "agent", content | {"checksum": store.fingerprint(content)})
+
+
+def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
+    """The manifest, and the checksum of each other file."""
+    path = folder / FILE
+    try:
+        content = store.read_document(path, "agent")
+    except PipelineError as error:
+        raise AgentError(str(error)) from None
+    if content.pop("checksum", None) != store.fingerprint(content):
+        raise _altered(path)
+    checksums = content.pop("files", {})
+    try:
+        return Manifest.model_validate(store.from_strict_json(content)), checksums
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise AgentError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+
+
+def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
+    contents = {}
+    for name, checksum in checksums.items():
+        path = folder / name
+        if ".." in path.relative_to(folder).parts or not path.is_file():
+            raise AgentError(f"{path} is missing. Restore it from a copy, or use another checkpoint.")
+        contents[name] = path.read_bytes()
+        if store.sha256(contents[name]) != checksum:
+            raise _altered(path)
+    return contents
+
+
+def _altered(path: Path) -> AgentError:
+    return AgentError(
+        f"{path} does not match its checksum, so it was damaged or edited. "
+        "Restore it from a copy, or use another checkpoint."
+    )

@@ -1,0 +1,125 @@
+"""One policy, rebuilt from its manifest and tensors, and the state that it needs to play episodes."""
+
+import hashlib
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+
+from pipeline.agent import policy_kwargs
+from pipeline.agent.manifest import PolicyManifest, Stack
+from pipeline.agent.mlp import numpy_forward
+from pipeline.agent.preprocessing import Normalizer, Stacker, parts_after
+from pipeline.agent.space_codec import decode_space
+from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.errors import AgentError
+from pipeline.usercode import UserCode
+
+Tensors = dict[str, np.ndarray]
+NETWORK, STATISTICS = "network/", "normalize/"
+
+
+def network_tensors(network: torch.nn.Module) -> Tensors:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def weights_sha256(tensors: Tensors) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()
+
+
+def load_tensors(network: torch.nn.Module, stored: Tensors) -> None:
+    """Copies tensors into a network, matching them by name, shape and dtype."""
+    wanted = {name: _kind(tensor) for name, tensor in network.state_dict().items()}
+    tensors = {name: torch.from_numpy(array) for name, array in stored.items()}
+    found = {name: _kind(tensor) for name, tensor in tensors.items()}
+    for name in sorted(wanted.keys() | found.keys()):
+        if wanted.get(name) != found.get(name):
+            raise AgentError(
+                f"tensor {name} is {found.get(name, 'missing')} in the stored agent, "
+                f"but {wanted.get(name, 'missing')} in the network."
+            )
+    network.load_state_dict(tensors)
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')} {tuple(tensor.shape)}"
+
+
+def under(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+class Policy:
+    def __init__(self, manifest: PolicyManifest, tensors: Tensors, code: UserCode) -> None:
+        self.manifest = manifest
+        self.observations = ObservationAdapter(decode_space(manifest.observation_space))
+        self.actions = ActionAdapter(decode_space(manifest.action_space))
+        self.statistics = under(STATISTICS, tensors)
+        # The spaces that go into each step of preprocessing and, last, into the network.
+        self.inputs = [{key: part.space for key, part in self.observations.parts.items()}]
+        for step in manifest.preprocessing:
+            self.inputs.append(parts_after(step, self.inputs[-1]))
+        self.network = self._build_network(code)
+        load_tensors(self.network, under(NETWORK, tensors))
+        self.network.set_training_mode(False)
+        self.fast_forward = numpy_forward(self.network)
+
+    def _build_network(self, code: UserCode) -> BasePolicy:
+        network_class = code.load_class(self.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
+        named = {key: value for key, value in self.manifest.policy_kwargs.items() if key != "optimizer_class"}
+        kwargs = policy_kwargs.with_classes(named, code)
+        # Acting needs no optimiser, and the first real one that a process makes costs seconds of imports.
+        kwargs["optimizer_class"] = lambda *_, **__: None
+        if "ortho_init" in kwargs:
+            kwargs["ortho_init"] = False
+        parts = self.inputs[-1]
+        space = parts[""] if "" in parts else spaces.Dict(parts)
+        with torch.random.fork_rng(devices=[]):
+            return network_class(space, self.actions.space, lambda _: 0.0, **kwargs)
+
+
+class Actor:
+    """Plays `rows` episodes side by side: `observe` each row that is still running, then `act`."""
+
+    def __init__(self, policy: Policy, rows: int) -> None:
+        self._policy, self._rows = policy, rows
+        self._batch = policy.observations.new_batch(rows)
+        self._steps = [
+            Stacker(step, parts, rows) if isinstance(step, Stack) else Normalizer(step, policy.statistics)
+            for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False)
+        ]
+        self._noise_is_stale = True
+
+    def reset(self, row: int | EllipsisType = ...) -> None:
+        for step in self._steps:
+            step.reset(row)
+        self._noise_is_stale |= row is ...
+
+    def observe(self, row: int, observation: Any) -> None:
+        self._policy.observations.write(self._batch, row, observation)
+
+    def act(self, deterministic: bool) -> Any:
+        """The env's own action for every row."""
+        batch, policy = self._batch, self._policy
+        for step in self._steps:
+            batch = step(batch)
+        if deterministic and policy.fast_forward:
+            return policy.actions.to_env(policy.fast_forward(batch[""]))
+        return policy.actions.to_env(self._predict(batch, deterministic))
+
+    def _predict(self, batch: Batch, deterministic: bool) -> np.ndarray:
+        network = self._policy.network
+        if not deterministic and self._noise_is_stale and self._policy.manifest.policy_kwargs.get("use_sde"):
+            network.reset_noise(self._rows)  # type: ignore[operator]
+            self._noise_is_stale = False
+        actions, _ = network.predict(unbatch(batch), deterministic=deterministic)
+        space = network.action_space
+        return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

@@ -1,0 +1,191 @@
+"""Checks policy kwargs against the policy that will get them, and turns their names into classes.
+
+SB3 accepts several mistakes here without a word, and builds a network other than the one that was meant.
+"""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+from pydantic import TypeAdapter, ValidationError
+from stable_baselines3.common import torch_layers
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from pipeline.errors import InputError, suggest
+from pipeline.spec import Count, Kwargs, NonNegative, Real, explain
+from pipeline.usercode import UserCode, split
+
+_SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
+_TYPES = {
+    "log_std_init": Real,
+    "clip_mean": NonNegative,
+    "n_critics": Count,
+    "optimizer_kwargs": Kwargs,
+    "features_extractor_kwargs": Kwargs,
+}
+
+
+class ClassChoice(NamedTuple):
+    """An argument that takes a class: the base class it must have, and those known by a short name."""
+
+    base: type
+    known: Mapping[str, type]
+
+    def canonical(self, name: Any, code: UserCode) -> str:
+        """One spelling for each class: `relu`, `ReLU` and `nn.ReLU` all become `torch.nn.ReLU`."""
+        by_short_name = {_folded(split(path)[1]): path for path in self.known}
+        if not isinstance(name, str):
+            raise InputError(f"must be the name of a class, not {name!r}.")
+        where, short = split(name)
+        if where.partition(".")[0] in ("", "nn", "optim", "th", "torch") and _folded(short) in by_short_name:
+            return by_short_name[_folded(short)]
+        if where in ("", "nn"):
+            raise InputError(f"{name} is unknown. {suggest(short, (split(path)[1] for path in self.known))}")
+        return self.name_of(code.load_class(name, self.base), otherwise=name)
+
+    def name_of(self, found: type, otherwise: str | None = None) -> str:
+        names = (path for path, known in self.known.items() if known is found)
+        return next(names, otherwise or class_path(found))
+
+    def load(self, name: str, code: UserCode) -> type:
+        return self.known.get(name) or code.load_class(name, self.base)
+
+
+def class_path(found: type) -> str:
+    return f"{found.__module__}.{found.__name__}"
+
+
+def subclasses_in(module: Any, base: type) -> dict[str, type]:
+    members = inspect.getmembers(module, lambda member: inspect.isclass(member) and issubclass(member, base))
+    return {f"{module.__name__}.{name}": member for name, member in members if member is not base}
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("_", "").replace("-", "")
+
+
+def _activations() -> dict[str, type]:
+    unfit = {"GLU", "MultiheadAttention", "Threshold", "Softmax2d"}  # change the width, or need arguments
+    names = sorted({*torch.nn.modules.activation.__all__, "Identity"} - unfit)
+    return {f"torch.nn.{name}": getattr(torch.nn, name) for name in names}
+
+
+CLASS_ARGUMENTS = {
+    "activation_fn": ClassChoice(torch.nn.Module, _activations()),
+    "optimizer_class": ClassChoice(
+        torch.optim.Optimizer,
+        subclasses_in(torch.optim, torch.optim.Optimizer) | {class_path(RMSpropTFLike): RMSpropTFLike},
+    ),
+    "features_extractor_class": ClassChoice(
+        torch_layers.BaseFeaturesExtractor, subclasses_in(torch_layers, torch_layers.BaseFeaturesExtractor)
+    ),
+}
+
+
+def defaults_of(policy_class: type[BasePolicy]) -> dict[str, Any]:
+    """The kwargs that a policy takes, with their defaults, following `**kwargs` to its parents."""
+    found: dict[str, Any] = {}
+    for ancestor in policy_class.__mro__:
+        parameters = inspect.signature(ancestor.__init__).parameters.values()  # type: ignore[misc]
+        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        found = named | found
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return {name: default for name, default in found.items() if name not in _SET_BY_ALGORITHM}
+
+
+def validate(
+    kwargs: Mapping[str, Any], policy_class: type[BasePolicy], action_space: spaces.Space, code: UserCode
+) -> dict[str, Any]:
+    """The kwargs in their one canonical form. Raises an `InputError` that lists every mistake."""
+    defaults = defaults_of(policy_class)
+    canonical, problems = {}, []
+    for key, value in kwargs.items():
+        try:
+            if key == "use_sde":
+                raise InputError("belongs to the algorithm. Set algo.use_sde instead.")
+            if key not in defaults:
+                raise InputError(f"{policy_class.__name__} takes no such argument. {suggest(key, defaults)}")
+            if key == "log_std_init" and not isinstance(action_space, spaces.Box):
+                raise InputError(f"applies only to continuous actions, and the env's are {action_space}.")
+            if value is not None:
+                canonical[key] = _canonical(key, value, defaults, code)
+        except InputError as error:
+            problems += [f"algo.policy_kwargs.{key}: {problem}" for problem in error.problems]
+    if problems:
+        raise InputError(*problems)
+    return canonical
+
+
+def _canonical(key: str, value: Any, defaults: Mapping[str, Any], code: UserCode) -> Any:
+    if key in CLASS_ARGUMENTS:
+        return CLASS_ARGUMENTS[key].canonical(value, code)
+    if key == "net_arch":
+        heads = ("pi", "qf") if "n_critics" in defaults else ("pi", "vf") if "ortho_init" in defaults else ()
+        return _net_arch(value, heads)
+    try:
+        return TypeAdapter(_TYPES.get(key, bool if isinstance(defaults[key], bool) else Any)).validate_python(value)
+    except ValidationError as error:
+        raise InputError(*map(explain, error.errors())) from None
+
+
+def _net_arch(value: Any, heads: tuple[str, ...]) -> list[int] | dict[str, list[int]]:
+    if isinstance(value, list) and any(isinstance(entry, dict) for entry in value):
+        if not isinstance(value[-1], dict) or any(isinstance(entry, dict) for entry in value[:-1]):
+            raise InputError("has entries after its map, which SB3 would drop. Move them into the map.")
+        if len(value) > 1:
+            both = ", ".join(f"{head}: {[*value[:-1], *_as_list(own)]}" for head, own in value[-1].items())
+            raise InputError(f"shares layers between heads, which SB3 cannot build. Write {{{both}}}.")
+        value = value[0]
+    if not isinstance(value, dict):
+        return _widths(value)
+    if not heads:
+        raise InputError("must be a list such as [64,64], since this algorithm has a single network.")
+    if set(value) != set(heads):
+        fault = "has no head" if set(value) - set(heads) else "lacks the head"
+        wrong = ", ".join(sorted(map(str, set(value) - set(heads) or set(heads) - set(value))))
+        raise InputError(
+            f"this algorithm's network {fault} {wrong}. Give both {heads[0]} and {heads[1]} "
+            "(an empty list makes that one linear)."
+        )
+    return {head: _widths(value[head]) for head in heads}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _widths(value: Any) -> list[int]:
+    if not isinstance(value, list):
+        raise InputError(f"layer widths must be a list such as [64,64], not {value!r}.")
+    try:
+        return TypeAdapter(list[Count]).validate_python(value)
+    except ValidationError as error:
+        raise InputError(*(f"a layer's width {explain(problem)}" for problem in error.errors())) from None
+
+
+def with_classes(kwargs: Mapping[str, Any], code: UserCode) -> dict[str, Any]:
+    """Canonical kwargs as SB3 takes them. Maps are copied, since SB3 writes into them."""
+    return {
+        key: CLASS_ARGUMENTS[key].load(value, code)
+        if key in CLASS_ARGUMENTS
+        else (dict(value) if isinstance(value, dict) else value)
+        for key, value in kwargs.items()
+    }
+
+
+def written_out(policy: BasePolicy, given: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """Every kwarg of a built policy as plain data, so that a later change of SB3's defaults changes nothing.
+
+    `given` is what the algorithm passed to the policy, and `typed` how the user named their own classes.
+    """
+    kwargs = defaults_of(type(policy)) | dict(given) | {"net_arch": policy.net_arch}
+    for key, choice in CLASS_ARGUMENTS.items():
+        if kwargs.get(key):
+            kwargs[key] = typed.get(key) or choice.name_of(kwargs[key])
+    if getattr(policy, "use_sde", False):
+        kwargs["use_sde"] = True
+    return kwargs

@@ -1,0 +1,66 @@
+"""Frame stacking and normalisation at acting time, value for value as SB3's vec wrappers do them in training."""
+
+from collections.abc import Mapping
+from types import EllipsisType
+
+import numpy as np
+from gymnasium import spaces
+
+from pipeline.agent.manifest import Normalize, Stack
+from pipeline.envs.spaces import Batch, is_image
+
+Parts = dict[str, spaces.Space]
+
+
+def stack_axis(space: spaces.Space) -> int:
+    """Images are stacked along their channels, which come first; anything else along its last axis."""
+    return 0 if is_image(space) else -1
+
+
+def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
+    """The spaces of an observation's parts, once `step` has run."""
+    changed = {}
+    for key, space in parts.items():
+        if not isinstance(space, spaces.Box):
+            continue
+        if isinstance(step, Stack):
+            low, high = (np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high))
+            changed[key] = spaces.Box(low, high, dtype=space.dtype.type)
+        elif key in step.keys and is_image(space):
+            changed[key] = spaces.Box(-step.clip, step.clip, space.shape)
+    return parts | changed
+
+
+class Stacker:
+    """Keeps each row's latest frames, oldest first, with zeros before its episode began."""
+
+    def __init__(self, step: Stack, parts: Parts, rows: int) -> None:
+        self._axes = {key: stack_axis(space) % len(space.shape or ()) + 1 for key, space in parts.items()}
+        self._frames = {
+            key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype) for key, space in parts.items()
+        }
+
+    def reset(self, row: int | EllipsisType) -> None:
+        for frames in self._frames.values():
+            frames[:, row] = 0
+
+    def __call__(self, batch: Batch) -> Batch:
+        for key, frames in self._frames.items():
+            frames[:-1], frames[-1] = frames[1:], batch[key]
+        return {key: np.concatenate(frames, axis=self._axes[key]) for key, frames in self._frames.items()}
+
+
+class Normalizer:
+    def __init__(self, step: Normalize, statistics: Mapping[str, np.ndarray]) -> None:
+        self.clip = step.clip
+        self.means = {key: statistics[f"mean/{key}"] for key in step.keys}
+        self.scales = {key: np.sqrt(statistics[f"var/{key}"] + step.epsilon) for key in step.keys}
+
+    def reset(self, row: int | EllipsisType) -> None:
+        """Statistics are frozen, so an episode leaves nothing to clear."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch | {
+            key: ((batch[key] - mean) / self.scales[key]).clip(-self.clip, self.clip).astype(np.float32)
+            for key, mean in self.means.items()
+        }

@@ -1,0 +1,79 @@
+"""Writes an SB3 model, with the preprocessing around it, as an agent folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
+
+from pipeline.agent import policy_kwargs
+from pipeline.agent.manifest import Manifest, Normalize, PolicyManifest, Stack, write_manifest
+from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
+from pipeline.agent.space_codec import encode_space
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
+from pipeline.store import staged
+from pipeline.usercode import UserCode
+
+POLICY = "policy"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A policy as it is at one moment, cut loose from the model that goes on training."""
+
+    manifest: PolicyManifest
+    weights: Tensors
+    statistics: Tensors
+    step: int
+
+    @classmethod
+    def take(
+        cls,
+        model: BaseAlgorithm,
+        algo: AlgoSpec,
+        own_spaces: tuple[spaces.Space, spaces.Space],
+        preprocessing: Iterable[Stack | VecNormalize],
+    ) -> "Snapshot":
+        steps: list[Any] = []
+        statistics: Tensors = {}
+        for step in preprocessing:
+            if isinstance(step, Stack):
+                steps.append(step)
+            elif step.norm_obs:
+                moments = step.obs_rms if isinstance(step.obs_rms, dict) else {"": step.obs_rms}
+                steps.append(Normalize(keys=tuple(moments), clip=step.clip_obs, epsilon=step.epsilon))
+                for key, moment in moments.items():
+                    statistics |= {f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")}
+        is_users_own = algo.policy not in (*model.policy_aliases, "auto")
+        manifest = PolicyManifest(
+            algo=algo.name,
+            policy_class=algo.policy if is_users_own else policy_kwargs.class_path(type(model.policy)),
+            policy_kwargs=policy_kwargs.written_out(model.policy, model.policy_kwargs, algo.policy_kwargs),
+            observation_space=encode_space(own_spaces[0]),
+            action_space=encode_space(own_spaces[1]),
+            preprocessing=tuple(steps),
+        )
+        return cls(manifest, network_tensors(model.policy), statistics, model.num_timesteps)
+
+    def save(self, folder: Path, env: EnvSpec, code: UserCode, job: JobSpec | None) -> None:
+        tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}
+        tensors |= {STATISTICS + name: tensor for name, tensor in self.statistics.items()}
+        manifest = Manifest(
+            env=env,
+            sources=dict(code.sources),
+            policies={POLICY: self.manifest},
+            mapping=((None, POLICY),),
+            step=self.step,
+            job=job,
+            weights_sha256=weights_sha256(self.weights),
+        )
+        with staged(folder) as draft:
+            draft.mkdir()
+            (draft / f"{POLICY}.safetensors").write_bytes(safetensors.numpy.save(tensors))
+            code.keep(draft)
+            write_manifest(draft, manifest)

@@ -1,0 +1,156 @@
+"""Turns a job's spec, which is plain data, into an SB3 model on its vec env."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common import buffers, noise
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
+
+from pipeline.agent.manifest import Stack
+from pipeline.agent.policy_kwargs import ClassChoice, subclasses_in, with_classes
+from pipeline.agent.preprocessing import stack_axis
+from pipeline.agent.snapshot import Snapshot
+from pipeline.algos.registry import find_algorithm
+from pipeline.envs.spaces import is_image
+from pipeline.envs.vec import SeededVecEnv
+from pipeline.errors import InputError, suggest
+from pipeline.seeds import derive
+from pipeline.spec import AlgoSpec, JobSpec
+from pipeline.usercode import UserCode, split
+
+SMALLEST_CNN_INPUT = 36  # pixels; below it, the convolutions of SB3's CNN leave nothing
+
+BUFFER_CLASSES = ClassChoice(
+    buffers.BaseBuffer,
+    subclasses_in(buffers, buffers.BaseBuffer) | {"stable_baselines3.HerReplayBuffer": HerReplayBuffer},
+)
+_NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise}
+
+
+@dataclass(frozen=True)
+class LinearSchedule:
+    """Falls from `start` to zero, and stays there while the last rollout overshoots the budget."""
+
+    start: float
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.start * max(progress_remaining, 0.0)
+
+
+@dataclass(frozen=True)
+class Learner:
+    spec: JobSpec
+    model: BaseAlgorithm
+    envs: SeededVecEnv
+    preprocessing: list[Stack | VecNormalize]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot.take(self.model, self.spec.algo, self.envs.own_spaces, self.preprocessing)
+
+
+def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
+    venv, preprocessing = _preprocess(envs, spec)
+    model = algorithm_class(spec.algo, code)(
+        policy=policy_class(spec.algo, envs.observation_space, code),
+        env=VecTransposeImage(venv, skip=True),  # channels are first already; this stops SB3 from guessing
+        policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
+        seed=derive(spec.seed, "learner"),
+        device=_device(spec),
+        **_arguments(spec.algo, envs.action_space, code),
+    )
+    envs.seed(spec.seed)  # building the model has just seeded them from its own seed
+    model.set_logger(Logger(folder=None, output_formats=[]))
+    return Learner(spec, model, envs, preprocessing)
+
+
+def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:
+    return code.load_class(find_algorithm(algo.name).reference, BaseAlgorithm)  # type: ignore[type-abstract]
+
+
+def policy_class(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode) -> type[BasePolicy]:
+    if split(algo.policy)[0]:
+        return code.load_class(algo.policy, BasePolicy)  # type: ignore[type-abstract]
+    aliases = algorithm_class(algo, code).policy_aliases
+    return aliases[policy_name(algo, observation_space, code)]
+
+
+def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode) -> str:
+    """`algo.policy`, with `auto` settled by the observation space."""
+    if split(algo.policy)[0]:
+        return algo.policy
+    aliases = algorithm_class(algo, code).policy_aliases
+    is_dict = isinstance(observation_space, spaces.Dict)
+    is_picture = is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
+    kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
+    fitting = next(name for name in aliases if name.startswith(kind))
+    if algo.policy == "auto":
+        return fitting
+    if algo.policy not in aliases:
+        raise InputError(f"algo.policy: {algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
+    needs_picture = algo.policy.startswith("Cnn") and "features_extractor_class" not in algo.policy_kwargs
+    if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not is_picture):
+        raise InputError(f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
+    return algo.policy
+
+
+def _arguments(algo: AlgoSpec, action_space: spaces.Space, code: UserCode) -> dict[str, Any]:
+    arguments = algo.arguments
+    noise_std = arguments.pop("noise_std", None)
+    for name, value in arguments.items():
+        if isinstance(value, str) and value.startswith("lin_"):
+            arguments[name] = LinearSchedule(float(value.removeprefix("lin_")))
+        elif name.endswith("_buffer_class") and value:
+            arguments[name] = BUFFER_CLASSES.load(value, code)
+        elif name == "action_noise" and value:
+            shape = action_space.shape or ()
+            arguments[name] = _NOISES[value](np.zeros(shape), np.full(shape, noise_std))
+        elif name == "train_freq" and isinstance(value, list | tuple):
+            arguments[name] = tuple(value)
+        elif isinstance(value, dict):
+            arguments[name] = dict(value)
+    return arguments
+
+
+def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNormalize]]:
+    """Stacks before it normalises: the other way round, replay buffers get unstacked observations."""
+    space = envs.observation_space
+    is_dict = isinstance(space, spaces.Dict)
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+    venv: VecEnv = envs
+    steps: list[Stack | VecNormalize] = []
+    if (frames := spec.env.frame_stack) > 1:
+        if not all(isinstance(part, spaces.Box) for part in parts.values()):
+            raise InputError(f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1.")
+        orders = {key: "first" if stack_axis(part) == 0 else "last" for key, part in parts.items()}
+        venv = VecFrameStack(venv, frames, channels_order=orders if is_dict else orders[""])
+        steps.append(Stack(frames=frames))
+    if settings := spec.env.normalize:
+        keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not is_image(part)]
+        if unknown := set(settings.norm_obs_keys or ()) - set(keys):
+            raise InputError(f"env.normalize.norm_obs_keys: {suggest(min(unknown), keys)}")
+        keys = list(settings.norm_obs_keys or keys)
+        venv = normalizer = VecNormalize(
+            venv,
+            norm_obs=settings.norm_obs and bool(keys),
+            norm_obs_keys=keys if is_dict else None,
+            norm_reward=settings.norm_reward,
+            clip_obs=settings.clip_obs,
+            clip_reward=settings.clip_reward,
+            gamma=spec.algo.arguments.get("gamma", 0.99),
+        )
+        steps.append(normalizer)
+    return venv, steps
+
+
+def _device(spec: JobSpec) -> str:
+    """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
+    if spec.train.device != "auto":
+        return spec.train.device
+    return "cuda" if spec.algo.policy.startswith("Cnn") and torch.cuda.is_available() else "cpu"

@@ -1,0 +1,40 @@
+"""One entry for each algorithm. Its arguments and their defaults are in `conf/algo/<name>.yaml`."""
+
+from typing import NamedTuple
+
+from gymnasium import spaces
+
+from pipeline.errors import InputError, suggest
+
+_ANY = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+
+
+class Algorithm(NamedTuple):
+    reference: str
+    action_spaces: tuple[type[spaces.Space], ...]
+
+
+ALGORITHMS = {
+    "a2c": Algorithm("stable_baselines3:A2C", _ANY),
+    "ppo": Algorithm("stable_baselines3:PPO", _ANY),
+    "dqn": Algorithm("stable_baselines3:DQN", (spaces.Discrete,)),
+    "sac": Algorithm("stable_baselines3:SAC", (spaces.Box,)),
+    "td3": Algorithm("stable_baselines3:TD3", (spaces.Box,)),
+    "ddpg": Algorithm("stable_baselines3:DDPG", (spaces.Box,)),
+}
+
+
+def find_algorithm(name: str) -> Algorithm:
+    if name not in ALGORITHMS:
+        raise InputError(f"algo.name: there is no algorithm {name}. {suggest(name, ALGORITHMS)}")
+    return ALGORITHMS[name]
+
+
+def check_action_space(name: str, space: spaces.Space) -> None:
+    supported = find_algorithm(name).action_spaces
+    if not isinstance(space, supported):
+        kinds = " or ".join("continuous (Box)" if kind is spaces.Box else kind.__name__ for kind in supported)
+        others = [other for other, entry in ALGORITHMS.items() if isinstance(space, entry.action_spaces)]
+        raise InputError(
+            f"algo: {name} needs {kinds} actions, and the env's are {space}. Use one of {', '.join(others)}."
+        )

@@ -1,0 +1,52 @@
+"""Private copies of the global generators, for envs that draw from `random`, `np.random` or torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+
+from pipeline.seeds import GlobalState, globals_preserved, seed_globals
+
+PROBATION = 1000
+
+
+class PrivateGenerators(gym.Wrapper):
+    """Swaps this instance's own generator states in around every call.
+
+    Its episodes then follow its seed alone, whichever envs and learner share the process. A swap costs as
+    much as a dozen CartPole steps, so it stops for an env that draws nothing in its first `PROBATION` calls.
+    """
+
+    def __init__(self, build: Callable[[], gym.Env], seed: int) -> None:
+        self._draws = False
+        self._calls = 0
+        self._reseed(seed)
+        super().__init__(self._isolated(build))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None and self._isolating:
+            self._reseed(seed)
+        return self._isolated(lambda: self.env.reset(seed=seed, options=options))
+
+    def step(self, action: Any) -> Any:
+        return self._isolated(self.env.step, action)
+
+    @property
+    def _isolating(self) -> bool:
+        return self._draws or self._calls < PROBATION
+
+    def _reseed(self, seed: int) -> None:
+        with globals_preserved():
+            seed_globals(seed)
+            self._state = GlobalState.capture()
+
+    def _isolated(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._isolating:
+            return call(*arguments)
+        self._calls += 1
+        with globals_preserved():
+            self._state.restore()
+            result = call(*arguments)
+            before, self._state = self._state, GlobalState.capture()
+        self._draws = self._draws or not before.matches(self._state)
+        return result

@@ -1,0 +1,69 @@
+"""Steps several envs in one process. Both kinds of vec env are made of these, and so they agree."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.scorer import find_scorer
+from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+
+Info = dict[str, Any]
+
+
+class EnvGroup:
+    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
+        self.envs = [factory(seed) for seed in seeds]
+        self.observations = ObservationAdapter(self.envs[0].observation_space)
+        self.actions = ActionAdapter(self.envs[0].action_space)
+        self._scorers = [find_scorer(env) for env in self.envs]
+        self._info_keys = factory.spec.info_keys
+        self._started = time.monotonic()
+
+    def own_spaces(self) -> tuple[gym.Space, gym.Space]:
+        return self.observations.own_space, self.actions.own_space
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]:
+        batch, infos = self.observations.new_batch(len(self.envs)), []
+        for row, env in enumerate(self.envs):
+            observation, info = env.reset(seed=seeds[row], options=options[row] or None)
+            self._scorers[row].completed = None
+            self.observations.write(batch, row, observation)
+            infos.append(info)
+        return batch, infos
+
+    def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
+        """Steps every env and resets those that end, with the `info` entries that SB3 expects."""
+        rows = len(self.envs)
+        batch, rewards, dones = self.observations.new_batch(rows), np.empty(rows, np.float32), np.zeros(rows, bool)
+        infos, reset_infos = [], {}
+        for row, action in enumerate(self.actions.to_env(actions)):
+            observation, rewards[row], terminated, truncated, info = self.envs[row].step(action)
+            info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+            self.observations.write(batch, row, observation)
+            if terminated or truncated:
+                dones[row] = True
+                info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
+                observation, reset_infos[row] = self.envs[row].reset()
+                self.observations.write(batch, row, observation)
+                self._report_episode(row, info)
+            infos.append(info)
+        return batch, rewards, dones, infos, reset_infos
+
+    def _report_episode(self, row: int, info: Info) -> None:
+        scorer = self._scorers[row]
+        info.pop("episode", None)  # a monitor among the user's wrappers may have seen shaped rewards
+        if episode := scorer.completed:
+            scorer.completed = None
+            info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
+            info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
+
+    def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
+        return [function(self.envs[row]) for row in rows]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()

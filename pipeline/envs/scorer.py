@@ -1,0 +1,57 @@
+"""Keeps the env's own score, beneath wrappers that clip or shape rewards or end episodes early."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+
+class Episode(NamedTuple):
+    score: float
+    length: int
+
+
+class Scorer(gym.Wrapper):
+    """Sums the raw rewards of the running episode, and leaves each completed one in `completed`.
+
+    While `whole_episodes` is set, a reset from above in mid-episode only hands back the latest observation.
+    The wrappers above start afresh, and the env plays on to its own ending.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.score, self.length = 0.0, 0
+        self.running = self.whole_episodes = False
+        self.completed: Episode | None = None
+        self._latest: tuple[Any, dict[str, Any]] = (None, {})
+
+    @property
+    def has_time_limit(self) -> bool:
+        env = self.env
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+            env = env.env
+        return isinstance(env, gym.wrappers.TimeLimit)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self.running and self.whole_episodes:
+            return self._latest
+        if self.running and self.length:
+            self.completed = Episode(self.score, self.length)
+        self.score, self.length, self.running = 0.0, 0, True
+        self._latest = self.env.reset(seed=seed, options=options)
+        return self._latest
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        reward = float(reward)
+        self.score += reward
+        self.length += 1
+        self._latest = observation, info
+        if terminated or truncated:
+            self.running, self.completed = False, Episode(self.score, self.length)
+        return observation, reward, terminated, truncated, info
+
+
+def find_scorer(env: gym.Env) -> Scorer:
+    while not isinstance(env, Scorer):
+        env = env.env  # type: ignore[attr-defined]
+    return env

@@ -1,0 +1,145 @@
+"""Translates between an env's own spaces and the ones that SB3's networks take.
+
+Networks see one array, or a flat dict of arrays; counting starts at zero; images have their channels first.
+The translation depends on the spaces alone, so training and a stored agent always agree on it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from pipeline.errors import InputError
+
+# A batch of observations: an array for each part, with a row for each env. A lone part has the key "".
+Batch = dict[str, np.ndarray]
+
+
+def is_image(space: spaces.Space) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and len(space.shape) == 3
+        and space.dtype == np.uint8
+        and bool((space.low == 0).all() and (space.high == 255).all())
+    )
+
+
+def layout(space: spaces.Space) -> Any:
+    """A space without the bounds of its Boxes, which new conditions may move."""
+    if isinstance(space, spaces.Dict):
+        return {key: layout(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [layout(part) for part in space]
+    if isinstance(space, spaces.Discrete):
+        return range(int(space.start), int(space.start + space.n))
+    return space if isinstance(space, spaces.MultiDiscrete) else (type(space).__name__, space.shape)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation: where it is in the env's observation, and what the network gets."""
+
+    path: tuple[str | int, ...]
+    own_shape: tuple[int, ...]
+    space: spaces.Space
+    start: Any = None
+    channels_last: bool = False
+
+    def convert(self, observation: Any) -> np.ndarray:
+        for step in self.path:
+            observation = observation[step]
+        array = np.asarray(observation)
+        if array.shape != self.own_shape and not array.size == 1 == np.prod(self.own_shape):
+            where = "".join(f"[{step!r}]" for step in self.path)
+            raise ValueError(f"observation{where} has shape {array.shape}, but its space has {self.own_shape}")
+        if self.start is not None:
+            array = array - self.start
+        return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
+
+
+def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Part]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, child in children:
+            yield from _parts(child, (*path, key))
+    elif isinstance(space, spaces.Box):
+        if is_image(space) and np.argmin(space.shape) != 0:
+            height, width, channels = space.shape
+            image = spaces.Box(0, 255, (channels, height, width), np.uint8)
+            yield Part(path, space.shape, image, channels_last=True)
+        elif space.shape == ():
+            yield Part(path, (), spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type))
+        else:
+            yield Part(path, space.shape, space)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        start = getattr(space, "start", 0)
+        yield Part(path, space.shape or (), _flat_from_zero(space), start if np.any(start) else None)
+    else:
+        where = "".join(f"[{step!r}]" for step in path)
+        raise InputError(
+            f"env: observation{where} is a {type(space).__name__} space, which no network here can read. "
+            "Remove or encode it with a wrapper (env.wrappers)."
+        )
+
+
+def _flat_from_zero(space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> spaces.Space:
+    if isinstance(space, spaces.Discrete):
+        return spaces.Discrete(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(space.nvec.ravel())
+    return spaces.MultiBinary(int(np.prod(space.shape)))
+
+
+class ObservationAdapter:
+    def __init__(self, own_space: spaces.Space) -> None:
+        self.own_space = own_space
+        self.parts = {".".join(map(str, part.path)): part for part in _parts(own_space)}
+        lone = self.parts.get("")
+        self.space = lone.space if lone else spaces.Dict({key: p.space for key, p in self.parts.items()})
+        self._plain_shape = own_space.shape if lone and lone.space is own_space else None
+
+    def new_batch(self, rows: int) -> Batch:
+        return {key: np.zeros((rows, *(p.space.shape or ())), p.space.dtype) for key, p in self.parts.items()}
+
+    def write(self, batch: Batch, row: int, observation: Any) -> None:
+        """Copies an observation into a row, which also settles its dtype and frees the env's buffer."""
+        if getattr(observation, "shape", ()) == self._plain_shape:
+            batch[""][row] = observation
+        else:
+            for key, part in self.parts.items():
+                batch[key][row] = part.convert(observation)
+
+
+def unbatch(batch: Batch) -> Any:
+    """A batch in the form that SB3 uses: the array itself when there is only one."""
+    return batch.get("", batch)
+
+
+class ActionAdapter:
+    def __init__(self, own_space: spaces.Space) -> None:
+        self.own_space = own_space
+        self.space: spaces.Space
+        if isinstance(own_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            self.space = _flat_from_zero(own_space)
+        elif isinstance(own_space, spaces.Box) and np.issubdtype(own_space.dtype, np.floating):
+            low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (own_space.low, own_space.high))
+            self.space = spaces.Box(low, high)
+        else:
+            raise InputError(
+                f"env: no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary or a "
+                "Box of floats, in the env or through a wrapper (env.wrappers)."
+            )
+        self._start = getattr(own_space, "start", 0)
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        """A batch of the network's actions, as a sequence of the env's own."""
+        space = self.own_space
+        if isinstance(space, spaces.Discrete):
+            return (actions + self._start if self._start else actions).ravel().tolist()
+        actions = actions.reshape(len(actions), *(space.shape or ())).astype(space.dtype)
+        if isinstance(space, spaces.Box):
+            # Rounding a float64 bound to float32 can move it outwards.
+            return actions if space.dtype == np.float32 else actions.clip(space.low, space.high)
+        return actions + self._start

@@ -1,0 +1,126 @@
+"""The seed-aware SB3 `VecEnv`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.workers import InProcess, Subprocesses, Workers
+from pipeline.errors import RunError
+from pipeline.seeds import env_seed
+
+
+class NaNAction(RunError):
+    """The fault is the policy's, and is caught before the env can turn it into one of its own."""
+
+
+class SeededVecEnv(VecEnv):
+    """Envs with a random stream each, stepped here or, with `processes`, shared among that many children."""
+
+    def __init__(self, factory: EnvFactory, seed: int, processes: int = 0) -> None:
+        n_envs = factory.spec.n_envs
+        seeds = [env_seed("train", seed, index) for index in range(n_envs)]
+        self.workers: Workers = Subprocesses(factory, seeds, processes) if processes else InProcess(factory, seeds)
+        self.workers.send("own_spaces", [()] * len(self.workers.shares))
+        self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
+        observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
+        super().__init__(n_envs, observations.space, actions.space)
+        self._steps = 0
+        self.seed(seed)
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """SB3's own `seed + i` would give seeds 0 and 1 all but one stream in common."""
+        root = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
+        self._seeds = [env_seed("train", root, index) for index in range(self.num_envs)]
+        return self._seeds
+
+    def reset(self) -> VecEnvObs:
+        shares = [slice(share.start, share.stop) for share in self.workers.shares]
+        self.workers.send("reset", [(self._seeds[share], self._options[share]) for share in shares])
+        batches, infos = zip(*self.workers.receive(), strict=True)
+        self.reset_infos = [info for part in infos for info in part]
+        self._reset_seeds()
+        self._reset_options()
+        return self._observations(batches)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        actions = np.asarray(actions)
+        if actions.dtype.kind == "f" and np.isnan(actions).any():
+            raise NaNAction("an action is NaN, so the env was not stepped")
+        self.workers.send("step", [(actions[share.start : share.stop],) for share in self.workers.shares])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        batches, rewards, dones, infos, reset_infos = zip(*self.workers.receive(), strict=True)
+        self._steps += self.num_envs
+        for share, part in zip(self.workers.shares, reset_infos, strict=True):
+            for row, info in part.items():
+                self.reset_infos[share[row]] = info
+        reward = self._finite(_join(rewards), "reward")
+        return self._observations(batches), reward, _join(dones), [info for part in infos for info in part]
+
+    def _observations(self, batches: Sequence[Batch]) -> VecEnvObs:
+        joined = {key: _join([batch[key] for batch in batches]) for key in batches[0]}
+        return unbatch({key: self._finite(part, f"observation {key}".strip()) for key, part in joined.items()})
+
+    def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            place = tuple(np.argwhere(~np.isfinite(values))[0])
+            value = "NaN" if np.isnan(values[place]) else values[place]
+            raise RunError(
+                f"the env returned {value} in its {what} at step {self._steps} (env {place[0]}). "
+                "The fault is in the env, not in the network."
+            )
+        return values
+
+    def close(self) -> None:
+        self.workers.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return self.env_method("render")
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        self._require(attr_name, indices)
+        return self._apply(lambda env: env.get_wrapper_attr(attr_name), indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        self._require(method_name, indices)
+        return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        if wrapper_class.__module__ == "stable_baselines3.common.monitor":
+            return [True for _ in self._get_indices(indices)]  # episodes are reported just as Monitor does
+        return self._apply(lambda env: is_wrapped(env, wrapper_class), indices)
+
+    def _require(self, name: str, indices: VecEnvIndices) -> None:
+        """Raised in a worker, the same error would count as the worker's failure."""
+        if not all(self._apply(lambda env: env.has_wrapper_attr(name), indices)):
+            raise AttributeError(f"the env has no attribute {name!r}")
+
+    def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
+        wanted = [range(self.num_envs)[index] for index in self._get_indices(indices)]
+        held = [[index for index in wanted if index in share] for share in self.workers.shares]
+        rows = [[index - share.start for index in own] for own, share in zip(held, self.workers.shares, strict=True)]
+        self.workers.send("apply", [(function, own) for own in rows])
+        results = {}
+        for own, answers in zip(held, self.workers.receive(), strict=True):
+            results.update(zip(own, answers, strict=True))
+        return [results[index] for index in wanted]
+
+
+def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def make_vec(factory: EnvFactory, seed: int) -> SeededVecEnv:
+    return SeededVecEnv(factory, seed, factory.spec.n_envs if factory.spec.vec == "subproc" else 0)

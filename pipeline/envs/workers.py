@@ -1,0 +1,92 @@
+"""Where a vec env's groups run: in this process, or each in a child of its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+from pipeline.envs.group import EnvGroup
+from pipeline.envs.make import EnvFactory
+from pipeline.errors import InputError, PipelineError, RunError
+from pipeline.processes import Child, ForkServer
+
+_CLOSE_SECONDS = 5.0
+
+
+class Workers(Protocol):
+    shares: list[range]  # the envs that each group holds
+
+    def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
+        """Starts a method of `EnvGroup` on every group, each with its own arguments."""
+
+    def receive(self) -> list[Any]: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
+        self.group = EnvGroup(factory, seeds)
+        self.shares = [range(len(seeds))]
+
+    def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
+        self._method, self._arguments = method, arguments[0]
+
+    def receive(self) -> list[Any]:
+        return [getattr(self.group, self._method)(*self._arguments)]
+
+    def close(self) -> None:
+        self.group.close()
+
+
+class _Host:
+    """The handler in a worker process. It builds its group on the first request."""
+
+    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
+        self.factory, self.seeds = factory, seeds
+        self.group: EnvGroup | None = None
+
+    def __call__(self, method: str, *arguments: Any) -> Any:
+        self.group = self.group or EnvGroup(self.factory, self.seeds)
+        return getattr(self.group, method)(*arguments)
+
+
+class Subprocesses:
+    def __init__(self, factory: EnvFactory, seeds: Sequence[int], count: int) -> None:
+        bounds = [len(seeds) * index // count for index in range(count + 1)]
+        self.shares = [range(bounds[index], bounds[index + 1]) for index in range(count)]
+        self._server = ForkServer(preload=[__name__])
+        self.children = [Child(self._server.address, _Host(factory, seeds[s.start : s.stop])) for s in self.shares]
+        self._closed = False
+
+    def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
+        if self._closed:
+            raise RunError("this vec env is closed, by close() or because one of its workers failed")
+        for child, own in zip(self.children, arguments, strict=True):
+            child.ask(method, *own)
+
+    def receive(self) -> list[Any]:
+        answers = []
+        for index, child in enumerate(self.children):
+            try:
+                answers.append(child.answer())
+            except PipelineError as error:
+                self._stop()
+                if isinstance(error, InputError):
+                    raise
+                raise RunError(f"env worker {index} failed: {error}{error.__cause__ or ''}".rstrip()) from None
+        return answers
+
+    def close(self) -> None:
+        if not self._closed:
+            self.send("close", [()] * len(self.children))
+            for child in self.children:
+                with suppress(PipelineError):
+                    while child.ready(_CLOSE_SECONDS) and child.answer() is not None:
+                        pass  # the answer to a step that nobody waited for
+            self._stop()
+
+    def _stop(self) -> None:
+        self._closed = True
+        self._server.close()
+        for child in self.children:
+            child.close()

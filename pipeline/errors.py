@@ -1,0 +1,50 @@
+"""Errors whose message is meant for the user: they are shown without a traceback of ours."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+
+
+class PipelineError(Exception):
+    """Base class. The message names the cause and, where there is one, the fix."""
+
+
+class InputError(PipelineError):
+    """Bad input, found before anything was started. `problems` has one entry for each mistake."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*dict.fromkeys(problems))
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.args
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class AgentError(PipelineError):
+    """A stored agent is damaged, or was given something that does not fit its spaces."""
+
+
+class RunError(PipelineError):
+    """Work that had started could not be completed: an env failed, a network diverged, a process died."""
+
+
+def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) -> str:
+    """A sentence that offers the choice nearest to `word`, or else `otherwise`, or else every choice."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7):
+        return f"Did you mean {by_folded[near[0]]}?"
+    return f"Choose from: {', '.join(sorted(by_folded.values()))}." if otherwise is None else otherwise
+
+
+def describe(error: BaseException) -> str:
+    """The error in brief, with the line that raised it unless the message is one of ours."""
+    if isinstance(error, PipelineError):
+        return str(error)
+    text = f"{type(error).__name__}: {error}".rstrip(": ")
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames or frames[-1].filename.startswith("<"):
+        return text
+    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"

@@ -1,0 +1,164 @@
+"""Starts a fork server, and talks to the children that it forks."""
+
+import json
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from pipeline.errors import RunError
+from pipeline.processes.server import NUMBER, signal_group
+
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:], *arguments = json.loads(sys.argv.pop());"
+    "from pipeline.processes.server import main; main(*arguments)"
+)
+# One thread each, or parallel jobs fight over the cores; one hash seed, or the order of a set varies by run.
+_ENVIRONMENT = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1") | {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
+_LONGEST_SOCKET_FOLDER = 70
+
+
+class ChildDied(RunError):
+    """A child process ended without an answer."""
+
+
+class RemoteTraceback(Exception):
+    """The cause attached to an error from a child, so that Python prints where it was raised."""
+
+
+class ForkServer:
+    """Imports `preload` once, in the background. Any process that knows `address` can then start a `Child`.
+
+    The server and all its children end when it is closed, or when the process that made it dies.
+    """
+
+    def __init__(self, preload: Sequence[str] = ()) -> None:
+        short_enough = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
+        folder = tempfile.mkdtemp(prefix="pipeline-", dir=None if short_enough else "/tmp")
+        self.address = f"{folder}/fork"
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self.address)
+            listener.listen(socket.SOMAXCONN)
+            arguments = json.dumps([_import_path(), listener.fileno(), os.getpid(), list(preload)])
+            process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, arguments],
+                pass_fds=[listener.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | _ENVIRONMENT,
+                start_new_session=True,  # Ctrl-C reaches only the owner, which stops things in order
+            )
+        self._stop = weakref.finalize(self, _stop_server, process, folder, os.getpid())
+
+    def close(self) -> None:
+        self._stop()
+
+    def __enter__(self) -> "ForkServer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _stop_server(process: subprocess.Popen, folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        process.terminate()
+        process.wait()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _import_path() -> list[str]:
+    return [str(Path(entry).absolute()) for entry in sys.path]
+
+
+class Child:
+    """A process that answers each `ask(*arguments)` with `handler(*arguments)`. Its output goes to `log`."""
+
+    def __init__(self, address: str, handler: Callable[..., Any], log: Path | str | None = None) -> None:
+        greeting = (str(Path.cwd()), _import_path(), log, cloudpickle.dumps(handler))
+        ours, theirs = socket.socketpair()
+        self._channel = Connection(ours.detach())
+        self._leash = socket.socket(socket.AF_UNIX)
+        with theirs, suppress(OSError):  # a server that has gone shows as a death, at the first answer
+            self._leash.connect(address)
+            socket.send_fds(self._leash, [b"!"], [theirs.fileno()])
+        self.pid = self._read_number()
+        self._poll = select.poll()
+        for descriptor in self.descriptors:
+            self._poll.register(descriptor, select.POLLIN)
+        self._send(pickle.dumps(greeting))
+
+    @property
+    def descriptors(self) -> tuple[int, int]:
+        """One of these becomes readable when `answer` would not block."""
+        return self._channel.fileno(), self._leash.fileno()
+
+    def ask(self, *arguments: Any) -> None:
+        self._send(cloudpickle.dumps(arguments))
+
+    def ready(self, timeout: float | None = None) -> bool:
+        return bool(self._poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1)))
+
+    def answer(self) -> Any:
+        """The handler's result. Raises the error that it raised, or `ChildDied`."""
+        if self._channel.fileno() not in dict(self._poll.poll()):
+            raise self._death()
+        try:
+            reply = self._channel.recv_bytes()
+        except (EOFError, OSError):
+            raise self._death() from None
+        result, error, trace = pickle.loads(reply)
+        if error is not None:
+            raise error from RemoteTraceback(f"\n{trace}")
+        return result
+
+    def close(self) -> None:
+        """Ends the child and every process in its group, and waits until they have gone."""
+        with self._leash, self._channel, suppress(OSError):
+            self._leash.shutdown(socket.SHUT_WR)
+            while self._leash.recv(64):
+                pass
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # `answer` reports why
+            self._channel.send_bytes(message)
+
+    def _read_number(self) -> int | None:
+        try:
+            return NUMBER.unpack(self._leash.recv(NUMBER.size, socket.MSG_WAITALL))[0]
+        except Exception:
+            return None
+
+    def _death(self) -> ChildDied:
+        code = self._read_number()
+        if code is None:
+            if self.pid:
+                signal_group(self.pid, signal.SIGKILL)
+            return ChildDied("the process lost its fork server, which was killed or could not start")
+        if code >= 0:
+            return ChildDied(f"the process exited with status {code} before it had finished")
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        meaning = "often a lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
+        return ChildDied(f"the process was killed by {name} ({meaning})")

@@ -1,0 +1,53 @@
+"""Spreads requests over children, so that a request that fails or kills its child costs only itself."""
+
+import os
+import select
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from pipeline.errors import PipelineError
+from pipeline.processes.client import Child
+
+Request = TypeVar("Request")
+
+
+class Pool:
+    """Up to `size` children that each keep a copy of `handler`. They start when they are first needed."""
+
+    def __init__(self, address: str, handler: Callable[[Any], Any], size: int) -> None:
+        self._address, self._handler, self.size = address, handler, size
+        self._idle: list[Child] = []
+        self._busy: dict[Child, Any] = {}
+
+    def map(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
+        """Yields each request with its result, or with its `PipelineError`, in the order they finish."""
+        for request in requests:
+            if len(self._busy) == self.size:
+                yield self._next_answer()
+            child = self._idle.pop() if self._idle else Child(self._address, self._handler, os.devnull)
+            self._busy[child] = request
+            child.ask(request)
+        while self._busy:
+            yield self._next_answer()
+
+    def _next_answer(self) -> tuple[Any, Any]:
+        owners = {descriptor: child for child in self._busy for descriptor in child.descriptors}
+        poll = select.poll()
+        for descriptor in owners:
+            poll.register(descriptor, select.POLLIN)
+        child = owners[poll.poll()[0][0]]
+        request = self._busy.pop(child)
+        try:
+            result = child.answer()
+        except PipelineError as error:
+            child.close()  # whatever state the failure left behind goes with it
+            return request, error
+        self._idle.append(child)
+        return request, result
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in (*self._idle, *self._busy):
+            child.close()

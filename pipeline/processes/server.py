@@ -1,0 +1,179 @@
+"""The fork server's own process, and the loop that its children run.
+
+A client connects and passes one end of a socket pair; the server forks a child that answers on it. The
+connection itself is the child's leash. The server writes the child's pid and later its exit code there, and
+ends the child's whole process group when the client hangs up. When the server's owner goes, so does
+everything else.
+"""
+
+import ctypes
+import faulthandler
+import gc
+import importlib
+import os
+import pickle
+import selectors
+import shutil
+import signal
+import socket
+import struct
+import sys
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+import cloudpickle
+
+from pipeline.errors import PipelineError, RunError, describe
+
+NUMBER = struct.Struct("i")
+GRACE_SECONDS = 3.0
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+@dataclass
+class _Group:
+    leash: socket.socket
+    kill_at: float | None = None
+
+
+class _Server:
+    def __init__(self, listener: socket.socket, owner: int) -> None:
+        self.listener, self.owner = listener, owner
+        self.groups: dict[int, _Group] = {}
+        self.closing = False
+        self.selector = selectors.PollSelector()
+        self.wakeup, self.alarm = socket.socketpair()
+        self.alarm.setblocking(False)
+        signal.set_wakeup_fd(self.alarm.fileno())
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        self.selector.register(self.listener, selectors.EVENT_READ)
+        self.selector.register(self.wakeup, selectors.EVENT_READ)
+
+    def run(self) -> None:
+        while self.groups or not self.closing:
+            ending = any(group.kill_at for group in self.groups.values())
+            for key, _ in self.selector.select(0.02 if ending else 0.25):
+                if key.fileobj is self.wakeup:
+                    self.closing |= signal.SIGTERM in self.wakeup.recv(4096)
+                elif key.fileobj is self.listener:
+                    self._fork()
+                else:
+                    self._end(key.data)
+            self.closing |= os.getppid() != self.owner
+            for pid in self.groups if self.closing else ():
+                self._end(pid)
+            self._reap()
+
+    def _fork(self) -> None:
+        leash, _ = self.listener.accept()
+        try:
+            _, (channel,), _, _ = socket.recv_fds(leash, 1, 1)
+        except (OSError, ValueError):  # the client has gone already
+            leash.close()
+            return
+        if (pid := os.fork()) == 0:
+            os.setpgid(0, 0)
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            leashes = [group.leash for group in self.groups.values()]
+            for inherited in (leash, self.listener, self.wakeup, self.alarm, *leashes):
+                inherited.close()
+            _answer(Connection(channel))
+        with suppress(OSError):
+            os.setpgid(pid, pid)  # here too, so that the group exists before anyone signals it
+        os.close(channel)
+        self.groups[pid] = _Group(leash)
+        self.selector.register(leash, selectors.EVENT_READ, pid)
+        self._tell(pid, pid)
+
+    def _tell(self, pid: int, number: int) -> None:
+        with suppress(OSError):
+            self.groups[pid].leash.sendall(NUMBER.pack(number))
+
+    def _end(self, pid: int) -> None:
+        group = self.groups[pid]
+        if group.kill_at is None:
+            group.kill_at = time.monotonic() + GRACE_SECONDS
+            self.selector.unregister(group.leash)
+            signal_group(pid, signal.SIGTERM)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self.groups:
+                    self._tell(pid, os.waitstatus_to_exitcode(status))
+                    self._end(pid)
+        for pid, group in list(self.groups.items()):
+            if group.kill_at is None:
+                continue
+            overdue = time.monotonic() - group.kill_at
+            if not signal_group(pid, signal.SIGKILL if overdue > 0 else 0) or overdue > GRACE_SECONDS:
+                self.groups.pop(pid).leash.close()
+
+
+def signal_group(pid: int, number: int) -> bool:
+    """Whether any process was left in the group to receive the signal."""
+    try:
+        os.killpg(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
+def _answer(channel: Connection) -> NoReturn:
+    """A child's life: take a handler, then call it with each request until the client hangs up."""
+    try:
+        cwd, sys.path[:], log, pickled_handler = channel.recv()
+        os.chdir(cwd)
+        if log:
+            with Path(log).open("ab") as file:
+                os.dup2(file.fileno(), 1)
+                os.dup2(file.fileno(), 2)
+        faulthandler.enable()
+        handler = None
+        while True:
+            request = channel.recv_bytes()
+            try:
+                handler = handler or pickle.loads(pickled_handler)
+                reply = cloudpickle.dumps((handler(*pickle.loads(request)), None, None))
+            except BaseException as error:  # sys.exit() in a user's env is a failure like any other
+                ours = isinstance(error, PipelineError) and type(error).__module__ == PipelineError.__module__
+                sent = error if ours else RunError(describe(error))
+                reply = pickle.dumps((None, sent, traceback.format_exc()))
+            sys.stdout.flush()
+            channel.send_bytes(reply)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def main(listener_fd: int, owner: int, preload: list[str]) -> NoReturn:
+    listener = socket.socket(fileno=listener_fd)
+    folder = Path(listener.getsockname()).parent
+    try:
+        gc.disable()  # imports make no garbage worth the search for it
+        for name in preload:
+            importlib.import_module(name)
+        gc.freeze()  # and children that never scan these objects go on sharing their pages
+        gc.enable()
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _Server(listener, owner).run()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)

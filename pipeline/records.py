@@ -1,0 +1,246 @@
+"""What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from pipeline import store
+from pipeline.errors import PipelineError
+from pipeline.provenance import environment
+from pipeline.spec import EvalSpec, JobSpec, Spec
+
+D = TypeVar("D", bound="Document")
+Interval = tuple[float, float]
+
+
+class Document(Spec):
+    """A JSON file with a format name and a version."""
+
+    KIND: ClassVar[str]
+
+    def write(self, folder: Path) -> None:
+        store.write_document(folder / f"{self.KIND}.json", self.KIND, store.to_strict_json(self.plain()))
+
+    @classmethod
+    def read(cls: type[D], folder: Path) -> D:
+        path = folder / f"{cls.KIND}.json"
+        try:
+            return cls.model_validate(store.from_strict_json(store.read_document(path, cls.KIND)))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise PipelineError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}.") from None
+
+    @classmethod
+    def find(cls: type[D], folder: Path) -> D | None:
+        return cls.read(folder) if (folder / f"{cls.KIND}.json").exists() else None
+
+
+class JobResult(Document):
+    KIND = "result"
+
+    status: Literal["finished", "failed", "interrupted"]
+    error: str | None = None
+    timesteps: int = 0
+    train_seconds: float | None = None
+    engine: str | None = None
+    weights_sha256: str | None = None
+    best_step: int | None = None
+    validation_mean: float | None = None
+    test_mean: float | None = None
+    warnings: tuple[str, ...] = ()
+    versions: dict[str, str] = {}  # noqa: RUF012
+    git_commit: str | None = None
+
+
+class Progress(Spec):
+    """Where a running job is. `seconds` counts from the first training step."""
+
+    phase: Literal["starting", "training", "scoring"] = "starting"
+    step: int = 0
+    seconds: float = 0.0
+    validation_mean: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job's folder."""
+
+    folder: Path
+
+    @classmethod
+    def create(cls, sweep_folder: Path, spec: JobSpec) -> "Job":
+        job = cls(sweep_folder / "jobs" / spec.name)
+        text = yaml.safe_dump(store.stamp("config", spec.plain()), sort_keys=False, allow_unicode=True)
+        store.write_text(job.config_file, text)
+        return job
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / "config.yaml"
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "job.log"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.folder / "metrics.jsonl"
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        try:
+            document = yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            return JobSpec.model_validate(store.unstamp("config", document, self.config_file))
+        except (OSError, yaml.YAMLError, ValidationError) as error:
+            raise PipelineError(f"{self.config_file} cannot be read: {error}") from None
+
+    @property
+    def result(self) -> JobResult | None:
+        """None until the job has ended."""
+        return JobResult.find(self.folder)
+
+    def checkpoint(self, step: int) -> Path:
+        return self.folder / "checkpoints" / str(step)
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Its agent folders, earliest first."""
+        found = (path for path in self.folder.glob("checkpoints/*") if path.name.isdigit())
+        return sorted(found, key=lambda path: int(path.name))
+
+    @property
+    def progress(self) -> Progress | None:
+        """None before the job starts and after it ends."""
+        try:
+            return Progress.model_validate_json((self.folder / ".progress").read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def report_progress(self, progress: Progress) -> None:
+        store.write_text(self.folder / ".progress", progress.model_dump_json())
+
+    def end(self, result: JobResult) -> None:
+        result.write(self.folder)
+        (self.folder / ".progress").unlink(missing_ok=True)
+
+    def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None) -> None:
+        """Ends the record of a job that could not do so itself."""
+        if self.result is None:
+            step = (self.progress or Progress()).step
+            self.end(JobResult(status=status, error=error, timesteps=step, **environment()))
+
+    def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The whole lines of `metrics.jsonl` from byte `offset` on, and the offset after them."""
+        try:
+            with self.metrics_file.open("rb") as file:
+                file.seek(offset)
+                text = file.read()
+        except FileNotFoundError:
+            return [], offset
+        whole = text[: text.rfind(b"\n") + 1]
+        return [json.loads(line) for line in whole.splitlines()], offset + len(whole)
+
+
+class SweepRecord(Document):
+    """`command` is what follows `python -m pipeline`."""
+
+    KIND = "sweep"
+
+    command: tuple[str, ...]
+    started: str
+    jobs: tuple[str, ...]
+
+
+class Best(Spec):
+    """`agent` and `source` are relative to the sweep's folder. `ties` scored the same on validation."""
+
+    agent: str
+    source: str
+    label: str
+    job: str | None
+    step: int
+    validation_mean: float
+    test_mean: float
+    test_interval: Interval | None
+    test_worst: float
+    test_info: dict[str, float]
+    ties: tuple[str, ...]
+
+
+class CandidateScore(Spec):
+    source: str
+    job: str | None
+    step: int
+    validation_mean: float
+    episodes: int
+
+
+class ConfigScore(Spec):
+    """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted."""
+
+    label: str
+    jobs: tuple[str, ...]
+    seeds: tuple[int, ...]
+    scores: tuple[float, ...]
+    failed_seeds: tuple[int, ...]
+    total_timesteps: int
+    mean: float
+    interval: Interval | None
+    p_value: float | None
+    tied_with_leader: bool | None
+
+
+class TaskSelection(Spec):
+    name: str
+    env: str
+    env_kwargs: dict[str, Any]
+    eval: EvalSpec
+    verdict: str
+    notes: tuple[str, ...]
+    random_mean: float | None
+    best: Best
+    configs: tuple[ConfigScore, ...]
+    candidates: tuple[CandidateScore, ...]
+
+
+class Failure(Spec):
+    source: str
+    error: str
+
+
+class Aggregate(Spec):
+    """A config's interquartile mean over all tasks, each scaled from random (0) to its best run (1)."""
+
+    label: str
+    iqm: float
+    interval: Interval | None
+
+
+class Selection(Document):
+    KIND = "selection"
+
+    tasks: tuple[TaskSelection, ...]
+    failed: tuple[Failure, ...]
+    across_tasks: tuple[Aggregate, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pipeline.run` returns."""
+
+    folder: Path
+    jobs: tuple[Job, ...]
+    selection: Selection
+
+    def __fspath__(self) -> str:
+        return str(self.folder)

@@ -1,0 +1,1 @@
+"""The work itself: check, train, evaluate, select. Each stage takes typed specs and writes to folders."""

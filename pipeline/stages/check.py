@@ -1,0 +1,142 @@
+"""The checks that need the env and torch. They run in a child process, since they run the user's code."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import torch
+from gymnasium import spaces
+
+from pipeline.agent import policy_kwargs
+from pipeline.algos.build import BUFFER_CLASSES, build_learner, policy_class, policy_name
+from pipeline.algos.registry import check_action_space
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.spaces import layout
+from pipeline.envs.vec import SeededVecEnv
+from pipeline.errors import InputError, describe
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source
+from pipeline.stages.findings import Findings
+from pipeline.usercode import UserCode, find_source, split
+
+
+def check_config(spec: JobSpec) -> Findings:
+    """Builds the env and the model of one config, as far as its mistakes allow."""
+    problems: list[str] = []
+    with _collecting(problems), closing(_build_env(spec.env)) as envs:
+        with _collecting(problems):
+            _check_evaluation_env(spec, envs)
+        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs)})
+        spec = spec.model_copy(update={"sources": _sources(spec)})
+        _try_model(spec, envs)
+        return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
+    return Findings(spec, problems)
+
+
+@contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
+
+
+def _build_env(spec: EnvSpec) -> SeededVecEnv:
+    return SeededVecEnv(EnvFactory(spec.model_copy(update={"n_envs": 1})), seed=0)
+
+
+def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv) -> None:
+    if not spec.eval.env_kwargs:
+        return
+    try:
+        envs = _build_env(spec.env.model_copy(update={"kwargs": spec.task.kwargs}))
+    except InputError as error:
+        renamed = (re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", problem) for problem in error.problems)
+        raise InputError(*renamed) from None
+    with closing(envs):
+        for ours, theirs in zip(training.own_spaces, envs.own_spaces, strict=True):
+            if layout(ours) != layout(theirs):
+                raise InputError(
+                    f"eval.env_kwargs: they change a space from {ours} to {theirs}, which the trained agent "
+                    "could not use. Change only what keeps the spaces' shapes."
+                )
+
+
+def _settle_algo(spec: JobSpec, envs: SeededVecEnv) -> AlgoSpec:
+    """The algorithm's settings with every name in its canonical form."""
+    algo, code, action_space = spec.algo, UserCode(), envs.action_space
+    problems = list(_misfit_arguments(spec, action_space))
+    settled: dict[str, Any] = {}
+    with _collecting(problems):
+        check_action_space(algo.name, action_space)
+    with _collecting(problems):
+        settled["policy"] = policy_name(algo, envs.observation_space, code)
+        network = policy_class(algo, envs.observation_space, code)
+        settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
+    for name, value in algo.arguments.items():
+        if name.endswith("_buffer_class") and value:
+            try:
+                settled[name] = BUFFER_CLASSES.canonical(value, code)
+            except InputError as error:
+                problems.append(f"algo.{name}: {error}")
+    if problems:
+        raise InputError(*problems)
+    return algo.model_copy(update=settled)
+
+
+def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str]:
+    """Arguments that are each valid, but not together, or not on this env or machine."""
+    arguments, n_envs = spec.algo.arguments, spec.env.n_envs
+    if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
+        yield f"env: its actions are unbounded, {action_space}. Give the action space finite bounds."
+    if arguments.get("use_sde") and not isinstance(action_space, spaces.Box):
+        yield f"algo.use_sde: needs continuous actions, and the env's are {action_space}. Set it to false."
+    if spec.algo.policy_kwargs.get("squash_output") and not arguments.get("use_sde"):
+        yield "algo.policy_kwargs.squash_output: works only with algo.use_sde=true."
+    if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list) and freq[1] == "episode":
+        yield "algo.train_freq: counting in episodes needs env.n_envs=1. Or count in steps."
+    if arguments.get("normalize_advantage"):
+        if arguments["n_steps"] * n_envs < 2:
+            yield "algo.n_steps: normalize_advantage needs two samples or more. Raise it, or env.n_envs."
+        if arguments.get("batch_size", 2) < 2:
+            yield "algo.batch_size: normalize_advantage needs two samples or more. Raise it."
+    if spec.train.device == "cuda" and torch.cuda.device_count() == 0:
+        yield "train.device: torch sees no GPU here. Use auto or cpu."
+
+
+def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
+    """SB3 has the last word. The buffers are kept small, since nothing is trained."""
+    small = {name: 8 for name in ("buffer_size", "n_steps") if spec.algo.arguments.get(name, 0) > 1}
+    trial = {"algo": spec.algo.model_copy(update=small), "train": spec.train.model_copy(update={"device": "cpu"})}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            build_learner(spec.model_copy(update=trial), envs, UserCode()).snapshot().manifest.plain()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
+
+
+def _sources(spec: JobSpec) -> dict[str, Source]:
+    algo = spec.algo
+    references = [
+        *([spec.env.id] if ":" in spec.env.id else []),
+        *(reference for reference, _ in spec.env.wrapper_calls),
+        algo.policy,
+        *(algo.policy_kwargs.get(key) for key in policy_kwargs.CLASS_ARGUMENTS),
+        *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
+    ]
+    found = {ref: find_source(ref) for ref in references if ref and split(ref)[0]}
+    return {reference: source for reference, source in found.items() if source}
+
+
+def _buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
+    """What the observations in the replay or rollout buffer will come to."""
+    arguments = spec.algo.arguments
+    parts = observation_space.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
+    observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts)
+    if "buffer_size" in arguments:
+        return 2 * observation * min(arguments["buffer_size"], spec.train.total_timesteps)
+    return observation * arguments.get("n_steps", 1) * spec.env.n_envs

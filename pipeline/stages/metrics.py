@@ -1,0 +1,32 @@
+"""Appends to a job's `metrics.jsonl`: a line for each point, with its `step`, its `time` and its values."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from pipeline import stats
+from pipeline.records import Job
+from pipeline.stages.evaluate import numbers_in
+
+
+def append_metrics(job: Job, step: int, values: Mapping[str, Any]) -> None:
+    line = {"step": step, "time": round(time.time(), 3), **numbers_in(values, list(values))}
+    with job.metrics_file.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line, allow_nan=False) + "\n")
+
+
+def training_metrics(model: BaseAlgorithm, info_keys: Sequence[str]) -> dict[str, Any]:
+    """What the algorithm has logged since the last call, and means over the latest training episodes."""
+    values = dict(model.logger.name_to_value)
+    model.logger.dump()
+    names = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean"} | {key: f"rollout/{key}" for key in info_keys}
+    episodes = [numbers_in(episode, list(names)) for episode in model.ep_info_buffer or ()]
+    for key, name in names.items():
+        if seen := [episode[key] for episode in episodes if key in episode]:
+            values[name] = stats.mean(seen)
+    if model.ep_success_buffer:
+        values["rollout/success_rate"] = stats.mean(model.ep_success_buffer)
+    return values

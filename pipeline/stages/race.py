@@ -1,0 +1,57 @@
+"""Successive halving: all candidates play the same validation episodes, and the better ones play more."""
+
+from collections.abc import Sequence
+
+from pipeline.spec import EvalSpec
+from pipeline.stages.scoreboard import Candidate, Scoreboard
+
+RATE = 3  # each round keeps a third of the field, and triples its episodes
+TIE_RULE = "the later step wins, then the lower weights_sha256"
+
+
+def rounds(settings: EvalSpec) -> list[int]:
+    """The episodes played by the end of each round: 10, 30 and 100 by default."""
+    episodes = [settings.episodes]
+    while episodes[-1] < settings.max_episodes:
+        more = episodes[-1] * RATE
+        episodes.append(more if more * 1.5 <= settings.max_episodes else settings.max_episodes)
+    return episodes
+
+
+def race(field: Sequence[Candidate], board: Scoreboard) -> list[Candidate]:
+    """The finalists, best first. Each has played `eval.max_episodes`."""
+    for index, episodes in enumerate(rounds(board.task.eval)):
+        field = _round([field], board, episodes, cut=index > 0)[0]
+    return list(field)
+
+
+def pick_each(fields: Sequence[Sequence[Candidate]], board: Scoreboard) -> list[Candidate | None]:
+    """The best of each field, judged within that field alone. None where every candidate failed.
+
+    A pick needs no precise score, so a field stops playing once one more cut would leave a single candidate.
+    """
+    ranked = _round(fields, board, board.task.eval.episodes, cut=False)
+    for index, episodes in enumerate(rounds(board.task.eval)[1:]):
+        open_fields = [i for i, field in enumerate(ranked) if len(field) >= (2 * RATE if index else 2)]
+        results = _round([ranked[i] for i in open_fields], board, episodes, cut=True)
+        for i, field in zip(open_fields, results, strict=True):
+            ranked[i] = field
+    return [field[0] if field else None for field in ranked]
+
+
+def _round(
+    fields: Sequence[Sequence[Candidate]], board: Scoreboard, episodes: int, cut: bool
+) -> list[list[Candidate]]:
+    def merit(candidate: Candidate) -> tuple[float, int, str, str]:
+        mean = board.mean(candidate, "validation", episodes)
+        return -mean, -candidate.step, candidate.weights_sha256, candidate.source
+
+    def entered(field: Sequence[Candidate]) -> list[Candidate]:
+        sound = [candidate for candidate in field if candidate not in board.failed]
+        return sound[: max(2, len(field) // RATE)] if cut else sound
+
+    while True:  # a candidate that fails gives its place to the next in line
+        entrants = [entered(field) for field in fields]
+        everyone = [candidate for field in entrants for candidate in field]
+        if len(board.play(everyone, "validation", episodes)) == len(set(everyone)):
+            return [sorted(field, key=merit) for field in entrants]

@@ -1,0 +1,127 @@
+"""Files and folders that appear whole or not at all, and the versioned documents kept in them."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import PipelineError
+
+VERSIONS = {"agent": 1, "config": 1, "result": 1, "scores": 1, "selection": 1, "sweep": 1}
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yields a hidden sibling of `path`, to be made a file or a folder; it replaces `path` on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
+    try:
+        yield draft
+        if draft.is_dir() and path.is_dir():
+            old = path.rename(draft.with_name(f"{draft.name}.old"))
+            draft.rename(path)
+            shutil.rmtree(old)
+        else:
+            draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    with staged(target) as draft:
+        shutil.copytree(source, draft)
+
+
+def stamp(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": kind, "version": VERSIONS[kind], **content}
+
+
+def unstamp(kind: str, document: Any, path: Path) -> dict[str, Any]:
+    """The content of a stamped document, if this release can read it."""
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise PipelineError(f"{path} is not in the {kind} format. Restore it from a copy.")
+    version = document.get("version")
+    if not isinstance(version, int) or version > VERSIONS[kind]:
+        raise PipelineError(
+            f"{path} is in {kind} format version {version}, and this release reads up to version "
+            f"{VERSIONS[kind]}. Upgrade rl-pipeline."
+        )
+    return {key: value for key, value in document.items() if key not in ("format", "version")}
+
+
+def write_document(path: Path, kind: str, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(stamp(kind, content), indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise PipelineError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise PipelineError(f"{path} is damaged: {error}. Restore it from a copy.") from None
+    return unstamp(kind, document, path)
+
+
+def to_strict_json(value: Any) -> Any:
+    """Spells out the two things users' values hold that strict JSON lacks: infinities and non-text keys."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if isinstance(value, list | tuple):
+        return [to_strict_json(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if all(isinstance(key, str) and key not in ("$float", "$items") for key in value):
+        return {key: to_strict_json(item) for key, item in value.items()}
+    return {"$items": to_strict_json(list(value.items()))}
+
+
+def from_strict_json(value: Any) -> Any:
+    match value:
+        case {"$float": text}:
+            return float(text)
+        case {"$items": items}:
+            return dict(from_strict_json(items))
+        case dict():
+            return {key: from_strict_json(item) for key, item in value.items()}
+        case list():
+            return [from_strict_json(item) for item in value]
+    return value
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """A hash of plain data that does not depend on the order of keys."""
+    return sha256(json.dumps(to_strict_json(value), sort_keys=True).encode())
+
+
+def slug(text: str, limit: int = 40) -> str:
+    """`text` as a short, portable part of a file name."""
+    return re.sub(r"[^\w.-]+", "-", text)[-limit:].strip("-.") or "env"
+
+
+def relative(path: Path, start: Path) -> str:
+    return Path(os.path.relpath(path, start)).as_posix()
+
+
+def shown(path: Path) -> str:
+    """`path` as the user would type it from the current directory."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
