@@ -59,7 +59,9 @@ class Agent:
         try:
             self._actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
-            is_reset_pair = isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
+            is_reset_pair = (
+                isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
+            )
             fix = " Unpack it first: observation, info = env.reset()." if is_reset_pair else ""
             raise AgentError(
                 f"act takes one observation from {self.observation_space}, and this is not one: {error}.{fix}"

@@ -1,4 +1,4 @@
-"""Frame stacking and normalisation at acting time, value for value as SB3's vec wrappers do them in training."""
+"""Frame stacking and normalisation at acting time, value for value as SB3's vec wrappers do them."""
 
 from collections.abc import Mapping
 from types import EllipsisType
@@ -24,7 +24,9 @@ def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
         if not isinstance(space, spaces.Box):
             continue
         if isinstance(step, Stack):
-            low, high = (np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high))
+            low, high = (
+                np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high)
+            )
             changed[key] = spaces.Box(low, high, dtype=space.dtype.type)
         elif key in step.keys and is_image(space):
             changed[key] = spaces.Box(-step.clip, step.clip, space.shape)
@@ -37,7 +39,8 @@ class Stacker:
     def __init__(self, step: Stack, parts: Parts, rows: int) -> None:
         self._axes = {key: stack_axis(space) % len(space.shape or ()) + 1 for key, space in parts.items()}
         self._frames = {
-            key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype) for key, space in parts.items()
+            key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype)
+            for key, space in parts.items()
         }
 
     def reset(self, row: int | EllipsisType) -> None:

@@ -48,7 +48,9 @@ class Snapshot:
                 moments = step.obs_rms if isinstance(step.obs_rms, dict) else {"": step.obs_rms}
                 steps.append(Normalize(keys=tuple(moments), clip=step.clip_obs, epsilon=step.epsilon))
                 for key, moment in moments.items():
-                    statistics |= {f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")}
+                    statistics |= {
+                        f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")
+                    }
         is_users_own = algo.policy not in (*model.policy_aliases, "auto")
         manifest = PolicyManifest(
             algo=algo.name,

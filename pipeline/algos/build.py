@@ -57,9 +57,11 @@ class Learner:
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     venv, preprocessing = _preprocess(envs, spec)
+    if is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict):
+        venv = VecTransposeImage(venv, skip=True)  # channels are first already; this stops SB3 from guessing
     model = algorithm_class(spec.algo, code)(
         policy=policy_class(spec.algo, envs.observation_space, code),
-        env=VecTransposeImage(venv, skip=True),  # channels are first already; this stops SB3 from guessing
+        env=venv,
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=derive(spec.seed, "learner"),
         device=_device(spec),
@@ -87,7 +89,9 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
         return algo.policy
     aliases = algorithm_class(algo, code).policy_aliases
     is_dict = isinstance(observation_space, spaces.Dict)
-    is_picture = is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
+    is_picture = (
+        is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
+    )
     kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
     fitting = next(name for name in aliases if name.startswith(kind))
     if algo.policy == "auto":
@@ -96,7 +100,9 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
         raise InputError(f"algo.policy: {algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
     needs_picture = algo.policy.startswith("Cnn") and "features_extractor_class" not in algo.policy_kwargs
     if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not is_picture):
-        raise InputError(f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
+        raise InputError(
+            f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto."
+        )
     return algo.policy
 
 
@@ -127,7 +133,9 @@ def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack |
     steps: list[Stack | VecNormalize] = []
     if (frames := spec.env.frame_stack) > 1:
         if not all(isinstance(part, spaces.Box) for part in parts.values()):
-            raise InputError(f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1.")
+            raise InputError(
+                f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1."
+            )
         orders = {key: "first" if stack_axis(part) == 0 else "last" for key, part in parts.items()}
         venv = VecFrameStack(venv, frames, channels_order=orders if is_dict else orders[""])
         steps.append(Stack(frames=frames))

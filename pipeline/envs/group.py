@@ -38,7 +38,11 @@ class EnvGroup:
     def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
         """Steps every env and resets those that end, with the `info` entries that SB3 expects."""
         rows = len(self.envs)
-        batch, rewards, dones = self.observations.new_batch(rows), np.empty(rows, np.float32), np.zeros(rows, bool)
+        batch, rewards, dones = (
+            self.observations.new_batch(rows),
+            np.empty(rows, np.float32),
+            np.zeros(rows, bool),
+        )
         infos, reset_infos = [], {}
         for row, action in enumerate(self.actions.to_env(actions)):
             observation, rewards[row], terminated, truncated, info = self.envs[row].step(action)

@@ -53,7 +53,9 @@ class Part:
         array = np.asarray(observation)
         if array.shape != self.own_shape and not array.size == 1 == np.prod(self.own_shape):
             where = "".join(f"[{step!r}]" for step in self.path)
-            raise ValueError(f"observation{where} has shape {array.shape}, but its space has {self.own_shape}")
+            raise ValueError(
+                f"observation{where} has shape {array.shape}, but its space has {self.own_shape}"
+            )
         if self.start is not None:
             array = array - self.start
         return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
@@ -70,7 +72,9 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
             image = spaces.Box(0, 255, (channels, height, width), np.uint8)
             yield Part(path, space.shape, image, channels_last=True)
         elif space.shape == ():
-            yield Part(path, (), spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type))
+            yield Part(
+                path, (), spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
+            )
         else:
             yield Part(path, space.shape, space)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
@@ -128,8 +132,8 @@ class ActionAdapter:
             self.space = spaces.Box(low, high)
         else:
             raise InputError(
-                f"env: no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary or a "
-                "Box of floats, in the env or through a wrapper (env.wrappers)."
+                f"env: no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary "
+                "or a Box of floats, in the env or through a wrapper (env.wrappers)."
             )
         self._start = getattr(own_space, "start", 0)
 

@@ -108,7 +108,10 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
 def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     small = {name: 8 for name in ("buffer_size", "n_steps") if spec.algo.arguments.get(name, 0) > 1}
-    trial = {"algo": spec.algo.model_copy(update=small), "train": spec.train.model_copy(update={"device": "cpu"})}
+    trial = {
+        "algo": spec.algo.model_copy(update=small),
+        "train": spec.train.model_copy(update={"device": "cpu"}),
+    }
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -116,7 +119,9 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
+        raise InputError(
+            f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}"
+        ) from None
 
 
 def _sources(spec: JobSpec) -> dict[str, Source]:

@@ -35,13 +35,19 @@ class Evaluator:
             if self._agent is None or self._agent.folder != request.candidate.folder:
                 self._agent = Agent.load(request.candidate.folder)
             arena = self._arena_for(self._agent, request.task)
-            actor = _RandomActor(self._agent.action_space) if request.at_random else Actor(self._agent.policy, BLOCK)
+            actor = (
+                _RandomActor(self._agent.action_space)
+                if request.at_random
+                else Actor(self._agent.policy, BLOCK)
+            )
             root, wanted = request.task.eval.seed, request.episodes
             outcomes = []
             for first in range(wanted.start - wanted.start % BLOCK, wanted.stop, BLOCK):
                 seed_globals(derive(env_seed(request.split, root, first), "actions"))
                 rows = (row for row in range(BLOCK) if first + row in wanted)
-                outcomes += arena.play(actor, {row: env_seed(request.split, root, first + row) for row in rows})
+                outcomes += arena.play(
+                    actor, {row: env_seed(request.split, root, first + row) for row in rows}
+                )
             return outcomes
 
     def _arena_for(self, agent: Agent, task: Task) -> "_Arena":
@@ -130,7 +136,9 @@ class _Arena:
     def _conclude(self, row: int, scorer: Scorer, info: Mapping[str, Any]) -> Outcome:
         score, length = scorer.completed or (scorer.score, scorer.length)
         if not math.isfinite(score):
-            raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
+            raise RunError(
+                f"the env's rewards came to {score} within {length} steps of an evaluation episode."
+            )
         capped = scorer.completed is None
         if capped and self._factory.spec.wrappers:
             self._instances.pop(row)[0].close()  # a wrapper left in mid-episode may not pass a reset on

@@ -27,7 +27,9 @@ class Observer(Protocol):
 
 def train(learner: Learner, observer: Observer) -> float:
     """Returns the seconds spent on training itself."""
-    torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of the time; NaN is caught below
+    torch.distributions.Distribution.set_default_validate_args(
+        False
+    )  # a tenth of the time; NaN is caught below
     schedule = _Schedule(learner, observer)
     try:
         learner.model.learn(learner.spec.train.total_timesteps, schedule, log_interval=None)  # type: ignore[arg-type]
@@ -44,8 +46,8 @@ def _is_finite(learner: Learner) -> bool:
 
 def _diverged(learner: Learner) -> RunError:
     return RunError(
-        f"the network diverged to NaN by step {learner.model.num_timesteps}, though the env's values were finite. "
-        "Lower algo.learning_rate, or scale the env's values with env.normalize=true."
+        f"the network diverged to NaN by step {learner.model.num_timesteps}, though the env's values were "
+        "finite. Lower algo.learning_rate, or scale the env's values with env.normalize=true."
     )
 
 
