@@ -1,0 +1,1 @@
+"""From the words of a command and the YAML files behind them to typed specs."""

@@ -1,0 +1,134 @@
+"""Resolves a command into the specs of its sweep and of each job, with every mistake found on the way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config import schema
+from pipeline.config.command import Command
+from pipeline.config.compose import Choices, Composer
+from pipeline.config.layers import Values, apply, interpolated, merged
+from pipeline.config.overrides import Axis, Setting, grid, is_for_hydra, parse_axes
+from pipeline.config.presets import Presets
+from pipeline.errors import InputError
+from pipeline.spec import JobSpec, SweepSpec
+
+_LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
+
+
+@dataclass
+class Resolved:
+    """A job with a wrong value is among `jobs` with that value dropped, so that later checks can go on."""
+
+    sweep: SweepSpec = field(default_factory=SweepSpec)
+    jobs: list[JobSpec] = field(default_factory=list)
+    choices: Choices = field(default_factory=dict)  # the first job's, from which Hydra's own settings come
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Resolver:
+    def __init__(self, command: Command) -> None:
+        self.composer = Composer(command)
+        self._command = command
+        self._presets = Presets(self.composer.folders)
+
+    def resolve(self) -> Resolved:
+        resolved = Resolved()
+        for settings in grid(self._axes()):
+            try:
+                self._add(resolved, settings)
+            except InputError as error:
+                resolved.problems += error.problems
+        resolved.notes = list(dict.fromkeys(resolved.notes))
+        return resolved
+
+    def _axes(self) -> list[Axis]:
+        composer, multirun = self.composer, self._command.multirun
+        words = [word for word in self._command.overrides if not is_for_hydra(word)]
+        axes = parse_axes(words, composer.loader, multirun=True)
+        try:
+            hydra = composer.values(self._split([axis[0] for axis in axes])[0])["hydra"]
+        except InputError:
+            hydra = {"mode": None, "sweeper": {}}  # found again with each job, beside the other mistakes
+        if multirun := multirun or str(hydra["mode"]).endswith("MULTIRUN"):
+            params = hydra["sweeper"].get("params") or {}
+            words = [f"{key}={value}" for key, value in params.items()] + words
+        axes = parse_axes(words, composer.loader, multirun)
+        shared = [axis[0].key for axis in axes if len(axis) > 1 and _is_sweep_key(axis[0].key)]
+        if shared:
+            raise InputError(
+                *(f"{key}: belongs to the whole sweep, so it takes one value." for key in shared)
+            )
+        return axes
+
+    def _split(self, settings: Sequence[Setting]) -> tuple[Choices, list[Setting]]:
+        """The choices among config groups, and the settings of single values."""
+        choices, rest, problems = {}, [], []
+        for setting in settings:
+            is_group = setting.key in ("algo", "env", "experiment") or (
+                setting.key not in schema.defaults() and self.composer.options(setting.key)
+            )
+            if not is_group or isinstance(setting.value, dict):
+                rest.append(setting)
+                continue
+            try:
+                choices[setting.key] = self.composer.choose(
+                    setting.key, None if setting.delete else setting.value
+                )
+            except InputError as error:
+                problems += error.problems
+        if problems:
+            raise InputError(*problems)
+        return choices, rest
+
+    def _files(self, choices: Choices) -> Values:
+        files = self.composer.values(choices)
+        del files["hydra"]
+        for group, key in (("algo", "name"), ("env", "id")):
+            if not isinstance(files.get(group), dict):
+                raise InputError(f"{group}: a config file sets it to {files.get(group)!r}. It must be a map.")
+            if group in choices:  # typed on the command line, so it beats what an experiment file names
+                files[group][key] = self.composer.values({group: choices[group]})[group].get(key)
+        files["algo"].pop(_LIBRARY, None)
+        return files
+
+    def _add(self, resolved: Resolved, settings: Sequence[Setting]) -> None:
+        choices, settings = self._split(settings)
+        files = self._files(choices)
+        typed = merged(files)
+        for setting in settings:
+            if not setting.delete:
+                apply(typed, setting)
+        # The preset depends on three keys, and any of the others may refer to what the preset brings.
+        name = str(self.composer.choose("algo", _lookup(typed, "algo", "name")))
+        library = self.composer.values({"algo": name})["algo"]
+        name, arguments = library["name"], library.get(_LIBRARY, {})
+        preset = self._presets.find(
+            str(_lookup(typed, "preset") or "none"), name, str(_lookup(typed, "env", "id"))
+        )
+
+        values = merged(preset.values, files)
+        for setting in settings:
+            apply(values, setting)
+        fixed = {"algo": {"name": name}, "preset": preset.name}
+        values = interpolated(merged(schema.defaults(), {"algo": arguments}, values, fixed))
+        sweep = schema.sweep_spec(values, resolved.problems)
+        if not resolved.jobs:
+            resolved.sweep, resolved.choices = sweep, choices
+        resolved.jobs.append(schema.job_spec(values, arguments, resolved.problems))
+        resolved.notes += filter(None, [preset.note])
+
+
+def _is_sweep_key(key: str) -> bool:
+    return key.partition(".")[0] in SweepSpec.model_fields
+
+
+def _lookup(typed: Values, *path: str) -> Any:
+    def find(values: Any) -> Any:
+        for part in path:
+            values = values.get(part) if isinstance(values, dict) else None
+        return values
+
+    values = merged(schema.defaults(), typed)
+    return find(interpolated(values)) if "${" in str(find(values)) else find(values)

@@ -1,0 +1,98 @@
+"""Turns plain values into specs. A wrong value is reported and dropped, so that the next is found too."""
+
+import copy
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from pipeline.config.arguments import check_argument
+from pipeline.config.layers import Values
+from pipeline.errors import InputError, suggest
+from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, Spec, SweepSpec, explain
+
+S = TypeVar("S", bound=Spec)
+
+# SB3's arguments that the pipeline sets, and RL Zoo's names for things, with the key to use instead.
+_ELSEWHERE = {
+    "seed": "seed",
+    "device": "train.device",
+    "n_timesteps": "train.total_timesteps",
+    "timesteps": "train.total_timesteps",
+    "lr": "algo.learning_rate",
+    "noise_type": "algo.action_noise",
+    "net_arch": "algo.policy_kwargs.net_arch",
+    "activation_fn": "algo.policy_kwargs.activation_fn",
+}
+
+
+@cache
+def _defaults() -> Values:
+    return SweepSpec().plain() | JobSpec(algo=AlgoSpec(name="ppo")).plain(exclude={"sources"})
+
+
+def defaults() -> Values:
+    return copy.deepcopy(_defaults())
+
+
+def sweep_spec(values: Values, problems: list[str]) -> SweepSpec:
+    own = {key: value for key, value in values.items() if key in SweepSpec.model_fields}
+    return _validate(SweepSpec, own, problems, ())
+
+
+def job_spec(values: Values, arguments: Mapping[str, Any], problems: list[str]) -> JobSpec:
+    """`arguments` are the algorithm's own, with their defaults."""
+    values = {key: value for key, value in values.items() if key not in SweepSpec.model_fields}
+    names = [f"algo.{name}" for name in arguments]
+    if values.pop("sources", None) is not None:
+        problems.append(_unknown(("sources",), names))
+    algo = values["algo"] = dict(values["algo"])
+    for name in [name for name in algo if name not in AlgoSpec.model_fields]:
+        if name not in arguments:
+            problems.append(_unknown(("algo", name), names, owner=algo["name"]))
+            del algo[name]
+            continue
+        try:
+            algo[name] = check_argument(name, algo[name], arguments[name])
+        except InputError as error:
+            problems += error.problems
+            algo[name] = arguments[name]
+    return _validate(JobSpec, values, problems, names)
+
+
+def _validate(model: type[S], values: Values, problems: list[str], arguments: Any) -> S:
+    while True:
+        try:
+            return model.model_validate(values)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+        node, path = values, [error["loc"][0]]
+        for part in error["loc"][1:]:
+            if not (isinstance(node[path[-1]], dict) and part in node[path[-1]]):
+                break
+            node = node[path[-1]]
+            path.append(part)
+        names = tuple(map(str, path))
+        if error["type"] in ("extra_forbidden", "invalid_key"):
+            problems.append(_unknown(names, arguments))
+        else:
+            problems.append(f"{'.'.join(names)}: {explain(error)}")
+        del node[path[-1]]
+
+
+def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> str:
+    key = ".".join(map(str, path))
+    nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
+    known = [*_defaults(), *nested, *arguments, "experiment"]
+    known += [
+        f"{section}.{name}"
+        for section, keys in _defaults().items()
+        if isinstance(keys, dict)
+        for name in keys
+    ]
+    parent = key.rpartition(".")[0]
+    siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
+    moved = [other for other in known if other.rpartition(".")[2] == path[-1]] or [_ELSEWHERE.get(path[-1])]
+    fix = f"Did you mean {moved[0]}?" if moved[0] else suggest(str(path[-1]), siblings)
+    return f"{key}: {f'{owner} takes no such argument' if owner else 'there is no such key'}. {fix}"
