@@ -2,7 +2,8 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class PipelineError(Exception):
@@ -21,6 +22,15 @@ class InputError(PipelineError):
 
     def __str__(self) -> str:
         return "\n".join(self.problems)
+
+
+@contextmanager
+def collecting(problems: list[str]) -> Iterator[None]:
+    """Notes the mistakes that end the block and goes on after it, so that all are reported together."""
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
 
 
 class AgentError(PipelineError):

@@ -151,10 +151,11 @@ class Job:
 
 
 class SweepRecord(Document):
-    """`command` is what follows `python -m pipeline`."""
+    """`command` is what follows `python -m pipeline`. `id` ties the folder to its runs in MLflow."""
 
     KIND = "sweep"
 
+    id: str
     command: tuple[str, ...]
     started: str
     jobs: tuple[str, ...]
@@ -166,7 +167,7 @@ class Best(Spec):
     agent: str
     source: str
     label: str
-    job: str | None
+    job: str
     step: int
     validation_mean: float
     test_mean: float
@@ -178,7 +179,7 @@ class Best(Spec):
 
 class CandidateScore(Spec):
     source: str
-    job: str | None
+    job: str
     step: int
     validation_mean: float
     episodes: int
@@ -189,9 +190,9 @@ class ConfigScore(Spec):
 
     label: str
     jobs: tuple[str, ...]
-    seeds: tuple[int, ...]
+    seeds: tuple[int | None, ...]
     scores: tuple[float, ...]
-    failed_seeds: tuple[int, ...]
+    failed_seeds: tuple[int | None, ...]
     total_timesteps: int
     mean: float
     interval: Interval | None

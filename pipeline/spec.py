@@ -226,6 +226,15 @@ class JobSpec(Spec):
         )
 
 
+def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under the dotted keys that people type."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
 def _short_id(env_id: str) -> str:
     return env_id.rpartition(":")[2]
 

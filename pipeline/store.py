@@ -110,7 +110,13 @@ def sha256(content: bytes) -> str:
 
 def fingerprint(value: Any) -> str:
     """A hash of plain data that does not depend on the order of keys."""
-    return sha256(json.dumps(to_strict_json(value), sort_keys=True).encode())
+    return sha256(json.dumps(to_strict_json(_keys_sorted(value)), sort_keys=True).encode())
+
+
+def _keys_sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _keys_sorted(value[key]) for key in sorted(value, key=repr)}
+    return [_keys_sorted(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def slug(text: str, limit: int = 40) -> str:

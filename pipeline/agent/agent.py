@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import safetensors.numpy
+from safetensors import SafetensorError
 
 from pipeline.agent.manifest import FILE, Manifest, read_files, read_manifest
 from pipeline.agent.policy import Actor, Policy
@@ -32,7 +33,7 @@ class Agent:
                 name: Policy(described, safetensors.numpy.load(files[f"{name}.safetensors"]), code)
                 for name, described in manifest.policies.items()
             }
-        except (PipelineError, LookupError, TypeError, ValueError) as error:
+        except (PipelineError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise AgentError(f"{folder / FILE}: its network cannot be rebuilt: {describe(error)}") from error
         return cls(folder, manifest, policies)
 

@@ -14,7 +14,8 @@ def encode_space(space: spaces.Space) -> dict[str, Any]:
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
         case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}  # not in Gymnasium 1.0
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **dtype}
         case spaces.MultiDiscrete():
             counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
             return {"type": "MultiDiscrete", "dtype": str(space.dtype), **counts}
@@ -31,6 +32,8 @@ def decode_space(data: dict[str, Any]) -> spaces.Space:
     match data:
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
             return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype)
+        case {"type": "Discrete", "n": n, "start": start, "dtype": dtype}:
+            return spaces.Discrete(n, start=start, dtype=dtype)
         case {"type": "Discrete", "n": n, "start": start}:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}:

@@ -141,6 +141,8 @@ def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack |
         steps.append(Stack(frames=frames))
     if settings := spec.env.normalize:
         keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not is_image(part)]
+        if settings.norm_obs_keys and not (is_dict and keys):
+            raise InputError(f"env.normalize.norm_obs_keys: {space} has no parts to choose from. Remove it.")
         if unknown := set(settings.norm_obs_keys or ()) - set(keys):
             raise InputError(f"env.normalize.norm_obs_keys: {suggest(min(unknown), keys)}")
         keys = list(settings.norm_obs_keys or keys)

@@ -1,17 +1,20 @@
 """Lays settings over one another as plain data: library default < preset < files < command line."""
 
 import copy
+import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.config.compose import first_line
 from pipeline.config.overrides import Setting
 from pipeline.errors import InputError
 
 Values = dict[str, Any]
+_Path = tuple[Any, ...]
 
 
 def merged(*layers: Mapping[str, Any]) -> Values:
@@ -57,19 +60,38 @@ def _place(node: Any, part: str, setting: Setting) -> Any:
     return int(part)
 
 
-def interpolated(values: Values) -> Values:
-    """`values` with every `${...}` worked out, and no `???` left."""
-    if not any("${" in text or text == "???" for text in _texts(values)):
+def interpolated(values: Values, problems: list[str]) -> Values:
+    """`values` with every `${...}` worked out. A key where that fails, or with `???`, is reported and dropped."""
+    pending = [path for path, text in _texts(values, ()) if "${" in text or text == "???"]
+    if not pending:
         return values  # OmegaConf takes ten times as long as all the rest
     try:
-        return OmegaConf.to_container(OmegaConf.create(values), resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+        config = OmegaConf.create(values)
     except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {first_line(error)}. Give it a value.") from None
+        raise InputError(f"{error.full_key}: {first_line(error)}. Write \\${{ for a literal ${{.") from None
+    values, broken = copy.deepcopy(values), []
+    for path in pending:
+        try:
+            value = _at(config, path)
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+            _at(values, path[:-1])[path[-1]] = value
+        except OmegaConfBaseException as error:
+            cause = "it is still ???" if isinstance(error, MissingMandatoryValue) else first_line(error)
+            problems.append(f"{'.'.join(map(str, path))}: {cause}. Give it a value.")
+            broken.append(path)
+    for path in reversed(broken):  # from the back, so that the places in a list hold
+        del _at(values, path[:-1])[path[-1]]
+    return values
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _at(node: Any, path: _Path) -> Any:
+    return functools.reduce(operator.getitem, path, node)
+
+
+def _texts(value: Any, path: _Path) -> Iterator[tuple[_Path, str]]:
     if isinstance(value, str):
-        yield value
+        yield path, value
     elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*path, key))

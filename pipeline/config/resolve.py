@@ -9,11 +9,13 @@ from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Setting, grid, is_for_hydra, parse_axes
-from pipeline.config.presets import Presets
-from pipeline.errors import InputError
+from pipeline.config.presets import Preset, Presets
+from pipeline.errors import InputError, collecting
 from pipeline.spec import JobSpec, SweepSpec
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
+# With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
+_FOUNDATIONS = {"algo", "algo.name", "env", "env.id", "experiment"}
 
 
 @dataclass
@@ -36,10 +38,11 @@ class Resolver:
     def resolve(self) -> Resolved:
         resolved = Resolved()
         for settings in grid(self._axes()):
-            try:
-                self._add(resolved, settings)
-            except InputError as error:
-                resolved.problems += error.problems
+            problems: list[str] = []
+            with collecting(problems):
+                self._add(resolved, settings, problems)
+            resolved.problems += problems
+        resolved.problems = list(dict.fromkeys(resolved.problems))
         resolved.notes = list(dict.fromkeys(resolved.notes))
         return resolved
 
@@ -48,7 +51,7 @@ class Resolver:
         words = [word for word in self._command.overrides if not is_for_hydra(word)]
         axes = parse_axes(words, composer.loader, multirun=True)
         try:
-            hydra = composer.values(self._split([axis[0] for axis in axes])[0])["hydra"]
+            hydra = composer.values(self._split([axis[0] for axis in axes], [])[0])["hydra"]
         except InputError:
             hydra = {"mode": None, "sweeper": {}}  # found again with each job, beside the other mistakes
         if multirun := multirun or str(hydra["mode"]).endswith("MULTIRUN"):
@@ -62,9 +65,9 @@ class Resolver:
             )
         return axes
 
-    def _split(self, settings: Sequence[Setting]) -> tuple[Choices, list[Setting]]:
+    def _split(self, settings: Sequence[Setting], problems: list[str]) -> tuple[Choices, list[Setting]]:
         """The choices among config groups, and the settings of single values."""
-        choices, rest, problems = {}, [], []
+        choices, rest = {}, []
         for setting in settings:
             is_group = setting.key in ("algo", "env", "experiment") or (
                 setting.key not in schema.defaults() and self.composer.options(setting.key)
@@ -72,14 +75,9 @@ class Resolver:
             if not is_group or isinstance(setting.value, dict):
                 rest.append(setting)
                 continue
-            try:
-                choices[setting.key] = self.composer.choose(
-                    setting.key, None if setting.delete else setting.value
-                )
-            except InputError as error:
-                problems += error.problems
-        if problems:
-            raise InputError(*problems)
+            with collecting(problems):
+                name = None if setting.delete else setting.value
+                choices[setting.key] = self.composer.choose(setting.key, name)
         return choices, rest
 
     def _files(self, choices: Choices) -> Values:
@@ -93,42 +91,70 @@ class Resolver:
         files["algo"].pop(_LIBRARY, None)
         return files
 
-    def _add(self, resolved: Resolved, settings: Sequence[Setting]) -> None:
-        choices, settings = self._split(settings)
+    def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[str]) -> None:
+        choices, settings = self._split(settings, problems)
         files = self._files(choices)
-        typed = merged(files)
-        for setting in settings:
-            if not setting.delete:
-                apply(typed, setting)
+        typed = _applied(files, [setting for setting in settings if not setting.delete], [])
         # The preset depends on three keys, and any of the others may refer to what the preset brings.
         name = str(self.composer.choose("algo", _lookup(typed, "algo", "name")))
         library = self.composer.values({"algo": name})["algo"]
         name, arguments = library["name"], library.get(_LIBRARY, {})
-        preset = self._presets.find(
-            str(_lookup(typed, "preset") or "none"), name, str(_lookup(typed, "env", "id"))
-        )
+        preset = Preset()
+        with collecting(problems):
+            asked = str(_lookup(typed, "preset") or "none")
+            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")))
 
-        values = merged(preset.values, files)
-        for setting in settings:
-            apply(values, setting)
+        values = _applied(merged(preset.values, files), settings, problems)
+        if _keys(problems) & {"algo", "experiment"}:
+            values["algo"] = {}  # whose arguments these are is unknown
+        defaults = merged(schema.defaults(), {"algo": arguments})
         fixed = {"algo": {"name": name}, "preset": preset.name}
-        values = interpolated(merged(schema.defaults(), {"algo": arguments}, values, fixed))
-        sweep = schema.sweep_spec(values, resolved.problems)
+        values = merged(defaults, interpolated(merged(defaults, values, fixed), problems))
+        sweep = schema.sweep_spec(values, problems)
+        job = schema.job_spec(values, arguments, problems)
+        problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
             resolved.sweep, resolved.choices = sweep, choices
-        resolved.jobs.append(schema.job_spec(values, arguments, resolved.problems))
-        resolved.notes += filter(None, [preset.note])
+        if not _keys(problems) & _FOUNDATIONS:
+            resolved.jobs.append(job)
+            resolved.notes += filter(None, [preset.note])
+
+
+def _applied(values: Values, settings: Sequence[Setting], problems: list[str]) -> Values:
+    values = merged(values)
+    for setting in settings:
+        with collecting(problems):
+            apply(values, setting)
+    return values
+
+
+def _keys(problems: Sequence[str]) -> set[str]:
+    return {problem.partition(":")[0] for problem in problems}
+
+
+def _traced(problem: str, preset: Preset, typed: Values) -> str:
+    """Names the preset in a problem with one of its values, which the user never typed."""
+    path = problem.partition(":")[0].split(".")
+    if _find(preset.values, path) is None or _find(typed, path) is not None:
+        return problem
+    return f"{problem} It comes from the preset {preset.name}."
 
 
 def _is_sweep_key(key: str) -> bool:
     return key.partition(".")[0] in SweepSpec.model_fields
 
 
-def _lookup(typed: Values, *path: str) -> Any:
-    def find(values: Any) -> Any:
-        for part in path:
-            values = values.get(part) if isinstance(values, dict) else None
-        return values
+def _find(values: Any, path: Sequence[str]) -> Any:
+    for part in path:
+        values = values.get(part) if isinstance(values, dict) else None
+    return values
 
+
+def _lookup(typed: Values, *path: str) -> Any:
     values = merged(schema.defaults(), typed)
-    return find(interpolated(values)) if "${" in str(find(values)) else find(values)
+    if "${" in str(_find(values, path)):
+        problems: list[str] = []
+        values = interpolated(values, problems)
+        if own := [problem for problem in problems if problem.startswith(f"{'.'.join(path)}:")]:
+            raise InputError(*own)
+    return _find(values, path)

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+# The scorer's own attributes must not hide an env's of the same name, such as CartPole's `length`.
+_OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
+
 
 class Episode(NamedTuple):
     score: float
@@ -30,6 +33,15 @@ class Scorer(gym.Wrapper):
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
             env = env.env
         return isinstance(env, gym.wrappers.TimeLimit)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return (self.env if name in _OWN else super()).has_wrapper_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return (self.env if name in _OWN else super()).get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+        return (self.env if name in _OWN else super()).set_wrapper_attr(name, value, **options)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self.running and self.whole_episodes:

@@ -4,7 +4,8 @@ Networks see one array, or a flat dict of arrays; counting starts at zero; image
 The translation depends on the spaces alone, so training and a stored agent always agree on it.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,13 @@ from pipeline.errors import InputError
 
 # A batch of observations: an array for each part, with a row for each env. A lone part has the key "".
 Batch = dict[str, np.ndarray]
+
+# SB3 keeps a module for each part in a torch ModuleDict, which refuses the names of its own attributes.
+_RESERVED = re.compile(
+    r"apply|bfloat16|buffers|children|clear|compile|cpu|cuda|double|eval|float|forward|half|"
+    r"ipu|items|keys|modules|mtia|parameters|pop|to|train|training|type|update|values|xpu|"
+    r"state_dict|zero_grad|_.*"
+)
 
 
 def is_image(space: spaces.Space) -> bool:
@@ -96,10 +104,23 @@ def _flat_from_zero(space: spaces.Discrete | spaces.MultiDiscrete | spaces.Multi
     return spaces.MultiBinary(int(np.prod(space.shape)))
 
 
+def _named(parts: Iterable[Part]) -> dict[str, Part]:
+    """A name for each part that torch accepts for a module. A plain key stays as it is."""
+    named: dict[str, Part] = {}
+    for part in parts:
+        name = "/".join(map(str, part.path)).replace(".", "_")
+        if part.path and (not name or _RESERVED.fullmatch(name)):
+            name += "_"
+        while name in named:
+            name += "_"
+        named[name] = part
+    return named
+
+
 class ObservationAdapter:
     def __init__(self, own_space: spaces.Space) -> None:
         self.own_space = own_space
-        self.parts = {".".join(map(str, part.path)): part for part in _parts(own_space)}
+        self.parts = _named(_parts(own_space))
         lone = self.parts.get("")
         self.space = lone.space if lone else spaces.Dict({key: p.space for key, p in self.parts.items()})
         self._plain_shape = own_space.shape if lone and lone.space is own_space else None

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from pipeline.algos.registry import check_action_space
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import InputError, describe
+from pipeline.errors import InputError, collecting, describe
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_source, split
@@ -24,22 +24,14 @@ from pipeline.usercode import UserCode, find_source, split
 def check_config(spec: JobSpec) -> Findings:
     """Builds the env and the model of one config, as far as its mistakes allow."""
     problems: list[str] = []
-    with _collecting(problems), closing(_build_env(spec.env)) as envs:
-        with _collecting(problems):
+    with collecting(problems), closing(_build_env(spec.env)) as envs:
+        with collecting(problems):
             _check_evaluation_env(spec, envs)
         spec = spec.model_copy(update={"algo": _settle_algo(spec, envs)})
         spec = spec.model_copy(update={"sources": _sources(spec)})
         _try_model(spec, envs)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
-
-
-@contextmanager
-def _collecting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems += error.problems
 
 
 def _build_env(spec: EnvSpec) -> SeededVecEnv:
@@ -68,9 +60,9 @@ def _settle_algo(spec: JobSpec, envs: SeededVecEnv) -> AlgoSpec:
     algo, code, action_space = spec.algo, UserCode(), envs.action_space
     problems = list(_misfit_arguments(spec, action_space))
     settled: dict[str, Any] = {}
-    with _collecting(problems):
+    with collecting(problems):
         check_action_space(algo.name, action_space)
-    with _collecting(problems):
+    with collecting(problems):
         settled["policy"] = policy_name(algo, envs.observation_space, code)
         network = policy_class(algo, envs.observation_space, code)
         settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
@@ -94,7 +86,7 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
         yield f"algo.use_sde: needs continuous actions, and the env's are {action_space}. Set it to false."
     if spec.algo.policy_kwargs.get("squash_output") and not arguments.get("use_sde"):
         yield "algo.policy_kwargs.squash_output: works only with algo.use_sde=true."
-    if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list) and freq[1] == "episode":
+    if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list | tuple) and freq[1] == "episode":
         yield "algo.train_freq: counting in episodes needs env.n_envs=1. Or count in steps."
     if arguments.get("normalize_advantage"):
         if arguments["n_steps"] * n_envs < 2:
@@ -107,7 +99,8 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
-    small = {name: 8 for name in ("buffer_size", "n_steps") if spec.algo.arguments.get(name, 0) > 1}
+    sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
+    small = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     trial = {
         "algo": spec.algo.model_copy(update=small),
         "train": spec.train.model_copy(update={"device": "cpu"}),

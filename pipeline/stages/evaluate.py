@@ -139,10 +139,10 @@ class _Arena:
             raise RunError(
                 f"the env's rewards came to {score} within {length} steps of an evaluation episode."
             )
-        capped = scorer.completed is None
-        if capped and self._factory.spec.wrappers:
-            self._instances.pop(row)[0].close()  # a wrapper left in mid-episode may not pass a reset on
-        return Outcome(score, capped, numbers_in(info, self._factory.spec.info_keys))
+        if self._factory.spec.wrappers:
+            # A wrapper may carry state past a reset, such as running statistics, or not pass the reset on.
+            self._instances.pop(row)[0].close()
+        return Outcome(score, scorer.completed is None, numbers_in(info, self._factory.spec.info_keys))
 
     def close(self) -> None:
         for env, _ in self._instances.values():

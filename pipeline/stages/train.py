@@ -27,9 +27,8 @@ class Observer(Protocol):
 
 def train(learner: Learner, observer: Observer) -> float:
     """Returns the seconds spent on training itself."""
-    torch.distributions.Distribution.set_default_validate_args(
-        False
-    )  # a tenth of the time; NaN is caught below
+    # Validating costs a tenth of the time, and NaN is caught below.
+    torch.distributions.Distribution.set_default_validate_args(False)
     schedule = _Schedule(learner, observer)
     try:
         learner.model.learn(learner.spec.train.total_timesteps, schedule, log_interval=None)  # type: ignore[arg-type]
@@ -41,13 +40,15 @@ def train(learner: Learner, observer: Observer) -> float:
 
 
 def _is_finite(learner: Learner) -> bool:
-    return all(bool(parameter.isfinite().all()) for parameter in learner.model.policy.parameters())
+    """Weights whose products overflow count as infinite: DQN's clipped gradients never take them further."""
+    weights = learner.model.policy.parameters()
+    return all(bool(weight.detach().float().square().isfinite().all()) for weight in weights)
 
 
 def _diverged(learner: Learner) -> RunError:
     return RunError(
-        f"the network diverged to NaN by step {learner.model.num_timesteps}, though the env's values were "
-        "finite. Lower algo.learning_rate, or scale the env's values with env.normalize=true."
+        f"the network diverged to NaN or inf by step {learner.model.num_timesteps}, though the env's values "
+        "were finite. Lower algo.learning_rate, or scale the env's values with env.normalize=true."
     )
 
 

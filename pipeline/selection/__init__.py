@@ -1,0 +1,1 @@
+"""Chooses the best agent and ranks the configs, for a sweep and for stored agents alike."""

@@ -1,0 +1,58 @@
+"""What selection chooses among."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline import store
+from pipeline.agent.manifest import read_manifest
+from pipeline.errors import PipelineError
+from pipeline.records import Failure, Job
+from pipeline.spec import JobSpec, Task, flattened
+from pipeline.stages.scoreboard import Candidate, Scores
+
+
+@dataclass(frozen=True)
+class Config:
+    """Runs that share a `key` differ in their seed alone. `settings` are flat, and give it its label."""
+
+    key: str
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> "Config":
+        return cls(spec.config_key, flattened({"preset": spec.preset, **spec.config()}))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One training run, entered for one task. A run that failed has no candidates."""
+
+    name: str
+    config: Config
+    seed: int | None
+    task: Task
+    candidates: tuple[Candidate, ...] = ()
+    played: Scores | None = None
+
+
+def read_candidate(folder: Path, source: str) -> Candidate:
+    manifest, _ = read_manifest(folder)
+    return Candidate(folder, source, manifest.step, manifest.weights_sha256)
+
+
+def job_entry(job: Job, task: Task, home: Path) -> tuple[Entry, list[Failure]]:
+    """A job of the sweep in `home`. One that did not finish is left out, whatever it had saved by then."""
+    candidates, failures = [], []
+    result = job.result
+    if result is None or result.status != "finished":
+        error = (result and result.error) or "it was interrupted."
+        failures.append(Failure(source=store.relative(job.folder, home), error=error))
+    for folder in () if failures else job.checkpoints:
+        source = store.relative(folder, home)
+        try:
+            candidates.append(read_candidate(folder, source))
+        except PipelineError as error:
+            failures.append(Failure(source=source, error=str(error)))
+    played = Scores.find(job.folder)
+    return Entry(job.name, Config.of(job.spec), job.spec.seed, task, tuple(candidates), played), failures

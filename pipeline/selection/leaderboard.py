@@ -1,0 +1,33 @@
+"""`leaderboard.csv`: a row for each config on each task."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from pipeline import store
+from pipeline.records import Selection
+
+_COLUMNS = (
+    *("task", "rank", "label", "mean", "interval_low", "interval_high", "tied_with_leader", "p_value"),
+    *("seeds", "scores", "failed_seeds", "total_timesteps"),
+)
+
+
+def write_leaderboard(selection: Selection, folder: Path) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(_COLUMNS)
+    for task in selection.tasks:
+        for rank, config in enumerate(task.configs, 1):
+            low, high = config.interval or (None, None)
+            row = config.plain() | {"task": task.name, "rank": rank, "interval_low": low, "interval_high": high}
+            writer.writerow([_cell(row[column]) for column in _COLUMNS])
+    store.write_text(folder / "leaderboard.csv", text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -1,0 +1,125 @@
+"""From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline import stats, store
+from pipeline.records import Best, CandidateScore, Failure, Selection, TaskSelection
+from pipeline.selection import verdict
+from pipeline.selection.entries import Entry
+from pipeline.selection.labels import config_labels, task_names
+from pipeline.selection.leaderboard import write_leaderboard
+from pipeline.selection.ranking import across_tasks, rank_configs
+from pipeline.stages.race import pick_each, race
+from pipeline.stages.scoreboard import Candidate, Play, Scoreboard, info_means
+
+
+def select(entries: Sequence[Entry], play: Play, failures: Sequence[Failure] = ()) -> Selection:
+    """The result does not depend on the order of `entries`, nor on how `play` shares out the work."""
+    tasks = {entry.task.key: entry.task for entry in entries}
+    failed, selections = list(failures), []
+    for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
+        board = Scoreboard(tasks[key], play)
+        own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)
+        selections += filter(None, [_select_task(name, own, board)])
+        failed += [Failure(source=c.source, error=error) for c, error in board.failed.items()]
+    aggregates, notes = across_tasks(selections)
+    return Selection(
+        tasks=tuple(selections),
+        failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
+        across_tasks=aggregates,
+        notes=(*verdict.several_tasks(list(tasks.values())), *notes),
+    )
+
+
+def save_selection(selection: Selection, entries: Sequence[Entry], folder: Path) -> None:
+    """`selection.json` comes last, so that it never names a winner that is not there."""
+    folders = {candidate.source: candidate.folder for entry in entries for candidate in entry.candidates}
+    for task in selection.tasks:
+        store.copy_folder(folders[task.best.source], folder / task.best.agent)
+    write_leaderboard(selection, folder)
+    selection.write(folder)
+
+
+def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> TaskSelection | None:
+    for entry in entries:
+        if entry.played:
+            board.adopt(entry.played, entry.candidates)
+    owners = {candidate: entry for entry in entries for candidate in entry.candidates}
+    while True:  # an agent that cannot play its test episodes has failed, and the choice is made without it
+        picks = pick_each([entry.candidates for entry in entries], board)
+        race(list(owners), board)
+        standings = _standings(list(owners), board)
+        chosen = {*filter(None, picks), *standings[:1]}
+        if len(board.play(list(chosen), "test", board.task.eval.test_episodes)) == len(chosen):
+            break
+    if not standings:
+        return None
+    labels = config_labels(entry.config for entry in entries)
+    tested = [board.mean(pick, "test") if pick else None for pick in picks]
+    configs = rank_configs(list(zip(entries, tested, strict=True)), labels)
+    winner, owner = standings[0], owners[standings[0]]
+    best = _best(standings, board, f"best/{name}", owner.name, labels[owner.config.key])
+    random_mean = board.random_mean(winner)
+    return TaskSelection(
+        name=name,
+        env=board.task.id,
+        env_kwargs=board.task.kwargs,
+        eval=board.task.eval,
+        verdict=verdict.verdict(configs),
+        notes=(*verdict.caveats(configs, best, random_mean), *_capped(list(owners), board)),
+        random_mean=random_mean,
+        best=best,
+        configs=configs,
+        candidates=tuple(
+            CandidateScore(
+                source=candidate.source,
+                job=owners[candidate].name,
+                step=candidate.step,
+                validation_mean=board.mean(candidate, "validation"),
+                episodes=len(board.outcomes(candidate, "validation")),
+            )
+            for candidate in standings
+        ),
+    )
+
+
+def _standings(field: Sequence[Candidate], board: Scoreboard) -> list[Candidate]:
+    """Those who played the most come first, since only the better ones play more."""
+
+    def merit(candidate: Candidate) -> tuple[int, float, int, str, str]:
+        played, mean = len(board.outcomes(candidate, "validation")), board.mean(candidate, "validation")
+        return -played, -mean, -candidate.step, candidate.weights_sha256, candidate.source
+
+    return sorted((candidate for candidate in field if candidate not in board.failed), key=merit)
+
+
+def _best(standings: Sequence[Candidate], board: Scoreboard, agent: str, job: str, label: str) -> Best:
+    def record(candidate: Candidate) -> tuple[int, float]:
+        return len(board.outcomes(candidate, "validation")), board.mean(candidate, "validation")
+
+    winner, *others = standings
+    scores = board.scores(winner, "test")
+    return Best(
+        agent=agent,
+        source=winner.source,
+        label=label,
+        job=job,
+        step=winner.step,
+        validation_mean=board.mean(winner, "validation"),
+        test_mean=stats.mean(scores),
+        test_interval=stats.t_interval(scores),
+        test_worst=min(scores),
+        test_info=info_means(board.outcomes(winner, "test")),
+        ties=tuple(other.source for other in others if record(other) == record(winner)),
+    )
+
+
+def _capped(field: Sequence[Candidate], board: Scoreboard) -> list[str]:
+    outcomes = [o for c in field for o in (*board.outcomes(c, "validation"), *board.outcomes(c, "test"))]
+    if not (capped := sum(outcome.capped for outcome in outcomes)):
+        return []
+    return [
+        f"{capped:,} of {len(outcomes):,} episodes had not ended at the cap on their length, and count with "
+        "their score so far. eval.max_episode_steps sets the cap."
+    ]

@@ -1,0 +1,88 @@
+"""Says in words what the numbers of a selection do and do not show."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pipeline import stats
+from pipeline.records import Best, ConfigScore, Interval
+from pipeline.spec import Task
+from pipeline.stages.race import TIE_RULE
+
+ENOUGH_SEEDS = 5
+_TOO_MANY_SEEDS = 100
+
+
+def number(value: float) -> str:
+    """Four significant digits or so, with an exponent only where plain digits would be unreadable."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e9:
+        return f"{value + 0.0:.4g}"
+    decimals = max(0, 3 - math.floor(math.log10(abs(value))))
+    return f"{value:.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:.0f}"
+
+
+def span(interval: Interval | None) -> str:
+    return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def verdict(configs: Sequence[ConfigScore]) -> str:
+    leader, *rivals = configs
+    score = f"a test mean of {number(leader.mean)} over {counted(len(leader.scores), 'seed')}"
+    if not rivals:
+        return f"{leader.label} has {score}."
+    if tied := [rival.label for rival in rivals if rival.tied_with_leader]:
+        return f"No clear winner: {leader.label} has {score}, but cannot be told from {_listed(tied)}."
+    if any(rival.tied_with_leader is None for rival in rivals):
+        return f"No clear winner: {leader.label} leads with {score}, but a single seed cannot be compared."
+    return f"{leader.label} is the best config, with {score}: its lead is more than chance explains."
+
+
+def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | None) -> Iterator[str]:
+    if min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
+        yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_seeds(configs)}"
+    budgets = sorted({config.total_timesteps for config in configs})
+    if len(budgets) > 1:
+        yield (
+            f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. "
+            "Set train.total_timesteps to compare like with like."
+        )
+    if any(config.failed_seeds for config in configs):
+        yield "Means leave out failed seeds, which flatters the configs that have them."
+    if best.ties:
+        yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
+    if random_mean is not None and (best.test_interval or [best.test_mean])[0] <= random_mean:
+        yield "The best agent is not clearly better than a random policy."
+
+
+def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
+    """Advice for tasks that could have been one."""
+    for env_id in dict.fromkeys(task.id for task in tasks):
+        kwargs = [task.kwargs for task in tasks if task.id == env_id]
+        keys = [k for own in kwargs for k in own if any(other.get(k) != own[k] for other in kwargs)]
+        if keys:
+            settings = " ".join(f"eval.env_kwargs.{key}=VALUE" for key in dict.fromkeys(keys))
+            yield (
+                f"{env_id} was scored under different kwargs, so its tasks are ranked apart. "
+                f"To rank them under common conditions, add {settings}."
+            )
+
+
+def _seeds(configs: Sequence[ConfigScore]) -> str:
+    leader, *rivals = configs
+    close = next((rival for rival in rivals if rival.tied_with_leader), None)
+    if close is None:
+        return f"Run {ENOUGH_SEEDS} or more to confirm it."
+    needed = stats.seeds_to_settle(leader.scores, close.scores)
+    if needed is None or needed > _TOO_MANY_SEEDS:
+        return f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not part them."
+    needed = max(needed, ENOUGH_SEEDS)
+    return f"About {needed} seeds each would settle {leader.label} against {close.label}."
+
+
+def _listed(labels: Sequence[str]) -> str:
+    if len(labels) > 3:
+        labels = [*labels[:2], f"{len(labels) - 2} others"]
+    return " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))

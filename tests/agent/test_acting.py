@@ -1,0 +1,136 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from pipeline.agent.agent import Agent
+from pipeline.errors import AgentError
+from pipeline.seeds import GlobalState, env_seed
+from pipeline.usercode import UserCode
+from tests.support.envs import Shaped
+from tests.support.jobs import ALGOS, ENVS, new_learner, stored_agent, tiny_spec
+
+
+def shaped(observations="box", actions="box", **more):
+    return {"id": f"{ENVS}:Shaped", "kwargs": {"observations": observations, "actions": actions}, **more}
+
+
+def assert_acts_as_the_model_did(folder, spec):
+    """Plays the model on its training stack and the stored agent on a bare env, across several episodes."""
+    learner = new_learner(spec)
+    with closing(learner.envs):
+        model, venv = learner.model, learner.model.get_env()
+        model.learn(32)
+        torch.manual_seed(0)
+        with torch.no_grad():  # a barely trained network acts alike on any observation
+            for parameter in model.policy.parameters():
+                parameter += torch.randn_like(parameter) * parameter.shape[-1] ** -0.5 * (parameter.ndim == 2)
+        learner.snapshot().save(folder, spec.env, UserCode(learner.spec.sources), learner.spec)
+        if normalizer := unwrap_vec_normalize(venv):
+            normalizer.training = False
+        agent = Agent.load(folder)
+        env = agent.make_env()
+        venv.seed(3)
+        theirs, (ours, _) = venv.reset(), env.reset(seed=env_seed("train", 3, 0))
+        for _ in range(25):
+            predicted, _ = model.predict(theirs, deterministic=True)
+            action = agent.act(ours)
+            np.testing.assert_allclose(action, agent.policy.actions.to_env(predicted)[0], atol=1e-4)
+            assert action in env.action_space
+            theirs, _, (done,), _ = venv.step(predicted)
+            ours, *_ = env.step(action)
+            if done:
+                ours, _ = env.reset()
+                agent.reset()
+    return agent
+
+
+@pytest.mark.parametrize("name", ALGOS)
+@pytest.mark.parametrize("env", [{}, {"normalize": True, "frame_stack": 3}], ids=["plain", "preprocessed"])
+def test_a_stored_agent_acts_as_its_model_did_through_numpy(tmp_path, name, env):
+    spec = tiny_spec(name, env=shaped(actions="discrete" if name == "dqn" else "box", **env))
+    assert assert_acts_as_the_model_did(tmp_path / "agent", spec).policy.fast_forward
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "fast"),
+    [
+        ("ppo", {"use_sde": True, "policy_kwargs": {"squash_output": True}}, True),
+        ("ppo", {"policy_kwargs": {"net_arch": [], "share_features_extractor": False}}, True),
+        ("sac", {"use_sde": True}, True),
+        ("a2c", {"policy_kwargs": {"activation_fn": "gelu"}}, False),
+        ("td3", {"policy_kwargs": {"activation_fn": "elu", "net_arch": {"pi": [4], "qf": [6]}}}, False),
+    ],
+)
+def test_a_stored_agent_keeps_its_architecture(tmp_path, name, algo, fast):
+    agent = assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(name, algo=algo, env=shaped()))
+    assert bool(agent.policy.fast_forward) == fast
+
+
+@pytest.mark.parametrize("observations", sorted(Shaped.OBSERVATIONS.keys() - {"text"}))
+def test_a_stored_agent_reads_any_kind_of_observation(tmp_path, observations):
+    agent = assert_acts_as_the_model_did(tmp_path / "a", tiny_spec(env=shaped(observations, normalize=True)))
+    assert agent.observation_space == Shaped.OBSERVATIONS[observations]()
+
+
+@pytest.mark.parametrize(
+    ("name", "observations"),
+    [("ppo", "image"), ("ppo", "small_image"), ("ppo", "matrix"), ("ppo", "boxes"), ("dqn", "boxes")],
+)
+def test_frames_of_any_shape_are_stacked_as_in_training(tmp_path, name, observations):
+    env = shaped(observations, "discrete" if name == "dqn" else "box", frame_stack=2, normalize=True)
+    assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(name, env=env))
+
+
+@pytest.mark.parametrize("actions", sorted(Shaped.ACTIONS.keys() - {"tuple", "unbounded"}))
+def test_a_stored_agent_gives_any_kind_of_action(tmp_path, actions):
+    agent = assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(env=shaped(actions=actions)))
+    assert agent.action_space == Shaped.ACTIONS[actions]()
+
+
+@pytest.mark.parametrize(
+    ("name", "algo"), [("ppo", {}), ("ppo", {"use_sde": True}), ("sac", {"use_sde": True})]
+)
+def test_sampled_actions_vary_between_episodes_and_stay_in_the_space(tmp_path, name, algo):
+    stored_agent(tmp_path / "agent", tiny_spec(name, algo=algo, env=shaped()))
+    agent, actions = Agent.load(tmp_path / "agent"), []
+    torch.manual_seed(0)
+    for _ in range(8):
+        agent.reset()
+        actions.append(agent.act(np.ones(3), deterministic=False))
+    assert all(action in agent.action_space for action in actions)
+    assert len(set(map(tuple, actions))) > 1
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored") / "agent"
+    stored_agent(folder, tiny_spec(env={"id": f"{ENVS}:Steady", "kwargs": {"length": 3, "reward": 2}}))
+    return folder
+
+
+def test_loading_and_acting_leave_the_global_generators_alone(folder):
+    before = GlobalState.capture()
+    Agent.load(folder).act([0.0, 0.0])
+    assert before.matches(GlobalState.capture())
+
+
+def test_make_env_lays_kwargs_over_the_stored_ones(folder):
+    env = Agent.load(folder).make_env(length=8).unwrapped
+    assert (env.length, env.reward) == (8, 2)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (np.zeros(3), r"has shape \(3,\), but its space has \(2,\)"),
+        (np.zeros((4, 2)), r"has shape \(4, 2\)"),
+        (None, "this is not one"),
+        ((np.zeros(2), {}), "Unpack it first"),
+    ],
+)
+def test_act_explains_what_is_not_an_observation(folder, observation, message):
+    with pytest.raises(AgentError, match=message):
+        Agent.load(folder).act(observation)

@@ -1,0 +1,56 @@
+"""The files in `conf/`."""
+
+import inspect
+from collections import defaultdict
+
+import pytest
+
+from pipeline.algos.registry import ALGORITHMS
+from pipeline.config.command import CONF
+from pipeline.config.yaml_files import read_yaml
+from pipeline.stages.check import check_config
+from pipeline.usercode import UserCode
+from tests.support.config import job, resolved
+
+# Arguments that the pipeline sets itself, or that have a key elsewhere.
+NOT_OFFERED = {"policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log"}
+
+
+def options(group):
+    return sorted(file.stem for file in (CONF / group).iterdir())
+
+
+def test_every_algorithm_has_a_file():
+    assert options("algo") == sorted(ALGORITHMS)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_defaults_are_the_librarys(algo):
+    parameters = inspect.signature(UserCode().load(ALGORITHMS[algo].reference)).parameters
+    theirs = {name: p.default for name, p in parameters.items() if name not in NOT_OFFERED and name[0] != "_"}
+    ours = job(f"algo={algo}", "preset=none").algo.arguments
+    ours.pop("noise_std", None)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("group", ["env", "experiment"])
+def test_every_option_composes(group):
+    names = options(group)
+    assert len(resolved("-m", f"{group}={','.join(names)}").jobs) >= len(names)
+
+
+@pytest.mark.parametrize("algo", options("tuned"))
+def test_every_preset_builds_its_model(algo):
+    env_ids = ",".join(read_yaml(CONF / f"tuned/{algo}.yml"))
+    for spec in resolved("-m", f"algo={algo}", f"env.id={env_ids}").jobs:
+        assert spec.preset == f"tuned/{algo}.yml"
+        assert check_config(spec).problems == []
+
+
+def test_every_algorithm_gets_the_same_budget_on_an_env():
+    budgets = defaultdict(set)
+    for file in (CONF / "tuned").iterdir():
+        for env_id, entry in read_yaml(file).items():
+            budgets[env_id].add(entry["n_timesteps"])
+    assert {env_id: found for env_id, found in budgets.items() if len(found) > 1} == {}
+    assert {read_yaml(file)["id"] for file in (CONF / "env").iterdir()} <= set(budgets)

@@ -1,0 +1,65 @@
+"""Jobs small enough to train in a fraction of a second, made without Hydra."""
+
+from contextlib import closing
+
+from pipeline.algos.build import build_learner
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.vec import make_vec
+from pipeline.records import Job
+from pipeline.spec import JobSpec
+from pipeline.stages.check import check_config
+from pipeline.stages.job import run_job
+from pipeline.usercode import UserCode
+
+ENVS = "tests.support.envs"
+
+_OFF_POLICY = {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8}
+_ARGUMENTS = {
+    "a2c": {"n_steps": 8},
+    "ppo": {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "normalize_advantage": True},
+    **dict.fromkeys(["dqn", "sac", "td3", "ddpg"], _OFF_POLICY),
+}
+ALGOS = list(_ARGUMENTS)
+
+
+def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0):
+    """An unchecked spec. Each dict is laid over small defaults for that section."""
+    continuous = {"id": "Pendulum-v1", "max_episode_steps": 20}
+    default_env = continuous if name in ("sac", "td3", "ddpg") else {"id": "CartPole-v1"}
+    return JobSpec(
+        seed=seed,
+        algo={"name": name, "policy_kwargs": {"net_arch": [8]}, **_ARGUMENTS[name], **(algo or {})},
+        env=default_env | (env or {}),
+        train={"total_timesteps": 64, "checkpoint_every": 32} | (train or {}),
+        eval={"episodes": 2, "max_episodes": 2, "test_episodes": 2} | (eval or {}),
+    )
+
+
+def settled(spec):
+    findings = check_config(spec)
+    assert not findings.problems, findings.problems
+    return findings.spec
+
+
+def finished_job(sweep_folder, spec):
+    """Checks and runs a job in this process."""
+    job = Job.create(sweep_folder, settled(spec))
+    run_job(job)
+    return job
+
+
+def new_learner(spec):
+    """An untrained learner, on envs in this process."""
+    spec = settled(spec)
+    code = UserCode(spec.sources)
+    return build_learner(spec, make_vec(EnvFactory(spec.env, code), spec.seed), code)
+
+
+def stored_agent(folder, spec, steps=0):
+    """Writes an agent folder after `steps` of training, and returns the learner behind it."""
+    learner = new_learner(spec)
+    with closing(learner.envs):
+        if steps:
+            learner.model.learn(steps)
+        learner.snapshot().save(folder, learner.spec.env, UserCode(learner.spec.sources), learner.spec)
+    return learner

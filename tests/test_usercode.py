@@ -1,0 +1,80 @@
+import collections
+import sys
+
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.usercode import UserCode, find_source
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.mark.parametrize("reference", ["collections.OrderedDict", "collections:OrderedDict"])
+def test_a_module_reference_may_use_a_dot_or_a_colon(reference):
+    assert UserCode().load_class(reference, dict) is collections.OrderedDict
+
+
+def test_two_files_with_one_name_stay_apart(workdir):
+    write(workdir / "a/env.py", "VALUE = 'a'")
+    write(workdir / "b/env.py", "VALUE = 'b'")
+    assert [UserCode().load(f"{folder}/env.py:VALUE") for folder in "ab"] == ["a", "b"]
+
+
+def test_a_file_can_import_its_neighbour(workdir):
+    write(workdir / "lab/env.py", "from gearbox_constants import VALUE")
+    write(workdir / "lab/gearbox_constants.py", "VALUE = 7")
+    assert UserCode().load("lab/env.py:VALUE") == 7
+
+
+@pytest.mark.parametrize(
+    ("source", "reference", "message"),
+    [
+        ("", "Maze", "Maze is not an import path"),
+        ("", "mazes.py:Maze", r"there is no file mazes.py .* Did you mean maze.py\?"),
+        ("class Maze: ...", "maze.py:Mase", r"maze.py has no Mase. Did you mean Maze\?"),
+        ("class Maze: ...", "maze.py:Maze", "not a subclass of builtins.dict"),
+        ("\n1 / 0", "maze.py:Maze", "importing maze.py raised ZeroDivisionError.*maze.py, line 2"),
+        ("def (", "maze.py:Maze", "importing maze.py raised SyntaxError"),
+        ("raise SystemExit(0)", "maze.py:Maze", "importing maze.py raised SystemExit"),
+        ("import not_installed", "maze.py:Maze", "No module named 'not_installed'. Check the name"),
+    ],
+)
+def test_a_bad_reference_is_explained(workdir, source, reference, message):
+    write(workdir / "maze.py", source)
+    with pytest.raises(InputError, match=message):
+        UserCode().load_class(reference, dict)
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    with pytest.raises(InputError, match=r"pip install .*\[box2d\]"):
+        UserCode().load("Box2D:b2World")
+
+
+@pytest.mark.parametrize("reference", ["json:loads", "gymnasium:Env", "pipeline.envs.scorer:Scorer"])
+def test_installed_code_is_not_the_users_own(reference):
+    assert find_source(reference) is None
+
+
+@pytest.mark.parametrize("reference", ["kept_maze.py:VALUE", "kept_maze:VALUE"])
+def test_the_copy_kept_at_launch_stands_in_for_an_edited_file(workdir, reference):
+    write(workdir / "kept_maze.py", "VALUE = 'at launch'")
+    sources = {reference: find_source(reference)}
+    sys.modules.pop("kept_maze", None)
+    UserCode(sources).keep(workdir / "job")
+    write(workdir / "kept_maze.py", "VALUE = 'edited'")
+    assert UserCode(sources, kept=workdir / "job").load(reference) == "at launch"
+    assert not list((workdir / "job").rglob("__pycache__"))
+
+
+def test_an_edited_file_with_no_copy_is_refused(workdir):
+    write(workdir / "maze.py", "VALUE = 1")
+    sources = {"maze.py:VALUE": find_source("maze.py:VALUE")}
+    write(workdir / "maze.py", "VALUE = 2")
+    with pytest.raises(InputError, match="maze.py has changed or gone since launch"):
+        UserCode(sources).load("maze.py:VALUE")
