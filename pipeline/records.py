@@ -132,9 +132,12 @@ class Job:
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
 
-    def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None) -> None:
-        """Ends the record of a job that could not do so itself."""
+    def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = "") -> None:
+        """Ends the record of a job that could not do so itself. `log` has details, such as a traceback."""
         if self.result is None:
+            if error:
+                with self.log_file.open("a", encoding="utf-8", errors="replace") as file:
+                    file.write(f"{log}\nFailed: {error}\n".lstrip())
             step = (self.progress or Progress()).step
             self.end(JobResult(status=status, error=error, timesteps=step, **environment()))
 
@@ -151,14 +154,17 @@ class Job:
 
 
 class SweepRecord(Document):
-    """`command` is what follows `python -m pipeline`. `id` ties the folder to its runs in MLflow."""
+    """`command` is what follows `python -m pipeline`. `id` ties the folder to its runs in MLflow.
+
+    `jobs` has the name of each job, with the settings of each evaluation that it is entered for.
+    """
 
     KIND = "sweep"
 
     id: str
     command: tuple[str, ...]
     started: str
-    jobs: tuple[str, ...]
+    jobs: dict[str, tuple[EvalSpec, ...]]
 
 
 class Best(Spec):

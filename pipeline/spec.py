@@ -6,11 +6,12 @@ Below `config/` and `sweep/`, code sees only these frozen values.
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
+from pipeline.errors import InputError
 from pipeline.seeds import MAX_ENVS, MAX_EPISODES
 from pipeline.store import fingerprint, slug
 
@@ -56,6 +57,9 @@ class Spec(BaseModel):
 
     def plain(self, **options: Any) -> dict[str, Any]:
         return _plain(self.model_dump(**options))
+
+
+S = TypeVar("S", bound=Spec)
 
 
 class Source(Spec):
@@ -237,6 +241,14 @@ def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def _short_id(env_id: str) -> str:
     return env_id.rpartition(":")[2]
+
+
+def validated(model: type[S], **values: Any) -> S:
+    """A spec from the arguments of a Python call."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as failure:
+        raise InputError(*(f"{error['loc'][0]}: {explain(error)}" for error in failure.errors())) from None
 
 
 def explain(error: ErrorDetails) -> str:

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from pipeline.errors import PipelineError
 
 VERSIONS = {"agent": 1, "config": 1, "result": 1, "scores": 1, "selection": 1, "sweep": 1}
@@ -45,6 +47,29 @@ def write_text(path: Path, text: str) -> None:
 def copy_folder(source: Path, target: Path) -> None:
     with staged(target) as draft:
         shutil.copytree(source, draft)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[bool]:
+    """Holds the lock of a sweep's folder, and yields False if another driver has it. It ends with its holder."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0.5)  # long enough to outlast someone who only looks
+    except Timeout:
+        yield False
+    else:
+        try:
+            yield True
+        finally:
+            lock.release()
+
+
+def is_claimed(folder: Path) -> bool:
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except OSError:  # a Timeout, or another user's folder
+        return True
 
 
 def stamp(kind: str, content: dict[str, Any]) -> dict[str, Any]:

@@ -88,21 +88,23 @@ class Composer:
             f"{group}: there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}"
         )
 
-    def words(self, choices: Choices) -> list[str]:
+    def group_words(self, choices: Choices) -> list[str]:
         """The overrides that make Hydra compose these choices."""
         in_defaults = ("algo", "env", "experiment")
-        chosen = [
+        return [
             f"{'' if group in in_defaults else '+'}{group}={_quoted(name)}"
             for group, name in choices.items()
             if name is not None
         ]
-        return chosen + [word for word in self.command.overrides if is_for_hydra(word)]
 
-    def config(self, choices: Choices, extra: Sequence[str] = ()) -> DictConfig:
+    def words(self, choices: Choices) -> list[str]:
+        return self.group_words(choices) + [word for word in self.command.overrides if is_for_hydra(word)]
+
+    def config(self, choices: Choices, extra: Sequence[str] = (), mode: RunMode = RunMode.RUN) -> DictConfig:
         """Hydra's whole config, its own `hydra` node included."""
         with _explained():
             words = [*self.words(choices), *extra]
-            return self.loader.load_configuration(self.command.config_name, words, RunMode.RUN)
+            return self.loader.load_configuration(self.command.config_name, words, mode)
 
     def values(self, choices: Choices) -> dict[str, Any]:
         """What the files say, unresolved. A compose is slow, so each is done once."""

@@ -42,9 +42,20 @@ class Resolver:
             with collecting(problems):
                 self._add(resolved, settings, problems)
             resolved.problems += problems
+        if resolved.jobs:
+            self._heed_hydra(resolved)
         resolved.problems = list(dict.fromkeys(resolved.problems))
         resolved.notes = list(dict.fromkeys(resolved.notes))
         return resolved
+
+    def _heed_hydra(self, resolved: Resolved) -> None:
+        """Two of Hydra's settings have counterparts among our keys."""
+        for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
+            if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+                resolved.problems.append(f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead.")
+        asked = self.composer.values(resolved.choices)["hydra"]["launcher"].get("n_jobs")
+        if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
+            resolved.sweep = resolved.sweep.model_copy(update={"n_jobs": asked})
 
     def _axes(self) -> list[Axis]:
         composer, multirun = self.composer, self._command.multirun
@@ -118,6 +129,14 @@ class Resolver:
         if not _keys(problems) & _FOUNDATIONS:
             resolved.jobs.append(job)
             resolved.notes += filter(None, [preset.note])
+
+
+def sweep_settings(words: Sequence[str]) -> SweepSpec:
+    """For commands that train nothing, but must know where a sweep's output is."""
+    resolved = Resolver(Command(tuple(words))).resolve()
+    if resolved.problems:
+        raise InputError(*resolved.problems)
+    return resolved.sweep
 
 
 def _applied(values: Values, settings: Sequence[Setting], problems: list[str]) -> Values:

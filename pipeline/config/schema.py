@@ -3,16 +3,14 @@
 import copy
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from pipeline.config.arguments import check_argument
 from pipeline.config.layers import Values
 from pipeline.errors import InputError, suggest
-from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, Spec, SweepSpec, explain
-
-S = TypeVar("S", bound=Spec)
+from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, S, SweepSpec, explain
 
 # SB3's arguments that the pipeline sets, and RL Zoo's names for things, with the key to use instead.
 _ELSEWHERE = {

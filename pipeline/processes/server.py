@@ -137,8 +137,9 @@ def _prctl(option: int, value: int) -> None:
 def _answer(channel: Connection) -> NoReturn:
     """A child's life: take a handler, then call it with each request until the client hangs up."""
     try:
-        cwd, sys.path[:], log, pickled_handler = channel.recv()
+        cwd, environment, sys.path[:], log, pickled_handler = channel.recv()
         os.chdir(cwd)
+        os.environ.update(environment)
         if log:
             with Path(log).open("ab") as file:
                 os.dup2(file.fileno(), 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pipeline import stats
-from pipeline.records import Best, ConfigScore, Interval
+from pipeline.records import Best, ConfigScore, Interval, TaskSelection
 from pipeline.spec import Task
 from pipeline.stages.race import TIE_RULE
 
@@ -38,6 +38,18 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
     if any(rival.tied_with_leader is None for rival in rivals):
         return f"No clear winner: {leader.label} leads with {score}, but a single seed cannot be compared."
     return f"{leader.label} is the best config, with {score}: its lead is more than chance explains."
+
+
+def best_agent(task: TaskSelection) -> str:
+    best = task.best
+    interval = f"95% interval {span(best.test_interval)}, " if best.test_interval else ""
+    extras = "".join(f" Mean {key}: {number(value)}." for key, value in best.test_info.items())
+    floor = "" if task.random_mean is None else f" A random policy scores {number(task.random_mean)}."
+    return (
+        f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "
+        f"{counted(task.eval.test_episodes, 'test episode')} ({interval}worst {number(best.test_worst)})."
+        f"{floor}{extras}"
+    )
 
 
 def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | None) -> Iterator[str]:

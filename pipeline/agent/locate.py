@@ -1,0 +1,42 @@
+"""Finds the agent folder that a path stands for."""
+
+from pathlib import Path
+
+from pipeline.agent.manifest import FILE
+from pipeline.errors import InputError, suggest
+from pipeline.records import Job, Selection, TaskSelection
+
+
+def agent_folder(path: Path, task: str | None = None) -> Path:
+    """A sweep stands for its winner, and a job for the checkpoint that it picked."""
+    if not path.exists():
+        near = suggest(path.name, (other.name for other in path.parent.glob("*")), otherwise="")
+        raise InputError(f"there is no {path}. {near}".rstrip())
+    if selection := Selection.find(path):
+        return path / _task(selection, task, path).best.agent
+    if (path / "sweep.json").exists():
+        raise InputError(f"{path} has no winner, since it has not finished. Name one of its jobs' checkpoints.")
+    if Job(path).config_file.exists():
+        return _pick(Job(path))
+    if (path / FILE).exists() or any(path.glob("*.safetensors")):
+        return path
+    raise InputError(f"{path} is not a sweep, a job or an agent folder. Name one, such as outputs/NAME.")
+
+
+def _task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection:
+    if not selection.tasks:
+        raise InputError(f"{path} has no winner, since every job failed. Its selection.json has the causes.")
+    found = [task for task in selection.tasks if wanted in (None, task.name, task.env)]
+    if len(found) != 1:
+        fault = "has several tasks" if found else f"has no task {wanted}"
+        names = "; ".join(f"{task.name} {task.env_kwargs or ''}".rstrip() for task in selection.tasks)
+        raise InputError(f"{path} {fault}. Give task= one of these names: {names}.")
+    return found[0]
+
+
+def _pick(job: Job) -> Path:
+    result = job.result
+    if result is None or result.best_step is None:
+        fix = f"Name a checkpoint, such as {job.checkpoints[-1]}." if job.checkpoints else "It saved none."
+        raise InputError(f"{job.folder} did not finish, so it picked no checkpoint. {fix}")
+    return job.checkpoint(result.best_step)

@@ -1,0 +1,80 @@
+"""The Python interface. Each function imports what it needs, so that `import pipeline` stays quick."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+
+    from pipeline.agent.agent import Agent
+    from pipeline.records import Sweep
+
+StrPath = str | os.PathLike[str]
+
+
+def run(overrides: Sequence[str] = (), *, config_dir: StrPath | None = None, quiet: bool = False) -> Sweep:
+    """Does what `python -m pipeline -m OVERRIDES...` does.
+
+    Bad input raises `InputError` before anything starts. A failed job raises nothing: it is listed in
+    `selection.failed`.
+    """
+    from pipeline.config.command import Command
+    from pipeline.sweep.driver import run_sweep
+    from pipeline.sweep.session import open_session
+
+    words = tuple(word for word in _words(overrides) if word not in ("-m", "--multirun"))
+    folders = () if config_dir is None else (os.fspath(config_dir),)
+    with open_session(quiet) as session:
+        return run_sweep(Command(words, multirun=True, config_dirs=folders), session)
+
+
+def load_agent(source: StrPath, *, task: str | None = None) -> Agent:
+    """The winner of a sweep, the checkpoint that a job picked, or the agent in an agent folder.
+
+    `task` says which winner, where a sweep has several tasks.
+    """
+    from pipeline.agent.agent import Agent
+    from pipeline.agent.locate import agent_folder
+
+    return Agent.load(agent_folder(Path(source).expanduser().absolute(), task))
+
+
+def make_vec_env(
+    env_id: str,
+    n_envs: int = 1,
+    seed: int = 0,
+    vec: str = "dummy",
+    *,
+    kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[str | dict[str, dict[str, Any]]] = (),
+    max_episode_steps: int | None = None,
+) -> VecEnv:
+    """An SB3 `VecEnv` whose envs share no random stream. Arguments mean what the `env.*` keys do."""
+    import gymnasium as gym
+
+    from pipeline.envs.make import EnvFactory
+    from pipeline.envs.vec import make_vec
+    from pipeline.spec import EnvSpec, validated
+
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"seed: must be a whole number of at least 0, not {seed!r}.")
+    spec = validated(
+        EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps
+    )
+    spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
+    return make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed))
+
+
+def _words(overrides: Sequence[str]) -> Sequence[str]:
+    if isinstance(overrides, str):
+        return shlex.split(overrides)
+    if isinstance(overrides, dict) or not all(isinstance(word, str) for word in overrides):
+        raise InputError('overrides: must be a list of KEY=VALUE texts, such as ["algo=ppo", "seed=0,1"].')
+    return overrides

@@ -1,0 +1,82 @@
+"""The verbs and their flags. Nothing heavy is imported here, so that `--help` answers at once."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+from pipeline.cli import verbs
+from pipeline.config.command import CONF
+from pipeline.errors import InputError, suggest
+
+PROGRAM = "python -m pipeline"
+
+_KEYS = """\
+common keys (--cfg job prints them all, with their values):
+  algo=NAME                  {algo}
+  algo.ARGUMENT=VALUE        the algorithm's own, by SB3's names: algo.learning_rate=lin_3e-4
+  env=NAME                   {env}
+  env.id=ID                  any env: Acrobot-v1, module:Class, file.py:Class
+  seed=0                     train.total_timesteps=1e5    n_jobs=4    name=first    experiment=smoke
+
+example:
+  {program} -m algo=a2c,ppo seed=0,1,2
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def _sweep_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="settings, in Hydra's syntax")
+    add("-m", "--multirun", action="store_true", help="run every combination of comma-separated values")
+    add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="a folder of your configs")
+    add("-cp", "--config-path", metavar="DIR", help="a folder of configs that comes before the shipped ones")
+    add("-cn", "--config-name", default="config", metavar="NAME", help="the primary config")
+    add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the values that would run, and stop")
+    add("-p", "--package", metavar="KEY", help="with --cfg, print this part alone")
+    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
+    add("-r", "--run", action="store_true", help=argparse.SUPPRESS)  # Hydra's name for the default
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    add("-i", "--info", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's diagnostics")
+
+
+def _ui_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri")
+    parser.add_argument("--port", type=int, help="default: the first free one from 5000")
+
+
+class Verb(NamedTuple):
+    purpose: str
+    flags: Callable[[argparse.ArgumentParser], None]
+    call: Callable[[argparse.Namespace], int]
+
+
+_TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train)
+VERBS = {
+    "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
+    "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, verbs.ui),
+}
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    first = words[0] if words else "--"
+    if first in VERBS:
+        verb, parser, words = VERBS[first], _Parser(f"{PROGRAM} {first}"), words[1:]
+    elif first.isalpha():
+        raise InputError(f"{first} is neither a command nor KEY=VALUE. {suggest(first, VERBS)}")
+    else:
+        verb, parser = _TRAIN, _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview())
+        parser.add_argument("--hydra-help", action="help", help=argparse.SUPPRESS)
+    parser.description, parser.formatter_class = verb.purpose, argparse.RawDescriptionHelpFormatter
+    parser.set_defaults(verb=verb.call)
+    verb.flags(parser)
+    return parser.parse_intermixed_args(words)
+
+
+def _overview() -> str:
+    commands = "".join(f"  {name:<10}{verb.purpose}\n" for name, verb in VERBS.items())
+    options = {g: ", ".join(sorted(file.stem for file in (CONF / g).glob("*.yaml"))) for g in ("algo", "env")}
+    return f"commands:\n{commands}\n{_KEYS.format(program=PROGRAM, **options)}"

@@ -1,0 +1,36 @@
+"""What children are asked to do. The imports are inside, so that the driver itself never loads torch."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.records import Job
+    from pipeline.spec import JobSpec
+    from pipeline.stages.evaluate import Evaluator
+    from pipeline.stages.findings import Findings
+    from pipeline.stages.scoreboard import Outcome, Request
+
+
+def check(spec: JobSpec) -> Findings:
+    from pipeline.stages.check import check_config
+
+    return check_config(spec)
+
+
+def run(job: Job) -> None:
+    from pipeline.stages.job import run_job
+
+    run_job(job)
+
+
+def evaluate(request: Request) -> list[Outcome]:
+    return _evaluator()(request)
+
+
+@cache
+def _evaluator() -> Evaluator:
+    from pipeline.stages.evaluate import Evaluator
+
+    return Evaluator()

@@ -1,0 +1,92 @@
+"""Everything that precedes a launch. It writes nothing, and reports all the mistakes that it finds at once."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline import store
+from pipeline.config.command import Command
+from pipeline.config.compose import Choices
+from pipeline.config.resolve import Resolved
+from pipeline.errors import InputError, PipelineError
+from pipeline.processes import Pool
+from pipeline.selection.entries import Config
+from pipeline.selection.labels import config_labels
+from pipeline.spec import EvalSpec, JobSpec, SweepSpec
+from pipeline.stages.findings import Findings
+from pipeline.sweep import capacity, handlers
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Points of the grid that differ only in `eval.*` are one job, with several `evaluations`."""
+
+    command: Command
+    choices: Choices
+    sweep: SweepSpec
+    jobs: dict[str, JobSpec]
+    evaluations: dict[str, tuple[EvalSpec, ...]]
+    n_jobs: int
+    warnings: tuple[str, ...]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """By job name: what tells its config from the others."""
+        by_config = config_labels(Config.of(spec) for spec in self.jobs.values())
+        return {name: by_config[spec.config_key] for name, spec in self.jobs.items()}
+
+
+def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
+    findings = _check(resolved.jobs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0))
+    problems = [*resolved.problems, *(problem for found in findings for problem in found.problems)]
+    if problems := problems + _folder_problems(resolved.sweep):
+        raise InputError(*problems)
+    jobs: dict[str, JobSpec] = {}
+    evaluations: dict[str, dict[str, EvalSpec]] = {}
+    for found, asked in zip(findings, resolved.jobs, strict=True):
+        spec = found.spec.model_copy(update={"seed": asked.seed})
+        jobs.setdefault(spec.name, spec)
+        evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
+    warnings = [*resolved.notes, *(warning for found in findings for warning in found.warnings)]
+    if repeats := len(findings) - sum(map(len, evaluations.values())):
+        warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
+    return Plan(
+        command=command,
+        choices=resolved.choices,
+        sweep=resolved.sweep,
+        jobs=jobs,
+        evaluations={name: tuple(own.values()) for name, own in evaluations.items()},
+        n_jobs=resolved.sweep.n_jobs or capacity.jobs_at_once(max(found.memory for found in findings)),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _check(jobs: list[JobSpec], address: str, workers: int) -> list[Findings]:
+    """The findings for each job. Those that differ only in their seed share one check."""
+
+    def key(spec: JobSpec) -> str:
+        return store.fingerprint(spec.plain(exclude={"seed"}))
+
+    found = {}
+    with Pool(address, handlers.check, workers) as pool:
+        for spec, answer in pool.map({key(spec): spec for spec in jobs}.values()):
+            if isinstance(answer, PipelineError):
+                answer = Findings(spec, [f"env: trying out {spec.env.id} failed: {answer}"])
+            found[key(spec)] = answer
+    return [found[key(spec)] for spec in jobs]
+
+
+def _folder_problems(sweep: SweepSpec) -> list[str]:
+    folder = sweep.root / (sweep.name or "")
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        return [f"output_dir: {existing} is not a folder. Choose another output_dir or name."]
+    if not os.access(existing, os.W_OK | os.X_OK):
+        return [f"output_dir: {existing} cannot be written to. Choose another, or change its permissions."]
+    if sweep.name and existing == folder and any(folder.iterdir()):
+        return [taken(folder)]
+    return []
+
+
+def taken(folder: Path) -> str:
+    return f"name: {store.shown(folder)} is in use. Choose another name, or leave it out to get a new one."

@@ -1,0 +1,84 @@
+"""What the terminal says before a launch, and after the selection."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.table import Column, Table
+
+from pipeline.records import Failure, Job, Selection, TaskSelection
+from pipeline.selection import tables
+from pipeline.selection.verdict import best_agent, counted
+from pipeline.store import shown
+from pipeline.sweep.plan import Plan
+from pipeline.sweep.terminal import Terminal
+
+_MOST_CONFIGS = 20
+
+
+def show_plan(plan: Plan, terminal: Terminal) -> None:
+    by_label: dict[str, list[str]] = {}
+    for name, label in plan.labels.items():
+        by_label.setdefault(label, []).append(name)
+    for label, names in list(by_label.items())[:_MOST_CONFIGS]:
+        spec = plan.jobs[names[0]]
+        work = f"{counted(len(names), 'seed')} of {spec.train.total_timesteps:,} steps"
+        terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}")
+    if len(by_label) > _MOST_CONFIGS:
+        terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
+    for warning in plan.warnings:
+        terminal.warn(warning)
+
+
+def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:
+    for task in selection.tasks:
+        _show_task(task, folder, terminal)
+    if selection.across_tasks:
+        terminal.say()
+        terminal.say("Across tasks", "bold")
+        terminal.show(_table(*tables.across_tasks(selection), terminal))
+    for note in selection.notes:
+        terminal.say(note, "dim")
+    if selection.failed:
+        terminal.say()
+        terminal.say(f"{counted(len(selection.failed), 'failure')}:", "bold red")
+    for failure in selection.failed:
+        _show_failure(failure, folder, terminal)
+    if not selection.tasks:
+        terminal.say("There is no winner, since nothing could be scored.", "bold red")
+
+
+def show_next(commands: Iterable[tuple[str, str]], terminal: Terminal) -> None:
+    terminal.say()
+    terminal.say("Next:", "bold")
+    for command, purpose in commands:
+        terminal.say(f"  {command}   # {purpose}")
+
+
+def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
+    terminal.say()
+    terminal.say(tables.heading(task), "bold")
+    header, rows = tables.leaderboard(task)
+    terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
+    if len(rows) > _MOST_CONFIGS:
+        terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
+    terminal.say(task.verdict, "bold")
+    for note in task.notes:
+        terminal.say(note, "dim")
+    terminal.say()
+    terminal.say(f"Winner: {shown(folder / task.best.agent)}", "bold green")
+    terminal.say(best_agent(task))
+
+
+def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:
+    terminal.say(f"  {failure.source}: {failure.error}".replace("\n", "\n    "))
+    if (log := Job(folder / failure.source).log_file).exists():
+        terminal.say(f"    See {shown(log)}", "dim")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], terminal: Terminal) -> Table:
+    columns = (Column(name, overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*map(terminal.text, row))
+    return table

@@ -1,0 +1,65 @@
+"""One job's run in MLflow. Each sync sends what the job's folder has gained since the last."""
+
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+
+from pipeline import store
+from pipeline.records import Job, JobResult
+from pipeline.spec import flattened
+from pipeline.tracking import values
+
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+
+
+class JobRun:
+    def __init__(self, client: MlflowClient, run_id: str, job: Job) -> None:
+        self._client, self.run_id, self._job = client, run_id, job
+        self._offset = 0
+        self._uploaded: set[Path] = set()
+        self.is_closed = False
+
+    def sync(self) -> None:
+        job = self._job
+        result = job.result  # read first: whatever a job writes, it writes before its result
+        lines, offset = job.metrics(self._offset)
+        points = [point for line in lines for point in _points(line)]
+        is_new = job.config_file not in self._uploaded
+        settings = values.params(flattened(job.spec.plain(exclude={"sources"}))) if is_new else []
+        if points or settings:
+            self._client.log_batch(self.run_id, metrics=points, params=settings)
+        self._offset = offset
+        for path in (job.config_file, *job.checkpoints):
+            self._upload(path)
+        if result:
+            self._close(result)
+
+    def _close(self, result: JobResult) -> None:
+        folder = self._job.folder
+        for path in folder.iterdir():
+            if path.name != "checkpoints" and not path.name.startswith("."):
+                self._upload(path)
+        ended = (folder / "result.json").stat().st_mtime
+        scores = result.plain(include={"test_mean", "validation_mean", "best_step", "train_seconds"})
+        facts = result.plain(include={"error", "engine", "weights_sha256"})
+        tags = values.tags(facts | {"mlflow.source.git.commit": result.git_commit})
+        self._client.log_batch(self.run_id, metrics=values.metrics(scores, ended), tags=tags)
+        self._client.set_terminated(self.run_id, _STATUS[result.status], round(ended * 1000))
+        self.is_closed = True
+
+    def _upload(self, path: Path) -> None:
+        if path not in self._uploaded:
+            upload(self._client, self.run_id, path, self._job.folder)
+            self._uploaded.add(path)
+
+
+def upload(client: MlflowClient, run_id: str, path: Path, home: Path) -> None:
+    """Logs a file or folder at the place that it has within `home`."""
+    place = None if path.parent == home else store.relative(path.parent, home)
+    client.log_artifact(run_id, str(path), place)
+
+
+def _points(line: dict[str, Any]) -> list[Any]:
+    measured = {name: value for name, value in line.items() if name not in ("step", "time")}
+    return values.metrics(measured, line["time"], line["step"])
