@@ -132,7 +132,9 @@ class Job:
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
 
-    def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = "") -> None:
+    def end_early(
+        self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = ""
+    ) -> None:
         """Ends the record of a job that could not do so itself. `log` has details, such as a traceback."""
         if self.result is None:
             if error:

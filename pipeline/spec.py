@@ -8,7 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import InputError
@@ -79,7 +87,7 @@ class NormalizeSpec(Spec):
 
 class EnvSpec(Spec):
     id: Text = "CartPole-v1"
-    kwargs: Kwargs = {}  # noqa: RUF012 (pydantic copies defaults)
+    kwargs: Kwargs = {}
     wrappers: Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)] = ()
     max_episode_steps: Count | None = None
     info_keys: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -96,7 +104,7 @@ class EnvSpec(Spec):
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
         """Each wrapper's reference and kwargs, innermost first."""
-        entries = ({entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers)
+        entries: list[dict[str, Any]] = [{w: {}} if isinstance(w, str) else w for w in self.wrappers]
         return [call for entry in entries for call in entry.items()]
 
 
@@ -107,7 +115,7 @@ class AlgoSpec(Spec):
 
     name: Text
     policy: Text = "auto"
-    policy_kwargs: Kwargs = {}  # noqa: RUF012
+    policy_kwargs: Kwargs = {}
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -126,7 +134,7 @@ class EvalSpec(Spec):
     episodes: Episodes = 10
     max_episodes: Episodes = 100
     test_episodes: Episodes = 100
-    env_kwargs: Kwargs = {}  # noqa: RUF012
+    env_kwargs: Kwargs = {}
     deterministic: bool = True
     max_episode_steps: Count | None = None
     seed: Natural = 0
@@ -199,7 +207,7 @@ class JobSpec(Spec):
     env: EnvSpec = EnvSpec()
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
-    sources: dict[str, Source] = {}  # noqa: RUF012
+    sources: dict[str, Source] = {}
 
     def config(self) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""

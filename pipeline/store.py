@@ -7,8 +7,9 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[bool]:
-    """Holds the lock of a sweep's folder, and yields False if another driver has it. It ends with its holder."""
+    """Holds a sweep folder's lock, or yields False if another driver has it. A lock dies with its holder."""
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0.5)  # long enough to outlast someone who only looks
@@ -142,6 +143,19 @@ def _keys_sorted(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _keys_sorted(value[key]) for key in sorted(value, key=repr)}
     return [_keys_sorted(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def cache_folder() -> Path:
+    """For what is slow to make and safe to delete."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
+    with suppress(OSError):
+        if (folder := Path(home, "rl-pipeline")).is_absolute():
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    folder = Path(tempfile.gettempdir(), f"rl-pipeline-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder if folder.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp(prefix="rl-pipeline-"))
 
 
 def slug(text: str, limit: int = 40) -> str:

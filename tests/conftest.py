@@ -1,12 +1,20 @@
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from pipeline.processes import ForkServer
+from pipeline.sweep.session import PRELOAD
+from tests.support.sweeps import Runner
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("repeatable")
+
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "home")
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "FORCE_COLOR"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
@@ -16,9 +24,21 @@ def server():
         yield running
 
 
+@pytest.fixture(scope="session")
+def warm_server():
+    with ForkServer(PRELOAD) as running:
+        yield running
+
+
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """An empty current directory. What loading a user's code adds to the import path is undone."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
+
+
+@pytest.fixture
+def runner(workdir, warm_server, capsys, monkeypatch):
+    """Runs commands in this process and in `workdir`, without starting a fork server for each."""
+    return Runner(warm_server, capsys, monkeypatch)

@@ -184,7 +184,7 @@ def written_out(policy: BasePolicy, given: Mapping[str, Any], typed: Mapping[str
 
     `given` is what the algorithm passed to the policy, and `typed` how the user named their own classes.
     """
-    kwargs = defaults_of(type(policy)) | dict(given) | {"net_arch": policy.net_arch}
+    kwargs: dict[str, Any] = defaults_of(type(policy)) | dict(given) | {"net_arch": policy.net_arch}
     for key, choice in CLASS_ARGUMENTS.items():
         if kwargs.get(key):
             kwargs[key] = typed.get(key) or choice.name_of(kwargs[key])

@@ -73,7 +73,7 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:
-    return code.load_class(find_algorithm(algo.name).reference, BaseAlgorithm)  # type: ignore[type-abstract]
+    return code.load_class(find_algorithm(algo.name).reference, BaseAlgorithm)
 
 
 def policy_class(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode) -> type[BasePolicy]:

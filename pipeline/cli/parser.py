@@ -54,7 +54,9 @@ class Verb(NamedTuple):
     call: Callable[[argparse.Namespace], int]
 
 
-_TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train)
+_TRAIN = Verb(
+    "Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train
+)
 VERBS = {
     "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
     "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, verbs.ui),
@@ -68,7 +70,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     elif first.isalpha():
         raise InputError(f"{first} is neither a command nor KEY=VALUE. {suggest(first, VERBS)}")
     else:
-        verb, parser = _TRAIN, _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview())
+        verb, parser = (
+            _TRAIN,
+            _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview()),
+        )
         parser.add_argument("--hydra-help", action="help", help=argparse.SUPPRESS)
     parser.description, parser.formatter_class = verb.purpose, argparse.RawDescriptionHelpFormatter
     parser.set_defaults(verb=verb.call)

@@ -40,7 +40,7 @@ def ui(arguments: Namespace) -> int:
     ui.require_store(uri)
     port = ui.free_port(arguments.port)
     print(f"MLflow's UI will be at http://{ui.HOST}:{port} in a few seconds. Ctrl-C stops it.", flush=True)
-    ui.serve(uri, port)
+    return ui.serve(uri, port)
 
 
 def _show(arguments: Namespace) -> int:

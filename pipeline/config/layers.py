@@ -61,7 +61,7 @@ def _place(node: Any, part: str, setting: Setting) -> Any:
 
 
 def interpolated(values: Values, problems: list[str]) -> Values:
-    """`values` with every `${...}` worked out. A key where that fails, or with `???`, is reported and dropped."""
+    """`values` with every `${...}` worked out. A key that fails, or is `???`, is reported and dropped."""
     pending = [path for path, text in _texts(values, ()) if "${" in text or text == "???"]
     if not pending:
         return values  # OmegaConf takes ten times as long as all the rest

@@ -52,7 +52,9 @@ class Resolver:
         """Two of Hydra's settings have counterparts among our keys."""
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
-                resolved.problems.append(f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead.")
+                resolved.problems.append(
+                    f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead."
+                )
         asked = self.composer.values(resolved.choices)["hydra"]["launcher"].get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
             resolved.sweep = resolved.sweep.model_copy(update={"n_jobs": asked})

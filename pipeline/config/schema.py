@@ -65,7 +65,8 @@ def _validate(model: type[S], values: Values, problems: list[str], arguments: An
             return model.model_validate(values)
         except ValidationError as failure:
             error = failure.errors()[0]
-        node, path = values, [error["loc"][0]]
+        node: Any = values
+        path = [error["loc"][0]]
         for part in error["loc"][1:]:
             if not (isinstance(node[path[-1]], dict) and part in node[path[-1]]):
                 break

@@ -1,4 +1,4 @@
-"""Reads the YAML that people type. What PyYAML would misread in silence is refused, with its file and line."""
+"""Reads the YAML that people type. What PyYAML would misread in silence is refused, by file and line."""
 
 import re
 from pathlib import Path
@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )

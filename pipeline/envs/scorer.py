@@ -35,13 +35,14 @@ class Scorer(gym.Wrapper):
         return isinstance(env, gym.wrappers.TimeLimit)
 
     def has_wrapper_attr(self, name: str) -> bool:
-        return (self.env if name in _OWN else super()).has_wrapper_attr(name)
+        return self.env.has_wrapper_attr(name) if name in _OWN else super().has_wrapper_attr(name)
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return (self.env if name in _OWN else super()).get_wrapper_attr(name)
+        return self.env.get_wrapper_attr(name) if name in _OWN else super().get_wrapper_attr(name)
 
     def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
-        return (self.env if name in _OWN else super()).set_wrapper_attr(name, value, **options)
+        setter = self.env.set_wrapper_attr if name in _OWN else super().set_wrapper_attr
+        return setter(name, value, **options)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self.running and self.whole_episodes:

@@ -121,7 +121,7 @@ class SeededVecEnv(VecEnv):
             for own, share in zip(held, self.workers.shares, strict=True)
         ]
         self.workers.send("apply", [(function, own) for own in rows])
-        results = {}
+        results: dict[int, Any] = {}
         for own, answers in zip(held, self.workers.receive(), strict=True):
             results.update(zip(own, answers, strict=True))
         return [results[index] for index in wanted]

@@ -17,7 +17,8 @@ from pipeline.stages.scoreboard import Candidate, Play, Scoreboard, info_means
 def select(entries: Sequence[Entry], play: Play, failures: Sequence[Failure] = ()) -> Selection:
     """The result does not depend on the order of `entries`, nor on how `play` shares out the work."""
     tasks = {entry.task.key: entry.task for entry in entries}
-    failed, selections = list(failures), []
+    failed = list(failures)
+    selections: list[TaskSelection] = []
     for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
         board = Scoreboard(tasks[key], play)
         own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)

@@ -100,7 +100,9 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
 def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
-    small = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
+    small: dict[str, int] = dict.fromkeys(
+        sizes[:1], 8
+    )  # beside a replay buffer, n_steps is the length of a return
     trial = {
         "algo": spec.algo.model_copy(update=small),
         "train": spec.train.model_copy(update={"device": "cpu"}),

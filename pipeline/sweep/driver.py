@@ -1,5 +1,6 @@
 """One sweep from start to end: plan, launch, watch, select."""
 
+import json
 import secrets
 import shlex
 import uuid
@@ -75,7 +76,9 @@ def _lay_out(plan: Plan, folder: Path) -> tuple[SweepRecord, dict[Job, str]]:
         UserCode(job.spec.sources).keep(job.folder)
         labels[job] = label
     started = datetime.now().astimezone().isoformat(timespec="seconds")
-    record = SweepRecord(id=uuid.uuid4().hex, command=plan.command.words, started=started, jobs=plan.evaluations)
+    record = SweepRecord(
+        id=uuid.uuid4().hex, command=plan.command.words, started=started, jobs=plan.evaluations
+    )
     record.write(folder)
     return record, labels
 
@@ -124,5 +127,5 @@ def _next_commands(sweep: SweepSpec, folder: Path, selection: Selection) -> Iter
     yield command_line(["ui", *where]), "compare the runs in MLflow"
     for task in selection.tasks[:1]:
         agent = store.shown(folder / task.best.agent)
-        program = f"import pipeline; agent = pipeline.load_agent({agent!r})"
-        yield shlex.join([python(), "-ic", program.replace("'", '"')]), "load the winner"
+        program = f"import pipeline; agent = pipeline.load_agent({json.dumps(agent, ensure_ascii=False)})"
+        yield shlex.join([python(), "-ic", program]), "load the winner"

@@ -22,16 +22,21 @@ from pipeline.records import Job, Progress
 from pipeline.sweep import handlers
 
 # Each job has its folder and its log already, so Hydra need not write any of its own.
-_NO_FILES = ("hydra.sweep.dir=.", "hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra/job_logging=disabled")
+_NO_FILES = (
+    "hydra.sweep.dir=.",
+    "hydra.sweep.subdir=.",
+    "hydra.output_subdir=null",
+    "hydra/job_logging=disabled",
+)
 
 
 def launch(command: Command, choices: Choices, folders: Sequence[Path], n_jobs: int, address: str) -> None:
     """Returns when every job has ended."""
     composer = Composer(command)
     config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
-    HydraConfig.instance().set_config(config)
     if config.hydra.launcher._target_.endswith(".JoblibLauncher"):
         config.hydra.launcher.merge_with({"n_jobs": n_jobs, "batch_size": "1"})
+    HydraConfig.instance().set_config(config)
     callbacks = Callbacks(config)
     launcher = Plugins.instance().instantiate_launcher(
         config=config,
@@ -64,7 +69,9 @@ def supervise(job: Job, address: str) -> None:
         with Child(address, handlers.run, job.log_file) as child:
             child.ask(job)
             if not child.ready(timeout):
-                raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on.")
+                raise RunError(
+                    f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on."
+                )
             child.answer()
     except PipelineError as error:
         job.end_early("failed", str(error), log=str(error.__cause__ or ""))

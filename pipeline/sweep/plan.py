@@ -1,4 +1,4 @@
-"""Everything that precedes a launch. It writes nothing, and reports all the mistakes that it finds at once."""
+"""Everything that precedes a launch. It writes nothing, and reports all the mistakes at once."""
 
 import os
 from dataclasses import dataclass
@@ -49,7 +49,9 @@ def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
     warnings = [*resolved.notes, *(warning for found in findings for warning in found.warnings)]
     if repeats := len(findings) - sum(map(len, evaluations.values())):
-        warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
+        warnings.append(
+            f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out."
+        )
     return Plan(
         command=command,
         choices=resolved.choices,

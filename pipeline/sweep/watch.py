@@ -68,7 +68,9 @@ class Watch:
             bar = ProgressBar(job.spec.train.total_timesteps, progress.step)
             table.add_row(self._terminal.text(self._titles[job]), bar, *_facts(job, progress))
         total = len(self._titles)
-        table.add_row(f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open)))
+        table.add_row(
+            f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open))
+        )
         return table
 
 
@@ -78,7 +80,9 @@ def _facts(job: Job, progress: Progress) -> list[str]:
     rate = progress.step / progress.seconds if progress.seconds > 0.2 else 0
     left: str = progress.phase
     if rate and progress.phase == "training":
-        left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
+        left = (
+            f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
+        )
     return [
         f"{min(1, progress.step / total):.0%}",
         f"{rate:,.0f} steps/s" if rate else "",

@@ -58,7 +58,7 @@ def connect(sweep: SweepSpec) -> Connection:
 
 
 def cause(error: BaseException) -> str:
-    """The innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph of theirs."""
+    """The innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph."""
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
     return without_password(str(error).strip().partition("\n")[0][:300]).rstrip(".") + "."

@@ -121,7 +121,9 @@ class Mirror:
             own = "" if len(selection.tasks) == 1 else f"/{task.name}"
             scores = {f"best_test_mean{own}": best.test_mean, f"random_mean{own}": task.random_mean}
             tags = {f"verdict{own}": task.verdict, f"best{own}": best.source}
-            self._client.log_batch(parent, metrics=values.metrics(scores, time.time()), tags=values.tags(tags))
+            self._client.log_batch(
+                parent, metrics=values.metrics(scores, time.time()), tags=values.tags(tags)
+            )
             if run_id := self._run_ids.get(best.job):
                 marks = {"winner": "true", f"winning_checkpoint{own}": f"checkpoints/{best.step}"}
                 self._client.log_batch(run_id, tags=values.tags(marks))

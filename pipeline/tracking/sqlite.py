@@ -1,9 +1,12 @@
-"""Creates the embedded store. MLflow's own way breaks for good if it is interrupted, or done twice at once."""
+"""Creates the embedded store. MLflow's own way breaks for good if interrupted, or done twice at once."""
 
+import shutil
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import mlflow
 from filelock import FileLock
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
@@ -16,16 +19,34 @@ def artifact_root(file: Path) -> Path:
 
 
 def ensure_store(file: Path) -> None:
-    if _is_there(file):
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_name(f".{file.name}.lock")):
-        if not _is_there(file):
-            with store.staged(file) as draft:
-                SqlAlchemyStore(sqlite_uri(draft), artifact_root(file).as_uri()).engine.dispose()
-                with closing(sqlite3.connect(draft)) as database:
-                    database.execute("PRAGMA journal_mode=WAL")  # or a reader, such as the UI, blocks writers
+    """An empty store takes seconds of migrations, so one is kept for each MLflow version, and copied."""
+
+    def copy_template(draft: Path) -> None:
+        template = store.cache_folder() / f"mlflow-{mlflow.__version__}.db"
+        _make_once(template, _migrate)
+        shutil.copyfile(template, draft)
+        with closing(sqlite3.connect(draft)) as database:
+            with database:
+                place = (artifact_root(file) / "0").as_uri()
+                database.execute("UPDATE experiments SET artifact_location = ?", [place])
+            database.execute("PRAGMA journal_mode=WAL")  # or a reader, such as the UI, blocks the writer
+
+    _make_once(file, copy_template)
 
 
-def _is_there(file: Path) -> bool:
-    return file.exists() and file.stat().st_size > 0
+def _migrate(draft: Path) -> None:
+    SqlAlchemyStore(sqlite_uri(draft), draft.parent.as_uri()).engine.dispose()
+
+
+def _make_once(file: Path, make: Callable[[Path], None]) -> None:
+    def is_there() -> bool:
+        return file.exists() and file.stat().st_size > 0
+
+    if not is_there():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_name(f".{file.name}.lock")):
+            if not is_there():
+                for leftover in ("wal", "shm"):  # from a store that was deleted; SQLite would replay them
+                    file.with_name(f"{file.name}-{leftover}").unlink(missing_ok=True)
+                with store.staged(file) as draft:
+                    make(draft)

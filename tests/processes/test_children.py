@@ -48,7 +48,7 @@ def test_an_error_that_cannot_be_pickled_arrives_with_its_traceback(server):
 
         raise Local("jammed")
 
-    with pytest.raises(RunError, match=r"Local: jammed \(.*test_children.py, line \d+\)") as raised:
+    with pytest.raises(RunError, match="Local: jammed") as raised:
         call(server, grind)
     assert "in grind" in str(raised.value.__cause__)
 

@@ -1,0 +1,93 @@
+"""Runs whole commands, and reads what they leave behind."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.cli import main
+from pipeline.records import Job, Selection
+from pipeline.sweep import session
+from tests.support.processes import ROOT
+
+FAULTY = "env.id=tests.support.envs:Faulty"
+TINY = (
+    *("preset=none", "algo.n_steps=32", "algo.policy_kwargs.net_arch=[8]"),
+    *("train.total_timesteps=128", "train.checkpoint_every=64"),
+    *("eval.episodes=2", "eval.max_episodes=4", "eval.test_episodes=3"),
+)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Runner:
+    def __init__(self, server, capsys, monkeypatch):
+        self._capsys = capsys
+        monkeypatch.setattr(session, "ForkServer", lambda _: nullcontext(server))
+
+    def __call__(self, *words, expect=0):
+        self._capsys.readouterr()
+        outcome = Outcome(main([str(word) for word in words]), *self._capsys.readouterr())
+        assert outcome.status == expect, outcome.out + outcome.err
+        return outcome
+
+    def sweep(self, *words, name="sweep", expect=0):
+        """A tiny sweep. Returns its folder."""
+        self.last = self("-m", *TINY, *words, f"name={name}", expect=expect)
+        return Path("outputs", name).resolve()
+
+
+def start(folder, *words, **options):
+    """The command in a process of its own, as a user would start it."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "pipeline", *words],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {}),
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options,
+    )
+
+
+def wait_until(condition, patience=90):
+    deadline = time.monotonic() + patience
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return found
+
+
+def jobs_of(folder):
+    return [Job(path) for path in sorted(folder.glob("jobs/*"))]
+
+
+def weights_of(folder):
+    return {job.name: job.result.weights_sha256 for job in jobs_of(folder)}
+
+
+def only_task(folder):
+    (task,) = Selection.read(folder).tasks
+    return task
+
+
+def mlflow_client(root):
+    from pipeline.tracking.connection import MlflowClient
+
+    uri = root if isinstance(root, str) else f"sqlite:///{root}/mlflow.db"
+    return MlflowClient(uri, uri)
+
+
+def mlflow_runs(root):
+    client = mlflow_client(root)
+    return list(client.search_runs([found.experiment_id for found in client.search_experiments()]))
+
+
+def artifacts_of(client, run, path=None):
+    for entry in client.list_artifacts(run.info.run_id, path):
+        yield from artifacts_of(client, run, entry.path) if entry.is_dir else [entry.path]
