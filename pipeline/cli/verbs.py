@@ -37,9 +37,8 @@ def ui(arguments: Namespace) -> int:
     if uri.startswith(("http", "databricks")):
         print(f"The tracking server has a UI of its own: {without_password(uri)}")
         return 0
-    ui.require_store(uri)
-    port = ui.free_port(arguments.port)
-    print(f"MLflow's UI will be at http://{ui.HOST}:{port} in a few seconds. Ctrl-C stops it.", flush=True)
+    page, port = ui.first_page(uri), ui.free_port(arguments.port)
+    print(f"MLflow's UI is starting, and Ctrl-C stops it. Open http://{ui.HOST}:{port}{page}", flush=True)
     return ui.serve(uri, port)
 
 

@@ -2,7 +2,9 @@
 
 import os
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 from typing import NoReturn
 
 from pipeline.errors import InputError
@@ -10,6 +12,8 @@ from pipeline.tracking.location import sqlite_file
 
 HOST = "127.0.0.1"
 FIRST_PORT = 5000
+# Sorting by a metric also brings the jobs' runs out from under their folded parent.
+_CURVES = "workflowType=machine_learning&compareRunsMode=CHART&orderByKey=metrics.test_mean"
 
 
 def free_port(wanted: int | None) -> int:
@@ -24,15 +28,25 @@ def free_port(wanted: int | None) -> int:
     raise InputError(f"--port: {wanted or FIRST_PORT} is in use or not allowed. Choose another.")
 
 
-def require_store(uri: str) -> None:
-    if (file := sqlite_file(uri)) and not file.exists():
+def first_page(uri: str) -> str:
+    """The path of the page that compares the curves of the latest experiment, where the store is a file."""
+    if (file := sqlite_file(uri)) is None:
+        return ""
+    if not file.exists():
         raise InputError(f"there is no MLflow store at {file}. Run a sweep first, or set output_dir=DIR.")
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            latest = database.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
+    except sqlite3.Error as error:
+        raise InputError(f"{file} is not an MLflow store: {error}. Restore it from a copy.") from None
+    return f"/#/experiments/{latest[0]}/runs?{_CURVES}" if latest else ""
 
 
 def serve(uri: str, port: int) -> NoReturn:
     """This process becomes MLflow's, so that Ctrl-C and SIGTERM reach it directly."""
     # By default MLflow starts 16 processes, for work that a page of runs never needs.
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    options = ["--backend-store-uri", uri, "--host", HOST, "--port", str(port), "--workers", "1"]
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **os.environ}
+    environment |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri}  # may hold a password
+    options = ["--host", HOST, "--port", str(port), "--workers", "1"]
     arguments = ["-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, *arguments], environment)

@@ -18,7 +18,7 @@ def test_the_ui_serves_the_store_to_this_machine_alone(runner, workdir):
     runner.sweep("tracking.experiment=mine")
     with start(workdir, "ui", "--port", "0") as process:
         try:
-            address = re.search(r"http://\S+", process.stdout.readline())[0]
+            address = re.search(r"http://[\d.:]+", process.stdout.readline())[0]
             found = wait_until(lambda: answer(f"{address}/api/2.0/mlflow/experiments/get?experiment_id=1"))
             family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
             hosts = {

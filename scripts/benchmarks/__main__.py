@@ -1,0 +1,21 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from scripts.benchmarks import whole_command
+
+BENCHMARKS = {"headline": whole_command.headline}
+
+parser = argparse.ArgumentParser(prog="scripts/benchmark")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+for name in names:
+    print(f"\n== {name}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="benchmark-") as scratch:
+        for line in BENCHMARKS[name](Path(scratch)):
+            print(line, flush=True)

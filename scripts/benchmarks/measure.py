@@ -1,0 +1,73 @@
+"""Runs commands, and measures their time and the memory of all their processes together."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+PEERS = ("rl-zoo3==2.9.2",)
+_SAMPLE_SECONDS = 1.0
+
+Words = Sequence[str | Path]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int  # proportional set size, which counts a shared page once
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
+
+
+def measure(command: Words, folder: Path) -> Cost:
+    folder.mkdir(parents=True, exist_ok=True)
+    started, peak = time.monotonic(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=os.environ | ONE_THREAD)
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SAMPLE_SECONDS)
+            peak = max(peak, _pss(process.pid))
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
+    return Cost(time.monotonic() - started, peak)
+
+
+def pipeline(folder: Path, *words: str | Path) -> Cost:
+    return measure([sys.executable, "-m", "pipeline", *words], folder)
+
+
+def _pss(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
+            with suppress(OSError):
+                lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+                total += sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+    return total
+
+
+def peer_python() -> Path:
+    """The peers get a venv of their own, so that their pins and ours never meet."""
+    venv = ROOT / ".venv-peers"
+    python, stamp = venv / "bin" / "python", venv / "peers.txt"
+    if not stamp.exists() or stamp.read_text() != " ".join(PEERS):
+        print("Installing the peers into .venv-peers.", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        torch = next(
+            pin for pin in (ROOT / "constraints.txt").read_text().split() if pin.startswith("torch==")
+        )
+        for packages in ([torch], PEERS):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(" ".join(PEERS))
+    return python

@@ -1,0 +1,22 @@
+"""The whole command, from its first import to its last line."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from scripts.benchmarks.measure import measure, peer_python, pipeline
+
+HEADLINE = ("-m", "algo=a2c,ppo", "n_jobs=2")
+
+
+def headline(scratch: Path) -> Iterator[str]:
+    """Six trainings of 100,000 steps, two at a time, each with ten evaluations of ten episodes."""
+    zoo = [str(peer_python()), "-m", "rl_zoo3.train", "--env", "CartPole-v1", "-n", "100000"]
+    zoo += ["--eval-freq", "10000", "--eval-episodes", "10", "--num-threads", "1", "--verbose", "0", "--uuid"]
+    runs = " ".join(f"--algo {algo} --seed {seed}" for algo in ("a2c", "ppo") for seed in range(3))
+    theirs = measure(["sh", "-c", f"echo {runs} | xargs -n 4 -P 2 {shlex.join(zoo)}"], scratch / "zoo")
+    yield f"RL Zoo: {theirs}"
+    pipeline(scratch / "warm-up", *HEADLINE, "experiment=smoke")
+    for engine in ("auto",):
+        ours = pipeline(scratch / engine, *HEADLINE, "seed=0,1,2", f"train.engine={engine}")
+        yield f"train.engine={engine}: {ours}, {ours.seconds / theirs.seconds:.2f} of RL Zoo's time"
