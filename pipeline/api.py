@@ -35,15 +35,24 @@ def run(overrides: Sequence[str] = (), *, config_dir: StrPath | None = None, qui
         return run_sweep(Command(words, multirun=True, config_dirs=folders), session)
 
 
-def load_agent(source: StrPath, *, task: str | None = None) -> Agent:
+def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | None = None) -> Agent:
     """The winner of a sweep, the checkpoint that a job picked, or the agent in an agent folder.
 
-    `task` says which winner, where a sweep has several tasks.
+    `source` is a path, `runs:/<id>` or `models:/<name>@champion`. `task` says which winner, where a sweep
+    has several tasks.
     """
     from pipeline.agent.agent import Agent
-    from pipeline.agent.locate import agent_folder
+    from pipeline.agent.locate import agent_folder, is_uri
 
-    return Agent.load(agent_folder(Path(source).expanduser().absolute(), task))
+    path = Path(source).expanduser().absolute()
+    if is_uri(source):
+        from pipeline.spec import SweepSpec, validated
+        from pipeline.store import cache_folder
+        from pipeline.tracking.fetch import Fetcher
+
+        where = validated(SweepSpec, tracking={"uri": tracking_uri})
+        path = Fetcher(where, cache_folder() / "downloads").folder(str(source))
+    return Agent.load(agent_folder(path, task))
 
 
 def make_vec_env(
@@ -65,9 +74,7 @@ def make_vec_env(
 
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError(f"seed: must be a whole number of at least 0, not {seed!r}.")
-    spec = validated(
-        EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps
-    )
+    spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
     spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
     return make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed))
 

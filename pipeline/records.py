@@ -108,6 +108,10 @@ class Job:
         """None until the job has ended."""
         return JobResult.find(self.folder)
 
+    @property
+    def has_finished(self) -> bool:
+        return (result := self.result) is not None and result.status == "finished"
+
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / str(step)
 
@@ -132,9 +136,7 @@ class Job:
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
 
-    def end_early(
-        self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = ""
-    ) -> None:
+    def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = "") -> None:
         """Ends the record of a job that could not do so itself. `log` has details, such as a traceback."""
         if self.result is None:
             if error:
@@ -197,6 +199,8 @@ class ConfigScore(Spec):
     """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted."""
 
     label: str
+    key: str
+    settings: dict[str, Any]
     jobs: tuple[str, ...]
     seeds: tuple[int | None, ...]
     scores: tuple[float, ...]
@@ -209,7 +213,10 @@ class ConfigScore(Spec):
 
 
 class TaskSelection(Spec):
+    """`model` is the task's name in MLflow's registry. Tasks with the same one have the same episodes."""
+
     name: str
+    model: str
     env: str
     env_kwargs: dict[str, Any]
     eval: EvalSpec

@@ -189,6 +189,17 @@ class Task(Spec):
     eval: EvalSpec
     sources: dict[str, Source]
 
+    @classmethod
+    def of(cls, env: EnvSpec, settings: EvalSpec, sources: dict[str, Source]) -> "Task":
+        settled = {"env_kwargs": {}, "max_episodes": max(settings.episodes, settings.max_episodes)}
+        return cls(
+            id=env.id,
+            kwargs=env.kwargs | settings.env_kwargs,
+            max_episode_steps=env.max_episode_steps,
+            eval=settings.model_copy(update=settled),
+            sources={key: source for key, source in sources.items() if key == env.id},
+        )
+
     @cached_property
     def key(self) -> str:
         return fingerprint(_by_content(self.plain(exclude={"sources"}), self.sources))[:12]
@@ -196,6 +207,12 @@ class Task(Spec):
     @property
     def short_id(self) -> str:
         return _short_id(self.id)
+
+    @property
+    def model_name(self) -> str:
+        """Its name in MLflow's registry: the env's alone under default conditions, else with the key."""
+        is_default = self == Task.of(EnvSpec(id=self.id), EvalSpec(), {}) and slug(self.id) == self.id
+        return self.id if is_default else f"{slug(self.short_id)}-{self.key[:8]}"
 
 
 class JobSpec(Spec):
@@ -228,14 +245,7 @@ class JobSpec(Spec):
 
     @property
     def task(self) -> Task:
-        settings = {"env_kwargs": {}, "max_episodes": max(self.eval.episodes, self.eval.max_episodes)}
-        return Task(
-            id=self.env.id,
-            kwargs=self.env.kwargs | self.eval.env_kwargs,
-            max_episode_steps=self.env.max_episode_steps,
-            eval=self.eval.model_copy(update=settings),
-            sources={key: source for key, source in self.sources.items() if key == self.env.id},
-        )
+        return Task.of(self.env, self.eval, self.sources)
 
 
 def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:

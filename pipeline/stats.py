@@ -93,9 +93,7 @@ def iqm(values: np.ndarray) -> np.ndarray:
     return np.sort(values)[..., cut : values.shape[-1] - cut].mean(axis=-1)
 
 
-def stratified_iqm(
-    strata: Sequence[Sample], resamples: int = 5000
-) -> tuple[float, tuple[float, float] | None]:
+def stratified_iqm(strata: Sequence[Sample], resamples: int = 5000) -> tuple[float, tuple[float, float] | None]:
     """The IQM of all values, and a percentile interval from resampling within each stratum."""
     estimate = float(iqm(np.concatenate(strata)))
     if min(map(len, strata)) < 2:

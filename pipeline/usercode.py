@@ -6,7 +6,7 @@ import shutil
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -19,11 +19,20 @@ from pipeline.store import sha256
 T = TypeVar("T")
 
 # Top-level modules of optional dependencies, and the extra that brings each.
-EXTRAS = {"Box2D": "box2d"}
+EXTRAS = {
+    "Box2D": "box2d",
+    "imageio_ffmpeg": "video",
+    **dict.fromkeys(["onnx", "onnxruntime", "onnxscript"], "onnx"),
+}
 
 
 def install_hint(extra: str) -> str:
     return f'Install it with `scripts/setup --all`, or `pip install ".[{extra}]"` in the project\'s folder.'
+
+
+def require(module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{purpose} needs the {EXTRAS[module]} extra. {install_hint(EXTRAS[module])}")
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -116,7 +125,7 @@ def kept_name(source: Source) -> str:
     return f"code/{source.sha256[:8]}/{Path(source.path).name}"
 
 
-def find_source(reference: str) -> Source | None:
+def _find_source(reference: str) -> Source | None:
     """The file behind a reference, if it is the user's own rather than part of an installed package."""
     file = getattr(UserCode().module(reference), "__file__", None)
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
@@ -125,6 +134,11 @@ def find_source(reference: str) -> Source | None:
     if not split(reference)[0].endswith(".py") and any(Path(file).is_relative_to(p) for p in installed):
         return None
     return Source(path=str(Path(file).resolve()), sha256=sha256(Path(file).read_bytes()))
+
+
+def find_sources(references: Iterable[str | None]) -> dict[str, Source]:
+    found = {ref: _find_source(ref) for ref in references if ref and split(ref)[0]}
+    return {reference: source for reference, source in found.items() if source}
 
 
 def _make_importable(folder: Path) -> None:

@@ -47,9 +47,7 @@ def fingerprint() -> str:
 
 def is_current(everything: bool) -> bool:
     try:
-        return (
-            STAMP.read_text() == fingerprint() and PYTHON.exists() and (WITH_ALL.exists() or not everything)
-        )
+        return STAMP.read_text() == fingerprint() and PYTHON.exists() and (WITH_ALL.exists() or not everything)
     except FileNotFoundError:
         return False
 

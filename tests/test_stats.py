@@ -34,9 +34,7 @@ def test_one_value_has_no_interval_and_equal_values_have_a_point():
     assert stats.t_interval([500.0] * 3) == (500.0, 500.0)
 
 
-@pytest.mark.parametrize(
-    ("a", "b"), [([1.0], [1.0, 2.0]), ([500.0] * 3, [499.9] * 3), ([0.1 + 0.2, 0.3], [1.0, 1.0])]
-)
+@pytest.mark.parametrize(("a", "b"), [([1.0], [1.0, 2.0]), ([500.0] * 3, [499.9] * 3), ([0.1 + 0.2, 0.3], [1.0, 1.0])])
 def test_welchs_test_says_nothing_without_variance(a, b):
     assert stats.welch_p(a, b) is None
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.usercode import UserCode, find_source
+from pipeline.usercode import UserCode, find_sources
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -58,13 +58,13 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 @pytest.mark.parametrize("reference", ["json:loads", "gymnasium:Env", "pipeline.envs.scorer:Scorer"])
 def test_installed_code_is_not_the_users_own(reference):
-    assert find_source(reference) is None
+    assert find_sources([reference]) == {}
 
 
 @pytest.mark.parametrize("reference", ["kept_maze.py:VALUE", "kept_maze:VALUE"])
 def test_the_copy_kept_at_launch_stands_in_for_an_edited_file(workdir, reference):
     write(workdir / "kept_maze.py", "VALUE = 'at launch'")
-    sources = {reference: find_source(reference)}
+    sources = find_sources([reference])
     sys.modules.pop("kept_maze", None)
     UserCode(sources).keep(workdir / "job")
     write(workdir / "kept_maze.py", "VALUE = 'edited'")
@@ -74,7 +74,7 @@ def test_the_copy_kept_at_launch_stands_in_for_an_edited_file(workdir, reference
 
 def test_an_edited_file_with_no_copy_is_refused(workdir):
     write(workdir / "maze.py", "VALUE = 1")
-    sources = {"maze.py:VALUE": find_source("maze.py:VALUE")}
+    sources = find_sources(["maze.py:VALUE"])
     write(workdir / "maze.py", "VALUE = 2")
     with pytest.raises(InputError, match="maze.py has changed or gone since launch"):
         UserCode(sources).load("maze.py:VALUE")

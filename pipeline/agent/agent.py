@@ -38,6 +38,10 @@ class Agent:
         return cls(folder, manifest, policies)
 
     @property
+    def code(self) -> UserCode:
+        return UserCode(self.manifest.sources, kept=self.folder)
+
+    @property
     def observation_space(self) -> gym.Space:
         return self.policy.observations.own_space
 
@@ -49,7 +53,7 @@ class Agent:
         """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`."""
         spec = self.manifest.env
         spec = spec.model_copy(update={"kwargs": spec.kwargs | kwargs})
-        return EnvFactory(spec, UserCode(self.manifest.sources, kept=self.folder))()
+        return EnvFactory(spec, self.code)()
 
     def reset(self) -> None:
         """Forgets the episode so far. Call it whenever the env is reset."""
@@ -60,9 +64,7 @@ class Agent:
         try:
             self._actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
-            is_reset_pair = (
-                isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
-            )
+            is_reset_pair = isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
             fix = " Unpack it first: observation, info = env.reset()." if is_reset_pair else ""
             raise AgentError(
                 f"act takes one observation from {self.observation_space}, and this is not one: {error}.{fix}"

@@ -7,6 +7,19 @@ from pipeline.errors import InputError, suggest
 from pipeline.records import Job, Selection, TaskSelection
 
 
+def is_uri(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(("runs:", "models:", "mlflow:"))
+
+
+def is_agent(path: Path) -> bool:
+    """A damaged one counts, so that it is named rather than passed over. Other programs have manifests too."""
+    if (path / "policy.safetensors").exists() or (
+        path.parent.name == "checkpoints" and Job(path.parents[1]).config_file.exists()
+    ):
+        return path.is_dir()
+    return (path / FILE).is_file() and b'"format": "agent"' in (path / FILE).read_bytes()[:100]
+
+
 def agent_folder(path: Path, task: str | None = None) -> Path:
     """A sweep stands for its winner, and a job for the checkpoint that it picked."""
     if not path.exists():
@@ -15,13 +28,13 @@ def agent_folder(path: Path, task: str | None = None) -> Path:
     if selection := Selection.find(path):
         return path / _task(selection, task, path).best.agent
     if (path / "sweep.json").exists():
-        raise InputError(
-            f"{path} has no winner, since it has not finished. Name one of its jobs' checkpoints."
-        )
+        raise InputError(f"{path} has no winner, since it has not finished. Name one of its jobs' checkpoints.")
     if Job(path).config_file.exists():
         return _pick(Job(path))
-    if (path / FILE).exists() or any(path.glob("*.safetensors")):
+    if is_agent(path):
         return path
+    if path.suffix == ".zip":
+        raise InputError(f"{path} is a zip. `python -m pipeline evaluate {path.name} env.id=...` imports it.")
     raise InputError(f"{path} is not a sweep, a job or an agent folder. Name one, such as outputs/NAME.")
 
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import BasePolicy
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mlp import numpy_forward
-from pipeline.agent.preprocessing import Normalizer, Stacker, parts_after
+from pipeline.agent.preprocessing import Normalizer, Stacker, parts_after, space_of
 from pipeline.agent.space_codec import decode_space
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
 from pipeline.errors import AgentError
@@ -80,10 +80,8 @@ class Policy:
         kwargs["optimizer_class"] = lambda *_, **__: None
         if "ortho_init" in kwargs:
             kwargs["ortho_init"] = False
-        parts = self.inputs[-1]
-        space = parts[""] if "" in parts else spaces.Dict(parts)
         with torch.random.fork_rng(devices=[]):
-            return network_class(space, self.actions.space, lambda _: 0.0, **kwargs)
+            return network_class(space_of(self.inputs[-1]), self.actions.space, lambda _: 0.0, **kwargs)
 
 
 class Actor:

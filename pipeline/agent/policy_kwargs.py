@@ -127,9 +127,7 @@ def _canonical(key: str, value: Any, defaults: Mapping[str, Any], code: UserCode
         heads = ("pi", "qf") if "n_critics" in defaults else ("pi", "vf") if "ortho_init" in defaults else ()
         return _net_arch(value, heads)
     try:
-        return TypeAdapter(_TYPES.get(key, bool if isinstance(defaults[key], bool) else Any)).validate_python(
-            value
-        )
+        return TypeAdapter(_TYPES.get(key, bool if isinstance(defaults[key], bool) else Any)).validate_python(value)
     except ValidationError as error:
         raise InputError(*map(explain, error.errors())) from None
 

@@ -12,6 +12,14 @@ from pipeline.envs.spaces import Batch, is_image
 Parts = dict[str, spaces.Space]
 
 
+def parts_of(space: spaces.Space) -> Parts:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+
+
+def space_of(parts: Parts) -> spaces.Space:
+    return parts[""] if "" in parts else spaces.Dict(parts)
+
+
 def stack_axis(space: spaces.Space) -> int:
     """Images are stacked along their channels, which come first; anything else along its last axis."""
     return 0 if is_image(space) else -1
@@ -24,9 +32,7 @@ def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
         if not isinstance(space, spaces.Box):
             continue
         if isinstance(step, Stack):
-            low, high = (
-                np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high)
-            )
+            low, high = (np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high))
             changed[key] = spaces.Box(low, high, dtype=space.dtype.type)
         elif key in step.keys and is_image(space):
             changed[key] = spaces.Box(-step.clip, step.clip, space.shape)
@@ -39,8 +45,7 @@ class Stacker:
     def __init__(self, step: Stack, parts: Parts, rows: int) -> None:
         self._axes = {key: stack_axis(space) % len(space.shape or ()) + 1 for key, space in parts.items()}
         self._frames = {
-            key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype)
-            for key, space in parts.items()
+            key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype) for key, space in parts.items()
         }
 
     def reset(self, row: int | EllipsisType) -> None:

@@ -1,6 +1,6 @@
-"""Writes an SB3 model, with the preprocessing around it, as an agent folder."""
+"""Writes an SB3 network, with the preprocessing around it, as an agent folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent import policy_kwargs
@@ -17,7 +17,7 @@ from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors,
 from pipeline.agent.space_codec import encode_space
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.store import staged
-from pipeline.usercode import UserCode
+from pipeline.usercode import UserCode, split
 
 POLICY = "policy"
 
@@ -34,11 +34,14 @@ class Snapshot:
     @classmethod
     def take(
         cls,
-        model: BaseAlgorithm,
+        network: BasePolicy,
+        given: Mapping[str, Any],
         algo: AlgoSpec,
         own_spaces: tuple[spaces.Space, spaces.Space],
         preprocessing: Iterable[Stack | VecNormalize],
+        at_step: int,
     ) -> "Snapshot":
+        """`given` are the kwargs that the network was built with."""
         steps: list[Any] = []
         statistics: Tensors = {}
         for step in preprocessing:
@@ -48,19 +51,16 @@ class Snapshot:
                 moments = step.obs_rms if isinstance(step.obs_rms, dict) else {"": step.obs_rms}
                 steps.append(Normalize(keys=tuple(moments), clip=step.clip_obs, epsilon=step.epsilon))
                 for key, moment in moments.items():
-                    statistics |= {
-                        f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")
-                    }
-        is_users_own = algo.policy not in (*model.policy_aliases, "auto")
+                    statistics |= {f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")}
         manifest = PolicyManifest(
             algo=algo.name,
-            policy_class=algo.policy if is_users_own else policy_kwargs.class_path(type(model.policy)),
-            policy_kwargs=policy_kwargs.written_out(model.policy, model.policy_kwargs, algo.policy_kwargs),
+            policy_class=algo.policy if split(algo.policy)[0] else policy_kwargs.class_path(type(network)),
+            policy_kwargs=policy_kwargs.written_out(network, given, algo.policy_kwargs),
             observation_space=encode_space(own_spaces[0]),
             action_space=encode_space(own_spaces[1]),
             preprocessing=tuple(steps),
         )
-        return cls(manifest, network_tensors(model.policy), statistics, model.num_timesteps)
+        return cls(manifest, network_tensors(network), statistics, at_step)
 
     def save(self, folder: Path, env: EnvSpec, code: UserCode, job: JobSpec | None) -> None:
         tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}

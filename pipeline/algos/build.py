@@ -11,18 +11,19 @@ from stable_baselines3.common import buffers, noise
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
 from pipeline.agent.manifest import Stack
-from pipeline.agent.policy_kwargs import ClassChoice, subclasses_in, with_classes
-from pipeline.agent.preprocessing import stack_axis
+from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
+from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.registry import find_algorithm
 from pipeline.envs.spaces import is_image
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import InputError, suggest
 from pipeline.seeds import derive
-from pipeline.spec import AlgoSpec, JobSpec
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.usercode import UserCode, split
 
 SMALLEST_CNN_INPUT = 36  # pixels; below it, the convolutions of SB3's CNN leave nothing
@@ -35,16 +36,6 @@ _NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.Ornste
 
 
 @dataclass(frozen=True)
-class LinearSchedule:
-    """Falls from `start` to zero, and stays there while the last rollout overshoots the budget."""
-
-    start: float
-
-    def __call__(self, progress_remaining: float) -> float:
-        return self.start * max(progress_remaining, 0.0)
-
-
-@dataclass(frozen=True)
 class Learner:
     spec: JobSpec
     model: BaseAlgorithm
@@ -52,7 +43,15 @@ class Learner:
     preprocessing: list[Stack | VecNormalize]
 
     def snapshot(self) -> Snapshot:
-        return Snapshot.take(self.model, self.spec.algo, self.envs.own_spaces, self.preprocessing)
+        model, own_spaces = self.model, self.envs.own_spaces
+        return Snapshot.take(
+            model.policy,
+            model.policy_kwargs,
+            self.spec.algo,
+            own_spaces,
+            self.preprocessing,
+            model.num_timesteps,
+        )
 
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
@@ -65,11 +64,22 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=derive(spec.seed, "learner"),
         device=_device(spec),
-        **_arguments(spec.algo, envs.action_space, code),
+        **constructor_arguments(spec.algo, envs.action_space, code),
     )
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
     model.set_logger(Logger(folder=None, output_formats=[]))
     return Learner(spec, model, envs, preprocessing)
+
+
+def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
+    """Every setting that may name code of the user's own."""
+    return [
+        *([env.id] if ":" in env.id else []),
+        *(reference for reference, _ in env.wrapper_calls),
+        algo.policy,
+        *(algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS),
+        *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
+    ]
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:
@@ -89,9 +99,7 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
         return algo.policy
     aliases = algorithm_class(algo, code).policy_aliases
     is_dict = isinstance(observation_space, spaces.Dict)
-    is_picture = (
-        is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
-    )
+    is_picture = is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
     kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
     fitting = next(name for name in aliases if name.startswith(kind))
     if algo.policy == "auto":
@@ -100,18 +108,17 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
         raise InputError(f"algo.policy: {algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
     needs_picture = algo.policy.startswith("Cnn") and "features_extractor_class" not in algo.policy_kwargs
     if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not is_picture):
-        raise InputError(
-            f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto."
-        )
+        raise InputError(f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
     return algo.policy
 
 
-def _arguments(algo: AlgoSpec, action_space: spaces.Space, code: UserCode) -> dict[str, Any]:
+def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: UserCode) -> dict[str, Any]:
     arguments = algo.arguments
     noise_std = arguments.pop("noise_std", None)
     for name, value in arguments.items():
         if isinstance(value, str) and value.startswith("lin_"):
-            arguments[name] = LinearSchedule(float(value.removeprefix("lin_")))
+            # Unlike `start * progress`, it stays at zero while the last rollout overshoots the budget.
+            arguments[name] = LinearSchedule(float(value.removeprefix("lin_")), end=0.0, end_fraction=1.0)
         elif name.endswith("_buffer_class") and value:
             arguments[name] = BUFFER_CLASSES.load(value, code)
         elif name == "action_noise" and value:
@@ -128,14 +135,12 @@ def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack |
     """Stacks before it normalises: the other way round, replay buffers get unstacked observations."""
     space = envs.observation_space
     is_dict = isinstance(space, spaces.Dict)
-    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+    parts = parts_of(space)
     venv: VecEnv = envs
     steps: list[Stack | VecNormalize] = []
     if (frames := spec.env.frame_stack) > 1:
         if not all(isinstance(part, spaces.Box) for part in parts.values()):
-            raise InputError(
-                f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1."
-            )
+            raise InputError(f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1.")
         orders = {key: "first" if stack_axis(part) == 0 else "last" for key, part in parts.items()}
         venv = VecFrameStack(venv, frames, channels_order=orders if is_dict else orders[""])
         steps.append(Stack(frames=frames))

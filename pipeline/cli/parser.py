@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from pipeline.cli import verbs
@@ -43,6 +44,44 @@ def _sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("-i", "--info", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's diagnostics")
 
 
+def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
+    kinds = "a sweep, job or agent folder, a glob, zips, runs:/ID, models:/NAME@ALIAS or mlflow:EXPERIMENT"
+    add = parser.add_argument
+    add("words", nargs="+", metavar="SOURCE|KEY=VALUE", help=f"{kinds}; and settings such as eval.episodes=20")
+    add("-m", "--multirun", action="store_true", help="score under each of several conditions")
+    add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="a folder of your configs")
+
+
+def _report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in the sweep, or here")
+
+
+def _agent_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("agent", metavar="AGENT", help="a sweep, job or agent folder, or an MLflow URI")
+    parser.add_argument("--task", help="which winner, where the sweep has several tasks")
+
+
+def _play_flags(parser: argparse.ArgumentParser) -> None:
+    _agent_flags(parser)
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="env.kwargs.*, eval.seed or tracking.uri")
+    add("--video", type=Path, metavar="FILE", help="write a .gif or .mp4 instead of opening a window")
+    add("--episodes", type=_count, default=1, metavar="N", help="default: 1")
+
+
+def _export_flags(parser: argparse.ArgumentParser) -> None:
+    _agent_flags(parser)
+    parser.add_argument("--format", choices=["sb3", "onnx"], required=True)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 100_000:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to 100000, not {text}")
+    return int(text)
+
+
 def _ui_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri")
     parser.add_argument("--port", type=int, help="default: the first free one from 5000")
@@ -54,11 +93,13 @@ class Verb(NamedTuple):
     call: Callable[[argparse.Namespace], int]
 
 
-_TRAIN = Verb(
-    "Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train
-)
+_TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train)
 VERBS = {
     "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
+    "evaluate": Verb("Score stored agents, and select among them.", _evaluate_flags, verbs.evaluate),
+    "report": Verb("Write one page that compares sweeps.", _report_flags, verbs.report),
+    "play": Verb("Watch an agent, in a window or as a video.", _play_flags, verbs.play),
+    "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, verbs.export),
     "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, verbs.ui),
 }
 

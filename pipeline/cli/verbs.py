@@ -1,8 +1,13 @@
 """What each verb does. Each imports what it needs, and returns the exit status."""
 
+import os
+import re
 from argparse import Namespace
+from pathlib import Path
 
+from pipeline.api import load_agent
 from pipeline.config.command import Command
+from pipeline.errors import InputError
 
 
 def train(arguments: Namespace) -> int:
@@ -28,6 +33,65 @@ def check(arguments: Namespace) -> int:
     return 0
 
 
+def evaluate(arguments: Namespace) -> int:
+    from pipeline.sweep.session import open_session
+
+    settings = [word for word in arguments.words if _is_setting(word)]
+    sources = [word for word in arguments.words if word not in settings]
+    if not sources:
+        raise InputError("evaluate needs a source, such as outputs/NAME.")
+    command = Command(tuple(settings), arguments.multirun, tuple(arguments.config_dir))
+    with open_session() as session:
+        from pipeline.sweep.evaluate import evaluate_sources
+
+        return 1 if evaluate_sources(sources, command, session).failed else 0
+
+
+def report(arguments: Namespace) -> int:
+    from pipeline.report.page import REPORT, write_report
+
+    folders = list(dict.fromkeys(folder.resolve() for folder in arguments.sweeps))
+    file = arguments.out or (arguments.sweeps[0] if len(folders) == 1 else Path()) / REPORT
+    if file.is_dir():
+        raise InputError(f"--out: {file} is a folder. Name a file, such as {file / REPORT}.")
+    write_report(folders, file.resolve())
+    print(f"Wrote {file}")
+    return 0
+
+
+def play(arguments: Namespace) -> int:
+    from pipeline.config.conditions import resolve_conditions
+    from pipeline.stages.play import play
+    from pipeline.tracking.location import tracking_uri
+
+    sweep, (conditions,) = resolve_conditions(Command(tuple(arguments.overrides)))
+    if idle := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
+        raise InputError(f"{min(idle)} has no effect on play, which takes env.kwargs.* and eval.seed.")
+    store = tracking_uri(sweep) if ":/" in arguments.agent else None
+    agent = load_agent(arguments.agent, task=arguments.task, tracking_uri=store)
+    settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
+    kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})
+    for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
+        print(f"Episode {number}: score {episode.score:g} in {episode.length} steps", flush=True)
+    if arguments.video:
+        print(f"Wrote {arguments.video}")
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    from pipeline.exchange import to_onnx, to_sb3
+
+    exporter = to_sb3 if arguments.format == "sb3" else to_onnx
+    agent, folder = load_agent(arguments.agent, task=arguments.task), arguments.out
+    # A leftover vecnormalize.pkl would pass for the new model's.
+    if taken := [folder / name for name in exporter.FILES if (folder / name).exists()]:
+        raise InputError(f"--out: {taken[0]} exists. Remove it, or choose another folder.")
+    notes = exporter.export(agent, folder)
+    written = [str(folder / name) for name in exporter.FILES if (folder / name).exists()]
+    print(f"Wrote {' and '.join(written)}", *notes, sep="\n")
+    return 0
+
+
 def ui(arguments: Namespace) -> int:
     from pipeline.config.resolve import sweep_settings
     from pipeline.tracking import ui
@@ -40,6 +104,11 @@ def ui(arguments: Namespace) -> int:
     page, port = ui.first_page(uri), ui.free_port(arguments.port)
     print(f"MLflow's UI is starting, and Ctrl-C stops it. Open http://{ui.HOST}:{port}{page}", flush=True)
     return ui.serve(uri, port)
+
+
+def _is_setting(word: str) -> bool:
+    """A path may have an = in it too."""
+    return bool(re.match(r"[+~]*[\w.]+=", word)) and not os.path.lexists(word)
 
 
 def _show(arguments: Namespace) -> int:

@@ -51,9 +51,7 @@ def _train_freq(value: Any) -> int | list[Any]:
 
 def _noise_name(value: Any) -> Any:
     name = str(value).casefold().replace("_", "").replace("-", "").removesuffix("actionnoise")
-    known = {"none": None, "normal": "normal"} | dict.fromkeys(
-        ("ou", "ornsteinuhlenbeck"), "ornstein-uhlenbeck"
-    )
+    known = {"none": None, "normal": "normal"} | dict.fromkeys(("ou", "ornsteinuhlenbeck"), "ornstein-uhlenbeck")
     return known.get(name, value)
 
 

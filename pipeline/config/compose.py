@@ -84,9 +84,7 @@ class Composer:
             if option in options and _folded(option) == _folded(typed):
                 return option
         near = suggest(typed, options) if options else ""
-        raise InputError(
-            f"{group}: there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}"
-        )
+        raise InputError(f"{group}: there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}")
 
     def group_words(self, choices: Choices) -> list[str]:
         """The overrides that make Hydra compose these choices."""

@@ -70,16 +70,12 @@ def _parse(word: str, parser: OverridesParser, multirun: bool) -> Axis:
     except HydraException as error:
         if word.startswith("~") or _GRAMMAR.match(text) or "," in text:
             cause = _unescaped(str(error)).partition("\nSee http")[0].splitlines()[-1]
-            raise InputError(
-                f"{word} cannot be read: {cause}. Write text as \"{key}='some, text'\"."
-            ) from None
+            raise InputError(f"{word} cannot be read: {cause}. Write text as \"{key}='some, text'\".") from None
         return [Setting(key, text)]  # such as `name=run(2)`, which can only be text
     if override.is_sweep_override():
         return [Setting(key, value) for value in _choices(word, override, multirun)]
     value = _unescaped(override.value())
-    return [
-        Setting(key, text if key in _TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")
-    ]
+    return [Setting(key, text if key in _TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")]
 
 
 def _check_size(key: str, text: str) -> None:

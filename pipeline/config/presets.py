@@ -46,9 +46,7 @@ class Presets:
             places.insert(0, Path(name).expanduser())
         files = [place for place in places if place.is_file()]
         if not files and preset != "auto":
-            near = suggest(
-                preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file."
-            )
+            near = suggest(preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file.")
             raise InputError(f"preset: there is no file {preset}. {near}")
         note = None
         for file in files:
@@ -57,9 +55,7 @@ class Presets:
             if key := next((key for key in (env_id, "default") if key in entries), None):
                 return Preset(name, _translate(entries[key], f"{name}, {key}"), note)
         if preset != "auto":
-            raise InputError(
-                f"preset: {note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto."
-            )
+            raise InputError(f"preset: {note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto.")
         return Preset(note=note and f"{note} No preset is used.")
 
 
@@ -99,9 +95,7 @@ def _parse_expression(text: str, where: str) -> Any:
             case ast.List() | ast.Tuple():
                 return [value(item, depth + 1) for item in node.elts]
             case ast.Dict() if all(isinstance(key, ast.Constant) for key in node.keys):
-                return {
-                    value(k, depth): value(v, depth + 1) for k, v in zip(node.keys, node.values, strict=True)
-                }
+                return {value(k, depth): value(v, depth + 1) for k, v in zip(node.keys, node.values, strict=True)}
             case ast.Call(func=ast.Name(id="dict"), args=[]) if all(word.arg for word in node.keywords):
                 return {word.arg: value(word.value, depth + 1) for word in node.keywords}
             case ast.Name() | ast.Attribute() if re.fullmatch(r"[\w.]+", ast.unparse(node)):

@@ -11,7 +11,7 @@ from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Setting, grid, is_for_hydra, parse_axes
 from pipeline.config.presets import Preset, Presets
 from pipeline.errors import InputError, collecting
-from pipeline.spec import JobSpec, SweepSpec
+from pipeline.spec import JobSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
@@ -25,6 +25,7 @@ class Resolved:
     sweep: SweepSpec = field(default_factory=SweepSpec)
     jobs: list[JobSpec] = field(default_factory=list)
     choices: Choices = field(default_factory=dict)  # the first job's, from which Hydra's own settings come
+    given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -52,9 +53,7 @@ class Resolver:
         """Two of Hydra's settings have counterparts among our keys."""
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
-                resolved.problems.append(
-                    f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead."
-                )
+                resolved.problems.append(f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead.")
         asked = self.composer.values(resolved.choices)["hydra"]["launcher"].get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
             resolved.sweep = resolved.sweep.model_copy(update={"n_jobs": asked})
@@ -73,9 +72,7 @@ class Resolver:
         axes = parse_axes(words, composer.loader, multirun)
         shared = [axis[0].key for axis in axes if len(axis) > 1 and _is_sweep_key(axis[0].key)]
         if shared:
-            raise InputError(
-                *(f"{key}: belongs to the whole sweep, so it takes one value." for key in shared)
-            )
+            raise InputError(*(f"{key}: belongs to the whole sweep, so it takes one value." for key in shared))
         return axes
 
     def _split(self, settings: Sequence[Setting], problems: list[str]) -> tuple[Choices, list[Setting]]:
@@ -104,10 +101,18 @@ class Resolver:
         files["algo"].pop(_LIBRARY, None)
         return files
 
+    def _given(self, choices: Choices, settings: Sequence[Setting], files: Values) -> set[str]:
+        shipped = flattened(self._files({}))
+        keys = {key for key, value in flattened(files).items() if shipped.get(key, ...) != value}
+        keys |= {key for setting in settings for key in flattened({setting.key: setting.value or None})}
+        keys |= {"env.id"} if "env" in choices else set()
+        return {".".join(key.split(".")[:2]) for key in keys}
+
     def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[str]) -> None:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
+        resolved.given |= self._given(choices, settings, files)
         # The preset depends on three keys, and any of the others may refer to what the preset brings.
         name = str(self.composer.choose("algo", _lookup(typed, "algo", "name")))
         library = self.composer.values({"algo": name})["algo"]

@@ -84,12 +84,7 @@ def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) ->
     key = ".".join(map(str, path))
     nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
     known = [*_defaults(), *nested, *arguments, "experiment"]
-    known += [
-        f"{section}.{name}"
-        for section, keys in _defaults().items()
-        if isinstance(keys, dict)
-        for name in keys
-    ]
+    known += [f"{section}.{name}" for section, keys in _defaults().items() if isinstance(keys, dict) for name in keys]
     parent = key.rpartition(".")[0]
     siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
     moved = [other for other in known if other.rpartition(".")[2] == path[-1]] or [_ELSEWHERE.get(path[-1])]

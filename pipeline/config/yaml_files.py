@@ -121,6 +121,4 @@ def _is_plain(node: yaml.Node) -> bool:
 
 def _comma(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
     point = text.replace(",", ".")
-    return _fault(
-        node, f"{text} has a comma in a number. Write {point} for a decimal, or put text in quotes."
-    )
+    return _fault(node, f"{text} has a comma in a number. Write {point} for a decimal, or put text in quotes.")

@@ -55,15 +55,19 @@ class Part:
     start: Any = None
     channels_last: bool = False
 
+    @property
+    def is_native(self) -> bool:
+        """Whether stock SB3 takes it as the env gives it."""
+        is_reshaped = self.own_shape != self.space.shape and not self.channels_last
+        return self.start is None and not is_reshaped and tuple(map(type, self.path)) in ((), (str,))
+
     def convert(self, observation: Any) -> np.ndarray:
         for step in self.path:
             observation = observation[step]
         array = np.asarray(observation)
         if array.shape != self.own_shape and not array.size == 1 == np.prod(self.own_shape):
             where = "".join(f"[{step!r}]" for step in self.path)
-            raise ValueError(
-                f"observation{where} has shape {array.shape}, but its space has {self.own_shape}"
-            )
+            raise ValueError(f"observation{where} has shape {array.shape}, but its space has {self.own_shape}")
         if self.start is not None:
             array = array - self.start
         return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
@@ -80,9 +84,7 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
             image = spaces.Box(0, 255, (channels, height, width), np.uint8)
             yield Part(path, space.shape, image, channels_last=True)
         elif space.shape == ():
-            yield Part(
-                path, (), spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type)
-            )
+            yield Part(path, (), spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=space.dtype.type))
         else:
             yield Part(path, space.shape, space)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

@@ -25,9 +25,7 @@ class SeededVecEnv(VecEnv):
     def __init__(self, factory: EnvFactory, seed: int, processes: int = 0) -> None:
         n_envs = factory.spec.n_envs
         seeds = [env_seed("train", seed, index) for index in range(n_envs)]
-        self.workers: Workers = (
-            Subprocesses(factory, seeds, processes) if processes else InProcess(factory, seeds)
-        )
+        self.workers: Workers = Subprocesses(factory, seeds, processes) if processes else InProcess(factory, seeds)
         self.workers.send("own_spaces", [()] * len(self.workers.shares))
         self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
@@ -67,9 +65,7 @@ class SeededVecEnv(VecEnv):
 
     def _observations(self, batches: Sequence[Batch]) -> VecEnvObs:
         joined = {key: _join([batch[key] for batch in batches]) for key in batches[0]}
-        return unbatch(
-            {key: self._finite(part, f"observation {key}".strip()) for key, part in joined.items()}
-        )
+        return unbatch({key: self._finite(part, f"observation {key}".strip()) for key, part in joined.items()})
 
     def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
         if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -97,9 +93,7 @@ class SeededVecEnv(VecEnv):
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
-    def env_method(
-        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
-    ) -> list[Any]:
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         self._require(method_name, indices)
         return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
@@ -116,10 +110,7 @@ class SeededVecEnv(VecEnv):
     def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
         wanted = [range(self.num_envs)[index] for index in self._get_indices(indices)]
         held = [[index for index in wanted if index in share] for share in self.workers.shares]
-        rows = [
-            [index - share.start for index in own]
-            for own, share in zip(held, self.workers.shares, strict=True)
-        ]
+        rows = [[index - share.start for index in own] for own, share in zip(held, self.workers.shares, strict=True)]
         self.workers.send("apply", [(function, own) for own in rows])
         results: dict[int, Any] = {}
         for own, answers in zip(held, self.workers.receive(), strict=True):

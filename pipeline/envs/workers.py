@@ -55,9 +55,7 @@ class Subprocesses:
         bounds = [len(seeds) * index // count for index in range(count + 1)]
         self.shares = [range(bounds[index], bounds[index + 1]) for index in range(count)]
         self._server = ForkServer(preload=[__name__])
-        self.children = [
-            Child(self._server.address, _Host(factory, seeds[s.start : s.stop])) for s in self.shares
-        ]
+        self.children = [Child(self._server.address, _Host(factory, seeds[s.start : s.stop])) for s in self.shares]
         self._closed = False
 
     def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
@@ -75,9 +73,7 @@ class Subprocesses:
                 self._stop()
                 if isinstance(error, InputError):
                     raise
-                raise RunError(
-                    f"env worker {index} failed: {error}{error.__cause__ or ''}".rstrip()
-                ) from None
+                raise RunError(f"env worker {index} failed: {error}{error.__cause__ or ''}".rstrip()) from None
         return answers
 
     def close(self) -> None:

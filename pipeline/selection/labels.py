@@ -36,10 +36,7 @@ def task_names(tasks: Iterable[Task]) -> dict[str, str]:
 
 def _distinct(names: dict[str, str], separator: str) -> dict[str, str]:
     uses = Counter(name.casefold() for name in names.values())
-    return {
-        key: name if uses[name.casefold()] == 1 else f"{name}{separator}{key[:8]}"
-        for key, name in names.items()
-    }
+    return {key: name if uses[name.casefold()] == 1 else f"{name}{separator}{key[:8]}" for key, name in names.items()}
 
 
 def _telling_keys(configs: Sequence[Config]) -> list[str]:

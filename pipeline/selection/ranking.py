@@ -1,19 +1,27 @@
 """Ranks configs across training seeds, on one task and across several."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pipeline import stats
 from pipeline.records import Aggregate, ConfigScore, TaskSelection
-from pipeline.selection.entries import Entry
-
-Scored = tuple[Entry, float | None]  # a run, and its pick's test mean unless it failed
+from pipeline.selection.entries import Config
 
 
-def rank_configs(runs: Sequence[Scored], labels: Mapping[str, str]) -> tuple[ConfigScore, ...]:
+class Run(NamedTuple):
+    """One training run. `score` is the test mean of its own pick, or None if it failed."""
+
+    name: str
+    config: Config
+    seed: int | None
+    score: float | None
+
+
+def rank_configs(runs: Sequence[Run], labels: Mapping[str, str]) -> tuple[ConfigScore, ...]:
     """Best first. A config with no finished run has no score, and appears only among the failures."""
-    by_config: dict[str, list[Scored]] = {}
-    for entry, score in sorted(runs, key=lambda run: (run[0].seed is None, run[0].seed, run[0].name)):
-        by_config.setdefault(entry.config.key, []).append((entry, score))
+    by_config: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
+        by_config.setdefault(run.config.key, []).append(run)
     found = (_summary(labels[key], own) for key, own in by_config.items())
     configs = sorted(filter(None, found), key=lambda config: (-config.mean, config.label))
     comparisons = stats.compare_with_leader([config.scores for config in configs])
@@ -23,18 +31,21 @@ def rank_configs(runs: Sequence[Scored], labels: Mapping[str, str]) -> tuple[Con
     )
 
 
-def _summary(label: str, runs: Sequence[Scored]) -> ConfigScore | None:
-    finished = [entry for entry, score in runs if score is not None]
-    scores = tuple(score for _, score in runs if score is not None)
+def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
+    finished = [run for run in runs if run.score is not None]
+    scores = tuple(run.score for run in runs if run.score is not None)
     if not scores:
         return None
+    config = runs[0].config
     return ConfigScore(
         label=label,
-        jobs=tuple(entry.name for entry in finished),
-        seeds=tuple(entry.seed for entry in finished),
+        key=config.key,
+        settings=config.settings,
+        jobs=tuple(run.name for run in finished),
+        seeds=tuple(run.seed for run in finished),
         scores=scores,
-        failed_seeds=tuple(entry.seed for entry, score in runs if score is None),
-        total_timesteps=finished[0].config.settings["train.total_timesteps"],
+        failed_seeds=tuple(run.seed for run in runs if run.score is None),
+        total_timesteps=config.settings["train.total_timesteps"],
         mean=stats.mean(scores),
         interval=stats.t_interval(scores),
         p_value=None,

@@ -9,12 +9,14 @@ from pipeline.selection import verdict
 from pipeline.selection.entries import Entry
 from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
-from pipeline.selection.ranking import across_tasks, rank_configs
+from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.stages.race import pick_each, race
 from pipeline.stages.scoreboard import Candidate, Play, Scoreboard, info_means
 
 
-def select(entries: Sequence[Entry], play: Play, failures: Sequence[Failure] = ()) -> Selection:
+def select(
+    entries: Sequence[Entry], play: Play, failures: Sequence[Failure] = (), notes: Sequence[str] = ()
+) -> Selection:
     """The result does not depend on the order of `entries`, nor on how `play` shares out the work."""
     tasks = {entry.task.key: entry.task for entry in entries}
     failed = list(failures)
@@ -24,12 +26,12 @@ def select(entries: Sequence[Entry], play: Play, failures: Sequence[Failure] = (
         own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)
         selections += filter(None, [_select_task(name, own, board)])
         failed += [Failure(source=c.source, error=error) for c, error in board.failed.items()]
-    aggregates, notes = across_tasks(selections)
+    aggregates, left_out = across_tasks(selections)
     return Selection(
         tasks=tuple(selections),
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
         across_tasks=aggregates,
-        notes=(*verdict.several_tasks(list(tasks.values())), *notes),
+        notes=(*notes, *verdict.several_tasks(list(tasks.values())), *left_out),
     )
 
 
@@ -49,8 +51,7 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
     owners = {candidate: entry for entry in entries for candidate in entry.candidates}
     while True:  # an agent that cannot play its test episodes has failed, and the choice is made without it
         picks = pick_each([entry.candidates for entry in entries], board)
-        race(list(owners), board)
-        standings = _standings(list(owners), board)
+        standings = race(list(owners), board)
         chosen = {*filter(None, picks), *standings[:1]}
         if len(board.play(list(chosen), "test", board.task.eval.test_episodes)) == len(chosen):
             break
@@ -58,12 +59,14 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
         return None
     labels = config_labels(entry.config for entry in entries)
     tested = [board.mean(pick, "test") if pick else None for pick in picks]
-    configs = rank_configs(list(zip(entries, tested, strict=True)), labels)
+    runs = [Run(e.name, e.config, e.seed, score) for e, score in zip(entries, tested, strict=True)]
+    configs = rank_configs(runs, labels)
     winner, owner = standings[0], owners[standings[0]]
     best = _best(standings, board, f"best/{name}", owner.name, labels[owner.config.key])
     random_mean = board.random_mean(winner)
     return TaskSelection(
         name=name,
+        model=board.task.model_name,
         env=board.task.id,
         env_kwargs=board.task.kwargs,
         eval=board.task.eval,
@@ -83,16 +86,6 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
             for candidate in standings
         ),
     )
-
-
-def _standings(field: Sequence[Candidate], board: Scoreboard) -> list[Candidate]:
-    """Those who played the most come first, since only the better ones play more."""
-
-    def merit(candidate: Candidate) -> tuple[int, float, int, str, str]:
-        played, mean = len(board.outcomes(candidate, "validation")), board.mean(candidate, "validation")
-        return -played, -mean, -candidate.step, candidate.weights_sha256, candidate.source
-
-    return sorted((candidate for candidate in field if candidate not in board.failed), key=merit)
 
 
 def _best(standings: Sequence[Candidate], board: Scoreboard, agent: str, job: str, label: str) -> Best:

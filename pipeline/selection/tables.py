@@ -27,6 +27,14 @@ def leaderboard(task: TaskSelection) -> Rows:
     ]
 
 
+def checkpoints(task: TaskSelection, most: int) -> Rows:
+    header = [f"the best {min(most, len(task.candidates))} of {len(task.candidates):,} checkpoints"]
+    return [*header, "validation mean", "episodes"], [
+        [candidate.source, number(candidate.validation_mean), str(candidate.episodes)]
+        for candidate in task.candidates[:most]
+    ]
+
+
 def across_tasks(selection: Selection) -> Rows:
     header = ["#", "config", "IQM (random 0, best run 1)", "95% interval"]
     return header, [

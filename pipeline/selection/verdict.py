@@ -89,9 +89,7 @@ def _seeds(configs: Sequence[ConfigScore]) -> str:
         return f"Run {ENOUGH_SEEDS} or more to confirm it."
     needed = stats.seeds_to_settle(leader.scores, close.scores)
     if needed is None or needed > _TOO_MANY_SEEDS:
-        return (
-            f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not part them."
-        )
+        return f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not part them."
     needed = max(needed, ENOUGH_SEEDS)
     return f"About {needed} seeds each would settle {leader.label} against {close.label}."
 

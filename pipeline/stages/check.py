@@ -10,15 +10,15 @@ import torch
 from gymnasium import spaces
 
 from pipeline.agent import policy_kwargs
-from pipeline.algos.build import BUFFER_CLASSES, build_learner, policy_class, policy_name
+from pipeline.algos.build import BUFFER_CLASSES, build_learner, policy_class, policy_name, references
 from pipeline.algos.registry import check_action_space
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import InputError, collecting, describe
-from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.stages.findings import Findings
-from pipeline.usercode import UserCode, find_source, split
+from pipeline.usercode import UserCode, find_sources
 
 
 def check_config(spec: JobSpec) -> Findings:
@@ -28,7 +28,7 @@ def check_config(spec: JobSpec) -> Findings:
         with collecting(problems):
             _check_evaluation_env(spec, envs)
         spec = spec.model_copy(update={"algo": _settle_algo(spec, envs)})
-        spec = spec.model_copy(update={"sources": _sources(spec)})
+        spec = spec.model_copy(update={"sources": find_sources(references(spec.env, spec.algo))})
         _try_model(spec, envs)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
@@ -100,9 +100,7 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
 def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
-    small: dict[str, int] = dict.fromkeys(
-        sizes[:1], 8
-    )  # beside a replay buffer, n_steps is the length of a return
+    small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     trial = {
         "algo": spec.algo.model_copy(update=small),
         "train": spec.train.model_copy(update={"device": "cpu"}),
@@ -114,22 +112,7 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}"
-        ) from None
-
-
-def _sources(spec: JobSpec) -> dict[str, Source]:
-    algo = spec.algo
-    references = [
-        *([spec.env.id] if ":" in spec.env.id else []),
-        *(reference for reference, _ in spec.env.wrapper_calls),
-        algo.policy,
-        *(algo.policy_kwargs.get(key) for key in policy_kwargs.CLASS_ARGUMENTS),
-        *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
-    ]
-    found = {ref: find_source(ref) for ref in references if ref and split(ref)[0]}
-    return {reference: source for reference, source in found.items() if source}
+        raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
 
 
 def _buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:

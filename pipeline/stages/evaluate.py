@@ -16,7 +16,7 @@ from pipeline.envs.scorer import Scorer, find_scorer
 from pipeline.envs.spaces import layout
 from pipeline.errors import AgentError, RunError
 from pipeline.seeds import derive, env_seed, globals_preserved, seed_globals
-from pipeline.spec import Task
+from pipeline.spec import EvalSpec, Task
 from pipeline.stages.scoreboard import BLOCK, Outcome, Request
 from pipeline.usercode import UserCode
 
@@ -35,19 +35,13 @@ class Evaluator:
             if self._agent is None or self._agent.folder != request.candidate.folder:
                 self._agent = Agent.load(request.candidate.folder)
             arena = self._arena_for(self._agent, request.task)
-            actor = (
-                _RandomActor(self._agent.action_space)
-                if request.at_random
-                else Actor(self._agent.policy, BLOCK)
-            )
+            actor = _RandomActor(self._agent.action_space) if request.at_random else Actor(self._agent.policy, BLOCK)
             root, wanted = request.task.eval.seed, request.episodes
             outcomes = []
             for first in range(wanted.start - wanted.start % BLOCK, wanted.stop, BLOCK):
                 seed_globals(derive(env_seed(request.split, root, first), "actions"))
                 rows = (row for row in range(BLOCK) if first + row in wanted)
-                outcomes += arena.play(
-                    actor, {row: env_seed(request.split, root, first + row) for row in rows}
-                )
+                outcomes += arena.play(actor, {row: env_seed(request.split, root, first + row) for row in rows})
             return outcomes
 
     def _arena_for(self, agent: Agent, task: Task) -> "_Arena":
@@ -93,7 +87,7 @@ class _Arena:
         self._instances: dict[int, tuple[gym.Env, Scorer]] = {}
         env, scorer = self._instance(0)
         self._spaces = env.observation_space, env.action_space
-        self._cap = task.eval.max_episode_steps or (math.inf if scorer.has_time_limit else DEFAULT_CAP)
+        self._cap = step_cap(task.eval, scorer)
 
     def _instance(self, row: int) -> tuple[gym.Env, Scorer]:
         if row not in self._instances:
@@ -136,9 +130,7 @@ class _Arena:
     def _conclude(self, row: int, scorer: Scorer, info: Mapping[str, Any]) -> Outcome:
         score, length = scorer.completed or (scorer.score, scorer.length)
         if not math.isfinite(score):
-            raise RunError(
-                f"the env's rewards came to {score} within {length} steps of an evaluation episode."
-            )
+            raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
         if self._factory.spec.wrappers:
             # A wrapper may carry state past a reset, such as running statistics, or not pass the reset on.
             self._instances.pop(row)[0].close()
@@ -147,6 +139,10 @@ class _Arena:
     def close(self) -> None:
         for env, _ in self._instances.values():
             env.close()
+
+
+def step_cap(settings: EvalSpec, scorer: Scorer) -> float:
+    return settings.max_episode_steps or (math.inf if scorer.has_time_limit else DEFAULT_CAP)
 
 
 def numbers_in(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:

@@ -59,9 +59,7 @@ class _Recorder:
 
     def _report(self, **changes: Any) -> None:
         self._started = self._started or time.monotonic()
-        self._progress = self._progress.model_copy(
-            update=changes | {"seconds": time.monotonic() - self._started}
-        )
+        self._progress = self._progress.model_copy(update=changes | {"seconds": time.monotonic() - self._started})
         self._job.report_progress(self._progress)
 
     def on_heartbeat(self, step: int) -> None:

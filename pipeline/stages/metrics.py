@@ -22,9 +22,7 @@ def training_metrics(model: BaseAlgorithm, info_keys: Sequence[str]) -> dict[str
     """What the algorithm has logged since the last call, and means over the latest training episodes."""
     values = dict(model.logger.name_to_value)
     model.logger.dump()
-    names = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean"} | {
-        key: f"rollout/{key}" for key in info_keys
-    }
+    names = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean"} | {key: f"rollout/{key}" for key in info_keys}
     episodes = [numbers_in(episode, list(names)) for episode in model.ep_info_buffer or ()]
     for key, name in names.items():
         if seen := [episode[key] for episode in episodes if key in episode]:

@@ -19,10 +19,12 @@ def rounds(settings: EvalSpec) -> list[int]:
 
 
 def race(field: Sequence[Candidate], board: Scoreboard) -> list[Candidate]:
-    """The finalists, best first. Each has played `eval.max_episodes`."""
+    """All that did not fail, best first. Those who played the most lead, since only the better play more."""
+    left = field
     for index, episodes in enumerate(rounds(board.task.eval)):
-        field = _round([field], board, episodes, cut=index > 0)[0]
-    return list(field)
+        left = _round([left], board, episodes, cut=index > 0)[0]
+    sound = (candidate for candidate in field if candidate not in board.failed)
+    return sorted(sound, key=lambda c: (-len(board.outcomes(c, "validation")), _merit(c, board, None)))
 
 
 def pick_each(fields: Sequence[Sequence[Candidate]], board: Scoreboard) -> list[Candidate | None]:
@@ -39,13 +41,7 @@ def pick_each(fields: Sequence[Sequence[Candidate]], board: Scoreboard) -> list[
     return [field[0] if field else None for field in ranked]
 
 
-def _round(
-    fields: Sequence[Sequence[Candidate]], board: Scoreboard, episodes: int, cut: bool
-) -> list[list[Candidate]]:
-    def merit(candidate: Candidate) -> tuple[float, int, str, str]:
-        mean = board.mean(candidate, "validation", episodes)
-        return -mean, -candidate.step, candidate.weights_sha256, candidate.source
-
+def _round(fields: Sequence[Sequence[Candidate]], board: Scoreboard, episodes: int, cut: bool) -> list[list[Candidate]]:
     def entered(field: Sequence[Candidate]) -> list[Candidate]:
         sound = [candidate for candidate in field if candidate not in board.failed]
         return sound[: max(2, len(field) // RATE)] if cut else sound
@@ -54,4 +50,9 @@ def _round(
         entrants = [entered(field) for field in fields]
         everyone = [candidate for field in entrants for candidate in field]
         if len(board.play(everyone, "validation", episodes)) == len(set(everyone)):
-            return [sorted(field, key=merit) for field in entrants]
+            return [sorted(field, key=lambda c: _merit(c, board, episodes)) for field in entrants]
+
+
+def _merit(candidate: Candidate, board: Scoreboard, episodes: int | None) -> tuple[float, int, str, str]:
+    mean = board.mean(candidate, "validation", episodes)
+    return -mean, -candidate.step, candidate.weights_sha256, candidate.source

@@ -84,9 +84,7 @@ class Scoreboard:
         """The test score of random actions, or None if the env cannot take them."""
         chunks = _chunks(0, self.task.eval.test_episodes, BLOCK)
         scores: list[float] = []
-        for _, answer in list(
-            self._play(Request(lender, self.task, "test", chunk, True) for chunk in chunks)
-        ):
+        for _, answer in list(self._play(Request(lender, self.task, "test", chunk, True) for chunk in chunks)):
             if isinstance(answer, PipelineError):
                 return None
             scores += [outcome.score for outcome in answer]
@@ -102,9 +100,7 @@ class Scoreboard:
         return stats.mean(self.scores(candidate, split)[:episodes])
 
     def to_scores(self) -> Scores:
-        by_step = {
-            split: {str(c.step): o for c, o in known.items()} for split, known in self._outcomes.items()
-        }
+        by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._outcomes.items()}
         return Scores(task=self.task.key, outcomes=by_step)
 
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:

@@ -1,29 +1,23 @@
 """One sweep from start to end: plan, launch, watch, select."""
 
-import json
-import secrets
-import shlex
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import datetime
+from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolver
-from pipeline.errors import InputError, PipelineError
+from pipeline.errors import PipelineError
 from pipeline.processes import Child, Pool
 from pipeline.records import Job, Selection, Sweep, SweepRecord
 from pipeline.selection.entries import job_entry
-from pipeline.selection.select import save_selection, select
+from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
-from pipeline.spec import SweepSpec
-from pipeline.sweep import handlers, summary
+from pipeline.spec import Task
+from pipeline.sweep import folders, handlers, summary
+from pipeline.sweep.conclusion import conclude, sign_off
 from pipeline.sweep.launch import launch
-from pipeline.sweep.plan import Plan, make_plan, taken
+from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.session import Session
-from pipeline.sweep.terminal import command_line, python
 from pipeline.sweep.watch import Watch
 from pipeline.usercode import UserCode
 
@@ -46,41 +40,26 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     plan = make_plan(command, resolved, session.address)
     summary.show_plan(plan, terminal)
     connection = connect(plan.sweep)
-    with _claimed_folder(plan.sweep) as folder:
-        record, labels = _lay_out(plan, folder)
+    with folders.claimed(folder := folders.choose(plan.sweep)):
+        labels = _lay_out(plan, folder)
+        record = folders.write_record(folder, command.words, plan.evaluations)
         at_once = min(plan.n_jobs, len(labels))
         terminal.say(f"Running {counted(len(labels), 'job')}, {at_once} at a time, in {store.shown(folder)}")
         with Mirror(connection, folder, record, labels, terminal.warn) as mirror:
             _run_jobs(plan, folder, labels, session)
             mirror.selection = selection = _select(record, folder, plan.n_jobs, session)
-            summary.show_selection(selection, folder, terminal)
-    summary.show_next(_next_commands(plan.sweep, folder, selection), terminal)
+    sign_off(plan.sweep, folder, selection, mirror.news, terminal)
     return Sweep(folder, tuple(labels), selection)
 
 
-@contextmanager
-def _claimed_folder(sweep: SweepSpec) -> Iterator[Path]:
-    folder = sweep.root / (sweep.name or f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
-    folder.mkdir(parents=True, exist_ok=True)
-    with store.claim(folder) as is_ours:
-        if not is_ours or SweepRecord.find(folder):
-            raise InputError(taken(folder))
-        yield folder
-
-
-def _lay_out(plan: Plan, folder: Path) -> tuple[SweepRecord, dict[Job, str]]:
-    """Writes down the sweep and its jobs. Returns the record, and each job with its config's label."""
+def _lay_out(plan: Plan, folder: Path) -> dict[Job, str]:
+    """Writes each job's folder. Returns the jobs, with their configs' labels."""
     labels = {}
     for name, label in plan.labels.items():
         job = Job.create(folder, plan.jobs[name])
         UserCode(job.spec.sources).keep(job.folder)
         labels[job] = label
-    started = datetime.now().astimezone().isoformat(timespec="seconds")
-    record = SweepRecord(
-        id=uuid.uuid4().hex, command=plan.command.words, started=started, jobs=plan.evaluations
-    )
-    record.write(folder)
-    return record, labels
+    return labels
 
 
 def _run_jobs(plan: Plan, folder: Path, labels: Mapping[Job, str], session: Session) -> None:
@@ -89,8 +68,8 @@ def _run_jobs(plan: Plan, folder: Path, labels: Mapping[Job, str], session: Sess
     log = folder / "launcher.log"
     try:
         with Watch(titles, session.terminal) as watch, Child(session.address, launch, log) as launcher:
-            folders = [job.folder for job in labels]
-            launcher.ask(plan.command, plan.choices, folders, min(plan.n_jobs, len(folders)), session.address)
+            places = [job.folder for job in labels]
+            launcher.ask(plan.command, plan.choices, places, min(plan.n_jobs, len(places)), session.address)
             while not launcher.ready(_POLL_SECONDS):
                 watch.update()
             watch.update()
@@ -113,19 +92,12 @@ def _select(record: SweepRecord, folder: Path, workers: int, session: Session) -
     for name, evaluations in record.jobs.items():
         job = Job(folder / "jobs" / name)
         for settings in evaluations:
-            entry, failed = job_entry(job, job.spec.model_copy(update={"eval": settings}).task, folder)
+            entry, failed = job_entry(job, Task.of(job.spec.env, settings, job.spec.sources), folder)
             entries.append(entry)
             failures += failed
-    with Pool(session.address, handlers.evaluate, workers) as pool:
-        selection = select(entries, pool.map, failures)
-    save_selection(selection, entries, folder)
-    return selection
-
-
-def _next_commands(sweep: SweepSpec, folder: Path, selection: Selection) -> Iterator[tuple[str, str]]:
-    where = [f"output_dir={sweep.output_dir}"] if sweep.output_dir != SweepSpec().output_dir else []
-    yield command_line(["ui", *where]), "compare the runs in MLflow"
-    for task in selection.tasks[:1]:
-        agent = store.shown(folder / task.best.agent)
-        program = f"import pipeline; agent = pipeline.load_agent({json.dumps(agent, ensure_ascii=False)})"
-        yield shlex.join([python(), "-ic", program]), "load the winner"
+    with (
+        Pool(session.address, handlers.evaluate, workers) as pool,
+        session.terminal.counting(pool.map) as play,
+    ):
+        selection = select(entries, play, failures)
+    return conclude(selection, entries, folder, session.terminal)

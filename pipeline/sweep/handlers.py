@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pipeline.exchange.imported import Imported, ImportRequest
     from pipeline.records import Job
     from pipeline.spec import JobSpec
     from pipeline.stages.evaluate import Evaluator
@@ -23,6 +24,12 @@ def run(job: Job) -> None:
     from pipeline.stages.job import run_job
 
     run_job(job)
+
+
+def import_zip(request: ImportRequest) -> Imported:
+    from pipeline.exchange import from_sb3
+
+    return from_sb3.import_zip(request)
 
 
 def evaluate(request: Request) -> list[Outcome]:

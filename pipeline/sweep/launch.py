@@ -69,9 +69,7 @@ def supervise(job: Job, address: str) -> None:
         with Child(address, handlers.run, job.log_file) as child:
             child.ask(job)
             if not child.ready(timeout):
-                raise RunError(
-                    f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on."
-                )
+                raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on.")
             child.answer()
     except PipelineError as error:
         job.end_early("failed", str(error), log=str(error.__cause__ or ""))

@@ -1,8 +1,6 @@
 """Everything that precedes a launch. It writes nothing, and reports all the mistakes at once."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from pipeline import store
 from pipeline.config.command import Command
@@ -14,7 +12,7 @@ from pipeline.selection.entries import Config
 from pipeline.selection.labels import config_labels
 from pipeline.spec import EvalSpec, JobSpec, SweepSpec
 from pipeline.stages.findings import Findings
-from pipeline.sweep import capacity, handlers
+from pipeline.sweep import capacity, folders, handlers
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Plan:
 def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
     findings = _check(resolved.jobs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0))
     problems = [*resolved.problems, *(problem for found in findings for problem in found.problems)]
-    if problems := problems + _folder_problems(resolved.sweep):
+    if problems := problems + folders.problems(resolved.sweep):
         raise InputError(*problems)
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
@@ -49,9 +47,7 @@ def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
     warnings = [*resolved.notes, *(warning for found in findings for warning in found.warnings)]
     if repeats := len(findings) - sum(map(len, evaluations.values())):
-        warnings.append(
-            f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out."
-        )
+        warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
     return Plan(
         command=command,
         choices=resolved.choices,
@@ -76,19 +72,3 @@ def _check(jobs: list[JobSpec], address: str, workers: int) -> list[Findings]:
                 answer = Findings(spec, [f"env: trying out {spec.env.id} failed: {answer}"])
             found[key(spec)] = answer
     return [found[key(spec)] for spec in jobs]
-
-
-def _folder_problems(sweep: SweepSpec) -> list[str]:
-    folder = sweep.root / (sweep.name or "")
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not existing.is_dir():
-        return [f"output_dir: {existing} is not a folder. Choose another output_dir or name."]
-    if not os.access(existing, os.W_OK | os.X_OK):
-        return [f"output_dir: {existing} cannot be written to. Choose another, or change its permissions."]
-    if sweep.name and existing == folder and any(folder.iterdir()):
-        return [taken(folder)]
-    return []
-
-
-def taken(folder: Path) -> str:
-    return f"name: {store.shown(folder)} is in use. Choose another name, or leave it out to get a new one."

@@ -34,8 +34,7 @@ def _orderly_stop() -> Iterator[None]:
     ours = {
         number: handler
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if in_main_thread
-        and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
+        if in_main_thread and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
     }
 
     def stop(number: int, _: Any) -> None:

@@ -48,13 +48,6 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         terminal.say("There is no winner, since nothing could be scored.", "bold red")
 
 
-def show_next(commands: Iterable[tuple[str, str]], terminal: Terminal) -> None:
-    terminal.say()
-    terminal.say("Next:", "bold")
-    for command, purpose in commands:
-        terminal.say(f"  {command}   # {purpose}")
-
-
 def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(tables.heading(task), "bold")
@@ -71,7 +64,8 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
 
 
 def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:
-    terminal.say(f"  {failure.source}: {failure.error}".replace("\n", "\n    "))
+    source = shown((folder / failure.source).resolve()) if failure.source.startswith("..") else failure.source
+    terminal.say(f"  {source}: {failure.error}".replace("\n", "\n    "))
     if (log := Job(folder / failure.source).log_file).exists():
         terminal.say(f"    See {shown(log)}", "dim")
 

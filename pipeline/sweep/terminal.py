@@ -5,15 +5,20 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 200
+SECONDS_BETWEEN_LINES = 10
+
+Play = Callable[[Any], Iterable[Any]]
 
 
 class _Console(Console):
@@ -42,13 +47,32 @@ class Terminal:
         with suppress(OSError):
             self.console.print(renderable)
 
+    @contextmanager
+    def counting(self, play: Play) -> Iterator[Play]:
+        """`play`, with a running count of its episodes."""
+        played, next_line = 0, time.monotonic() + SECONDS_BETWEEN_LINES
+
+        def counted(requests: Any) -> Iterator[Any]:
+            nonlocal played, next_line
+            for request, answer in play(requests):
+                played += len(request.episodes)
+                status.update(message := f"Selecting: {played:,} episodes played")
+                if not self.is_live and time.monotonic() > next_line:
+                    next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+                    self.say(message)
+                yield request, answer
+
+        status = self.console.status("Selecting")
+        with status if self.is_live else nullcontext():
+            yield counted
+
     def text(self, message: str, style: str = "") -> Text:
         encoding = self.console.encoding
         printable = _CONTROL.sub("?", message).encode(encoding, "backslashreplace").decode(encoding)
         return Text(printable, style)
 
 
-def python() -> str:
+def _python() -> str:
     """This interpreter, as the user would type it here."""
     found, running = shutil.which("python"), Path(sys.executable)
     if found and Path(found).parent == running.parent:
@@ -57,4 +81,4 @@ def python() -> str:
 
 
 def command_line(words: Sequence[str]) -> str:
-    return shlex.join([python(), "-m", "pipeline", *words])
+    return shlex.join([_python(), "-m", "pipeline", *words])

@@ -10,9 +10,7 @@ from rich.table import Column, Table
 
 from pipeline.records import Job, JobResult, Progress
 from pipeline.selection.verdict import number
-from pipeline.sweep.terminal import Terminal
-
-_SECONDS_BETWEEN_LINES = 10
+from pipeline.sweep.terminal import SECONDS_BETWEEN_LINES, Terminal
 
 
 class Watch:
@@ -57,7 +55,7 @@ class Watch:
     def _lines(self, running: Mapping[Job, Progress]) -> None:
         now = time.monotonic()
         for job, progress in running.items():
-            if now >= self._next_line.setdefault(job, now + _SECONDS_BETWEEN_LINES):
+            if now >= self._next_line.setdefault(job, now + SECONDS_BETWEEN_LINES):
                 del self._next_line[job]
                 self._terminal.say(f"{self._titles[job]}: {', '.join(filter(None, _facts(job, progress)))}")
 
@@ -68,9 +66,7 @@ class Watch:
             bar = ProgressBar(job.spec.train.total_timesteps, progress.step)
             table.add_row(self._terminal.text(self._titles[job]), bar, *_facts(job, progress))
         total = len(self._titles)
-        table.add_row(
-            f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open))
-        )
+        table.add_row(f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open)))
         return table
 
 
@@ -80,9 +76,7 @@ def _facts(job: Job, progress: Progress) -> list[str]:
     rate = progress.step / progress.seconds if progress.seconds > 0.2 else 0
     left: str = progress.phase
     if rate and progress.phase == "training":
-        left = (
-            f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
-        )
+        left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
     return [
         f"{min(1, progress.step / total):.0%}",
         f"{rate:,.0f} steps/s" if rate else "",

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.records import Job, Selection, SweepRecord
+from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.tracking import values
 from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, Connection, cause
 from pipeline.tracking.job_run import JobRun, upload
-from pipeline.tracking.location import without_password
+from pipeline.tracking.registry import register
 
 _SYNC_SECONDS = 2.0
 _PATIENCE_WHEN_INTERRUPTED = 15.0
@@ -33,6 +33,7 @@ class Mirror:
         warn: Callable[[str], None],
     ) -> None:
         self.selection: Selection | None = None
+        self.news: list[str] = []  # what the registry made of the winners
         self._connection, self._client = connection, connection.client
         self._folder, self._record, self._labels, self._warn = folder, record, labels, warn
         self._run_ids: dict[str | None, str] = {}  # by job name, with the parent's under None
@@ -93,7 +94,7 @@ class Mirror:
             child.is_closed = True
 
     def _parent_id(self) -> str:
-        command = without_password(shlex.join(["python", "-m", "pipeline", *self._record.command]))
+        command = shlex.join(["python", "-m", "pipeline", *self._record.command])
         return self._run_id(None, self._folder.name, {"command": command})
 
     def _run_id(self, key: str | None, name: str, own_tags: Mapping[str, Any]) -> str:
@@ -112,8 +113,16 @@ class Mirror:
                 upload(self._client, parent, path, self._folder)
         if selection:
             self._log_winners(parent, selection)
+            self.news = [self._register(parent, task) for task in selection.tasks]
         status = "KILLED" if selection is None else "FINISHED" if selection.tasks else "FAILED"
         self._client.set_terminated(parent, status)
+
+    def _register(self, parent: str, task: TaskSelection) -> str:
+        """A server may have no registry, or keep it from this user. The runs are closed all the same."""
+        try:
+            return f"Registry: {register(self._client, parent, task, self._folder)}"
+        except Exception as error:
+            return f"Warning: the winner on {task.name} could not be registered: {cause(error)}"
 
     def _log_winners(self, parent: str, selection: Selection) -> None:
         for task in selection.tasks:
@@ -121,9 +130,7 @@ class Mirror:
             own = "" if len(selection.tasks) == 1 else f"/{task.name}"
             scores = {f"best_test_mean{own}": best.test_mean, f"random_mean{own}": task.random_mean}
             tags = {f"verdict{own}": task.verdict, f"best{own}": best.source}
-            self._client.log_batch(
-                parent, metrics=values.metrics(scores, time.time()), tags=values.tags(tags)
-            )
+            self._client.log_batch(parent, metrics=values.metrics(scores, time.time()), tags=values.tags(tags))
             if run_id := self._run_ids.get(best.job):
                 marks = {"winner": "true", f"winning_checkpoint{own}": f"checkpoints/{best.step}"}
                 self._client.log_batch(run_id, tags=values.tags(marks))

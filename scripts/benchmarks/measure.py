@@ -64,9 +64,7 @@ def peer_python() -> Path:
     if not stamp.exists() or stamp.read_text() != " ".join(PEERS):
         print("Installing the peers into .venv-peers.", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        torch = next(
-            pin for pin in (ROOT / "constraints.txt").read_text().split() if pin.startswith("torch==")
-        )
+        torch = next(pin for pin in (ROOT / "constraints.txt").read_text().split() if pin.startswith("torch=="))
         for packages in ([torch], PEERS):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         stamp.write_text(" ".join(PEERS))

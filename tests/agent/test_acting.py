@@ -90,9 +90,7 @@ def test_a_stored_agent_gives_any_kind_of_action(tmp_path, actions):
     assert agent.action_space == Shaped.ACTIONS[actions]()
 
 
-@pytest.mark.parametrize(
-    ("name", "algo"), [("ppo", {}), ("ppo", {"use_sde": True}), ("sac", {"use_sde": True})]
-)
+@pytest.mark.parametrize(("name", "algo"), [("ppo", {}), ("ppo", {"use_sde": True}), ("sac", {"use_sde": True})])
 def test_sampled_actions_vary_between_episodes_and_stay_in_the_space(tmp_path, name, algo):
     stored_agent(tmp_path / "agent", tiny_spec(name, algo=algo, env=shaped()))
     agent, actions = Agent.load(tmp_path / "agent"), []

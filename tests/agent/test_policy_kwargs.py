@@ -44,9 +44,7 @@ def test_a_mistake_names_its_key_and_its_fix(name, key, value, message):
 
 
 def test_all_mistakes_are_reported_together():
-    assert (
-        len(check_config(with_kwargs("ppo", net_arch=[0], activation_fn="rellu", orto_init=1)).problems) == 3
-    )
+    assert len(check_config(with_kwargs("ppo", net_arch=[0], activation_fn="rellu", orto_init=1)).problems) == 3
 
 
 def test_the_old_form_of_net_arch_builds_the_network_that_it_meant():

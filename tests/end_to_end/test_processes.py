@@ -43,9 +43,7 @@ def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(r
     assert survivors(family) == []
 
     runner.sweep()
-    assert (
-        sorted(r.info.status for r in mlflow_runs(workdir / "outputs")) == ["FINISHED"] * 2 + ["KILLED"] * 3
-    )
+    assert sorted(r.info.status for r in mlflow_runs(workdir / "outputs")) == ["FINISHED"] * 2 + ["KILLED"] * 3
 
 
 def test_two_sweeps_started_together_on_a_new_machine_both_complete(tmp_path):

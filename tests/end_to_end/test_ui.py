@@ -21,9 +21,7 @@ def test_the_ui_serves_the_store_to_this_machine_alone(runner, workdir):
             address = re.search(r"http://[\d.:]+", process.stdout.readline())[0]
             found = wait_until(lambda: answer(f"{address}/api/2.0/mlflow/experiments/get?experiment_id=1"))
             family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-            hosts = {
-                c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"
-            }
+            hosts = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
         finally:
             process.terminate()
     assert "mine" in found

@@ -13,12 +13,8 @@ def test_the_wheel_runs_a_sweep_away_from_the_checkout(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     installed = {"PYTHONPATH": str(site)}
 
-    assert (
-        str(site / "pipeline/conf") in start(tmp_path, "--info", "searchpath", env=installed).communicate()[0]
-    )
-    process = start(
-        tmp_path, "-m", "algo=a2c", "seed=0,1", "experiment=smoke", "train.engine=sb3", env=installed
-    )
+    assert str(site / "pipeline/conf") in start(tmp_path, "--info", "searchpath", env=installed).communicate()[0]
+    process = start(tmp_path, "-m", "algo=a2c", "seed=0,1", "experiment=smoke", "train.engine=sb3", env=installed)
     out, _ = process.communicate()
     assert process.returncode == 0, out
     assert "preset tuned/a2c.yml" in out

@@ -43,9 +43,7 @@ def test_awkward_keys_keep_a_part_each(keys):
 
 
 def test_a_misshapen_observation_is_refused_and_not_broadcast():
-    with pytest.raises(
-        ValueError, match=r"observation\['speed'\] has shape \(1,\), but its space has \(2,\)"
-    ):
+    with pytest.raises(ValueError, match=r"observation\['speed'\] has shape \(1,\), but its space has \(2,\)"):
         adapted(Shaped.OBSERVATIONS["dict"](), {"speed": np.zeros(1), "gear": 0})
 
 

@@ -137,9 +137,7 @@ def test_a_nan_action_never_reaches_the_env():
         assert envs.get_attr("lifetime") == [0]
 
 
-@pytest.mark.parametrize(
-    ("limit", "last", "truncated"), [(None, 1.0, False), (2, 0.5, True), (4, 1.0, False)]
-)
+@pytest.mark.parametrize(("limit", "last", "truncated"), [(None, 1.0, False), (2, 0.5, True), (4, 1.0, False)])
 def test_an_ending_keeps_its_observation_and_tells_a_time_limit_apart(limit, last, truncated):
     with vec_env(f"{ENVS}:ReusedBuffer", kwargs={"length": 4}, max_episode_steps=limit) as envs:
         envs.reset()

@@ -85,9 +85,7 @@ def test_the_users_files_are_hashed_and_an_edit_makes_another_job(workdir):
 
     text = "from tests.support.envs import Steady\n"
     first, edited = spec_with(text), spec_with(text + "# edited\n")
-    assert {key: source.sha256 for key, source in first.sources.items()} == {
-        "maze.py:Steady": sha256(text.encode())
-    }
+    assert {key: source.sha256 for key, source in first.sources.items()} == {"maze.py:Steady": sha256(text.encode())}
     assert first.name != edited.name
 
 

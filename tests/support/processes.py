@@ -16,9 +16,7 @@ def start_script(folder, source):
     script = folder / "script.py"
     script.write_text(source)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.Popen(
-        [sys.executable, script], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen([sys.executable, script], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
 
 
 def is_running(pid):

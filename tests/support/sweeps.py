@@ -41,6 +41,9 @@ class Runner:
     def sweep(self, *words, name="sweep", expect=0):
         """A tiny sweep. Returns its folder."""
         self.last = self("-m", *TINY, *words, f"name={name}", expect=expect)
+        return self.folder(name)
+
+    def folder(self, name):
         return Path("outputs", name).resolve()
 
 

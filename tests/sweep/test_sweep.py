@@ -65,9 +65,7 @@ def test_a_crash_and_an_exception_cost_only_their_own_jobs(runner):
     ],
 )
 def test_a_sweep_whose_only_job_fails_says_why_and_has_no_winner(runner, words, cause):
-    folder = runner.sweep(
-        *words, "algo=a2c", "train.total_timesteps=4000", "train.checkpoint_every=4000", expect=1
-    )
+    folder = runner.sweep(*words, "algo=a2c", "train.total_timesteps=4000", "train.checkpoint_every=4000", expect=1)
 
     assert cause in jobs_of(folder)[0].result.error
     assert cause in runner.last.out and "no winner" in runner.last.out

@@ -66,10 +66,7 @@ def test_a_plain_folder_is_no_store(runner):
 def test_telemetry_is_off_unless_the_user_says_otherwise(setting, expected):
     clean = {key: value for key, value in os.environ.items() if not key.startswith("MLFLOW_")}
     program = "import os, pipeline.tracking; print(os.environ['MLFLOW_DISABLE_TELEMETRY'])"
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], env=clean | setting).strip().decode()
-        == expected
-    )
+    assert subprocess.check_output([sys.executable, "-c", program], env=clean | setting).strip().decode() == expected
 
 
 @given(st.text(min_size=1) | st.text("./a", min_size=1))

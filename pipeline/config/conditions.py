@@ -1,0 +1,56 @@
+"""The settings that `evaluate` takes. Only those that the user gives replace what an agent was stored with."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pipeline.config.command import Command
+from pipeline.config.resolve import Resolver
+from pipeline.errors import InputError
+from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
+
+_FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
+_FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps"}
+
+
+class Conditions(NamedTuple):
+    """Values of `EnvSpec` and `EvalSpec` fields, and the policy kwargs that zips cannot supply."""
+
+    env: dict[str, Any]
+    eval: dict[str, Any]
+    policy_kwargs: dict[str, Any]
+
+    def env_for(self, own: EnvSpec) -> EnvSpec:
+        """An env's own kwargs and time limit do not carry over to another env."""
+        base = own if self.env.get("id", own.id) == own.id else EnvSpec(id=self.env["id"])
+        limit = self.env.get("max_episode_steps", base.max_episode_steps)
+        kwargs = base.kwargs | self.env.get("kwargs", {})
+        return base.model_copy(update={"kwargs": kwargs, "max_episode_steps": limit})
+
+    def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:
+        """A setting that all the agents were stored with is kept. Where they differ, the default holds."""
+        first = stored[0].plain() if stored else {}
+        shared = {key: value for key, value in first.items() if all(getattr(s, key) == value for s in stored)}
+        kwargs = shared.get("env_kwargs", {}) | self.eval.get("env_kwargs", {})
+        return EvalSpec.model_validate(shared | self.eval | {"env_kwargs": kwargs})
+
+
+def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
+    """With `-m`, each point of the grid is a set of conditions."""
+    resolved = Resolver(dataclasses.replace(command, overrides=(*command.overrides, "preset=none"))).resolve()
+    free = {"eval", "preset", *SweepSpec.model_fields}
+    typed = {word.lstrip("+~").partition("=")[0] for word in command.overrides} | {"algo.name"} & resolved.given
+    idle = {key for key in typed & resolved.given - _FOR_ZIPS - _FOR_ALL if key.partition(".")[0] not in free}
+    problems = [
+        f"{key}: has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*." for key in sorted(idle)
+    ]
+    if problems := resolved.problems or problems:
+        raise InputError(*problems)
+
+    def given(section: str, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}
+
+    return resolved.sweep, [
+        Conditions(given("env", job.env.plain()), given("eval", job.eval.plain()), job.algo.policy_kwargs)
+        for job in resolved.jobs
+    ]

@@ -1,0 +1,127 @@
+"""Writes an agent as one ONNX graph, from the env's raw observations to its own actions."""
+
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from pipeline import store
+from pipeline.agent.agent import Agent
+from pipeline.agent.manifest import Stack
+from pipeline.agent.policy import Policy
+from pipeline.agent.preprocessing import Normalizer, stack_axis
+from pipeline.errors import RunError, describe
+from pipeline.usercode import require
+
+Tensors = dict[str, torch.Tensor]
+FILES = ("model.onnx",)
+
+
+def export(agent: Agent, folder: Path) -> list[str]:
+    """Returns notes on how to use the file."""
+    for module in ("onnx", "onnxscript"):
+        require(module, "--format onnx")
+    graph = _Graph(agent.policy).eval()
+    outputs = ["action", *(f"next_{name}" for name in graph.state)]
+    batch = torch.export.Dim("batch")
+    try:
+        with store.staged(folder / "model.onnx") as draft, _quiet():
+            torch.onnx.export(
+                graph,
+                (list(graph.examples.values()),),
+                draft,
+                input_names=list(graph.examples),
+                output_names=outputs,
+                dynamic_shapes=([{0: batch} for _ in graph.examples],),
+                dynamo=True,
+                external_data=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = describe(error.__cause__ or error).partition("\n")[0]
+        raise RunError(f"torch cannot export this network to ONNX: {cause}. Use --format sb3.") from error
+    inputs = (f"{name} {str(x.dtype)[6:]}{['batch', *x.shape[1:]]}" for name, x in graph.examples.items())
+    notes = [f"Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}.".replace("'", "")]
+    if graph.state:
+        notes.append("Start each episode with zeros as the state, then feed each next_ output back in.")
+    return notes
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    torch.distributions.Distribution.set_default_validate_args(False)  # the checks branch on the data
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _name(kind: str, key: str) -> str:
+    return f"{kind}/{key}" if key else kind
+
+
+class _Graph(torch.nn.Module):
+    """What `Actor` does, in torch. Whatever the actor remembers between steps is an input and an output."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy, self.network = policy, copy.deepcopy(policy.network)
+        self.state: Tensors = {}
+        for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
+            if isinstance(step, Stack):
+                self.state |= {_name("frames", key): _zeros(s.shape, s.dtype) for key, s in parts.items()}
+        observations = {
+            _name("observation", key): _zeros(part.own_shape, part.space.dtype)
+            for key, part in policy.observations.parts.items()
+        }
+        self.examples = observations | self.state
+
+    def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        given = dict(zip(self.examples, inputs, strict=True))
+        batch, state = self._adapt(given), {}
+        for step, parts in zip(self.policy.manifest.preprocessing, self.policy.inputs, strict=False):
+            if isinstance(step, Stack):
+                for key, space in parts.items():
+                    axis = 1 if stack_axis(space) == 0 else -1
+                    width, earlier = batch[key].shape[axis], given[_name("frames", key)].to(batch[key].dtype)
+                    kept = earlier.narrow(axis, width, width * (step.frames - 1))
+                    batch[key] = state[_name("frames", key)] = torch.cat([kept, batch[key]], axis)
+            else:
+                normalizer = Normalizer(step, self.policy.statistics)
+                for key, mean in normalizer.means.items():
+                    scaled = (batch[key].double() - torch.tensor(mean)) / torch.tensor(normalizer.scales[key])
+                    batch[key] = scaled.float().clamp(-step.clip, step.clip)
+        action = self.network._predict(batch.get("", batch), deterministic=True)
+        return [self._to_env(action), *(state[name].to(x.dtype) for name, x in self.state.items())]
+
+    def _adapt(self, given: Tensors) -> Tensors:
+        batch = {}
+        for key, part in self.policy.observations.parts.items():
+            values = given[_name("observation", key)]
+            values = values if part.start is None else values - torch.tensor(part.start)
+            values = values.permute(0, 3, 1, 2) if part.channels_last else values
+            batch[key] = values.reshape(-1, *(part.space.shape or ()))
+        return batch
+
+    def _to_env(self, action: torch.Tensor) -> torch.Tensor:
+        own, space = self.policy.actions.own_space, self.policy.actions.space
+        if isinstance(space, spaces.Box):
+            low, high = torch.tensor(space.low).ravel(), torch.tensor(space.high).ravel()
+            action = low + 0.5 * (action + 1.0) * (high - low) if self.network.squash_output else action
+            return action.maximum(low).minimum(high).reshape(-1, *(own.shape or ()))
+        return action.long().reshape(-1, *(own.shape or ())) + torch.tensor(getattr(own, "start", 0))
+
+
+def _zeros(shape: tuple[int, ...] | None, dtype: np.dtype | None) -> torch.Tensor:
+    """Two rows, since torch takes a size of one for a constant."""
+    return torch.from_numpy(np.zeros((2, *(shape or ())), dtype))

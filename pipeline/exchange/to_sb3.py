@@ -1,0 +1,114 @@
+"""Writes an agent as the files that stock SB3 loads, with nothing of this package inside."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
+
+from pipeline import store
+from pipeline.agent.agent import Agent
+from pipeline.agent.manifest import Normalize, Stack
+from pipeline.agent.policy import Policy, load_tensors, network_tensors
+from pipeline.agent.policy_kwargs import with_classes
+from pipeline.agent.preprocessing import Parts, space_of
+from pipeline.algos.build import algorithm_class, constructor_arguments
+from pipeline.envs.spaces import is_image
+from pipeline.spec import AlgoSpec
+
+FILES = ("model.zip", "vecnormalize.pkl")
+
+
+def export(agent: Agent, folder: Path) -> list[str]:
+    """Returns notes on how to use the files."""
+    policy, wrappers = agent.policy, []
+    with store.staged(folder / "model.zip") as draft:
+        algorithm = _save_model(agent, draft)
+    for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False):
+        if isinstance(step, Stack):
+            wrappers.append(f"VecFrameStack(venv, {step.frames})")
+        else:
+            with store.staged(folder / "vecnormalize.pkl") as draft:
+                _normalizer(step, parts, policy).save(str(draft))
+            wrappers.append('VecNormalize.load("vecnormalize.pkl", venv)')
+    notes = [f'Load it with {algorithm}.load("model.zip").']
+    if wrappers:
+        notes.append(f"Wrap the env in {', then '.join(wrappers)}.")
+    if not all(part.is_native for part in policy.observations.parts.values()):
+        notes.append(f"SB3 cannot read the env's own observations, so the model takes {policy.observations.space}.")
+    if policy.actions.space != policy.actions.own_space and not isinstance(policy.actions.space, spaces.Box):
+        notes.append(f"Its actions are in {policy.actions.space}, and the env's in {policy.actions.own_space}.")
+    return notes
+
+
+def _save_model(agent: Agent, file: Path) -> str:
+    policy, job = agent.policy, agent.manifest.job
+    algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
+    kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
+    arguments = constructor_arguments(algo, policy.actions.space, agent.code)
+    for key in ("replay_buffer_class", "replay_buffer_kwargs"):  # HER's would make load() demand an env
+        arguments.pop(key, None)
+    if kwargs.pop("use_sde", False):
+        arguments["use_sde"] = True
+    venv = _stand_in(policy.inputs[-1], policy)
+    has_images = is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict)
+    with warnings.catch_warnings(), _users_classes_by_value(agent):
+        warnings.simplefilter("ignore")
+        model = algorithm_class(algo, agent.code)(
+            type(policy.network),
+            VecTransposeImage(venv, skip=True) if has_images else venv,
+            policy_kwargs=kwargs,
+            device="cpu",
+            **arguments,
+        )
+        load_tensors(model.policy, network_tensors(policy.network))
+        model.num_timesteps = agent.manifest.step
+        model.save(file)
+    return type(model).__name__
+
+
+def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
+    normalizer = VecNormalize(
+        _stand_in(parts, policy),
+        training=False,
+        norm_reward=False,
+        clip_obs=step.clip,
+        epsilon=step.epsilon,
+        norm_obs_keys=None if "" in parts else list(step.keys),
+    )
+    moments = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
+    for key, moment in moments.items():
+        moment.mean, moment.var = policy.statistics[f"mean/{key}"], policy.statistics[f"var/{key}"]
+        moment.count = policy.statistics[f"count/{key}"].item()
+    return normalizer
+
+
+def _stand_in(parts: Parts, policy: Policy) -> DummyVecEnv:
+    """An env that has spaces and nothing else, so that exporting never needs the real one."""
+    env: gym.Env = gym.Env()
+    env.observation_space, env.action_space = space_of(parts), policy.actions.space
+    return DummyVecEnv([lambda: env])
+
+
+@contextmanager
+def _users_classes_by_value(agent: Agent) -> Iterator[None]:
+    """Pickled by name, a class from the user's file could not be found again."""
+    classes = [
+        type(agent.policy.network),
+        *with_classes(agent.policy.manifest.policy_kwargs, agent.code).values(),
+    ]
+    names = {found.__module__ for found in classes if isinstance(found, type)}
+    libraries = ("torch.", "stable_baselines3.", "sb3_contrib.")
+    modules = [sys.modules[name] for name in names if not name.startswith(libraries)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

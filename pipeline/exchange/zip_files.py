@@ -1,0 +1,64 @@
+"""Finds what belongs to an SB3 zip: its normalisation statistics, and RL Zoo's record of its run."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.errors import AgentError
+
+_STATISTICS = re.compile(r"[-_.]?vec[-_]?norm(ali[sz]e)?[-_.]?", re.IGNORECASE)
+
+
+class _ZooLoader(yaml.SafeLoader):
+    """RL Zoo dumps Python objects. Its OrderedDict becomes a dict, and no other object is built."""
+
+
+def _construct(loader: yaml.SafeLoader, suffix: str, node: Any) -> Any:
+    if suffix.endswith("collections.OrderedDict"):
+        return dict(*loader.construct_sequence(node, deep=True))
+    return loader.construct_sequence(node, deep=True) if suffix == "tuple" else None
+
+
+_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _construct)
+
+
+def zoo_record(file: Path) -> dict[str, Any]:
+    """The run's hyperparameters, with its command's `env` and `env_kwargs`. Empty for a plain zip."""
+    for arguments_file in sorted(file.parent.glob("*/args.yml")):
+        try:
+            config, arguments = (
+                yaml.load(path.read_bytes(), _ZooLoader)
+                for path in (arguments_file.with_name("config.yml"), arguments_file)
+            )
+            kwargs = config.get("env_kwargs") if isinstance(config.get("env_kwargs"), dict) else {}
+            return config | {
+                "env": arguments["env"],
+                "env_kwargs": kwargs | (arguments.get("env_kwargs") or {}),
+            }
+        except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
+            raise AgentError(f"RL Zoo's files in {arguments_file.parent} cannot be read: {error}") from None
+    return {}
+
+
+def own_statistics(file: Path) -> Path | None:
+    """A file named after the zip, as `model_vecnormalize_500_steps.pkl` is after `model_500_steps.zip`."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[-_.]", "", name)
+
+    pickles = sorted(file.parent.glob("*.pkl"))
+    return next((p for p in pickles if letters(_STATISTICS.sub("", p.stem)) == letters(file.stem)), None)
+
+
+def shared_statistics(file: Path) -> Path | None:
+    """A file that serves the whole folder, such as `vecnormalize.pkl` there or in RL Zoo's subfolder."""
+    zoo = [path.with_name("vecnormalize.pkl") for path in file.parent.glob("*/args.yml")]
+    found = [p for p in (*file.parent.glob("*.pkl"), *zoo) if _STATISTICS.fullmatch(p.stem) and p.exists()]
+    if len(found) > 1:
+        raise AgentError(
+            f"its statistics could be {' or '.join(sorted(map(str, found)))}. "
+            f"Copy the right one to {file.stem}_vecnormalize.pkl."
+        )
+    return found[0] if found else None

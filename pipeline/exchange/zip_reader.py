@@ -1,0 +1,91 @@
+"""Reads an SB3 zip. Only the entries that acting needs are unpickled, so old schedules do no harm."""
+
+import base64
+import inspect
+import io
+import json
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pipeline import store
+from pipeline.errors import AgentError, describe
+
+# By a part of the policy's module: the algorithm, unless an attribute in `_MARKS` names a sibling of it.
+_FAMILIES = {
+    ".recurrent.": "recurrent_ppo",
+    ".maskable.": "maskable_ppo",
+    **{f".{name}.": name for name in ("qrdqn", "dqn", "tqc", "sac", "td3")},
+    "stable_baselines3.common.policies": "a2c",
+}
+_MARKS = {"cg_max_steps": "trpo", "clip_range": "ppo"}
+_NOT_SETTINGS = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "policy_kwargs"}
+
+
+class Zip:
+    def __init__(self, file: Path) -> None:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if not {"data", "policy.pth"} <= set(archive.namelist()):
+                    raise AgentError("it is a zip, but not a Stable-Baselines3 model.")
+                self.data: dict[str, Any] = json.loads(archive.read("data"))
+                weights = torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
+        except AgentError:
+            raise
+        except Exception as error:
+            raise AgentError(f"it cannot be read: {error}. Restore it from a copy.") from None
+        self.weights = {name: tensor.numpy() for name, tensor in weights.items()}
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.data.get(key)
+        if not (isinstance(value, dict) and ":serialized:" in value):
+            return value
+        try:
+            return pickle.loads(base64.b64decode(value[":serialized:"]))
+        except Exception as error:
+            raise AgentError(
+                f"its {key} cannot be unpickled: {describe(error)}. Install what it was saved with."
+            ) from None
+
+    @property
+    def algo(self) -> str:
+        modules = [f"{ancestor.__module__}." for ancestor in self["policy_class"].__mro__[:-1]]
+        modules = [m for m in modules if m.startswith(("stable_baselines3.", "sb3_contrib."))]
+        name = next((name for part, name in _FAMILIES.items() if part in modules[0]), None)
+        if name is None:
+            raise AgentError(f"its policy comes from {modules[0][:-1]}, an algorithm that is not on offer.")
+        if name == "td3" and (self["policy_delay"], self["target_noise_clip"]) == (1, 0):
+            return "ddpg"
+        marked = (sibling for key, sibling in _MARKS.items() if name == "a2c" and key in self.data)
+        return next(marked, name)
+
+    @property
+    def had_vec_normalize(self) -> bool | None:
+        """Whether observations were normalised in training. Off-policy zips do not show it."""
+        if "buffer_size" in self.data:
+            return None
+        raw, seen = self["_last_original_obs"], self["_last_obs"]
+        if raw is None or seen is None:
+            return None if seen is None else False
+        pairs = [(raw[key], seen[key]) for key in raw] if isinstance(raw, dict) else [(raw, seen)]
+        return not all(np.array_equal(*pair) for pair in pairs) or None
+
+    def hyperparameters(self, algorithm: type) -> dict[str, Any]:
+        """The constructor's arguments as plain values, which tell this zip's config from another's."""
+        names = inspect.signature(algorithm).parameters.keys() - _NOT_SETTINGS
+        return {name: _plain(self.data[name]) for name in sorted(names & self.data.keys())}
+
+
+def _plain(value: Any) -> Any:
+    """SB3 writes a readable copy of an object's attributes beside its pickle. A function has none."""
+    if not (isinstance(value, dict) and ":serialized:" in value):
+        return value
+    shown = [str(item) for key, item in value.items() if key[0] != ":" and key != "noise_prev"]
+    if not shown or re.search(r" at 0x", "".join(shown)):
+        return store.sha256(value[":serialized:"].encode())[:8]
+    return ",".join(shown)

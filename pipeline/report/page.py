@@ -1,0 +1,74 @@
+"""Fills the report's template from sweeps' folders."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from pipeline import store
+from pipeline.errors import InputError
+from pipeline.records import Job, Selection, SweepRecord, TaskSelection
+from pipeline.report import charts
+from pipeline.selection import tables, verdict
+from pipeline.selection.merge import merge
+
+REPORT = "report.html"
+_CHECKPOINTS_LISTED = 10
+
+
+def write_report(folders: Sequence[Path], file: Path) -> None:
+    selections = {folder: _selection(folder) for folder in folders}
+    if len(selections) == 1:
+        ((home, selection),) = selections.items()
+    else:
+        home = file.parent
+        selection = merge({store.relative(folder, home): own for folder, own in selections.items()})
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    page = environment.get_template("page.html").render(
+        title=", ".join(folder.name for folder in selections),
+        selection=selection,
+        sections=[_section(task, home) for task in selection.tasks],
+        across_tasks=tables.across_tasks(selection),
+        colours=charts.COLOURS,
+        commands=[shlex.join(["python", "-m", "pipeline", *_again(folder)]) for folder in selections],
+    )
+    store.write_text(file, page)
+
+
+def _selection(folder: Path) -> Selection:
+    if selection := Selection.find(folder):
+        return selection
+    if SweepRecord.find(folder):
+        raise InputError(f"{store.shown(folder)} has not finished, so there is nothing to report yet.")
+    raise InputError(f"{store.shown(folder)} is not a sweep's folder. Name one, such as outputs/NAME.")
+
+
+def _again(folder: Path) -> list[str]:
+    """Without its name, the command makes a new sweep."""
+    return [word for word in SweepRecord.read(folder).command if not word.lstrip("+").startswith("name=")]
+
+
+def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
+    configs = task.configs[: len(charts.COLOURS)]
+    folders = {candidate.job: (home / candidate.source).parents[1] for candidate in task.candidates}
+    curves = [[curve for name in c.jobs if (curve := _curve(Job(folders[name])))] for c in configs]
+    checkpoints = [[candidate for candidate in task.candidates if candidate.job in c.jobs] for c in configs]
+    return {
+        "task": task,
+        "heading": tables.heading(task),
+        "leaderboard": tables.leaderboard(task),
+        "checkpoints": tables.checkpoints(task, _CHECKPOINTS_LISTED),
+        "winner": verdict.best_agent(task),
+        "charted": configs,
+        "curves": charts.learning_curves(curves, task) if any(curves) else None,
+        "dots": charts.checkpoint_scores(checkpoints, task),
+    }
+
+
+def _curve(job: Job) -> charts.Curve | None:
+    key = "rollout/ep_rew_mean"
+    points = [(line["step"], line[key]) for line in job.metrics()[0] if key in line]
+    return charts.Curve(*np.array(points).T) if points else None

@@ -1,0 +1,76 @@
+"""Shows an agent playing, in a window or as a video."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from pipeline.agent.agent import Agent
+from pipeline.envs.scorer import Episode, find_scorer
+from pipeline.errors import InputError
+from pipeline.seeds import env_seed
+from pipeline.spec import EvalSpec
+from pipeline.stages import video
+from pipeline.stages.evaluate import step_cap
+
+
+def play(
+    agent: Agent, file: Path | None, episodes: int, settings: EvalSpec, kwargs: dict[str, Any]
+) -> Iterator[Episode]:
+    """Plays the test episodes, from the first."""
+    if file:
+        video.check(file)
+    _prepare_display(windowed=file is None)
+    with ExitStack() as stack:
+        env = stack.enter_context(closing(_rendering_env(agent, "rgb_array" if file else "human", kwargs)))
+        record = file and stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30))
+        for index in range(episodes):
+            yield _episode(agent, env, env_seed("test", settings.seed, index), settings, record or None)
+
+
+def _prepare_display(windowed: bool) -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if sys.platform == "linux" and not any(os.environ.get(name) for name in screens):
+        if windowed:
+            raise InputError("there is no display for a window. Add --video play.gif, or --video play.mp4.")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+def _rendering_env(agent: Agent, mode: str, kwargs: dict[str, Any]) -> gym.Env:
+    try:
+        return agent.make_env(**kwargs | {"render_mode": mode})
+    except InputError as error:
+        if "render_mode" not in str(error):
+            raise
+        raise InputError(
+            f"{agent.manifest.env.id} cannot be shown. Give its constructor a render_mode argument, and have "
+            'render() return a picture when that is "rgb_array".'
+        ) from None
+
+
+def _episode(
+    agent: Agent, env: gym.Env, seed: int, settings: EvalSpec, record: Callable[[Any], None] | None
+) -> Episode:
+    scorer = find_scorer(env)
+    scorer.whole_episodes, scorer.running = True, False
+    observation, _ = env.reset(seed=seed)
+    scorer.completed = None
+    agent.reset()
+    cap = step_cap(settings, scorer)
+    while True:
+        if record:
+            record(env.render())
+        if scorer.completed or scorer.length >= cap:
+            return scorer.completed or Episode(scorer.score, scorer.length)
+        action = agent.act(observation, deterministic=settings.deterministic)
+        observation, _, terminated, truncated, _ = env.step(action)
+        if (terminated or truncated) and not scorer.completed:  # by a wrapper, as on a lost life
+            observation, _ = env.reset()
+            agent.reset()

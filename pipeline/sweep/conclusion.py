@@ -1,0 +1,40 @@
+"""What follows a selection, whether of a sweep or of stored agents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.records import Selection
+from pipeline.report.page import REPORT, write_report
+from pipeline.selection.entries import Entry
+from pipeline.selection.select import save_selection
+from pipeline.spec import SweepSpec
+from pipeline.store import shown
+from pipeline.sweep import summary
+from pipeline.sweep.terminal import Terminal, command_line
+from pipeline.tracking.location import without_password
+
+
+def conclude(selection: Selection, entries: Sequence[Entry], folder: Path, terminal: Terminal) -> Selection:
+    save_selection(selection, entries, folder)
+    summary.show_selection(selection, folder, terminal)
+    write_report([folder], folder / REPORT)
+    return selection
+
+
+def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequence[str], terminal: Terminal) -> None:
+    for line in news:
+        terminal.say(line)
+    terminal.say(f"Report: {shown(folder / REPORT)}")
+    where = [f"output_dir={sweep.output_dir}"] if sweep.output_dir != SweepSpec().output_dir else []
+    where = [f"tracking.uri={without_password(sweep.tracking.uri)}"] if sweep.tracking.uri else where
+    commands = [["ui", *where]]
+    for task in selection.tasks[:1]:
+        agent = shown(folder if len(selection.tasks) == 1 else folder / task.best.agent)
+        commands += [
+            ["play", agent, "--video", "winner.gif"],
+            ["export", agent, "--format", "sb3", "--out", "winner"],
+        ]
+    terminal.say()
+    terminal.say("Next:", "bold")
+    for words in commands:
+        terminal.say(f"  {command_line(words)}")

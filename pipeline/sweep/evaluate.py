@@ -1,0 +1,74 @@
+"""`evaluate`: selects among stored agents, as a sweep does among its own."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline import store
+from pipeline.config.command import Command
+from pipeline.config.conditions import Conditions, resolve_conditions
+from pipeline.errors import InputError, PipelineError
+from pipeline.processes import Child, Pool
+from pipeline.records import Selection
+from pipeline.selection.entries import Entry
+from pipeline.selection.select import select
+from pipeline.selection.verdict import counted
+from pipeline.spec import Source
+from pipeline.stages.scoreboard import Request
+from pipeline.sweep import capacity, folders, handlers, sources
+from pipeline.sweep.conclusion import conclude, sign_off
+from pipeline.sweep.gather import Gathering
+from pipeline.sweep.session import Session
+from pipeline.usercode import find_sources
+
+
+def evaluate_sources(named: Sequence[str], command: Command, session: Session) -> Selection:
+    from pipeline.tracking.connection import connect
+    from pipeline.tracking.mirror import Mirror
+
+    sweep, grid = resolve_conditions(command)
+    if problems := folders.problems(sweep):
+        raise InputError(*problems)
+    folder, workers = folders.choose(sweep), sweep.n_jobs or capacity.jobs_at_once(0)
+    with (
+        tempfile.TemporaryDirectory(prefix="pipeline-") as scratch,
+        Pool(session.address, handlers.evaluate, workers) as pool,
+    ):
+        found = sources.find(named, sweep, folder, Path(scratch))
+        gathering = Gathering()
+        gathering.add_agents(found.agents)
+        if found.zips:
+            session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
+            with Pool(session.address, handlers.import_zip, workers) as importers:
+                gathering.add_zips(found.zips, grid[0], importers, Path(scratch))
+        entries = gathering.entries(grid, _env_files(grid, session))
+        if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
+            _check_envs(entries, pool)
+        connection = connect(sweep)
+        with folders.claimed(folder):
+            record = folders.write_record(folder, ("evaluate", *named, *command.words), {})
+            session.terminal.say(f"Scoring {counted(len(gathering), 'agent')}, into {store.shown(folder)}")
+            with Mirror(connection, folder, record, {}, session.terminal.warn) as mirror:
+                with session.terminal.counting(pool.map) as play:
+                    selection = select(entries, play, gathering.failures, gathering.notes)
+                mirror.selection = conclude(selection, entries, folder, session.terminal)
+    sign_off(sweep, folder, selection, mirror.news, session.terminal)
+    return selection
+
+
+def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source]:
+    references = [conditions.env["id"] for conditions in grid if ":" in conditions.env.get("id", "")]
+    if not references:
+        return {}
+    with Child(session.address, find_sources) as child:
+        child.ask(references)
+        return child.answer()
+
+
+def _check_envs(entries: Sequence[Entry], pool: Pool) -> None:
+    """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
+    one_each = {entry.task.key: entry for entry in entries}.values()
+    requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)
+    errors: list[PipelineError] = [answer for _, answer in pool.map(requests) if isinstance(answer, InputError)]
+    if errors:
+        raise InputError(*sorted(map(str, errors)))

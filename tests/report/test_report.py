@@ -1,0 +1,61 @@
+import csv
+from html.parser import HTMLParser
+
+from pipeline.selection.tables import leaderboard
+from tests.support.config import write
+from tests.support.sweeps import FAULTY, mlflow_client, mlflow_runs, only_task
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_has_the_verdict_charts_failures_and_command(runner):
+    faults = ("env.kwargs.fault=null,raise", "env.kwargs.after=100", "eval.env_kwargs.fault=null")
+    folder = runner.sweep(FAULTY, "seed=0,1", *faults, expect=1)
+
+    page = Page(folder / "report.html")
+    for part in (only_task(folder).verdict, "the gearbox jammed", "python -m pipeline -m", "seed=0,1"):
+        assert part in page.text
+    assert page.tags.count("svg") == 2
+    assert all(link.startswith("#") for link in page.links)
+
+
+def test_a_report_on_several_sweeps_pools_the_seeds_of_a_config_once(runner, workdir):
+    first, second = runner.sweep("seed=0,1", name="a"), runner.sweep("algo=a2c,ppo", "seed=1,2", name="b")
+    whole = runner.sweep("seed=0,1,2", name="whole")
+    runner("report", first, second)
+
+    text = Page(workdir / "report.html").text
+    assert "".join(leaderboard(only_task(whole))[1][0][1:5]) in text
+    assert "a2c" in text
+    assert "not a sweep" in runner("report", "outputs", expect=2).err
+
+
+def test_users_text_stays_text(runner, workdir):
+    nasty = ["<script>alert(1)<", "=1+1", 'ünï "名前" [b]$x^$']
+    source = "from tests.support.envs import Steady\ndef 迷路(**kwargs):\n    return Steady()\n"
+    write(workdir / "=<i>.py", source)
+    values = ",".join(f"'{text}'" for text in nasty)
+    name = '<script>"it\'s" =1+1 名前'
+    words = ("env.id='=<i>.py:迷路'", f"env.kwargs.名={values}", "eval.env_kwargs.名='<script>'")
+    folder = runner.sweep(*words, name=name)
+
+    page = Page(folder / "report.html")
+    assert not {"script", "i"} & set(page.tags)
+    assert all(text in page.text and text in runner.last.out for text in (*nasty, name))
+    rows = list(csv.DictReader((folder / "leaderboard.csv").open(encoding="utf-8-sig")))
+    assert sorted(row["label"] for row in rows) == sorted(f"ppo 名={text}" for text in nasty)
+    runs = mlflow_runs(folder.parent)
+    assert {run.data.params.get("env.kwargs.名", run.info.run_name) for run in runs} == {*nasty, name}
+    assert len(mlflow_client(folder.parent).search_model_versions()) == 1
