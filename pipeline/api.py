@@ -67,6 +67,7 @@ def make_vec_env(
 ) -> VecEnv:
     """An SB3 `VecEnv` whose envs share no random stream. Arguments mean what the `env.*` keys do."""
     import gymnasium as gym
+    import joblib
 
     from pipeline.envs.make import EnvFactory
     from pipeline.envs.vec import make_vec
@@ -76,12 +77,13 @@ def make_vec_env(
         raise InputError(f"seed: must be a whole number of at least 0, not {seed!r}.")
     spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
     spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
-    return make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed))
+    return make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
 
 
 def _words(overrides: Sequence[str]) -> Sequence[str]:
     if isinstance(overrides, str):
         return shlex.split(overrides)
-    if isinstance(overrides, dict) or not all(isinstance(word, str) for word in overrides):
+    words = list(overrides)
+    if isinstance(overrides, dict) or not all(isinstance(word, str) for word in words):
         raise InputError('overrides: must be a list of KEY=VALUE texts, such as ["algo=ppo", "seed=0,1"].')
-    return overrides
+    return words

@@ -4,6 +4,7 @@ import difflib
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class PipelineError(Exception):
@@ -50,11 +51,16 @@ def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) 
 
 
 def describe(error: BaseException) -> str:
-    """The error in brief, with the line that raised it unless the message is one of ours."""
+    """The error in brief. Unless it is one of ours, with the last line of the user's own code that it passed."""
     if isinstance(error, PipelineError):
         return str(error)
     text = f"{type(error).__name__}: {error}".rstrip(": ")
-    frames = traceback.extract_tb(error.__traceback__)
-    if not frames or frames[-1].filename.startswith("<"):
-        return text
-    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    own = [frame for frame in frames if not is_library_file(Path(frame.filename))]
+    return f"{text} ({(own or frames)[-1].filename}, line {(own or frames)[-1].lineno})" if frames else text
+
+
+def is_library_file(file: Path) -> bool:
+    """Whether it belongs to Python, to an installed package or to this one, rather than to the user."""
+    homes = (Path(__file__).parent, Path(traceback.__file__).parent)
+    return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, homes))

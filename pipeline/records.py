@@ -64,6 +64,7 @@ class Progress(Spec):
     step: int = 0
     seconds: float = 0.0
     validation_mean: float | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,10 @@ class Job:
             if error:
                 with self.log_file.open("a", encoding="utf-8", errors="replace") as file:
                     file.write(f"{log}\nFailed: {error}\n".lstrip())
-            step = (self.progress or Progress()).step
-            self.end(JobResult(status=status, error=error, timesteps=step, **environment()))
+            last = self.progress or Progress()
+            self.end(
+                JobResult(status=status, error=error, timesteps=last.step, warnings=last.warnings, **environment())
+            )
 
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The whole lines of `metrics.jsonl` from byte `offset` on, and the offset after them."""
@@ -227,10 +230,19 @@ class TaskSelection(Spec):
     configs: tuple[ConfigScore, ...]
     candidates: tuple[CandidateScore, ...]
 
+    @property
+    def heading(self) -> str:
+        """Its name, with the conditions that a hash in the name stands for."""
+        settings = self.eval.plain(exclude_defaults=True) if self.name == self.model else {}
+        conditions = self.env_kwargs | {f"eval.{key}": value for key, value in settings.items()}
+        text = ", ".join(f"{key}={value}" for key, value in conditions.items())
+        return f"{self.name} ({text})" if text else self.name
+
 
 class Failure(Spec):
     source: str
     error: str
+    label: str | None = None
 
 
 class Aggregate(Spec):

@@ -57,7 +57,7 @@ Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Kwargs = Annotated[
     dict[str, Any], BeforeValidator(lambda value: {} if value is None else value), AfterValidator(_plain)
 ]
-Wrapper = str | dict[str, Kwargs]
+Calls = Annotated[tuple[str | dict[str, Kwargs], ...], BeforeValidator(_listed)]  # each `Name`, or `{Name: kwargs}`
 
 
 class Spec(BaseModel):
@@ -71,10 +71,15 @@ S = TypeVar("S", bound=Spec)
 
 
 class Source(Spec):
-    """A file of the user's own code, as it was at launch."""
+    """A file of the user's own code as it was at launch, with those that it imports, by module name."""
 
     path: str
     sha256: str
+    imports: dict[str, "Source"] = {}
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([self.sha256, {name: source.sha256 for name, source in self.imports.items()}])
 
 
 class NormalizeSpec(Spec):
@@ -83,12 +88,13 @@ class NormalizeSpec(Spec):
     norm_obs_keys: tuple[str, ...] | None = None
     clip_obs: Positive = 10.0
     clip_reward: Positive = 10.0
+    gamma: Fraction | None = None  # the algorithm's, unless set
 
 
 class EnvSpec(Spec):
     id: Text = "CartPole-v1"
     kwargs: Kwargs = {}
-    wrappers: Annotated[tuple[Wrapper, ...], BeforeValidator(_listed)] = ()
+    wrappers: Calls = ()
     max_episode_steps: Count | None = None
     info_keys: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = 1
@@ -101,11 +107,18 @@ class EnvSpec(Spec):
     def _flag_or_settings(cls, value: Any) -> Any:
         return NormalizeSpec() if value is True else None if value is False else value
 
-    @property
-    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
-        """Each wrapper's reference and kwargs, innermost first."""
-        entries: list[dict[str, Any]] = [{w: {}} if isinstance(w, str) else w for w in self.wrappers]
-        return [call for entry in entries for call in entry.items()]
+
+def calls(entries: Calls) -> list[tuple[str, dict[str, Any]]]:
+    """Each entry's reference and kwargs."""
+    maps: list[dict[str, Any]] = [{entry: {}} if isinstance(entry, str) else entry for entry in entries]
+    return [call for entry in maps for call in entry.items()]
+
+
+def env_family(env_id: str) -> str | None:
+    """Ids that come from one package, and share their presets."""
+    if re.search(r"^ALE/|(NoFrameskip|Deterministic|-ram)-v[045]$", env_id):
+        return "atari"
+    return "minigrid" if env_id.startswith(("MiniGrid-", "BabyAI-")) else None
 
 
 class AlgoSpec(Spec):
@@ -128,6 +141,7 @@ class TrainSpec(Spec):
     engine: Literal["auto", "sb3"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     timeout: Positive | None = None
+    callbacks: Calls = ()
 
 
 class EvalSpec(Spec):
@@ -176,7 +190,7 @@ def _by_content(value: Any, sources: dict[str, Source]) -> Any:
     if isinstance(value, list):
         return [_by_content(item, sources) for item in value]
     if isinstance(value, str) and (source := sources.get(value)):
-        return f"{source.sha256}:{value.rpartition(':')[2]}"
+        return f"{source.digest}:{value.rpartition(':')[2]}"
     return value
 
 
@@ -202,7 +216,7 @@ class Task(Spec):
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(_by_content(self.plain(exclude={"sources"}), self.sources))[:12]
+        return fingerprint(_by_content(self.plain(exclude={"sources"}, exclude_defaults=True), self.sources))[:12]
 
     @property
     def short_id(self) -> str:
@@ -226,22 +240,23 @@ class JobSpec(Spec):
     eval: EvalSpec = EvalSpec()
     sources: dict[str, Source] = {}
 
-    def config(self) -> dict[str, Any]:
+    def config(self, **options: Any) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""
         return {
             "algo": self.algo.plain(),
-            "env": self.env.plain(exclude={"vec", "info_keys"}),
-            "train": self.train.plain(exclude={"checkpoint_every", "timeout"}),
+            "env": self.env.plain(exclude={"vec", "info_keys"}, **options),
+            "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
         }
 
     @property
     def config_key(self) -> str:
-        return fingerprint(_by_content(self.config(), self.sources))[:12]
+        """Defaults are left out, so that a key added in a later release renames no stored job."""
+        return fingerprint(_by_content(self.config(exclude_defaults=True), self.sources))[:12]
 
     @property
     def name(self) -> str:
         """Readable, and unique to the config and the seed."""
-        return f"{slug(self.algo.name)}-{slug(_short_id(self.env.id))}-{self.config_key[:8]}-seed{self.seed}"
+        return f"{slug(_short_id(self.algo.name))}-{slug(_short_id(self.env.id))}-{self.config_key[:8]}-seed{self.seed}"
 
     @property
     def task(self) -> Task:

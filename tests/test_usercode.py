@@ -1,4 +1,5 @@
 import collections
+import shutil
 import sys
 
 import pytest
@@ -78,3 +79,44 @@ def test_an_edited_file_with_no_copy_is_refused(workdir):
     write(workdir / "maze.py", "VALUE = 2")
     with pytest.raises(InputError, match="maze.py has changed or gone since launch"):
         UserCode(sources).load("maze.py:VALUE")
+
+
+def test_two_folders_keep_their_own_helpers(workdir):
+    for folder in "ab":
+        write(workdir / folder / "env.py", "def value():\n    ...\nfrom lab_utils import VALUE")
+        write(workdir / folder / "lab_utils.py", f"VALUE = '{folder}'")
+    assert [UserCode().load(f"{folder}/env.py:VALUE") for folder in "abab"] == list("abab")
+
+
+@pytest.mark.parametrize("reference", ["lab/maze.py:VALUE", "lab.maze:VALUE"])
+@pytest.mark.parametrize("change", ["edit", "delete"])
+def test_what_a_file_imports_is_part_of_it_and_is_kept_too(workdir, reference, change):
+    write(workdir / "lab/maze.py", "from lab.parts.walls import VALUE")
+    write(workdir / "lab/parts/__init__.py", "")
+    write(workdir / "lab/parts/walls.py", "from .sizes import VALUE")
+    write(workdir / "lab/parts/sizes.py", f"VALUE = '{change}'")
+    sources = find_sources([reference])
+    UserCode(sources).keep(workdir / "job")
+    write(workdir / "lab/parts/sizes.py", "VALUE = 'later'")
+    assert find_sources([reference])[reference].digest != sources[reference].digest
+    if change == "delete":
+        shutil.rmtree(workdir / "lab")
+
+    assert UserCode(sources, kept=workdir / "job").load(reference) == change
+    assert "lab.parts.sizes" not in sys.modules
+
+
+def test_a_kept_copy_still_finds_the_data_beside_the_original(workdir):
+    source = "from pathlib import Path\nVALUE = Path(__file__).with_name('map.txt').read_text()"
+    write(workdir / "lab/mapped.py", source)
+    write(workdir / "lab/map.txt", "walls")
+    sources = find_sources(["lab/mapped.py:VALUE"])
+    UserCode(sources).keep(workdir / "job")
+    write(workdir / "lab/mapped.py", source + "  # edited")
+    assert UserCode(sources, kept=workdir / "job").load("lab/mapped.py:VALUE") == "walls"
+
+
+def test_an_error_inside_a_library_names_the_users_line(workdir):
+    write(workdir / "stacker.py", "import numpy\nnumpy.stack([[1], [1, 2]])")
+    with pytest.raises(InputError, match="stacker.py, line 2"):
+        UserCode().module("stacker.py:Env")

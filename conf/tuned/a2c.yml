@@ -20,3 +20,20 @@ LunarLander-v3:
   gamma: 0.995
   learning_rate: lin_8.3e-4
   ent_coef: 1e-5
+
+FrozenLake-v1: {n_timesteps: 100_000, n_envs: 8}
+HalfCheetah-v5: {n_timesteps: 1_000_000, normalize: true}
+Hopper-v5: {n_timesteps: 1_000_000, normalize: true}
+minigrid: {n_timesteps: 100_000, env_wrapper: minigrid.wrappers.FlatObsWrapper, normalize: true, n_envs: 8}
+
+atari:
+  n_timesteps: 10_000_000
+  env_kwargs: {frameskip: 1}  # the wrapper skips frames itself
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  n_envs: 16
+  ent_coef: 0.01
+  vf_coef: 0.25
+  policy_kwargs: {optimizer_class: RMSpropTFLike, optimizer_kwargs: {eps: 1e-5}}
+
+atari-ram: {n_timesteps: 10_000_000, normalize: true, n_envs: 16, ent_coef: 0.01, vf_coef: 0.25}

@@ -7,3 +7,6 @@ Pendulum-v1:
   learning_starts: 5000
   noise_type: normal
   noise_std: 0.1
+
+HalfCheetah-v5: &mujoco {n_timesteps: 1_000_000, learning_starts: 10_000, noise_type: normal}
+Hopper-v5: *mujoco

@@ -43,3 +43,15 @@ LunarLander-v3:
   <<: *acrobot
   n_timesteps: 500_000
   exploration_fraction: 0.03
+
+minigrid: {n_timesteps: 100_000, env_wrapper: minigrid.wrappers.FlatObsWrapper, buffer_size: 20_000}
+
+atari:
+  n_timesteps: 10_000_000
+  env_kwargs: {frameskip: 1}  # the wrapper skips frames itself
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  buffer_size: 100_000
+  learning_starts: 100_000
+  target_update_interval: 1000
+  exploration_final_eps: 0.01

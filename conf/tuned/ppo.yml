@@ -43,3 +43,45 @@ LunarLander-v3:
   gamma: 0.999
   gae_lambda: 0.98
   ent_coef: 0.01
+
+FrozenLake-v1: {n_timesteps: 100_000, n_envs: 8, n_steps: 128}
+
+HalfCheetah-v5:
+  n_timesteps: 1_000_000
+  normalize: true
+  n_steps: 512
+  n_epochs: 20
+  gamma: 0.98
+  gae_lambda: 0.92
+  learning_rate: 2e-5
+  clip_range: 0.1
+  ent_coef: 4e-4
+  vf_coef: 0.58
+  max_grad_norm: 0.8
+  policy_kwargs: {log_std_init: -2, ortho_init: false, activation_fn: relu, net_arch: [256, 256]}
+
+Hopper-v5: {n_timesteps: 1_000_000, normalize: true}
+
+minigrid:
+  n_timesteps: 100_000
+  env_wrapper: minigrid.wrappers.FlatObsWrapper
+  normalize: true
+  n_envs: 8
+  n_steps: 128
+  learning_rate: 2.5e-4
+
+atari:
+  n_timesteps: 10_000_000
+  env_kwargs: {frameskip: 1}  # the wrapper skips frames itself
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  <<: &atari
+    n_envs: 8
+    n_steps: 128
+    n_epochs: 4
+    batch_size: 256
+    learning_rate: lin_2.5e-4
+    clip_range: lin_0.1
+    ent_coef: 0.01
+
+atari-ram: {<<: *atari, n_timesteps: 10_000_000, normalize: true}

@@ -10,8 +10,14 @@ from safetensors import SafetensorError
 from pipeline.agent.manifest import FILE, Manifest, read_files, read_manifest
 from pipeline.agent.policy import Actor, Policy
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import checked
 from pipeline.errors import AgentError, PipelineError, describe
 from pipeline.usercode import UserCode
+
+_NEEDS_MASKS = (
+    "this agent was trained with action masks, and could play an illegal move without them. Call "
+    'act(observation, action_masks=env.unwrapped.action_masks()), or pass info["action_mask"].'
+)
 
 
 class Agent:
@@ -59,8 +65,12 @@ class Agent:
         """Forgets the episode so far. Call it whenever the env is reset."""
         self._actor.reset()
 
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
-        """The action for one observation, both in the env's own spaces."""
+    def act(self, observation: Any, *, deterministic: bool = True, action_masks: Any = None) -> Any:
+        """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`."""
+        if (action_masks is None) == self.policy.is_masked:
+            raise AgentError(_NEEDS_MASKS if self.policy.is_masked else "only a MaskablePPO agent takes action_masks.")
+        if self._actor.masks is not None:
+            self._actor.masks[0] = checked(action_masks, self.action_space, AgentError)
         try:
             self._actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:

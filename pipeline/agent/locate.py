@@ -44,7 +44,7 @@ def _task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection
     found = [task for task in selection.tasks if wanted in (None, task.name, task.env)]
     if len(found) != 1:
         fault = "has several tasks" if found else f"has no task {wanted}"
-        names = "; ".join(f"{task.name} {task.env_kwargs or ''}".rstrip() for task in selection.tasks)
+        names = "; ".join(task.heading for task in selection.tasks)
         raise InputError(f"{path} {fault}. Give task= one of these names: {names}.")
     return found[0]
 

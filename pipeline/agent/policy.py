@@ -1,6 +1,7 @@
 """One policy, rebuilt from its manifest and tensors, and the state that it needs to play episodes."""
 
 import hashlib
+import inspect
 from collections.abc import Mapping
 from types import EllipsisType
 from typing import Any
@@ -15,6 +16,7 @@ from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mlp import numpy_forward
 from pipeline.agent.preprocessing import Normalizer, Stacker, parts_after, space_of
 from pipeline.agent.space_codec import decode_space
+from pipeline.envs.masks import choices
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
 from pipeline.errors import AgentError
 from pipeline.usercode import UserCode
@@ -70,6 +72,8 @@ class Policy:
         self.network = self._build_network(code)
         load_tensors(self.network, under(NETWORK, tensors))
         self.network.set_training_mode(False)
+        takes = inspect.signature(self.network._predict).parameters
+        self.is_recurrent, self.is_masked = "lstm_states" in takes, "action_masks" in takes
         self.fast_forward = numpy_forward(self.network)
 
     def _build_network(self, code: UserCode) -> BasePolicy:
@@ -85,7 +89,10 @@ class Policy:
 
 
 class Actor:
-    """Plays `rows` episodes side by side: `observe` each row that is still running, then `act`."""
+    """Plays `rows` episodes side by side: `observe` each row that is still running, then `act`.
+
+    If the policy is masked, set that row of `masks` too.
+    """
 
     def __init__(self, policy: Policy, rows: int) -> None:
         self._policy, self._rows = policy, rows
@@ -95,11 +102,15 @@ class Actor:
             for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False)
         ]
         self._noise_is_stale = True
+        self._memory: Any = None
+        self._starts = np.ones(rows, bool)
+        self.masks = np.ones((rows, sum(choices(policy.actions.space))), bool) if policy.is_masked else None
 
     def reset(self, row: int | EllipsisType = ...) -> None:
         for step in self._steps:
             step.reset(row)
         self._noise_is_stale |= row is ...
+        self._starts[row] = True
 
     def observe(self, row: int, observation: Any) -> None:
         self._policy.observations.write(self._batch, row, observation)
@@ -118,6 +129,8 @@ class Actor:
         if not deterministic and self._noise_is_stale and self._policy.manifest.policy_kwargs.get("use_sde"):
             network.reset_noise(self._rows)  # type: ignore[operator]
             self._noise_is_stale = False
-        actions, _ = network.predict(unbatch(batch), deterministic=deterministic)
+        masks: dict[str, Any] = {} if self.masks is None else {"action_masks": self.masks}
+        actions, self._memory = network.predict(unbatch(batch), self._memory, self._starts, deterministic, **masks)
+        self._starts = np.zeros(self._rows, bool)
         space = network.action_space
         return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

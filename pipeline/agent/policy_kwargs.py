@@ -22,7 +22,7 @@ _SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule",
 _TYPES = {
     "log_std_init": Real,
     "clip_mean": NonNegative,
-    "n_critics": Count,
+    **dict.fromkeys(["n_critics", "n_quantiles", "lstm_hidden_size", "n_lstm_layers"], Count),
     "optimizer_kwargs": Kwargs,
     "features_extractor_kwargs": Kwargs,
 }
@@ -85,10 +85,10 @@ CLASS_ARGUMENTS = {
 }
 
 
-def defaults_of(policy_class: type[BasePolicy]) -> dict[str, Any]:
-    """The kwargs that a policy takes, with their defaults, following `**kwargs` to its parents."""
+def defaults_of(built: type) -> dict[str, Any]:
+    """The kwargs that a class takes, with their defaults, following `**kwargs` to its parents."""
     found: dict[str, Any] = {}
-    for ancestor in policy_class.__mro__:
+    for ancestor in built.__mro__:
         parameters = inspect.signature(ancestor.__init__).parameters.values()  # type: ignore[misc]
         named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         found = named | found

@@ -1,5 +1,6 @@
 """The loader that MLflow's pyfunc models name. Stored models refer to it, so it must keep this path."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,20 @@ class Predictor:
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> np.ndarray:
         """An action for each row. For an agent with memory, the rows are one episode's steps, in order."""
-        space = self.agent.observation_space
-        if isinstance(model_input, Mapping):
-            rows = [dict(zip(model_input, row, strict=True)) for row in zip(*model_input.values(), strict=True)]
-        elif hasattr(model_input, "to_dict") and isinstance(space, spaces.Dict):  # a DataFrame
-            rows = model_input.to_dict("records")
-        else:
-            rows = (
-                model_input if space.shape is None else list(np.reshape(_whole(model_input, space), (-1, *space.shape)))
-            )
+        masks = itertools.repeat(None)
+        if self.agent.policy.is_masked and isinstance(model_input, Mapping) and "action_masks" in model_input:
+            model_input, masks = model_input["observation"], model_input["action_masks"]
+        rows = _rows(model_input, self.agent.observation_space)
         self.agent.reset()
-        return np.array([self.agent.act(row) for row in rows])
+        return np.array([self.agent.act(row, action_masks=mask) for row, mask in zip(rows, masks, strict=False)])
+
+
+def _rows(batch: Any, space: spaces.Space) -> Any:
+    if isinstance(batch, Mapping):
+        return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+    if hasattr(batch, "to_dict") and isinstance(space, spaces.Dict):  # a DataFrame
+        return batch.to_dict("records")
+    return batch if space.shape is None else np.reshape(_whole(batch, space), (-1, *space.shape))
 
 
 def _whole(values: Any, space: spaces.Space) -> np.ndarray:

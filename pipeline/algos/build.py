@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers, noise
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import LinearSchedule
@@ -21,9 +22,9 @@ from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.registry import find_algorithm
 from pipeline.envs.spaces import is_image
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, describe, suggest
 from pipeline.seeds import derive
-from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.usercode import UserCode, split
 
 SMALLEST_CNN_INPUT = 36  # pixels; below it, the convolutions of SB3's CNN leave nothing
@@ -41,6 +42,7 @@ class Learner:
     model: BaseAlgorithm
     envs: SeededVecEnv
     preprocessing: list[Stack | VecNormalize]
+    callbacks: list[BaseCallback]
 
     def snapshot(self) -> Snapshot:
         model, own_spaces = self.model, self.envs.own_spaces
@@ -68,14 +70,26 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     )
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
     model.set_logger(Logger(folder=None, output_formats=[]))
-    return Learner(spec, model, envs, preprocessing)
+    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code))
+
+
+def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
+    callbacks = []
+    for reference, kwargs in calls(spec.train.callbacks):
+        try:
+            path = reference if split(reference)[0] else f"stable_baselines3.common.callbacks:{reference}"
+            callbacks.append(code.load_class(path, BaseCallback)(**kwargs))  # type: ignore[type-abstract]
+        except Exception as error:
+            raise InputError(f"train.callbacks: {describe(error)}") from error
+    return callbacks
 
 
 def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
     """Every setting that may name code of the user's own."""
     return [
         *([env.id] if ":" in env.id else []),
-        *(reference for reference, _ in env.wrapper_calls),
+        *(reference for reference, _ in calls(env.wrappers)),
+        algo.name,
         algo.policy,
         *(algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS),
         *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
@@ -101,7 +115,9 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
     is_dict = isinstance(observation_space, spaces.Dict)
     is_picture = is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
     kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
-    fitting = next(name for name in aliases if name.startswith(kind))
+    fitting = next((name for name in aliases if name.startswith(kind)), None)
+    if fitting is None:
+        raise InputError(f"algo.policy: {algo.name} has no {kind}Policy. Name a policy class by its import path.")
     if algo.policy == "auto":
         return fitting
     if algo.policy not in aliases:
@@ -114,7 +130,7 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
 
 def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: UserCode) -> dict[str, Any]:
     arguments = algo.arguments
-    noise_std = arguments.pop("noise_std", None)
+    noise_std = arguments.pop("noise_std", 0.1)
     for name, value in arguments.items():
         if isinstance(value, str) and value.startswith("lin_"):
             # Unlike `start * progress`, it stays at zero while the last rollout overshoots the budget.
@@ -158,7 +174,7 @@ def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack |
             norm_reward=settings.norm_reward,
             clip_obs=settings.clip_obs,
             clip_reward=settings.clip_reward,
-            gamma=spec.algo.arguments.get("gamma", 0.99),
+            gamma=spec.algo.arguments.get("gamma", 0.99) if settings.gamma is None else settings.gamma,
         )
         steps.append(normalizer)
     return venv, steps

@@ -21,10 +21,17 @@ ALGORITHMS = {
     "sac": Algorithm("stable_baselines3:SAC", (spaces.Box,)),
     "td3": Algorithm("stable_baselines3:TD3", (spaces.Box,)),
     "ddpg": Algorithm("stable_baselines3:DDPG", (spaces.Box,)),
+    "trpo": Algorithm("sb3_contrib:TRPO", _ANY),
+    "tqc": Algorithm("sb3_contrib:TQC", (spaces.Box,)),
+    "qrdqn": Algorithm("sb3_contrib:QRDQN", (spaces.Discrete,)),
+    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _ANY),
+    "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", _ANY[:3]),
 }
 
 
 def find_algorithm(name: str) -> Algorithm:
+    if ":" in name:  # a class of the user's own, which checks the spaces itself
+        return Algorithm(name, _ANY)
     if name not in ALGORITHMS:
         raise InputError(f"algo.name: there is no algorithm {name}. {suggest(name, ALGORITHMS)}")
     return ALGORITHMS[name]

@@ -62,6 +62,8 @@ _TYPES: dict[str, Any] = {
     "action_noise": Annotated[Literal["normal", "ornstein-uhlenbeck"] | None, BeforeValidator(_noise_name)],
     "batch_size": Count,
     "buffer_size": Count,
+    "cg_damping": NonNegative,
+    "cg_max_steps": Count,
     "clip_range": _Schedule,
     "clip_range_vf": _Schedule | None,
     "ent_coef": Real,
@@ -73,7 +75,10 @@ _TYPES: dict[str, Any] = {
     "gradient_steps": _CountOrAll,
     "learning_rate": _Schedule,
     "learning_starts": Natural,
+    "line_search_max_iter": Count,
+    "line_search_shrinking_factor": Annotated[Positive, Field(lt=1)],
     "max_grad_norm": Positive,
+    "n_critic_updates": Count,
     "n_epochs": Count,
     "n_steps": Count,
     "noise_std": NonNegative,
@@ -85,12 +90,14 @@ _TYPES: dict[str, Any] = {
     "rollout_buffer_kwargs": Kwargs | None,
     "sde_sample_freq": _CountOrAll,
     "stats_window_size": Count,
+    "sub_sampling_factor": Count,
     "target_entropy": Annotated[Any, PlainValidator(_auto_or_number)],
     "target_kl": Positive | None,
     "target_noise_clip": NonNegative,
     "target_policy_noise": NonNegative,
     "target_update_interval": Count,
     "tau": Annotated[Fraction, Field(gt=0)],
+    "top_quantiles_to_drop_per_net": Natural,
     "train_freq": Annotated[Any, PlainValidator(_train_freq)],
     "vf_coef": NonNegative,
 }
@@ -98,6 +105,8 @@ _TYPES: dict[str, Any] = {
 
 def check_argument(name: str, value: Any, default: Any) -> Any:
     """The value in its one canonical form, so that two spellings of it make the same job."""
+    if value is None and default is None:
+        return None
     try:
         return _adapter(name, default == "auto", isinstance(default, bool)).validate_python(value)
     except ValidationError as error:

@@ -27,7 +27,9 @@ from pipeline.errors import InputError, suggest
 
 Choices = Mapping[str, str | None]
 
+_ALIASES = {"ppo_lstm": "recurrent_ppo"}  # RL Zoo's name
 _OTHERWISE = {
+    "algo": "For a class of your own, write algo=file.py:Class.",
     "env": "For any other env, write env.id={}.",
     "experiment": "Put your own in DIR/experiment/, and add --config-dir DIR.",
 }
@@ -48,7 +50,9 @@ class CheckedFiles(FileConfigSource):
             if config_path.startswith("experiment/"):
                 header["package"] = header["package"] or "_global_"
                 for group in ("algo", "env"):
-                    if isinstance(content.get(group), str):  # `algo: ppo`, as on the command line
+                    if isinstance(content.get(group), str) and ":" in content[group]:
+                        content[group] = {"name" if group == "algo" else "id": content[group]}
+                    elif isinstance(content.get(group), str):  # `algo: ppo`, as on the command line
                         choice = {f"override /{group}": content.pop(group).casefold()}
                         content["defaults"] = [*content.get("defaults", ()), choice]
             return ConfigResult(self.provider, self.full_path(), OmegaConf.create(content), header)
@@ -79,7 +83,7 @@ class Composer:
         if name is None and group not in ("algo", "env"):
             return None
         options = self.options(group)
-        typed = str(name).removesuffix(".yaml")
+        typed = _ALIASES.get(str(name), str(name).removesuffix(".yaml"))
         for option in (typed, *options):
             if option in options and _folded(option) == _folded(typed):
                 return option

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pipeline.config.command import CONF
 from pipeline.config.yaml_files import MAX_DEPTH, read_yaml
 from pipeline.errors import InputError, suggest
+from pipeline.spec import env_family
 
 # Where RL Zoo's keys go. Every other key is an argument of the algorithm.
 _PLACES = {
@@ -19,6 +20,8 @@ _PLACES = {
     "frame_stack": ("env", "frame_stack"),
     "env_wrapper": ("env", "wrappers"),
     "env_kwargs": ("env", "kwargs"),
+    "info_keys": ("env", "info_keys"),
+    "callback": ("train", "callbacks"),
     "noise_type": ("algo", "action_noise"),
 }
 _EXPRESSIONS = ("policy_kwargs", "normalize", "replay_buffer_kwargs", "rollout_buffer_kwargs", "env_kwargs")
@@ -37,7 +40,7 @@ class Presets:
         self._folders = [*config_dirs, CONF]
         self._read = cache(read_yaml)
 
-    def find(self, preset: str, algo: str, env_id: str) -> Preset:
+    def find(self, preset: str, algo: str, env_id: str, is_ram: bool) -> Preset:
         if preset == "none":
             return Preset()
         name = f"tuned/{algo}.yml" if preset == "auto" else preset
@@ -48,11 +51,12 @@ class Presets:
         if not files and preset != "auto":
             near = suggest(preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file.")
             raise InputError(f"preset: there is no file {preset}. {near}")
-        note = None
+        note, family = None, env_family(env_id)
+        keys = [env_id, f"{family}-ram" if is_ram else family, "default"]
         for file in files:
             entries = self._read(file)
             note = note or _other_version(name, entries, env_id)
-            if key := next((key for key in (env_id, "default") if key in entries), None):
+            if key := next((key for key in keys if key and key in entries), None):
                 return Preset(name, _translate(entries[key], f"{name}, {key}"), note)
         if preset != "auto":
             raise InputError(f"preset: {note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto.")
@@ -76,6 +80,9 @@ def _translate(entry: Any, where: str) -> dict[str, dict[str, Any]]:
     for key, value in entry.items():
         if key in _EXPRESSIONS and isinstance(value, str):
             value = _parse_expression(value, f"preset: {where}, {key}")
+        if key == "monitor_kwargs":
+            parsed = _parse_expression(value, f"preset: {where}, {key}") if isinstance(value, str) else value
+            key, value = "info_keys", parsed.get("info_keywords") if isinstance(parsed, dict) else parsed
         section, name = _PLACES.get(key, ("algo", key))
         values.setdefault(section, {})[name] = value
     return values

@@ -11,7 +11,7 @@ from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Setting, grid, is_for_hydra, parse_axes
 from pipeline.config.presets import Preset, Presets
 from pipeline.errors import InputError, collecting
-from pipeline.spec import JobSpec, SweepSpec, flattened
+from pipeline.spec import AlgoSpec, JobSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
@@ -82,6 +82,9 @@ class Resolver:
             is_group = setting.key in ("algo", "env", "experiment") or (
                 setting.key not in schema.defaults() and self.composer.options(setting.key)
             )
+            if setting.key == "algo" and _is_class(setting.value):
+                rest.append(Setting("algo.name", setting.value))
+                continue
             if not is_group or isinstance(setting.value, dict):
                 rest.append(setting)
                 continue
@@ -108,23 +111,30 @@ class Resolver:
         keys |= {"env.id"} if "env" in choices else set()
         return {".".join(key.split(".")[:2]) for key in keys}
 
+    def _algorithm(self, typed: Values) -> tuple[str, Values]:
+        """Its name, and its arguments with their defaults."""
+        if _is_class(name := _lookup(typed, "algo", "name")):
+            return name, {}
+        library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
+        return library["name"], library.get(_LIBRARY, {})
+
     def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[str]) -> None:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
         resolved.given |= self._given(choices, settings, files)
-        # The preset depends on three keys, and any of the others may refer to what the preset brings.
-        name = str(self.composer.choose("algo", _lookup(typed, "algo", "name")))
-        library = self.composer.values({"algo": name})["algo"]
-        name, arguments = library["name"], library.get(_LIBRARY, {})
+        # The preset depends on a few keys, and any of the others may refer to what the preset brings.
+        name, arguments = self._algorithm(typed)
         preset = Preset()
         with collecting(problems):
             asked = str(_lookup(typed, "preset") or "none")
-            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")))
+            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), _is_ram(typed))
 
         values = _applied(merged(preset.values, files), settings, problems)
         if _keys(problems) & {"algo", "experiment"}:
             values["algo"] = {}  # whose arguments these are is unknown
+        if _is_class(name):  # it takes whatever it is given, until the check has read its signature
+            arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
         defaults = merged(schema.defaults(), {"algo": arguments})
         fixed = {"algo": {"name": name}, "preset": preset.name}
         values = merged(defaults, interpolated(merged(defaults, values, fixed), problems))
@@ -152,6 +162,14 @@ def _applied(values: Values, settings: Sequence[Setting], problems: list[str]) -
         with collecting(problems):
             apply(values, setting)
     return values
+
+
+def _is_class(algo: Any) -> bool:
+    return isinstance(algo, str) and ":" in algo
+
+
+def _is_ram(typed: Values) -> bool:
+    return _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
 
 
 def _keys(problems: Sequence[str]) -> set[str]:

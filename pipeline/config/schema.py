@@ -83,7 +83,7 @@ def _validate(model: type[S], values: Values, problems: list[str], arguments: An
 def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> str:
     key = ".".join(map(str, path))
     nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
-    known = [*_defaults(), *nested, *arguments, "experiment"]
+    known = [*_defaults(), *arguments, *nested, "experiment"]
     known += [f"{section}.{name}" for section, keys in _defaults().items() if isinstance(keys, dict) for name in keys]
     parent = key.rpartition(".")[0]
     siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]

@@ -32,7 +32,12 @@ class Scorer(gym.Wrapper):
         env = self.env
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
             env = env.env
-        return isinstance(env, gym.wrappers.TimeLimit)
+        own = getattr(self.unwrapped.spec, "kwargs", {}).get("max_num_frames_per_episode")  # Atari's
+        return isinstance(env, gym.wrappers.TimeLimit) or bool(own)
+
+    @property
+    def latest_info(self) -> dict[str, Any]:
+        return self._latest[1]
 
     def has_wrapper_attr(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name) if name in _OWN else super().has_wrapper_attr(name)

@@ -9,10 +9,14 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import required_masks
+from pipeline.envs.placement import processes_for
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
 from pipeline.envs.workers import InProcess, Subprocesses, Workers
 from pipeline.errors import RunError
 from pipeline.seeds import env_seed
+
+_MASKS = "action_masks"  # the method that MaskablePPO calls
 
 
 class NaNAction(RunError):
@@ -84,7 +88,7 @@ class SeededVecEnv(VecEnv):
         return self.env_method("render")
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
+        return attr_name == _MASKS or all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         self._require(attr_name, indices)
@@ -94,6 +98,8 @@ class SeededVecEnv(VecEnv):
         self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name == _MASKS:
+            return self._apply(required_masks, indices)
         self._require(method_name, indices)
         return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
@@ -122,5 +128,5 @@ def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def make_vec(factory: EnvFactory, seed: int) -> SeededVecEnv:
-    return SeededVecEnv(factory, seed, factory.spec.n_envs if factory.spec.vec == "subproc" else 0)
+def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 10**6) -> SeededVecEnv:
+    return SeededVecEnv(factory, seed, processes_for(factory, cores, total_steps))

@@ -1,24 +1,26 @@
 """Writes an agent as one ONNX graph, from the env's raw observations to its own actions."""
 
-import copy
 import io
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
 
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Stack
 from pipeline.agent.policy import Policy
 from pipeline.agent.preprocessing import Normalizer, stack_axis
+from pipeline.envs.masks import choices
 from pipeline.errors import RunError, describe
-from pipeline.usercode import require
+from pipeline.usercode.extras import require
 
 Tensors = dict[str, torch.Tensor]
 FILES = ("model.onnx",)
@@ -57,7 +59,7 @@ def export(agent: Agent, folder: Path) -> list[str]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     torch.distributions.Distribution.set_default_validate_args(False)  # the checks branch on the data
-    logging.disable(logging.WARNING)
+    logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
@@ -75,7 +77,7 @@ class _Graph(torch.nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy, self.network = policy, copy.deepcopy(policy.network)
+        self.policy, self.network = policy, policy.network
         self.state: Tensors = {}
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
             if isinstance(step, Stack):
@@ -84,6 +86,12 @@ class _Graph(torch.nn.Module):
             _name("observation", key): _zeros(part.own_shape, part.space.dtype)
             for key, part in policy.observations.parts.items()
         }
+        if policy.is_recurrent:
+            lstm: Any = self.network.lstm_actor
+            shape = (lstm.num_layers, lstm.hidden_size)
+            self.state |= {name: _zeros(shape, np.dtype(np.float32)) for name in ("lstm_hidden", "lstm_cell")}
+        if policy.is_masked:
+            observations["action_masks"] = ~_zeros((sum(choices(policy.actions.space)),), np.dtype(bool))
         self.examples = observations | self.state
 
     def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -101,8 +109,23 @@ class _Graph(torch.nn.Module):
                 for key, mean in normalizer.means.items():
                     scaled = (batch[key].double() - torch.tensor(mean)) / torch.tensor(normalizer.scales[key])
                     batch[key] = scaled.float().clamp(-step.clip, step.clip)
-        action = self.network._predict(batch.get("", batch), deterministic=True)
+        action = self._act(batch.get("", batch), given, state)
         return [self._to_env(action), *(state[name].to(x.dtype) for name, x in self.state.items())]
+
+    def _act(self, observation: Any, given: Tensors, state: Tensors) -> torch.Tensor:
+        """sb3-contrib's own `_predict` methods branch on their data, which a graph cannot do."""
+        network: Any = self.network
+        if not (self.policy.is_recurrent or self.policy.is_masked):
+            return network._predict(observation, deterministic=True)
+        features = BaseModel.extract_features(network, observation, network.pi_features_extractor)
+        if self.policy.is_masked:
+            logits = network.action_net(network.mlp_extractor.forward_actor(features))
+            parts = logits.masked_fill(~given["action_masks"], -torch.inf).split(choices(network.action_space), 1)
+            return torch.stack([part.argmax(1) for part in parts], 1)
+        memory = tuple(given[name].transpose(0, 1) for name in ("lstm_hidden", "lstm_cell"))
+        output, memory = network.lstm_actor(features.unsqueeze(0), memory)
+        state["lstm_hidden"], state["lstm_cell"] = (part.transpose(0, 1) for part in memory)
+        return network._get_action_dist_from_latent(network.mlp_extractor.forward_actor(output[0])).mode()
 
     def _adapt(self, given: Tensors) -> Tensors:
         batch = {}

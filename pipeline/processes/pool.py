@@ -1,23 +1,29 @@
 """Spreads requests over children, so that a request that fails or kills its child costs only itself."""
 
+import math
 import os
 import select
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, RunError
 from pipeline.processes.client import Child
 
 Request = TypeVar("Request")
 
 
 class Pool:
-    """Up to `size` children that each keep a copy of `handler`. They start when they are first needed."""
+    """Up to `size` children that each keep a copy of `handler`. They start when they are first needed.
 
-    def __init__(self, address: str, handler: Callable[[Any], Any], size: int) -> None:
+    A request that takes more than `timeout` seconds fails.
+    """
+
+    def __init__(self, address: str, handler: Callable[[Any], Any], size: int, timeout: float | None = None) -> None:
         self._address, self._handler, self.size = address, handler, size
         self._idle: list[Child] = []
-        self._busy: dict[Child, Any] = {}
+        self._timeout = timeout or math.inf
+        self._busy: dict[Child, tuple[Any, float]] = {}  # each request, with its deadline
 
     def map(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
         """Yields each request with its result, or with its `PipelineError`, in the order they finish."""
@@ -25,7 +31,7 @@ class Pool:
             if len(self._busy) == self.size:
                 yield self._next_answer()
             child = self._idle.pop() if self._idle else Child(self._address, self._handler, os.devnull)
-            self._busy[child] = request
+            self._busy[child] = request, time.monotonic() + self._timeout
             child.ask(request)
         while self._busy:
             yield self._next_answer()
@@ -35,9 +41,13 @@ class Pool:
         poll = select.poll()
         for descriptor in owners:
             poll.register(descriptor, select.POLLIN)
-        child = owners[poll.poll()[0][0]]
-        request = self._busy.pop(child)
+        oldest, (_, deadline) = next(iter(self._busy.items()))
+        ready = poll.poll(min(max(0, deadline - time.monotonic()) * 1000, 2**31 - 1))
+        child = owners[ready[0][0]] if ready else oldest
+        request, _ = self._busy.pop(child)
         try:
+            if not ready:
+                raise RunError(f"it gave no answer in {self._timeout:g} seconds. Raise train.timeout, if it is slow.")
             result = child.answer()
         except PipelineError as error:
             child.close()  # whatever state the failure left behind goes with it

@@ -58,7 +58,7 @@ def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
     checkpoints = [[candidate for candidate in task.candidates if candidate.job in c.jobs] for c in configs]
     return {
         "task": task,
-        "heading": tables.heading(task),
+        "heading": task.heading,
         "leaderboard": tables.leaderboard(task),
         "checkpoints": tables.checkpoints(task, _CHECKPOINTS_LISTED),
         "winner": verdict.best_agent(task),

@@ -6,11 +6,6 @@ from pipeline.selection.verdict import number, span
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 
 
-def heading(task: TaskSelection) -> str:
-    kwargs = ", ".join(f"{key}={value}" for key, value in task.env_kwargs.items())
-    return f"{task.name} ({kwargs})" if kwargs else task.name
-
-
 def leaderboard(task: TaskSelection) -> Rows:
     header = ["#", "config", "mean", "95% interval", "each seed", "steps", "vs #1"]
     return header, [

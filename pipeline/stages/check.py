@@ -10,13 +10,13 @@ import torch
 from gymnasium import spaces
 
 from pipeline.agent import policy_kwargs
-from pipeline.algos.build import BUFFER_CLASSES, build_learner, policy_class, policy_name, references
+from pipeline.algos.build import BUFFER_CLASSES, algorithm_class, build_learner, policy_class, policy_name, references
 from pipeline.algos.registry import check_action_space
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import InputError, collecting, describe
-from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
+from pipeline.errors import InputError, PipelineError, collecting, describe, suggest
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
 
@@ -24,11 +24,17 @@ from pipeline.usercode import UserCode, find_sources
 def check_config(spec: JobSpec) -> Findings:
     """Builds the env and the model of one config, as far as its mistakes allow."""
     problems: list[str] = []
-    with collecting(problems), closing(_build_env(spec.env)) as envs:
+    try:
+        envs = _build_env(spec.env)
+    except InputError as error:
+        return Findings(spec, error.problems, has_env=False)
+    with collecting(problems), closing(envs):
         with collecting(problems):
             _check_evaluation_env(spec, envs)
         spec = spec.model_copy(update={"algo": _settle_algo(spec, envs)})
-        spec = spec.model_copy(update={"sources": find_sources(references(spec.env, spec.algo))})
+        spec = spec.model_copy(
+            update={"sources": find_sources([*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))])}
+        )
         _try_model(spec, envs)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
@@ -58,7 +64,7 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv) -> None:
 def _settle_algo(spec: JobSpec, envs: SeededVecEnv) -> AlgoSpec:
     """The algorithm's settings with every name in its canonical form."""
     algo, code, action_space = spec.algo, UserCode(), envs.action_space
-    problems = list(_misfit_arguments(spec, action_space))
+    problems = [*_unknown_arguments(algo, code), *_misfit_arguments(spec, action_space), *_unmet_needs(spec, envs)]
     settled: dict[str, Any] = {}
     with collecting(problems):
         check_action_space(algo.name, action_space)
@@ -77,6 +83,39 @@ def _settle_algo(spec: JobSpec, envs: SeededVecEnv) -> AlgoSpec:
     return algo.model_copy(update=settled)
 
 
+def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[str]:
+    """For a class of the user's own. The config has checked the others."""
+    try:
+        takes = policy_kwargs.defaults_of(algorithm_class(algo, code))
+    except InputError as error:
+        raise InputError(f"algo: {error}") from None
+    for name in sorted(algo.arguments.keys() - takes.keys() - {"noise_std", "use_sde"}):
+        yield f"algo.{name}: {algo.name} takes no such argument. {suggest(name, takes)}"
+
+
+def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[str]:
+    """What HER and MaskablePPO ask of an env."""
+    if _folded(spec.algo.arguments.get("replay_buffer_class")).endswith("herreplaybuffer"):
+        keys = getattr(envs.observation_space, "spaces", {}).keys()
+        if not (keys >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
+            yield (
+                "algo.replay_buffer_class: HER needs a goal env: Dict observations with achieved_goal and "
+                "desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method that takes batches."
+            )
+        if spec.env.frame_stack > 1:
+            yield "env.frame_stack: HER would relabel stacked goals. Set it to 1."
+    if spec.algo.name == "maskable_ppo" and not isinstance(envs.action_space, spaces.Box):
+        envs.reset()
+        try:
+            envs.env_method("action_masks")
+        except PipelineError as error:
+            yield str(error)
+
+
+def _folded(name: Any) -> str:
+    return str(name).casefold().replace("_", "")
+
+
 def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str]:
     """Arguments that are each valid, but not together, or not on this env or machine."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
@@ -89,7 +128,7 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
     if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list | tuple) and freq[1] == "episode":
         yield "algo.train_freq: counting in episodes needs env.n_envs=1. Or count in steps."
     if arguments.get("normalize_advantage"):
-        if arguments["n_steps"] * n_envs < 2:
+        if arguments.get("n_steps", 2) * n_envs < 2:
             yield "algo.n_steps: normalize_advantage needs two samples or more. Raise it, or env.n_envs."
         if arguments.get("batch_size", 2) < 2:
             yield "algo.batch_size: normalize_advantage needs two samples or more. Raise it."

@@ -12,6 +12,7 @@ from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Actor
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import choices, required_masks, sample_legal
 from pipeline.envs.scorer import Scorer, find_scorer
 from pipeline.envs.spaces import layout
 from pipeline.errors import AgentError, RunError
@@ -35,7 +36,7 @@ class Evaluator:
             if self._agent is None or self._agent.folder != request.candidate.folder:
                 self._agent = Agent.load(request.candidate.folder)
             arena = self._arena_for(self._agent, request.task)
-            actor = _RandomActor(self._agent.action_space) if request.at_random else Actor(self._agent.policy, BLOCK)
+            actor = _RandomActor(self._agent) if request.at_random else Actor(self._agent.policy, BLOCK)
             root, wanted = request.task.eval.seed, request.episodes
             outcomes = []
             for first in range(wanted.start - wanted.start % BLOCK, wanted.stop, BLOCK):
@@ -65,8 +66,9 @@ class Evaluator:
 
 
 class _RandomActor:
-    def __init__(self, space: gym.Space) -> None:
-        self._space = space
+    def __init__(self, agent: Agent) -> None:
+        self._space = agent.action_space
+        self.masks = np.ones((BLOCK, sum(choices(self._space))), bool) if agent.policy.is_masked else None
 
     def reset(self, row: Any = ...) -> None:
         if row is ...:
@@ -76,7 +78,7 @@ class _RandomActor:
         """Random actions need no observations."""
 
     def act(self, deterministic: bool) -> list[Any]:
-        return [self._space.sample() for _ in range(BLOCK)]
+        return [sample_legal(self._space, None if self.masks is None else self.masks[row]) for row in range(BLOCK)]
 
 
 class _Arena:
@@ -114,6 +116,9 @@ class _Arena:
         outcomes: dict[int, Outcome] = {}
         deterministic, cap, observe = self._task.eval.deterministic, self._cap, actor.observe
         while running:
+            if actor.masks is not None:
+                for row, env, _ in running:
+                    actor.masks[row] = required_masks(env)
             actions = actor.act(deterministic)
             for row, env, scorer in running:
                 observation, _, terminated, truncated, info = env.step(actions[row])

@@ -14,3 +14,4 @@ class Findings:
     problems: Sequence[str] = ()
     warnings: Sequence[str] = ()
     memory: int = 0
+    has_env: bool = True  # whether the env could be built

@@ -26,7 +26,8 @@ from pipeline.usercode import UserCode
 log = logging.getLogger(__name__)
 
 
-def run_job(job: Job) -> None:
+def run_job(job: Job, cores: int = 1) -> None:
+    """`cores` is what it may use for env workers."""
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
     torch.set_num_threads(1)
@@ -34,8 +35,8 @@ def run_job(job: Job) -> None:
     seed_globals(derive(spec.seed, "imports"))  # a user's module may draw numbers as it is imported
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
     code = UserCode(spec.sources, kept=job.folder)
-    with closing(_Recorder(job, code)) as recorder:
-        with closing(make_vec(EnvFactory(spec.env, code), spec.seed)) as envs:
+    with code.active(*spec.sources), closing(_Recorder(job, code)) as recorder:
+        with closing(make_vec(EnvFactory(spec.env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
             learner = build_learner(spec, envs, code)
             log.info("Training on %s:\n%s", learner.model.device, learner.model.policy)
             train_seconds = train(learner, recorder)
@@ -68,6 +69,10 @@ class _Recorder:
     def on_metrics(self, step: int, values: dict[str, Any]) -> None:
         append_metrics(self._job, step, values)
 
+    def on_warning(self, message: str) -> None:
+        log.warning("Warning: %s", message)
+        self._report(warnings=(*self._progress.warnings, message))
+
     def on_checkpoint(self, snapshot: Snapshot) -> None:
         spec, step = self._job.spec, snapshot.step
         folder = self._job.checkpoint(step)
@@ -99,6 +104,7 @@ class _Recorder:
             best_step=pick.step,
             validation_mean=board.mean(pick, "validation"),
             test_mean=board.mean(pick, "test"),
+            warnings=self._progress.warnings,
             **environment(),
         )
 

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.agent.agent import Agent
+from pipeline.envs.masks import action_masks
 from pipeline.envs.scorer import Episode, find_scorer
 from pipeline.errors import InputError
 from pipeline.seeds import env_seed
@@ -69,7 +70,8 @@ def _episode(
             record(env.render())
         if scorer.completed or scorer.length >= cap:
             return scorer.completed or Episode(scorer.score, scorer.length)
-        action = agent.act(observation, deterministic=settings.deterministic)
+        masks = action_masks(env) if agent.policy.is_masked else None
+        action = agent.act(observation, deterministic=settings.deterministic, action_masks=masks)
         observation, _, terminated, truncated, _ = env.step(action)
         if (terminated or truncated) and not scorer.completed:  # by a wrapper, as on a lost life
             observation, _ = env.reset()

@@ -11,6 +11,7 @@ from pipeline.algos.build import Learner
 from pipeline.envs.vec import NaNAction
 from pipeline.errors import RunError
 from pipeline.stages.metrics import training_metrics
+from pipeline.stages.sameness import SamenessWatch
 
 CHECKPOINTS = 10
 POINTS_PER_CURVE = 100
@@ -24,6 +25,8 @@ class Observer(Protocol):
 
     def on_checkpoint(self, snapshot: Snapshot) -> None: ...
 
+    def on_warning(self, message: str) -> None: ...
+
 
 def train(learner: Learner, observer: Observer) -> float:
     """Returns the seconds spent on training itself."""
@@ -31,7 +34,7 @@ def train(learner: Learner, observer: Observer) -> float:
     torch.distributions.Distribution.set_default_validate_args(False)
     schedule = _Schedule(learner, observer)
     try:
-        learner.model.learn(learner.spec.train.total_timesteps, schedule, log_interval=None)  # type: ignore[arg-type]
+        learner.model.learn(learner.spec.train.total_timesteps, [*learner.callbacks, schedule], log_interval=None)  # type: ignore[arg-type]
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
@@ -64,6 +67,7 @@ class _Schedule(BaseCallback):
         self._next_point, self._next_checkpoint = self._point_every, self._checkpoint_every
         self._started, self._paused = time.monotonic(), 0.0
         self._next_heartbeat = self._started
+        self._sameness = SamenessWatch(learner.model)
 
     @property
     def train_seconds(self) -> float:
@@ -93,6 +97,8 @@ class _Schedule(BaseCallback):
         values = training_metrics(self.model, self._learner.spec.env.info_keys)
         self._observer.on_metrics(step, values | {"time/fps": step / self.train_seconds})
         self._next_point = _next_multiple(step, self._point_every)
+        if warning := self._sameness.look():
+            self._observer.on_warning(warning)
 
     def _checkpoint(self) -> None:
         if not _is_finite(self._learner):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pipeline import store
 from pipeline.errors import InputError
-from pipeline.usercode import require
+from pipeline.usercode.extras import require
 
 _GIF_FPS = 25  # browsers slow down a gif that is much faster
 Record = Callable[[np.ndarray], None]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pipeline import store
 from pipeline.config.command import Command
-from pipeline.config.resolve import Resolver
+from pipeline.config.resolve import Resolved, Resolver
 from pipeline.errors import PipelineError
 from pipeline.processes import Child, Pool
-from pipeline.records import Job, Selection, Sweep, SweepRecord
+from pipeline.records import Failure, Job, Selection, Sweep
 from pipeline.selection.entries import job_entry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
@@ -17,6 +17,7 @@ from pipeline.sweep import folders, handlers, summary
 from pipeline.sweep.conclusion import conclude, sign_off
 from pipeline.sweep.launch import launch
 from pipeline.sweep.plan import Plan, make_plan
+from pipeline.sweep.preflight import patience
 from pipeline.sweep.session import Session
 from pipeline.sweep.watch import Watch
 from pipeline.usercode import UserCode
@@ -25,8 +26,7 @@ _POLL_SECONDS = 0.25
 
 
 def check_sweep(command: Command, session: Session) -> None:
-    plan = make_plan(command, Resolver(command).resolve(), session.address)
-    summary.show_plan(plan, session.terminal)
+    plan = _plan(command, Resolver(command).resolve(), session)
     session.terminal.say(f"No problems found. {counted(len(plan.jobs), 'job')} would run.", "green")
 
 
@@ -36,20 +36,30 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     from pipeline.tracking.connection import connect
     from pipeline.tracking.mirror import Mirror
 
-    terminal = session.terminal
-    plan = make_plan(command, resolved, session.address)
-    summary.show_plan(plan, terminal)
+    terminal, plan = session.terminal, _plan(command, resolved, session)
     connection = connect(plan.sweep)
     with folders.claimed(folder := folders.choose(plan.sweep)):
         labels = _lay_out(plan, folder)
         record = folders.write_record(folder, command.words, plan.evaluations)
+        titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
         at_once = min(plan.n_jobs, len(labels))
         terminal.say(f"Running {counted(len(labels), 'job')}, {at_once} at a time, in {store.shown(folder)}")
         with Mirror(connection, folder, record, labels, terminal.warn) as mirror:
-            _run_jobs(plan, folder, labels, session)
-            mirror.selection = selection = _select(record, folder, plan.n_jobs, session)
+            try:
+                _run_jobs(plan, folder, titles, session)
+                mirror.selection = selection = _select(plan, folder, titles, session)
+            except (KeyboardInterrupt, SystemExit):
+                terminal.say(f"Stopped. The checkpoints so far are in {store.shown(folder)}", "yellow")
+                raise
     sign_off(plan.sweep, folder, selection, mirror.news, terminal)
     return Sweep(folder, tuple(labels), selection)
+
+
+def _plan(command: Command, resolved: Resolved, session: Session) -> Plan:
+    with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
+        plan = make_plan(command, resolved, session.address)
+    summary.show_plan(plan, session.terminal)
+    return plan
 
 
 def _lay_out(plan: Plan, folder: Path) -> dict[Job, str]:
@@ -62,42 +72,40 @@ def _lay_out(plan: Plan, folder: Path) -> dict[Job, str]:
     return labels
 
 
-def _run_jobs(plan: Plan, folder: Path, labels: Mapping[Job, str], session: Session) -> None:
+def _run_jobs(plan: Plan, folder: Path, titles: Mapping[Job, str], session: Session) -> None:
     """When this ends, by whatever means, no job is running and each has a result."""
-    titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
     log = folder / "launcher.log"
     try:
         with Watch(titles, session.terminal) as watch, Child(session.address, launch, log) as launcher:
-            places = [job.folder for job in labels]
+            places = [job.folder for job in titles]
             launcher.ask(plan.command, plan.choices, places, min(plan.n_jobs, len(places)), session.address)
             while not launcher.ready(_POLL_SECONDS):
                 watch.update()
             watch.update()
             launcher.answer()
     except PipelineError as error:
-        for job in labels:
+        for job in titles:
             job.end_early("failed", f"the launcher failed: {error}", log=str(error.__cause__ or ""))
     except BaseException:
-        for job in labels:
+        for job in titles:
             job.end_early("interrupted")
-        session.terminal.say(f"Stopped. The checkpoints so far are in {store.shown(folder)}", "yellow")
         raise
     finally:
         if log.exists() and not log.stat().st_size:
             log.unlink()
 
 
-def _select(record: SweepRecord, folder: Path, workers: int, session: Session) -> Selection:
-    entries, failures = [], []
-    for name, evaluations in record.jobs.items():
-        job = Job(folder / "jobs" / name)
-        for settings in evaluations:
+def _select(plan: Plan, folder: Path, titles: Mapping[Job, str], session: Session) -> Selection:
+    entries, failures, notes = [], list[Failure](), list(plan.warnings)
+    for job, title in titles.items():
+        notes += [f"{title}: {warning}" for warning in (job.result.warnings if job.result else ())]
+        for settings in plan.evaluations[job.name]:
             entry, failed = job_entry(job, Task.of(job.spec.env, settings, job.spec.sources), folder)
             entries.append(entry)
-            failures += failed
+            failures += [failure.model_copy(update={"label": title}) for failure in failed]
     with (
-        Pool(session.address, handlers.evaluate, workers) as pool,
+        Pool(session.address, handlers.evaluate, plan.n_jobs, patience(list(plan.jobs.values()))) as pool,
         session.terminal.counting(pool.map) as play,
     ):
-        selection = select(entries, play, failures)
+        selection = select(entries, play, failures, notes)
     return conclude(selection, entries, folder, session.terminal)

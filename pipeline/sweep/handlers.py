@@ -20,10 +20,16 @@ def check(spec: JobSpec) -> Findings:
     return check_config(spec)
 
 
-def run(job: Job) -> None:
+def probe(spec: JobSpec) -> Findings:
+    from pipeline.stages.probe import probe_env
+
+    return probe_env(spec)
+
+
+def run(job: Job, cores: int) -> None:
     from pipeline.stages.job import run_job
 
-    run_job(job)
+    run_job(job, cores)
 
 
 def import_zip(request: ImportRequest) -> Imported:

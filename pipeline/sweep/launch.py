@@ -4,6 +4,7 @@ The launcher runs in a child of the fork server, not in the driver. Its workers 
 process group, and end with it however the driver ends.
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from pipeline.config.compose import Choices, Composer
 from pipeline.errors import PipelineError, RunError
 from pipeline.processes import Child
 from pipeline.records import Job, Progress
-from pipeline.sweep import handlers
+from pipeline.sweep import capacity, handlers
 
 # Each job has its folder and its log already, so Hydra need not write any of its own.
 _NO_FILES = (
@@ -32,6 +33,8 @@ _NO_FILES = (
 
 def launch(command: Command, choices: Choices, folders: Sequence[Path], n_jobs: int, address: str) -> None:
     """Returns when every job has ended."""
+    # joblib's tracker frees what its workers leave when this process is ended, and need not say so.
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), "ignore:resource_tracker"]))
     composer = Composer(command)
     config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
     if config.hydra.launcher._target_.endswith(".JoblibLauncher"):
@@ -41,7 +44,7 @@ def launch(command: Command, choices: Choices, folders: Sequence[Path], n_jobs: 
     launcher = Plugins.instance().instantiate_launcher(
         config=config,
         hydra_context=HydraContext(composer.loader, callbacks),
-        task_function=_Task(address, tuple(map(str, folders))),
+        task_function=_Task(address, tuple(map(str, folders)), cores=max(1, capacity.usable_cores() // n_jobs)),
     )
     callbacks.on_multirun_start(config=config, config_name=command.config_name)
     returns = launcher.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
@@ -56,18 +59,19 @@ class _Task:
 
     address: str
     folders: tuple[str, ...]
+    cores: int
 
     def __call__(self, _: DictConfig) -> None:
-        supervise(Job(Path(self.folders[HydraConfig.get().job.num])), self.address)
+        supervise(Job(Path(self.folders[HydraConfig.get().job.num])), self.address, self.cores)
 
 
-def supervise(job: Job, address: str) -> None:
+def supervise(job: Job, address: str, cores: int) -> None:
     """Runs a job in a child of its own. However that ends, the job's folder says so."""
     timeout = job.spec.train.timeout
     job.report_progress(Progress())
     try:
         with Child(address, handlers.run, job.log_file) as child:
-            child.ask(job)
+            child.ask(job, cores)
             if not child.ready(timeout):
                 raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on.")
             child.answer()

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, PipelineError
-from pipeline.processes import Pool
+from pipeline.errors import InputError, collecting
 from pipeline.selection.entries import Config
 from pipeline.selection.labels import config_labels
 from pipeline.spec import EvalSpec, JobSpec, SweepSpec
-from pipeline.stages.findings import Findings
-from pipeline.sweep import capacity, folders, handlers
+from pipeline.sweep import capacity, folders
+from pipeline.sweep.preflight import preflight
+from pipeline.tracking.location import tracking_uri
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,10 @@ class Plan:
 
 
 def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
-    findings = _check(resolved.jobs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0))
+    findings = preflight(resolved.jobs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0))
     problems = [*resolved.problems, *(problem for found in findings for problem in found.problems)]
+    with collecting(problems):
+        tracking_uri(resolved.sweep)
     if problems := problems + folders.problems(resolved.sweep):
         raise InputError(*problems)
     jobs: dict[str, JobSpec] = {}
@@ -57,18 +58,3 @@ def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
         n_jobs=resolved.sweep.n_jobs or capacity.jobs_at_once(max(found.memory for found in findings)),
         warnings=tuple(dict.fromkeys(warnings)),
     )
-
-
-def _check(jobs: list[JobSpec], address: str, workers: int) -> list[Findings]:
-    """The findings for each job. Those that differ only in their seed share one check."""
-
-    def key(spec: JobSpec) -> str:
-        return store.fingerprint(spec.plain(exclude={"seed"}))
-
-    found = {}
-    with Pool(address, handlers.check, workers) as pool:
-        for spec, answer in pool.map({key(spec): spec for spec in jobs}.values()):
-            if isinstance(answer, PipelineError):
-                answer = Findings(spec, [f"env: trying out {spec.env.id} failed: {answer}"])
-            found[key(spec)] = answer
-    return [found[key(spec)] for spec in jobs]

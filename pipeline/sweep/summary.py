@@ -50,7 +50,7 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
 
 def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
     terminal.say()
-    terminal.say(tables.heading(task), "bold")
+    terminal.say(task.heading, "bold")
     header, rows = tables.leaderboard(task)
     terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
     if len(rows) > _MOST_CONFIGS:
@@ -65,7 +65,7 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
 
 def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:
     source = shown((folder / failure.source).resolve()) if failure.source.startswith("..") else failure.source
-    terminal.say(f"  {source}: {failure.error}".replace("\n", "\n    "))
+    terminal.say(f"  {failure.label or source}: {failure.error}".replace("\n", "\n    "))
     if (log := Job(folder / failure.source).log_file).exists():
         terminal.say(f"    See {shown(log)}", "dim")
 

@@ -5,9 +5,9 @@ import re
 import shlex
 import shutil
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,22 +48,37 @@ class Terminal:
             self.console.print(renderable)
 
     @contextmanager
+    def busy(self, message: str) -> Iterator[Callable[[str], None]]:
+        """Shows that work is going on, and yields a way to reword that. In a pipe, only slow work shows."""
+        if self.is_live:
+            with self.console.status(message) as status:
+                yield status.update
+            return
+        latest, done = [message], threading.Event()
+
+        def repeat() -> None:
+            while not done.wait(SECONDS_BETWEEN_LINES):
+                self.say(latest[0])
+
+        threading.Thread(target=repeat, daemon=True).start()
+        try:
+            yield lambda message: latest.__setitem__(0, message)
+        finally:
+            done.set()
+
+    @contextmanager
     def counting(self, play: Play) -> Iterator[Play]:
         """`play`, with a running count of its episodes."""
-        played, next_line = 0, time.monotonic() + SECONDS_BETWEEN_LINES
+        played = 0
 
         def counted(requests: Any) -> Iterator[Any]:
-            nonlocal played, next_line
+            nonlocal played
             for request, answer in play(requests):
                 played += len(request.episodes)
-                status.update(message := f"Selecting: {played:,} episodes played")
-                if not self.is_live and time.monotonic() > next_line:
-                    next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-                    self.say(message)
+                reword(f"Selecting: {played:,} episodes played")
                 yield request, answer
 
-        status = self.console.status("Selecting")
-        with status if self.is_live else nullcontext():
+        with self.busy("Selecting") as reword:
             yield counted
 
     def text(self, message: str, style: str = "") -> Text:

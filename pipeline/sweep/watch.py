@@ -1,7 +1,7 @@
 """Shows the progress that jobs write into their folders: live bars on a terminal, plain lines in a pipe."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from rich.live import Live
@@ -20,6 +20,7 @@ class Watch:
         self._titles, self._terminal = titles, terminal
         self._open = list(titles)
         self._next_line: dict[Job, float] = {}
+        self._warned = dict.fromkeys(titles, 0)
         self._live = Live(console=terminal.console, auto_refresh=False, transient=True)
 
     def __enter__(self) -> "Watch":
@@ -35,13 +36,20 @@ class Watch:
         for job in list(self._open):
             if progress := job.progress:
                 running[job] = progress
+                self._warn(job, progress.warnings)
             elif result := job.result:
                 self._open.remove(job)
+                self._warn(job, result.warnings)
                 self._announce(job, result)
         if self._terminal.is_live:
             self._live.update(self._bars(running), refresh=True)
         else:
             self._lines(running)
+
+    def _warn(self, job: Job, warnings: Sequence[str]) -> None:
+        for warning in warnings[self._warned[job] :]:
+            self._terminal.warn(f"{self._titles[job]}: {warning}")
+        self._warned[job] = len(warnings)
 
     def _announce(self, job: Job, result: JobResult) -> None:
         head = f"[{len(self._titles) - len(self._open)}/{len(self._titles)}] {self._titles[job]}"

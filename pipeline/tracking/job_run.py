@@ -43,7 +43,9 @@ class JobRun:
         ended = (folder / "result.json").stat().st_mtime
         scores = result.plain(include={"test_mean", "validation_mean", "best_step", "train_seconds"})
         facts = result.plain(include={"error", "engine", "weights_sha256"})
-        tags = values.tags(facts | {"mlflow.source.git.commit": result.git_commit})
+        tags = values.tags(
+            facts | {"mlflow.source.git.commit": result.git_commit, "warnings": " ".join(result.warnings) or None}
+        )
         self._client.log_batch(self.run_id, metrics=values.metrics(scores, ended), tags=tags)
         self._client.set_terminated(self.run_id, _STATUS[result.status], round(ended * 1000))
         self.is_closed = True

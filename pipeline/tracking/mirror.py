@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Mirror:
         self._folder, self._record, self._labels, self._warn = folder, record, labels, warn
         self._run_ids: dict[str | None, str] = {}  # by job name, with the parent's under None
         self._children: dict[Job, JobRun] = {}
+        self._ours = f"tags.`{SWEEP}` = '{record.id}'"
         self._fault: str | None = None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
@@ -50,7 +52,7 @@ class Mirror:
         self._ending.set()
         self._thread.join(_PATIENCE_WHEN_INTERRUPTED if error else None)
         if self._fault or self._thread.is_alive():
-            self._warn(f"MLflow lacks part of this sweep, but its folder has it all. {self._fault or ''}")
+            self._warn(f"MLflow lacks part of this sweep. {self._fault or ''}")
 
     def _work(self) -> None:
         while not self._ending.is_set():
@@ -59,11 +61,15 @@ class Mirror:
         self._attempt(self._finish)
         if self._fault:
             self._attempt(self._finish)
+        if self._fault:
+            with suppress(Exception):  # the fault may be the folder's, not MLflow's
+                for run in self._connection.runs(f"{self._ours} AND attributes.status = 'RUNNING'"):
+                    self._client.set_terminated(run.info.run_id, "KILLED")
 
     def _attempt(self, step: Callable[[], None]) -> None:
         try:
             if self._fault:  # a run may have been made by the very call that seemed to fail
-                found = self._connection.runs(f"tags.`{SWEEP}` = '{self._record.id}'")
+                found = self._connection.runs(self._ours)
                 self._run_ids |= {run.data.tags.get(JOB): run.info.run_id for run in found}
             step()
             self._fault = None
@@ -108,7 +114,7 @@ class Mirror:
     def _finish(self) -> None:
         self._sync()
         parent, selection = self._parent_id(), self.selection
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             if path.name != "jobs" and not path.name.startswith("."):
                 upload(self._client, parent, path, self._folder)
         if selection:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pipeline.spec import calls
 from pipeline.stages.check import check_config
 from tests.support.config import job, problem, resolved, write
 
@@ -46,7 +47,7 @@ def test_an_on_policy_entry_is_read_unchanged(tmp_path):
     spec = job(preset(tmp_path, ON_POLICY))
     assert (spec.train.total_timesteps, spec.env.n_envs, spec.env.frame_stack) == (20_000, 2, 3)
     assert (spec.env.normalize.norm_obs, spec.env.normalize.norm_reward) == (True, False)
-    assert spec.env.wrapper_calls[1] == ("gymnasium.wrappers.ClipReward", {"min_reward": -1, "max_reward": 1})
+    assert calls(spec.env.wrappers)[1] == ("gymnasium.wrappers.ClipReward", {"min_reward": -1, "max_reward": 1})
     assert [spec.algo.arguments[key] for key in ("gamma", "learning_rate", "n_steps")] == [
         0.9,
         "lin_0.001",

@@ -8,12 +8,18 @@ import pytest
 from pipeline.algos.registry import ALGORITHMS
 from pipeline.config.command import CONF
 from pipeline.config.yaml_files import read_yaml
+from pipeline.spec import env_family
 from pipeline.stages.check import check_config
 from pipeline.usercode import UserCode
 from tests.support.config import job, resolved
 
 # Arguments that the pipeline sets itself, or that have a key elsewhere.
 NOT_OFFERED = {"policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log"}
+FAMILIES = {
+    "atari": ["env.id=ALE/Breakout-v5"],
+    "atari-ram": ["env=pong_ram"],
+    "minigrid": ["env.id=MiniGrid-DoorKey-5x5-v0"],
+}
 
 
 def options(group):
@@ -41,8 +47,8 @@ def test_every_option_composes(group):
 
 @pytest.mark.parametrize("algo", options("tuned"))
 def test_every_preset_builds_its_model(algo):
-    env_ids = ",".join(read_yaml(CONF / f"tuned/{algo}.yml"))
-    for spec in resolved("-m", f"algo={algo}", f"env.id={env_ids}").jobs:
+    for key in read_yaml(CONF / f"tuned/{algo}.yml"):
+        spec = job(f"algo={algo}", *FAMILIES.get(key, [f"env.id={key}"]))
         assert spec.preset == f"tuned/{algo}.yml"
         assert check_config(spec).problems == []
 
@@ -53,4 +59,5 @@ def test_every_algorithm_gets_the_same_budget_on_an_env():
         for env_id, entry in read_yaml(file).items():
             budgets[env_id].add(entry["n_timesteps"])
     assert {env_id: found for env_id, found in budgets.items() if len(found) > 1} == {}
-    assert {read_yaml(file)["id"] for file in (CONF / "env").iterdir()} <= set(budgets)
+    named = {read_yaml(file)["id"] for file in (CONF / "env").iterdir()}
+    assert {env_family(env_id) or env_id for env_id in named} <= set(budgets)

@@ -35,3 +35,20 @@ def test_the_winner_reaches_its_target_on_new_episodes(workdir, words, steps, ta
     score = sum(play(agent, seed) for seed in range(100)) / 100
     print(words, score)
     assert score >= target
+
+
+def test_recurrent_ppo_solves_a_memory_task_that_ppo_cannot(workdir):
+    words = ["env.id=tests.support.own_envs:Recall", "env.n_envs=8", "algo.n_steps=32", "train.total_timesteps=2e4"]
+    (task,) = pipeline.run(["algo=ppo,recurrent_ppo", *words], quiet=True).selection.tasks
+    scores = {config.label: config.mean for config in task.configs}
+    print(scores)
+    assert scores["recurrent_ppo"] == 1 and scores["ppo"] < 0.7
+
+
+def test_her_reaches_goals_that_plain_dqn_does_not(workdir):
+    words = ["algo=dqn", "env.id=tests.support.own_envs:Flip", "env.kwargs.bits=10", "env.info_keys=is_success"]
+    words += ["algo.learning_rate=1e-3", "algo.target_update_interval=200", "algo.train_freq=1", "algo.gamma=0.9"]
+    buffers = "algo.replay_buffer_class=null,HerReplayBuffer"
+    (task,) = pipeline.run([*words, buffers, "train.total_timesteps=2e4"], quiet=True).selection.tasks
+    print(task.configs, task.best)
+    assert "Her" in task.configs[0].label and task.best.test_info["is_success"] > 0.9

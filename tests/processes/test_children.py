@@ -148,3 +148,10 @@ def test_a_pool_reuses_its_children_and_ends_them(server):
         pids = {pid for _, pid in pool.map(range(8))}
     assert len(pids) == 2
     assert not any(map(is_running, pids))
+
+
+def test_a_request_that_hangs_costs_only_itself(server):
+    with Pool(server.address, time.sleep, size=2, timeout=3) as pool:
+        answers = dict(pool.map([600, 0, 0.01]))
+    assert "no answer in 3 seconds" in str(answers.pop(600))
+    assert answers == {0: None, 0.01: None}

@@ -18,7 +18,7 @@ def shaped(**kwargs):
             {"env": {"id": "CartPole-v1"}},
             "sac needs continuous (Box) actions, and the env's are Discrete",
         ),
-        ("dqn", {"env": {"id": "Pendulum-v1"}}, "Use one of a2c, ppo, sac, td3, ddpg."),
+        ("dqn", {"env": {"id": "Pendulum-v1"}}, "Use one of a2c, ppo, sac, td3, ddpg,"),
         ("ppo", {"algo": {"name": "ppo2"}}, "algo.name: there is no algorithm ppo2. Did you mean ppo?"),
         ("ppo", {"env": {"id": "CartPol-v1"}}, "Did you mean CartPole-v1?"),
         ("ppo", {"env": shaped(actions="unbounded")}, "env: its actions are unbounded"),

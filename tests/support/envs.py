@@ -126,6 +126,7 @@ class Shaped(gym.Env):
         "multi_discrete": lambda: spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, -1], [5, 0]]),
         "multi_binary": lambda: spaces.MultiBinary([2, 2]),
         "image": lambda: _image(36, 40, 3),
+        "image_first": lambda: _image(3, 36, 40),
         "small_image": lambda: _image(5, 5, 3),
         "tuple": lambda: spaces.Tuple([spaces.Discrete(3, start=1), _box(2)]),
         "dict": lambda: spaces.Dict(speed=_box(2), gear=spaces.Discrete(3)),

@@ -20,6 +20,11 @@ _ARGUMENTS = {
     **dict.fromkeys(["dqn", "sac", "td3", "ddpg"], _OFF_POLICY),
 }
 ALGOS = list(_ARGUMENTS)
+_ARGUMENTS |= {
+    "trpo": {"n_steps": 16, "batch_size": 16},
+    **dict.fromkeys(["tqc", "qrdqn"], _OFF_POLICY),
+    **dict.fromkeys(["recurrent_ppo", "maskable_ppo"], _ARGUMENTS["ppo"]),
+}
 
 
 def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0):

@@ -22,6 +22,7 @@ def test_a_sweep_leaves_jobs_a_leaderboard_and_a_winner(runner):
     winner = pipeline.load_agent(folder)
     assert winner.manifest == pipeline.load_agent(folder / task.best.source).manifest
     assert "Winner: outputs/sweep/best/CartPole-v1" in runner.last.out
+    assert not (folder / "launcher.log").exists()
     assert "-m pipeline ui" in runner.last.out
     assert "\x1b" not in runner.last.out and runner.last.err == ""
     assert sorted(path.name for path in folder.parent.parent.iterdir()) == ["outputs"]
@@ -130,7 +131,7 @@ def make():
 
 
 def test_the_python_call_returns_the_sweep_and_can_be_silent(runner, capsys):
-    sweep = pipeline.run([*TINY, "seed=3,4"], quiet=True)
+    sweep = pipeline.run(iter([*TINY, "seed=3,4"]), quiet=True)
 
     assert capsys.readouterr() == ("", "")
     assert [job.spec.seed for job in sweep.jobs] == [3, 4]

@@ -60,6 +60,7 @@ def test_the_environment_can_name_the_store(runner, workdir, monkeypatch):
 
 def test_a_plain_folder_is_no_store(runner):
     assert "sqlite:///" in runner("tracking.uri=./mlruns", expect=2).err
+    assert "sqlite:///" in runner("check", "tracking.uri=./mlruns", expect=2).err
 
 
 @pytest.mark.parametrize(("setting", "expected"), [({}, "true"), ({"MLFLOW_DISABLE_TELEMETRY": "no"}, "no")])

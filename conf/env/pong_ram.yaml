@@ -1,0 +1,2 @@
+id: ALE/Pong-v5
+kwargs: {obs_type: ram}

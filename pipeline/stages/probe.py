@@ -1,0 +1,130 @@
+"""Tries an env with random actions before a launch, and says what is wrong with it."""
+
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from pipeline import store
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.envs.scorer import find_scorer
+from pipeline.envs.spaces import ObservationAdapter, Part
+from pipeline.errors import InputError, RunError, describe
+from pipeline.spec import JobSpec
+from pipeline.stages.evaluate import DEFAULT_CAP
+from pipeline.stages.findings import Findings
+from pipeline.usercode import UserCode
+
+MOST_STEPS = 1000
+_STEPS_TO_COMPARE = 200
+_SECONDS = 0.5  # for each of three instances
+
+
+@dataclass
+class _Trial:
+    """`trace` has a hash of what the env answered to each call."""
+
+    trace: list[str] = field(default_factory=list)
+    episodes: int = 0
+    is_limited: bool = False
+    oddities: dict[str, str] = field(default_factory=dict)
+
+
+def probe_env(spec: JobSpec) -> Findings:
+    """An env that raises is no `InputError`: whether that stops a launch depends on the other envs."""
+    factory, name = EnvFactory(spec.env, UserCode(spec.sources)), spec.env.id
+    try:
+        first = _try(factory, seed=1, steps=MOST_STEPS)
+        steps = min(len(first.trace) - 1, _STEPS_TO_COMPARE)
+        again, other = _try(factory, 1, steps).trace, _try(factory, 2, steps).trace
+    except InputError as error:
+        return Findings(spec, [f"env: {name}: {problem}" for problem in error.problems])
+    warnings = [*first.oddities.values(), *_seeding(first.trace, again, other)]
+    if not first.episodes and not first.is_limited:
+        warnings.append(
+            f"no episode ended in {len(first.trace) - 1:,} random steps, and it has no time limit. Evaluation "
+            f"will stop each at {spec.eval.max_episode_steps or DEFAULT_CAP:,} steps. Set env.max_episode_steps."
+        )
+    return Findings(spec, warnings=[f"{name}: {warning}" for warning in warnings])
+
+
+def _seeding(first: list[str], again: list[str], other: list[str]) -> Iterator[str]:
+    def alike(trace: list[str]) -> bool:
+        return all(ours == theirs for ours, theirs in zip(first, trace, strict=False))
+
+    if not alike(again):
+        yield (
+            "it ignores its seed: the same seed and actions gave different episodes, so results will not repeat. "
+            "Call super().reset(seed=seed) in reset(), and draw only from self.np_random."
+        )
+    elif alike(other) and len(other) > 1:
+        yield (
+            "different seeds gave identical episodes. Parallel envs will differ only by the actions taken, and "
+            "every evaluation episode will be the same. If it should be random, remove any fixed seed, call "
+            "super().reset(seed=seed), and draw from self.np_random."
+        )
+
+
+def _try(factory: EnvFactory, seed: int, steps: int) -> _Trial:
+    """The actions are the same whatever the seed."""
+    with closing(factory(seed)) as env:
+        trial = _Trial(is_limited=find_scorer(env).has_time_limit)
+        parts = ObservationAdapter(env.observation_space).parts.values()
+        actions = pickle.loads(pickle.dumps(env.action_space))  # the env may draw from its own
+        actions.seed(0)
+        try:
+            observation, reward = env.reset(seed=seed)[0], 0.0
+            deadline = time.monotonic() + _SECONDS
+            while True:
+                values = [_inspect(part, observation, trial) for part in parts]
+                if not np.isfinite(reward):
+                    raise RunError(f"it returned {_spelt(reward)} as its reward")
+                trial.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
+                if len(trial.trace) > steps or (time.monotonic() > deadline and len(trial.trace) > 2):
+                    return trial
+                observation, gain, terminated, truncated, _ = env.step(sample_legal(actions, action_masks(env)))
+                reward = float(gain)
+                if terminated or truncated:
+                    for part in parts:
+                        _inspect(part, observation, trial)
+                    observation, trial.episodes = env.reset()[0], trial.episodes + 1
+        except InputError:
+            raise
+        except Exception as error:
+            raise RunError(f"at step {len(trial.trace)}, {describe(error)}") from error
+
+
+def _inspect(part: Part, observation: Any, trial: _Trial) -> np.ndarray:
+    when = f"at step {len(trial.trace)}" if trial.trace else "from reset()"
+    what = f"observation{''.join(f'[{step!r}]' for step in part.path)}"
+    try:
+        values = part.convert(observation).astype(np.float64)
+    except (LookupError, TypeError, ValueError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"its {what} {when} does not fit observation_space: {fault}. Make them agree.") from None
+    if not np.isfinite(values).all():
+        raise RunError(f"it returned {_spelt(values[~np.isfinite(values)].flat[0])} in its {what}")
+    space = part.space
+    if isinstance(space, spaces.Box):
+        slack = 1e-5 * np.maximum(1, np.abs(values))  # float32 bounds round
+        if (outside := (values < space.low - slack) | (values > space.high + slack)).any():
+            low, value, high = (array[outside].flat[0] for array in (space.low, values, space.high))
+            message = f"its {what} {when} holds {value:g}, outside observation_space's bounds of {low:g} to {high:g}."
+            trial.oddities.setdefault(what, f"{message} Widen the bounds, or clip the values.")
+        elif space.dtype.kind in "iu" and (values % 1).any():
+            message = f"its {what} {when} holds fractions, which observation_space's dtype, {space.dtype}, drops."
+            trial.oddities.setdefault(what, f"{message} Give the space dtype=np.float32.")
+    elif (values % 1).any() or values.astype(space.dtype)[()] not in space:
+        shown = values + (0 if part.start is None else np.ravel(part.start))
+        raise InputError(f"its {what} {when} is {shown.tolist()}, which is not in observation_space. Make them agree.")
+    return values
+
+
+def _spelt(value: float) -> str:
+    return "NaN" if np.isnan(value) else str(value)

@@ -1,0 +1,60 @@
+"""Has children check each config and try out each env, once however many jobs share it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from pipeline import store
+from pipeline.errors import PipelineError
+from pipeline.processes import Pool
+from pipeline.spec import JobSpec
+from pipeline.stages.findings import Findings
+from pipeline.sweep import handlers
+
+_LEAST_PATIENCE = 10.0  # seconds; a first import may take longer than a short job
+
+
+def patience(jobs: Sequence[JobSpec]) -> float | None:
+    """How long a check or an evaluation may take: as long as a whole job."""
+    timeouts = [spec.train.timeout or 0 for spec in jobs]
+    return max([*timeouts, _LEAST_PATIENCE]) if all(timeouts) else None
+
+
+def preflight(jobs: Sequence[JobSpec], address: str, workers: int) -> list[Findings]:
+    """The findings for each job."""
+
+    def each(
+        handler: Callable[[JobSpec], Findings], specs: Sequence[JobSpec], key: Callable[[JobSpec], str]
+    ) -> dict[str, Findings | PipelineError]:
+        with Pool(address, handler, workers, patience(jobs)) as pool:
+            return {key(spec): answer for spec, answer in pool.map({key(s): s for s in specs}.values())}
+
+    checks = each(handlers.check, jobs, _config_key)
+    findings = [_or_problem(checks[_config_key(spec)], spec) for spec in jobs]
+    probes = each(handlers.probe, [found.spec for found in findings if found.has_env], _env_key)
+    is_hopeless = all(isinstance(answer, PipelineError) for answer in probes.values())
+    return [_with_probe(found, probes.get(_env_key(found.spec)), is_hopeless) for found in findings]
+
+
+def _config_key(spec: JobSpec) -> str:
+    return store.fingerprint(spec.plain(exclude={"seed"}))
+
+
+def _env_key(spec: JobSpec) -> str:
+    return store.fingerprint(spec.env.plain(include={"id", "kwargs", "wrappers", "max_episode_steps"}))
+
+
+def _or_problem(answer: Findings | PipelineError, spec: JobSpec) -> Findings:
+    if isinstance(answer, PipelineError):
+        return Findings(spec, [f"env: building {spec.env.id} failed: {answer}"], has_env=False)
+    return answer
+
+
+def _with_probe(found: Findings, probe: Findings | PipelineError | None, is_hopeless: bool) -> Findings:
+    """An env that breaks down stops the launch only if all do. Otherwise it costs just its own jobs."""
+    if isinstance(probe, PipelineError):
+        env = found.spec.env
+        message = f"{env.id}{f' with {env.kwargs}' if env.kwargs else ''} failed under random actions: {probe}"
+        probe = Findings(found.spec, [f"env: {message}"]) if is_hopeless else Findings(found.spec, warnings=[message])
+    if probe is None:
+        return found
+    return replace(found, problems=[*found.problems, *probe.problems], warnings=[*found.warnings, *probe.warnings])
