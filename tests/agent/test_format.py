@@ -101,7 +101,7 @@ def test_an_agent_carries_the_users_env_file_and_runs_it_only_for_make_env(workd
     stored_agent(workdir / "agent", tiny_spec(env={"id": "carried.py:Steady", "kwargs": {"length": 7}}))
     for name in ("carried.py", "imported"):
         (workdir / name).unlink()
-    del sys.modules[f"carried_{store.sha256(source.encode())[:8]}"]
+    del sys.modules[next(name for name in sys.modules if name.startswith("carried_"))]
     agent = Agent.load((workdir / "agent").rename(workdir / "moved"))
     assert agent.act([0.0, 0.0]) in (0, 1)
     assert not (workdir / "imported").exists()

@@ -31,9 +31,9 @@ def test_a_preset_follows_the_env_id():
 
 
 def test_a_preset_never_reaches_another_env():
-    tuned, other = resolved("-m", "env.id=CartPole-v1,FrozenLake-v1").jobs
+    tuned, other = resolved("-m", "env.id=CartPole-v1,Blackjack-v1").jobs
     assert (tuned.preset, tuned.env.n_envs) == ("tuned/ppo.yml", 8)
-    assert other == job("env.id=FrozenLake-v1", "preset=none")
+    assert other == job("env.id=Blackjack-v1", "preset=none")
 
 
 def test_the_recorded_preset_gives_the_same_job_again():
