@@ -7,7 +7,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-_PACKAGES = ("rl-pipeline", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
+_PACKAGES = ("rl-pipeline", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "numba")
 
 
 @cache

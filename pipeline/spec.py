@@ -138,7 +138,7 @@ class AlgoSpec(Spec):
 class TrainSpec(Spec):
     total_timesteps: Count = 100_000
     checkpoint_every: Count | None = None
-    engine: Literal["auto", "sb3"] = "auto"
+    engine: Literal["auto", "fused", "sb3"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     timeout: Positive | None = None
     callbacks: Calls = ()

@@ -26,7 +26,7 @@ def server():
 
 @pytest.fixture(scope="session")
 def warm_server():
-    with ForkServer(PRELOAD) as running:
+    with ForkServer([*PRELOAD, "torch._dynamo"]) as running:
         yield running
 
 

@@ -60,7 +60,7 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     venv, preprocessing = _preprocess(envs, spec)
     if is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict):
         venv = VecTransposeImage(venv, skip=True)  # channels are first already; this stops SB3 from guessing
-    model = algorithm_class(spec.algo, code)(
+    model = _engine_class(spec, code)(
         policy=policy_class(spec.algo, envs.observation_space, code),
         env=venv,
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
@@ -94,6 +94,14 @@ def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
         *(algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS),
         *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
     ]
+
+
+def _engine_class(spec: JobSpec, code: UserCode) -> Any:
+    if spec.train.engine != "fused":
+        return algorithm_class(spec.algo, code)
+    from pipeline.algos.fused.loaded import MODELS  # Numba is imported only where it is used
+
+    return MODELS[spec.algo.name]
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:

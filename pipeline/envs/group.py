@@ -38,24 +38,40 @@ class EnvGroup:
     def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
         """Steps every env and resets those that end, with the `info` entries that SB3 expects."""
         rows = len(self.envs)
-        batch, rewards, dones = (
-            self.observations.new_batch(rows),
-            np.empty(rows, np.float32),
-            np.zeros(rows, bool),
-        )
+        batch, rewards, dones = self.observations.new_batch(rows), np.empty(rows, np.float32), np.zeros(rows, bool)
         infos, reset_infos = [], {}
         for row, action in enumerate(self.actions.to_env(actions)):
             observation, rewards[row], terminated, truncated, info = self.envs[row].step(action)
             info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
             self.observations.write(batch, row, observation)
             if terminated or truncated:
-                dones[row] = True
-                info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
-                observation, reset_infos[row] = self.envs[row].reset()
-                self.observations.write(batch, row, observation)
-                self._report_episode(row, info)
+                dones[row], reset_infos[row] = True, self._restart(batch, row, info)
             infos.append(info)
         return batch, rewards, dones, infos, reset_infos
+
+    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
+        """The same with no copies: it fills the arrays given, and returns the infos of ended episodes alone."""
+        endings, envs, write = {}, self.envs, self.observations.write
+        for row, action in enumerate(self.actions.to_env(actions)):
+            observation, rewards[row], terminated, truncated, info = envs[row].step(action)
+            write(batch, row, observation)
+            if terminated or truncated:
+                endings[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+                self._restart(batch, row, endings[row])
+        return endings
+
+    def step_lean(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, dict[int, Info]]:
+        """`step_into`, for a caller in another process."""
+        batch, rewards = self.observations.new_batch(len(self.envs)), np.empty(len(self.envs))
+        return batch, rewards, self.step_into(actions, batch, rewards)
+
+    def _restart(self, batch: Batch, row: int, info: Info) -> Info:
+        """Completes the `info` of an episode's last step, and returns that of the reset."""
+        info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
+        observation, reset_info = self.envs[row].reset()
+        self.observations.write(batch, row, observation)
+        self._report_episode(row, info)
+        return reset_info
 
     def _report_episode(self, row: int, info: Info) -> None:
         scorer = self._scorers[row]

@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
 from pipeline.envs.placement import processes_for
@@ -34,7 +35,8 @@ class SeededVecEnv(VecEnv):
         self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
-        self._steps = 0
+        self._adapter, self._steps = observations, 0
+        self._group = self.workers.group if isinstance(self.workers, InProcess) else None
         self.seed(seed)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -66,6 +68,27 @@ class SeededVecEnv(VecEnv):
                 self.reset_infos[share[row]] = info
         reward = self._finite(_join(rewards), "reward")
         return self._observations(batches), reward, _join(dones), [info for part in infos for info in part]
+
+    def new_batch(self) -> Batch:
+        return self._adapter.new_batch(self.num_envs)
+
+    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
+        """A leaner `step`, as in `EnvGroup`. It is for the caller to see that values are finite."""
+        self._steps += self.num_envs
+        if self._group:
+            return self._group.step_into(actions, batch, rewards)
+        self.workers.send("step_lean", [(actions[share.start : share.stop],) for share in self.workers.shares])
+        endings: dict[int, Info] = {}
+        for share, (parts, gains, own) in zip(self.workers.shares, self.workers.receive(), strict=True):
+            rewards[share.start : share.stop] = gains
+            for key, part in parts.items():
+                batch[key][share.start : share.stop] = part
+            endings |= {share[row]: info for row, info in own.items()}
+        return endings
+
+    def require_finite(self, batch: Batch, rewards: np.ndarray) -> None:
+        self._finite(rewards, "reward")
+        self._observations([batch])
 
     def _observations(self, batches: Sequence[Batch]) -> VecEnvObs:
         joined = {key: _join([batch[key] for batch in batches]) for key in batches[0]}

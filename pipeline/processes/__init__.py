@@ -4,7 +4,7 @@
 inside a joblib worker, and outlive a parent that is killed.
 """
 
-from pipeline.processes.client import Child, ChildDied, ForkServer
+from pipeline.processes.client import Child, ChildDied, ForkServer, preload
 from pipeline.processes.pool import Pool
 
-__all__ = ["Child", "ChildDied", "ForkServer", "Pool"]
+__all__ = ["Child", "ChildDied", "ForkServer", "Pool", "preload"]

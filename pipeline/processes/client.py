@@ -76,6 +76,13 @@ class ForkServer:
         self.close()
 
 
+def preload(address: str, *modules: str) -> None:
+    """Has the server import more, for the children that it forks from now on."""
+    with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
+        connection.connect(address)
+        connection.sendall(" ".join(modules).encode())
+
+
 def _stop_server(process: subprocess.Popen, folder: str, owner: int) -> None:
     if os.getpid() == owner:
         process.terminate()

@@ -3,7 +3,7 @@
 A client connects and passes one end of a socket pair; the server forks a child that answers on it. The
 connection itself is the child's leash. The server writes the child's pid and later its exit code there, and
 ends the child's whole process group when the client hangs up. When the server's owner goes, so does
-everything else.
+everything else. A client that passes no socket names modules for the server to import instead.
 """
 
 import ctypes
@@ -73,10 +73,15 @@ class _Server:
     def _fork(self) -> None:
         leash, _ = self.listener.accept()
         try:
-            _, (channel,), _, _ = socket.recv_fds(leash, 1, 1)
-        except (OSError, ValueError):  # the client has gone already
+            message, channels, _, _ = socket.recv_fds(leash, 1024, 1)
+        except OSError:  # the client has gone already
+            message, channels = b"", []
+        if not channels:
             leash.close()
+            with suppress(Exception):  # a child that needs the module will say what is wrong with it
+                _preload(message.decode().split())
             return
+        (channel,) = channels
         if (pid := os.fork()) == 0:
             os.setpgid(0, 0)
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -164,15 +169,21 @@ def _answer(channel: Connection) -> NoReturn:
         os._exit(1)
 
 
+def _preload(names: list[str]) -> None:
+    gc.disable()  # imports make no garbage worth the search for it
+    try:
+        for name in names:
+            importlib.import_module(name)
+        gc.freeze()  # and children that never scan these objects go on sharing their pages
+    finally:
+        gc.enable()
+
+
 def main(listener_fd: int, owner: int, preload: list[str]) -> NoReturn:
     listener = socket.socket(fileno=listener_fd)
     folder = Path(listener.getsockname()).parent
     try:
-        gc.disable()  # imports make no garbage worth the search for it
-        for name in preload:
-            importlib.import_module(name)
-        gc.freeze()  # and children that never scan these objects go on sharing their pages
-        gc.enable()
+        _preload(preload)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         _Server(listener, owner).run()
     finally:

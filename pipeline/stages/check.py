@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from pipeline.agent import policy_kwargs
 from pipeline.algos.build import BUFFER_CLASSES, algorithm_class, build_learner, policy_class, policy_name, references
+from pipeline.algos.fused.rule import settle_engine
 from pipeline.algos.registry import check_action_space
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
@@ -19,6 +20,8 @@ from pipeline.errors import InputError, PipelineError, collecting, describe, sug
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
+
+_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}
 
 
 def check_config(spec: JobSpec) -> Findings:
@@ -35,6 +38,8 @@ def check_config(spec: JobSpec) -> Findings:
         spec = spec.model_copy(
             update={"sources": find_sources([*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))])}
         )
+        engine, _ = settle_engine(spec, envs.observation_space, envs.action_space)
+        spec = spec.model_copy(update={"train": spec.train.model_copy(update={"engine": engine})})
         _try_model(spec, envs)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
@@ -140,9 +145,12 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
+    is_plain = spec.algo.policy_kwargs.keys() <= _CHECKED_IN_FULL
+    if spec.train.engine == "fused" and is_plain and not (spec.env.normalize and spec.env.normalize.norm_obs_keys):
+        return  # nothing is left for SB3 to refuse, and its optimiser would cost seconds of imports
     trial = {
         "algo": spec.algo.model_copy(update=small),
-        "train": spec.train.model_copy(update={"device": "cpu"}),
+        "train": spec.train.model_copy(update={"device": "cpu", "engine": "sb3"}),
     }
     try:
         with warnings.catch_warnings():

@@ -11,6 +11,7 @@ import torch
 from pipeline.agent.policy import weights_sha256
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.build import build_learner
+from pipeline.algos.fused.rule import settle_engine
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
 from pipeline.provenance import environment
@@ -37,6 +38,7 @@ def run_job(job: Job, cores: int = 1) -> None:
     code = UserCode(spec.sources, kept=job.folder)
     with code.active(*spec.sources), closing(_Recorder(job, code)) as recorder:
         with closing(make_vec(EnvFactory(spec.env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
+            log.info("Engine: %s, since %s.", *settle_engine(spec, envs.observation_space, envs.action_space))
             learner = build_learner(spec, envs, code)
             log.info("Training on %s:\n%s", learner.model.device, learner.model.policy)
             train_seconds = train(learner, recorder)
@@ -99,7 +101,7 @@ class _Recorder:
             status="finished",
             timesteps=last.step,
             train_seconds=train_seconds,
-            engine="sb3",
+            engine=self._job.spec.train.engine,
             weights_sha256=last.weights_sha256,
             best_step=pick.step,
             validation_mean=board.mean(pick, "validation"),

@@ -44,8 +44,8 @@ def train(learner: Learner, observer: Observer) -> float:
 
 def _is_finite(learner: Learner) -> bool:
     """Weights whose products overflow count as infinite: DQN's clipped gradients never take them further."""
-    weights = learner.model.policy.parameters()
-    return all(bool(weight.detach().float().square().isfinite().all()) for weight in weights)
+    weights = torch.cat([weight.detach().ravel().float() for weight in learner.model.policy.parameters()])
+    return bool(weights.square().isfinite().all())
 
 
 def _diverged(learner: Learner) -> RunError:

@@ -13,7 +13,7 @@ from pipeline.selection.entries import job_entry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Task
-from pipeline.sweep import folders, handlers, summary
+from pipeline.sweep import folders, handlers, summary, warm_up
 from pipeline.sweep.conclusion import conclude, sign_off
 from pipeline.sweep.launch import launch
 from pipeline.sweep.plan import Plan, make_plan
@@ -37,6 +37,7 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     from pipeline.tracking.mirror import Mirror
 
     terminal, plan = session.terminal, _plan(command, resolved, session)
+    warm_up.before_launch(plan.jobs.values(), session)
     connection = connect(plan.sweep)
     with folders.claimed(folder := folders.choose(plan.sweep)):
         labels = _lay_out(plan, folder)
@@ -56,6 +57,7 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 
 
 def _plan(command: Command, resolved: Resolved, session: Session) -> Plan:
+    warm_up.before_checks(resolved.jobs, session)
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
         plan = make_plan(command, resolved, session.address)
     summary.show_plan(plan, session.terminal)

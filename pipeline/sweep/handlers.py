@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,10 @@ if TYPE_CHECKING:
     from pipeline.stages.evaluate import Evaluator
     from pipeline.stages.findings import Findings
     from pipeline.stages.scoreboard import Outcome, Request
+
+
+def load(module: str) -> None:
+    importlib.import_module(module)
 
 
 def check(spec: JobSpec) -> Findings:

@@ -10,8 +10,7 @@ from typing import Any
 from pipeline.processes import ForkServer
 from pipeline.sweep.terminal import Terminal
 
-# An optimiser's first step imports torch._dynamo, which takes longer than a small job.
-PRELOAD = ("pipeline.stages.job", "pipeline.stages.check", "pipeline.stages.probe", "torch._dynamo")
+PRELOAD = ("pipeline.stages.job", "pipeline.stages.check", "pipeline.stages.probe")
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def show_plan(plan: Plan, terminal: Terminal) -> None:
     for label, names in list(by_label.items())[:_MOST_CONFIGS]:
         spec = plan.jobs[names[0]]
         work = f"{counted(len(names), 'seed')} of {spec.train.total_timesteps:,} steps"
-        terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}")
+        terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for warning in plan.warnings:

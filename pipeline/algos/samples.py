@@ -1,0 +1,16 @@
+"""What an on-policy update learns from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Samples(NamedTuple):
+    """A row for each step taken. `values` and `log_probs` are from when it was taken."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    values: np.ndarray
+    log_probs: np.ndarray
+    advantages: np.ndarray
+    returns: np.ndarray

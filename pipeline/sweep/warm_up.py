@@ -1,0 +1,40 @@
+"""Has the fork server import, once, what each job would otherwise import for itself."""
+
+import os
+from collections.abc import Collection
+
+from pipeline.algos.fused import cache
+from pipeline.errors import PipelineError, RunError
+from pipeline.processes import Child, preload
+from pipeline.spec import JobSpec
+from pipeline.sweep import handlers
+from pipeline.sweep.session import Session
+
+_OPTIMISERS = "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
+_KERNELS = "pipeline.algos.fused.loaded"
+
+
+def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
+    if any(spec.algo.name not in ("a2c", "ppo") or spec.train.engine == "sb3" for spec in jobs):
+        preload(session.address, _OPTIMISERS)
+
+
+def before_launch(jobs: Collection[JobSpec], session: Session) -> None:
+    engines = {spec.train.engine for spec in jobs}
+    if "sb3" in engines:
+        preload(session.address, _OPTIMISERS)
+    if "fused" in engines:
+        if not cache.marker().exists():
+            _compile(session)
+        preload(session.address, _KERNELS)
+
+
+def _compile(session: Session) -> None:
+    """In a child, since a server that is busy importing cannot be stopped."""
+    session.terminal.say(f"Compiling the fused engine. This happens once, into {cache.folder().parent}")
+    with session.terminal.busy("Compiling"), Child(session.address, handlers.load, os.devnull) as child:
+        child.ask(_KERNELS)
+        try:
+            child.answer()
+        except PipelineError as error:
+            raise RunError(f"the fused engine cannot be compiled: {error}. Add train.engine=sb3.") from error
