@@ -222,6 +222,7 @@ class TaskSelection(Spec):
     model: str
     env: str
     env_kwargs: dict[str, Any]
+    max_episode_steps: int | None
     eval: EvalSpec
     verdict: str
     notes: tuple[str, ...]
@@ -234,7 +235,8 @@ class TaskSelection(Spec):
     def heading(self) -> str:
         """Its name, with the conditions that a hash in the name stands for."""
         settings = self.eval.plain(exclude_defaults=True) if self.name == self.model else {}
-        conditions = self.env_kwargs | {f"eval.{key}": value for key, value in settings.items()}
+        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
         text = ", ".join(f"{key}={value}" for key, value in conditions.items())
         return f"{self.name} ({text})" if text else self.name
 

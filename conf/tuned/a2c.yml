@@ -29,7 +29,7 @@ minigrid: {n_timesteps: 100_000, env_wrapper: minigrid.wrappers.FlatObsWrapper, 
 atari:
   n_timesteps: 10_000_000
   env_kwargs: {frameskip: 1}  # the wrapper skips frames itself
-  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  env_wrapper: AtariWrapper
   frame_stack: 4
   n_envs: 16
   ent_coef: 0.01

@@ -73,7 +73,7 @@ minigrid:
 atari:
   n_timesteps: 10_000_000
   env_kwargs: {frameskip: 1}  # the wrapper skips frames itself
-  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  env_wrapper: AtariWrapper
   frame_stack: 4
   <<: &atari
     n_envs: 8

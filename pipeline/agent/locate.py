@@ -45,7 +45,7 @@ def _task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection
     if len(found) != 1:
         fault = "has several tasks" if found else f"has no task {wanted}"
         names = "; ".join(task.heading for task in selection.tasks)
-        raise InputError(f"{path} {fault}. Give task= one of these names: {names}.")
+        raise InputError(f"{path} {fault}. Give --task, or task= in Python, one of these names: {names}.")
     return found[0]
 
 

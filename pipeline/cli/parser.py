@@ -72,6 +72,7 @@ def _play_flags(parser: argparse.ArgumentParser) -> None:
 
 def _export_flags(parser: argparse.ArgumentParser) -> None:
     _agent_flags(parser)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri, for a URI")
     parser.add_argument("--format", choices=["sb3", "onnx"], required=True)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
 

@@ -4,10 +4,15 @@ import os
 import re
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.api import load_agent
 from pipeline.config.command import Command
 from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.agent.agent import Agent
+    from pipeline.spec import SweepSpec
 
 
 def train(arguments: Namespace) -> int:
@@ -62,13 +67,11 @@ def report(arguments: Namespace) -> int:
 def play(arguments: Namespace) -> int:
     from pipeline.config.conditions import resolve_conditions
     from pipeline.stages.play import play
-    from pipeline.tracking.location import tracking_uri
 
     sweep, (conditions,) = resolve_conditions(Command(tuple(arguments.overrides)))
     if idle := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
         raise InputError(f"{min(idle)} has no effect on play, which takes env.kwargs.* and eval.seed.")
-    store = tracking_uri(sweep) if ":/" in arguments.agent else None
-    agent = load_agent(arguments.agent, task=arguments.task, tracking_uri=store)
+    agent = _agent(arguments, sweep)
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})
     for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
@@ -79,10 +82,13 @@ def play(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
+    from pipeline.config.resolve import sweep_settings
     from pipeline.exchange import to_onnx, to_sb3
 
     exporter = to_sb3 if arguments.format == "sb3" else to_onnx
-    agent, folder = load_agent(arguments.agent, task=arguments.task), arguments.out
+    agent, folder = _agent(arguments, sweep_settings(arguments.overrides)), arguments.out
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out: {folder} is a file. Name a folder.")
     # A leftover vecnormalize.pkl would pass for the new model's.
     if taken := [folder / name for name in exporter.FILES if (folder / name).exists()]:
         raise InputError(f"--out: {taken[0]} exists. Remove it, or choose another folder.")
@@ -104,6 +110,13 @@ def ui(arguments: Namespace) -> int:
     page, port = ui.first_page(uri), ui.free_port(arguments.port)
     print(f"MLflow's UI is starting, and Ctrl-C stops it. Open http://{ui.HOST}:{port}{page}", flush=True)
     return ui.serve(uri, port)
+
+
+def _agent(arguments: Namespace, sweep: "SweepSpec") -> "Agent":
+    from pipeline.tracking.location import tracking_uri
+
+    store = tracking_uri(sweep) if ":/" in arguments.agent else None
+    return load_agent(arguments.agent, task=arguments.task, tracking_uri=store)
 
 
 def _is_setting(word: str) -> bool:

@@ -20,12 +20,21 @@ class Conditions(NamedTuple):
     eval: dict[str, Any]
     policy_kwargs: dict[str, Any]
 
+    def keeps(self, own: EnvSpec) -> bool:
+        """Whether this is the agent's own env, wherever its file now is."""
+        return self.env.get("id", own.id).rpartition(":")[2] == own.id.rpartition(":")[2]
+
+    @property
+    def only_for_zips(self) -> list[str]:
+        keys = [*(f"env.{key}" for key in self.env), *(["algo.policy_kwargs"] if self.policy_kwargs else [])]
+        return sorted(_FOR_ZIPS.intersection(keys))
+
     def env_for(self, own: EnvSpec) -> EnvSpec:
         """An env's own kwargs and time limit do not carry over to another env."""
-        base = own if self.env.get("id", own.id) == own.id else EnvSpec(id=self.env["id"])
+        base = own if self.keeps(own) else EnvSpec()
         limit = self.env.get("max_episode_steps", base.max_episode_steps)
         kwargs = base.kwargs | self.env.get("kwargs", {})
-        return base.model_copy(update={"kwargs": kwargs, "max_episode_steps": limit})
+        return base.model_copy(update={"id": self.env.get("id", own.id), "kwargs": kwargs, "max_episode_steps": limit})
 
     def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:
         """A setting that all the agents were stored with is kept. Where they differ, the default holds."""

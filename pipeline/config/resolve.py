@@ -179,9 +179,14 @@ def _keys(problems: Sequence[str]) -> set[str]:
 def _traced(problem: str, preset: Preset, typed: Values) -> str:
     """Names the preset in a problem with one of its values, which the user never typed."""
     path = problem.partition(":")[0].split(".")
-    if _find(preset.values, path) is None or _find(typed, path) is not None:
+    if _find(preset.values, path) is None or _is_set(typed, path):
         return problem
     return f"{problem} It comes from the preset {preset.name}."
+
+
+def _is_set(values: Any, path: Sequence[str]) -> bool:
+    """A blank counts, at the key or above it."""
+    return not (path and isinstance(values, dict)) or (path[0] in values and _is_set(values[path[0]], path[1:]))
 
 
 def _is_sweep_key(key: str) -> bool:

@@ -1,6 +1,7 @@
 """Private copies of the global generators, for envs that draw from `random`, `np.random` or torch."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,14 @@ from pipeline.seeds import GlobalState, globals_preserved, seed_globals
 PROBATION = 1000
 
 
+@dataclass
+class Probation:
+    """What is known of an env's use of the global generators. Instances of one env may share it."""
+
+    calls: int = 0
+    draws: bool = False
+
+
 class PrivateGenerators(gym.Wrapper):
     """Swaps this instance's own generator states in around every call.
 
@@ -17,9 +26,8 @@ class PrivateGenerators(gym.Wrapper):
     much as a dozen CartPole steps, so it stops for an env that draws nothing in its first `PROBATION` calls.
     """
 
-    def __init__(self, build: Callable[[], gym.Env], seed: int) -> None:
-        self._draws = False
-        self._calls = 0
+    def __init__(self, build: Callable[[], gym.Env], seed: int, probation: Probation) -> None:
+        self._probation = probation
         self._reseed(seed)
         super().__init__(self._isolated(build))
 
@@ -33,7 +41,7 @@ class PrivateGenerators(gym.Wrapper):
 
     @property
     def _isolating(self) -> bool:
-        return self._draws or self._calls < PROBATION
+        return self._probation.draws or self._probation.calls < PROBATION
 
     def _reseed(self, seed: int) -> None:
         with globals_preserved():
@@ -43,10 +51,10 @@ class PrivateGenerators(gym.Wrapper):
     def _isolated(self, call: Callable[..., Any], *arguments: Any) -> Any:
         if not self._isolating:
             return call(*arguments)
-        self._calls += 1
+        self._probation.calls += 1
         with globals_preserved():
             self._state.restore()
             result = call(*arguments)
             before, self._state = self._state, GlobalState.capture()
-        self._draws = self._draws or not before.matches(self._state)
+        self._probation.draws = self._probation.draws or not before.matches(self._state)
         return result

@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
-from pipeline.envs.generators import PrivateGenerators
+from pipeline.envs.generators import PrivateGenerators, Probation
 from pipeline.envs.ids import OWN_ENV, resolve, successor
 from pipeline.envs.modernise import modernised
 from pipeline.envs.scorer import Scorer
@@ -32,7 +32,7 @@ class EnvFactory:
     code: UserCode = field(default_factory=UserCode)
     registered: Registration | None = None
 
-    def __call__(self, seed: int | None = None) -> gym.Env:
+    def __call__(self, seed: int | None = None, probation: Probation | None = None) -> gym.Env:
         """With a `seed`, an env that draws from the global generators gets private ones, seeded from it."""
         target = self.registered or resolve(self.spec.id, self.code)
         wrappers = [(name, self._wrapper(name), kwargs) for name, kwargs in calls(self.spec.wrappers)]
@@ -40,13 +40,16 @@ class EnvFactory:
         if seed is None:
             return build()
         origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
-        env = build() if all(map(_is_well_behaved, origins)) else PrivateGenerators(build, seed)
+        env = (
+            build() if all(map(_is_well_behaved, origins)) else PrivateGenerators(build, seed, probation or Probation())
+        )
         env.action_space.seed(derive(seed, "action space"))
         return env
 
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
         try:
-            return self.code.load(reference if split(reference)[0] else f"gymnasium.wrappers:{reference}")
+            home = "stable_baselines3.common.atari_wrappers" if reference == "AtariWrapper" else "gymnasium.wrappers"
+            return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
         except InputError as error:
             raise InputError(f"env.wrappers: {error}") from error
 
@@ -75,7 +78,7 @@ def _constructor(target: Any) -> Any:
 
 def _construct(target: Any, spec: EnvSpec) -> gym.Env:
     def make(**kwargs: Any) -> gym.Env:
-        return modernised(_constructor(target)(**kwargs), spec.id)
+        return modernised(_constructor(target), kwargs, spec.id)
 
     limit = spec.max_episode_steps
     try:

@@ -10,27 +10,34 @@ from gymnasium import spaces
 from pipeline.errors import InputError, RunError
 
 
-def modernised(env: Any, name: str) -> gym.Env:
+def modernised(constructor: Any, kwargs: dict[str, Any], name: str) -> gym.Env:
+    """The old API takes the render mode in `render`, not in the constructor."""
+    render = getattr(constructor, "render", None)
+    is_old = callable(render) and "mode" in inspect.signature(render).parameters
+    mode = kwargs.pop("render_mode", None) if is_old else None
+    env = constructor(**kwargs)
     if missing := [part for part in ("reset", "step") if not hasattr(env, part)]:
         raise InputError(f"env.id: {name} gave a {type(env).__name__}. It must give a gymnasium.Env.")
     if missing := [part for part in ("observation_space", "action_space") if getattr(env, part, None) is None]:
         raise InputError(f"env.id: {name} has no {missing[0]}. Set self.{missing[0]} in its __init__.")
-    return Modern(env if isinstance(env, gym.Env) else _Foreign(env))
+    return Modern(env if isinstance(env, gym.Env) else _Foreign(env), mode)
 
 
 class Modern(gym.Wrapper):
     """Takes the old Gym API's `seed()`, bare `reset()` and four-part `step()`, and NumPy's rewards and flags."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, old_render_mode: str | None) -> None:
         super().__init__(env)
+        self._old_render_mode = old_render_mode
         self.observation_space, self.action_space = _converted(env.observation_space), _converted(env.action_space)
         self._reset = env.inner.reset if isinstance(env, _Foreign) else env.reset
         parameters = inspect.signature(self._reset).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._names_seed = "seed" in parameters
         self._takes = {name for name in ("seed", "options") if takes_any or name in parameters}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if seed is not None and "seed" not in self._takes:
+        if seed is not None and not self._names_seed:
             gym.Env.reset(self.env.unwrapped, seed=seed)
             if callable(old_way := getattr(self.env, "seed", None)):
                 old_way(seed)
@@ -55,7 +62,13 @@ class Modern(gym.Wrapper):
                 )
         if type(reward) is not float:
             reward = _number(reward)
+        if self._old_render_mode == "human":
+            self.render()
         return observation, reward, bool(terminated), bool(truncated), info or {}
+
+    def render(self) -> Any:
+        env: Any = self.env
+        return env.render(mode=self._old_render_mode) if self._old_render_mode else env.render()
 
 
 def _number(reward: Any) -> float:
@@ -81,8 +94,8 @@ class _Foreign(gym.Env):
     def step(self, action: Any) -> Any:
         return self.inner.step(action)
 
-    def render(self) -> Any:
-        return self.inner.render()
+    def render(self, **old: Any) -> Any:
+        return self.inner.render(**old)
 
     def close(self) -> None:
         if hasattr(self.inner, "close"):

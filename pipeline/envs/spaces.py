@@ -164,7 +164,7 @@ class ActionAdapter:
         """A batch of the network's actions, as a sequence of the env's own."""
         space = self.own_space
         if isinstance(space, spaces.Discrete):
-            return (actions + self._start if self._start else actions).ravel().tolist()
+            return (actions + self._start if self._start else actions).ravel()
         actions = actions.reshape(len(actions), *(space.shape or ())).astype(space.dtype)
         if isinstance(space, spaces.Box):
             # Rounding a float64 bound to float32 can move it outwards.

@@ -1,6 +1,7 @@
 """Turns a plain SB3 or RL Zoo zip into an agent folder."""
 
 import pickle
+import re
 from contextlib import closing
 from typing import Any
 
@@ -54,7 +55,7 @@ def _env_spec(given: dict[str, Any], record: dict[str, Any]) -> EnvSpec:
     if "id" not in given and "env" not in record:
         raise InputError("env.id: a plain zip does not say which env it plays. Add env.id=...")
     values = {"id": record.get("env"), "wrappers": record.get("env_wrapper")} | given
-    own_kwargs = record["env_kwargs"] if record.get("env") == values["id"] else {}
+    own_kwargs = record["env_kwargs"] if record.get("env") == str(values["id"]).rpartition(":")[2] else {}
     kept = {key: values[key] for key in ("id", "wrappers", "max_episode_steps") if key in values}
     return EnvSpec.model_validate(kept | {"kwargs": own_kwargs | given.get("kwargs", {})})
 
@@ -90,8 +91,8 @@ def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, A
 def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) -> tuple[VecNormalize | None, bool]:
     """The statistics that go with a zip, and whether they serve its whole folder."""
     file, needed = request.file, archive.had_vec_normalize
-    if needed is None and record.get("normalize") in (True, False):
-        needed = record["normalize"]
+    if needed is None and record:
+        needed = bool(record.get("normalize")) and not re.search(r"norm_obs\W+False", str(record["normalize"]))
     if needed is False or request.env.get("normalize", True) is None:
         return None, False
     own = zip_files.own_statistics(file)
@@ -108,7 +109,8 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
         raise AgentError(f"its statistics, {path}, cannot be read: {describe(error)}") from None
     if not isinstance(normalizer, VecNormalize):
         raise AgentError(f"{path} should hold its statistics, but is not a saved VecNormalize.")
-    return (normalizer, own is None) if normalizer.norm_obs else (None, False)
+    is_theirs = normalizer.norm_obs and (own or needed or archive.fits(normalizer))
+    return (normalizer, own is None) if is_theirs else (None, False)
 
 
 def _preprocessing(

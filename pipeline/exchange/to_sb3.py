@@ -22,12 +22,14 @@ from pipeline.envs.spaces import is_image
 from pipeline.spec import AlgoSpec
 
 FILES = ("model.zip", "vecnormalize.pkl")
+_LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
 def export(agent: Agent, folder: Path) -> list[str]:
     """Returns notes on how to use the files."""
     policy, wrappers = agent.policy, []
-    with store.staged(folder / "model.zip") as draft:
+    network_code = [reference for reference in agent.manifest.sources if reference != agent.manifest.env.id]
+    with store.staged(folder / "model.zip") as draft, agent.code.active(*network_code):
         algorithm = _save_model(agent, draft)
     for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False):
         if isinstance(step, Stack):
@@ -69,7 +71,7 @@ def _save_model(agent: Agent, file: Path) -> str:
         load_tensors(model.policy, network_tensors(policy.network))
         model.num_timesteps = agent.manifest.step
         model.save(file)
-    return type(model).__name__
+    return next(kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(_LIBRARIES))
 
 
 def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
@@ -103,8 +105,8 @@ def _users_classes_by_value(agent: Agent) -> Iterator[None]:
         *with_classes(agent.policy.manifest.policy_kwargs, agent.code).values(),
     ]
     names = {found.__module__ for found in classes if isinstance(found, type)}
-    libraries = ("torch.", "stable_baselines3.", "sb3_contrib.")
-    modules = [sys.modules[name] for name in names if not name.startswith(libraries)]
+    names |= {name for source in agent.manifest.sources.values() for name in source.imports}
+    modules = [sys.modules[name] for name in names & sys.modules.keys() if not name.startswith(_LIBRARIES)]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

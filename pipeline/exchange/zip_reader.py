@@ -67,18 +67,29 @@ class Zip:
     @property
     def had_vec_normalize(self) -> bool | None:
         """Whether observations were normalised in training. Off-policy zips do not show it."""
-        if "buffer_size" in self.data:
-            return None
         raw, seen = self["_last_original_obs"], self["_last_obs"]
-        if raw is None or seen is None:
-            return None if seen is None else False
-        pairs = [(raw[key], seen[key]) for key in raw] if isinstance(raw, dict) else [(raw, seen)]
-        return not all(np.array_equal(*pair) for pair in pairs) or None
+        if "buffer_size" in self.data or (raw is None and seen is None):
+            return None
+        return raw is not None and (seen is None or _distance(raw, seen) > 0 or None)
+
+    def fits(self, normalizer: Any) -> bool:
+        """Whether these statistics bring the last raw observation nearer to what the policy saw of it."""
+        raw, seen = self["_last_original_obs"], self["_last_obs"]
+        try:
+            return raw is None or seen is None or _distance(normalizer.normalize_obs(raw), seen) <= _distance(raw, seen)
+        except (ValueError, LookupError, AssertionError):  # they are for observations of another shape
+            return False
 
     def hyperparameters(self, algorithm: type) -> dict[str, Any]:
         """The constructor's arguments as plain values, which tell this zip's config from another's."""
         names = inspect.signature(algorithm).parameters.keys() - _NOT_SETTINGS
         return {name: _plain(self.data[name]) for name in sorted(names & self.data.keys())}
+
+
+def _distance(one: Any, other: Any) -> float:
+    if isinstance(one, dict):
+        return sum(_distance(one[key], other[key]) for key in one)
+    return float(np.abs(one.astype(float) - other).sum()) if one.shape == other.shape else np.inf
 
 
 def _plain(value: Any) -> Any:

@@ -69,6 +69,7 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
         model=board.task.model_name,
         env=board.task.id,
         env_kwargs=board.task.kwargs,
+        max_episode_steps=board.task.max_episode_steps,
         eval=board.task.eval,
         verdict=verdict.verdict(configs),
         notes=(*verdict.caveats(configs, best, random_mean), *_capped(list(owners), board)),

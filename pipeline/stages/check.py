@@ -30,7 +30,11 @@ def check_config(spec: JobSpec) -> Findings:
     try:
         envs = _build_env(spec.env)
     except InputError as error:
-        return Findings(spec, error.problems, has_env=False)
+        named = (
+            re.sub("^env: ", lambda _: f"env: {spec.env.id}: ", p) if spec.env.id not in p else p
+            for p in error.problems
+        )
+        return Findings(spec, list(named), has_env=False)
     with collecting(problems), closing(envs):
         with collecting(problems):
             _check_evaluation_env(spec, envs)

@@ -1,6 +1,7 @@
 """Plays a stored agent on seeded episodes. An episode's score depends on the agent, task and number alone."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Actor
+from pipeline.envs.generators import PrivateGenerators, Probation
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import choices, required_masks, sample_legal
 from pipeline.envs.scorer import Scorer, find_scorer
@@ -22,6 +24,7 @@ from pipeline.stages.scoreboard import BLOCK, Outcome, Request
 from pipeline.usercode import UserCode
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
+_QUICK_TO_BUILD = 1.0  # seconds
 
 
 class Evaluator:
@@ -87,13 +90,16 @@ class _Arena:
     def __init__(self, key: str, factory: EnvFactory, task: Task) -> None:
         self.key, self._factory, self._task = key, factory, task
         self._instances: dict[int, tuple[gym.Env, Scorer]] = {}
+        self._probation, self._build_seconds = Probation(), math.inf
         env, scorer = self._instance(0)
         self._spaces = env.observation_space, env.action_space
         self._cap = step_cap(task.eval, scorer)
 
     def _instance(self, row: int) -> tuple[gym.Env, Scorer]:
         if row not in self._instances:
-            env = self._factory(derive(self._task.eval.seed, f"evaluation env {row}"))
+            started = time.monotonic()
+            env = self._factory(derive(self._task.eval.seed, f"evaluation env {row}"), self._probation)
+            self._build_seconds = min(self._build_seconds, time.monotonic() - started)
             scorer = find_scorer(env)
             scorer.whole_episodes = True
             self._instances[row] = env, scorer
@@ -136,8 +142,9 @@ class _Arena:
         score, length = scorer.completed or (scorer.score, scorer.length)
         if not math.isfinite(score):
             raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
-        if self._factory.spec.wrappers:
-            # A wrapper may carry state past a reset, such as running statistics, or not pass the reset on.
+        # A wrapper or a user's env may carry state past a reset, such as running statistics or a curriculum.
+        is_own = isinstance(self._instances[row][0], PrivateGenerators)
+        if self._factory.spec.wrappers or (is_own and self._build_seconds < _QUICK_TO_BUILD):
             self._instances.pop(row)[0].close()
         return Outcome(score, scorer.completed is None, numbers_in(info, self._factory.spec.info_keys))
 

@@ -91,6 +91,8 @@ class _Recorder:
 
     def conclude(self, train_seconds: float) -> JobResult:
         self._report(phase="scoring")
+        if (step := self._checkpoints[-1].step) < self._job.spec.train.total_timesteps:
+            self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
         board, last = self._board, self._checkpoints[-1]
         (pick,) = pick_each([self._checkpoints], board)
         assert pick is not None  # a failed evaluation has raised

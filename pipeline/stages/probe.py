@@ -1,16 +1,17 @@
 """Tries an env with random actions before a launch, and says what is wrong with it."""
 
-import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from pipeline import store
+from pipeline.agent.space_codec import decode_space, encode_space
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import action_masks, sample_legal
 from pipeline.envs.scorer import find_scorer
@@ -23,7 +24,7 @@ from pipeline.usercode import UserCode
 
 MOST_STEPS = 1000
 _STEPS_TO_COMPARE = 200
-_SECONDS = 0.5  # for each of three instances
+_SECONDS = 0.5  # for each of four trials
 
 
 @dataclass
@@ -40,12 +41,15 @@ def probe_env(spec: JobSpec) -> Findings:
     """An env that raises is no `InputError`: whether that stops a launch depends on the other envs."""
     factory, name = EnvFactory(spec.env, UserCode(spec.sources)), spec.env.id
     try:
-        first = _try(factory, seed=1, steps=MOST_STEPS)
-        steps = min(len(first.trace) - 1, _STEPS_TO_COMPARE)
-        again, other = _try(factory, 1, steps).trace, _try(factory, 2, steps).trace
+        with closing(factory(1)) as env:
+            first = _try(env, seed=1, steps=MOST_STEPS - _STEPS_TO_COMPARE)
+            steps = min(len(first.trace) - 1, _STEPS_TO_COMPARE)
+            reused = _try(env, 1, steps).trace
+        with closing(factory(1)) as twin, closing(factory(2)) as stranger:
+            again, other = _try(twin, 1, steps).trace, _try(stranger, 2, steps).trace
     except InputError as error:
         return Findings(spec, [f"env: {name}: {problem}" for problem in error.problems])
-    warnings = [*first.oddities.values(), *_seeding(first.trace, again, other)]
+    warnings = [*first.oddities.values(), *_seeding(first.trace, again, other, () if spec.env.wrappers else reused)]
     if not first.episodes and not first.is_limited:
         warnings.append(
             f"no episode ended in {len(first.trace) - 1:,} random steps, and it has no time limit. Evaluation "
@@ -54,14 +58,19 @@ def probe_env(spec: JobSpec) -> Findings:
     return Findings(spec, warnings=[f"{name}: {warning}" for warning in warnings])
 
 
-def _seeding(first: list[str], again: list[str], other: list[str]) -> Iterator[str]:
-    def alike(trace: list[str]) -> bool:
+def _seeding(first: list[str], again: list[str], other: list[str], reused: Sequence[str]) -> Iterator[str]:
+    def alike(trace: Sequence[str]) -> bool:
         return all(ours == theirs for ours, theirs in zip(first, trace, strict=False))
 
     if not alike(again):
         yield (
             "it ignores its seed: the same seed and actions gave different episodes, so results will not repeat. "
             "Call super().reset(seed=seed) in reset(), and draw only from self.np_random."
+        )
+    elif not alike(reused):
+        yield (
+            "it keeps state across reset(): a used instance played the same seed differently. Evaluation builds "
+            "a new instance for each episode, if that takes under a second. Let the seed alone pick the episode."
         )
     elif alike(other) and len(other) > 1:
         yield (
@@ -71,33 +80,32 @@ def _seeding(first: list[str], again: list[str], other: list[str]) -> Iterator[s
         )
 
 
-def _try(factory: EnvFactory, seed: int, steps: int) -> _Trial:
+def _try(env: gym.Env, seed: int, steps: int) -> _Trial:
     """The actions are the same whatever the seed."""
-    with closing(factory(seed)) as env:
-        trial = _Trial(is_limited=find_scorer(env).has_time_limit)
-        parts = ObservationAdapter(env.observation_space).parts.values()
-        actions = pickle.loads(pickle.dumps(env.action_space))  # the env may draw from its own
-        actions.seed(0)
-        try:
-            observation, reward = env.reset(seed=seed)[0], 0.0
-            deadline = time.monotonic() + _SECONDS
-            while True:
-                values = [_inspect(part, observation, trial) for part in parts]
-                if not np.isfinite(reward):
-                    raise RunError(f"it returned {_spelt(reward)} as its reward")
-                trial.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
-                if len(trial.trace) > steps or (time.monotonic() > deadline and len(trial.trace) > 2):
-                    return trial
-                observation, gain, terminated, truncated, _ = env.step(sample_legal(actions, action_masks(env)))
-                reward = float(gain)
-                if terminated or truncated:
-                    for part in parts:
-                        _inspect(part, observation, trial)
-                    observation, trial.episodes = env.reset()[0], trial.episodes + 1
-        except InputError:
-            raise
-        except Exception as error:
-            raise RunError(f"at step {len(trial.trace)}, {describe(error)}") from error
+    trial = _Trial(is_limited=find_scorer(env).has_time_limit)
+    parts = ObservationAdapter(env.observation_space).parts.values()
+    actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
+    actions.seed(0)
+    try:
+        observation, reward = env.reset(seed=seed)[0], 0.0
+        deadline = time.monotonic() + _SECONDS
+        while True:
+            values = [_inspect(part, observation, trial) for part in parts]
+            if not np.isfinite(reward):
+                raise RunError(f"it returned {_spelt(reward)} as its reward")
+            trial.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
+            if len(trial.trace) > steps or (time.monotonic() > deadline and len(trial.trace) > 2):
+                return trial
+            observation, gain, terminated, truncated, _ = env.step(sample_legal(actions, action_masks(env)))
+            reward = float(gain)
+            if terminated or truncated:
+                for part in parts:
+                    _inspect(part, observation, trial)
+                observation, trial.episodes = env.reset()[0], trial.episodes + 1
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunError(f"at step {len(trial.trace)}, {describe(error)}") from error
 
 
 def _inspect(part: Part, observation: Any, trial: _Trial) -> np.ndarray:

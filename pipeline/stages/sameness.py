@@ -19,7 +19,7 @@ _CAUSES = {
     "observation, so the policy cannot see the env. Lower algo.learning_rate, set env.normalize=true, or use "
     "algo.policy_kwargs.activation_fn=tanh.",
     "saturated": "The cause is a saturated policy, not seeding: it no longer explores. Unless it has solved the "
-    "task, raise algo.ent_coef, lower algo.learning_rate, or set env.normalize=true.",
+    "task, raise its exploration (such as algo.ent_coef), lower algo.learning_rate, or set env.normalize=true.",
     "env": "The cause is the env: the policy's actions vary, but the observations do not. Check that reset() "
     "calls super().reset(seed=seed), and that the instances share no state.",
 }
@@ -43,7 +43,7 @@ class SamenessWatch:
         if len(self._seen) < _LOOKS or not (same_views or self._same_results()):
             return None
         # Equal results alone prove nothing: a solved CartPole gives them, and so does an unsolved MountainCar.
-        if not (cause := self._policy_fault(same_views) or ("env" if same_views else None)):
+        if not (cause := self._cause(same_views)):
             return None
         self._has_warned = True
         what = "see identical observations" if same_views else "give identical results"
@@ -54,7 +54,7 @@ class SamenessWatch:
         episodes = list(self._model.ep_info_buffer or ())[-count:]
         return len(episodes) == count and len({(episode["r"], episode["l"]) for episode in episodes}) == 1
 
-    def _policy_fault(self, same_views: bool) -> str | None:
+    def _cause(self, same_views: bool) -> str | None:
         model = self._model
         pooled = {key: np.concatenate([batch[key] for batch in self._seen]) for key in self._seen[0]}
         rows = _LOOKS * model.n_envs
@@ -79,4 +79,6 @@ class SamenessWatch:
         explores_anyway = getattr(model, "exploration_rate", 0) or model.action_noise or model.use_sde
         # Where the envs see the same, it is enough that each observation always gets the same action.
         is_constant = np.allclose(draws, draws[0] if same_views else draws[0, 0], atol=1e-3)
-        return "saturated" if is_constant and not explores_anyway else None
+        if is_constant:
+            return "saturated" if same_views or not explores_anyway else None
+        return "env" if same_views else None

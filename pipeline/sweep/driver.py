@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.25
 
 def check_sweep(command: Command, session: Session) -> None:
     plan = _plan(command, Resolver(command).resolve(), session)
-    session.terminal.say(f"No problems found. {counted(len(plan.jobs), 'job')} would run.", "green")
+    session.terminal.say(f"Nothing blocks a launch: {counted(len(plan.jobs), 'job')} would run.", "green")
 
 
 def run_sweep(command: Command, session: Session) -> Sweep:

@@ -37,13 +37,18 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         found = sources.find(named, sweep, folder, Path(scratch))
         gathering = Gathering()
         gathering.add_agents(found.agents)
+        if found.agents and (keys := [key for key in grid[0].only_for_zips if _is_typed(key, command)]):
+            message = f"{keys[0]}: applies to zips alone. An agent folder always plays with its own."
+            if not found.zips:
+                raise InputError(message)
+            gathering.notes.append(message)
         if found.zips:
             session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
             with Pool(session.address, handlers.import_zip, workers) as importers:
                 gathering.add_zips(found.zips, grid[0], importers, Path(scratch))
         entries = gathering.entries(grid, _env_files(grid, session))
         if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
-            _check_envs(entries, pool)
+            _check_envs(entries, grid, pool)
         connection = connect(sweep)
         with folders.claimed(folder):
             record = folders.write_record(folder, ("evaluate", *named, *command.words), {})
@@ -56,6 +61,11 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     return selection
 
 
+def _is_typed(key: str, command: Command) -> bool:
+    """As opposed to coming with a named env."""
+    return any(word.lstrip("+").startswith(key) for word in command.overrides)
+
+
 def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source]:
     references = [conditions.env["id"] for conditions in grid if ":" in conditions.env.get("id", "")]
     if not references:
@@ -65,10 +75,12 @@ def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source
         return child.answer()
 
 
-def _check_envs(entries: Sequence[Entry], pool: Pool) -> None:
+def _check_envs(entries: Sequence[Entry], grid: Sequence[Conditions], pool: Pool) -> None:
     """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
     one_each = {entry.task.key: entry for entry in entries}.values()
     requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)
     errors: list[PipelineError] = [answer for _, answer in pool.map(requests) if isinstance(answer, InputError)]
     if errors:
-        raise InputError(*sorted(map(str, errors)))
+        is_evals = [f"env.kwargs.{key}:" for conditions in grid for key in conditions.eval.get("env_kwargs", {})]
+        problems = (problem for error in errors for problem in str(error).splitlines())
+        raise InputError(*sorted(p.replace("env.", "eval.env_", p.startswith(tuple(is_evals))) for p in problems))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pipeline import store
 from pipeline.agent.manifest import FILE, read_manifest
@@ -15,6 +16,8 @@ from pipeline.selection.entries import Config, Entry
 from pipeline.selection.verdict import counted
 from pipeline.spec import EnvSpec, EvalSpec, Source, Task
 from pipeline.stages.scoreboard import Candidate
+
+_Snapshots = list[tuple[ImportRequest, Imported]]  # the zips of one run
 
 
 @dataclass
@@ -55,24 +58,38 @@ class Gathering:
         answers = sorted(pool.map(requests), key=lambda pair: zips[pair[0].file])
         if answers and all(isinstance(answer, InputError) for _, answer in answers):
             raise answers[0][1]
-        runs: dict[str, list[tuple[ImportRequest, Imported]]] = {}
+        runs: dict[str, _Snapshots] = {}
         for request, answer in answers:
             if isinstance(answer, PipelineError):
                 self.failures.append(Failure(source=zips[request.file], error=str(answer)))
                 continue
-            # With no seed to go by, zips in one folder may be one run's snapshots, so they count as one.
-            identity = [answer.settings, answer.seed, str(request.file.parent) if answer.seed is None else ""]
+            identity = [answer.settings, answer.seed, str(request.file.parent)]
             runs.setdefault(store.fingerprint(identity), []).append((request, answer))
-        for members in runs.values():
-            (first, imported), budget = members[0], max(answer.budget for _, answer in members)
-            settings = imported.settings | {"train.total_timesteps": budget}
-            origin = zips[first.file], Config(store.fingerprint(settings)[:12], settings), imported.seed
-            for request, _ in members:
-                self._add(request.folder, zips[request.file], origin)
-        if any(len(members) > 1 and members[0][1].shares_statistics for members in runs.values()):
-            self.notes.append(
-                "Some zips share their folder's one normalisation file, which may suit only the latest of them."
-            )
+        self._add_zip_runs(list(runs.values()), zips)
+
+    def _add_zip_runs(self, runs: Sequence[_Snapshots], zips: Mapping[Path, str]) -> None:
+        """Runs with the same settings are seeds of one config, unless a seed repeats: then more must differ."""
+        by_config: dict[str, list[tuple[dict[str, Any], _Snapshots]]] = {}
+        for run in runs:
+            settings = run[0][1].settings | {"train.total_timesteps": max(answer.budget for _, answer in run)}
+            by_config.setdefault(store.fingerprint(settings), []).append((settings, run))
+        for alike in by_config.values():
+            seeds = [run[0][1].seed for _, run in alike]
+            are_seeds = None not in seeds and len(set(seeds)) == len(seeds)
+            for (settings, run), seed in zip(alike, seeds, strict=True):
+                name = zips[run[0][0].file]
+                if len(alike) > 1 and not are_seeds:
+                    settings = settings | {"folder": store.shown(run[0][0].file.parent)}
+                origin = name, Config(store.fingerprint(settings)[:12], settings), seed
+                for request, _ in run:
+                    self._add(request.folder, zips[request.file], origin)
+            if len(alike) > 1 and are_seeds:
+                self._note("Zips that differ only in seed count as one config. A zip does not record its env's kwargs.")
+        if any(len(run) > 1 and run[0][1].shares_statistics for run in runs):
+            self._note("Some zips share their folder's one normalisation file, which may suit only the latest.")
+
+    def _note(self, note: str) -> None:
+        self.notes += [] if note in self.notes else [note]
 
     def _add(self, folder: Path, source: str, origin: tuple[str, Config, int | None] | None = None) -> None:
         manifest, _ = read_manifest(folder)
@@ -96,8 +113,12 @@ class Gathering:
         envs = {name: conditions.env_for(run.env) for name, run in self._runs.items()}
         stored: dict[str, list[EvalSpec]] = {env.id: [] for env in envs.values()}
         for name, run in self._runs.items():
-            if run.eval and run.env.id == envs[name].id:
-                stored[run.env.id].append(run.eval)
+            if not conditions.keeps(run.env):
+                self._note(
+                    f"On {envs[name].id}, agents from {run.env.id} go without its kwargs, time limit and eval.*."
+                )
+            elif run.eval:
+                stored[envs[name].id].append(run.eval)
         settings = {env_id: conditions.eval_for(own) for env_id, own in stored.items()}
         for name, run in self._runs.items():
             task = Task.of(envs[name], settings[envs[name].id], {**run.sources, **sources})

@@ -1,9 +1,11 @@
 """The fused engine against stock SB3."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pipeline.agent.policy import network_tensors
@@ -64,6 +66,16 @@ proximal = {
 algorithms = st.tuples(st.just("a2c"), st.fixed_dictionaries(common | {"use_rms_prop": st.booleans()})) | st.tuples(
     st.just("ppo"), st.fixed_dictionaries(common | proximal)
 )
+
+
+class TorchWatchingClamps:
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+    def clamp(self, values, low, high):
+        """At an edge the gradient jumps, and rounding picks the side. No two programs agree on such a case."""
+        assume(min((values - edge).abs().min() for edge in (low, high)) > 1e-6)
+        return values.clamp(low, high)
 
 
 def twins(name, algo, env):
@@ -129,7 +141,8 @@ def test_updates_agree_in_weights_and_logged_losses(algorithm, network, optimise
         for model in (fused, stock):
             np.random.seed(update)  # the same minibatches
             model._current_progress_remaining = 1 - update / 4
-            model.train()
+            with mock.patch("stable_baselines3.ppo.ppo.th", TorchWatchingClamps()):
+                model.train()
         assert dict(fused.logger.name_to_value) == pytest.approx(
             {key: float(value) for key, value in stock.logger.name_to_value.items()}, abs=1e-5, rel=1e-5, nan_ok=True
         )

@@ -109,3 +109,8 @@ def test_a_missing_config_dir_is_named(tmp_path):
 )
 def test_a_command_past_a_limit_is_refused(words):
     assert "limit" in problem("-m", *words)
+
+
+def test_a_blank_in_the_users_file_is_not_blamed_on_the_preset(tmp_path):
+    write(tmp_path / "experiment/blank.yaml", "train:\n  total_timesteps:\n")
+    assert "preset" not in problem("experiment=blank", config_dir=tmp_path)

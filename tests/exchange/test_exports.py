@@ -78,7 +78,8 @@ def test_onnx_takes_raw_parts_and_hands_back_its_state(tmp_path, observations, a
 
 
 def test_stock_sb3_loads_and_trains_the_zip_without_this_package_or_the_users_file(workdir):
-    source = "import torch\nclass Soft(torch.nn.Module):\n    def forward(self, x):\n        return x / (1 + x.abs())\n"
+    write(workdir / "softness.py", "def soften(x):\n    return x / (1 + x.abs())")
+    source = "import torch, softness\nclass Soft(torch.nn.Module):\n    forward = lambda _, x: softness.soften(x)"
     file = write(workdir / "soft.py", source)
     algo = {"learning_rate": "lin_0.01", "policy_kwargs": {"activation_fn": "soft.py:Soft"}}
     to_sb3.export(agent_from(workdir, tiny_spec("ppo", algo=algo, env={"normalize": True})), workdir / "out")

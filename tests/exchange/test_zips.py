@@ -105,3 +105,21 @@ def test_a_folder_of_zips_is_searched_and_sorted_into_configs_and_seeds(runner, 
     assert pipeline.load_agent("outputs/zips").act(np.zeros(4)) in (0, 1)
     runner("evaluate", "outputs/zips", *FEW)
     runner("export", "outputs/zips", "--format", "sb3", "--out", "back")
+
+
+@pytest.mark.parametrize("is_normalised", [True, False])
+def test_an_off_policy_zip_takes_its_folders_statistics_only_if_they_are_its_own(tmp_path, is_normalised):
+    trained("DQN", normalizer := VecNormalize(make_vec_env("CartPole-v1", seed=0))).save(tmp_path / "True.zip")
+    normalizer.save(tmp_path / "vec_normalize.pkl")
+    trained("DQN", make_vec_env("CartPole-v1")).save(tmp_path / "False.zip")
+    agent = imported(tmp_path / f"{is_normalised}.zip", id="CartPole-v1")
+    assert bool(agent.policy.manifest.preprocessing) == is_normalised
+
+
+def test_runs_that_share_a_seed_or_have_none_are_never_pooled(runner, workdir):
+    for folder, seed in (("a", 0), ("b", 0), ("c", None), ("d", None)):
+        (workdir / "logs" / folder).mkdir(parents=True)
+        trained("A2C", make_vec_env("CartPole-v1"), seed).save(f"logs/{folder}/model.zip")
+    runner("evaluate", "logs", "env.id=CartPole-v1", *FEW, "name=zips")
+    configs = Selection.read(workdir / "outputs/zips").tasks[0].configs
+    assert sorted(config.label for config in configs) == [f"a2c folder=logs/{folder}" for folder in "abcd"]

@@ -36,3 +36,10 @@ def test_what_cannot_be_recorded_is_explained(runner, workdir):
     assert ".gif or .mp4" in runner("play", "agent", "--video", "a.avi", expect=2).err
     assert "render_mode" in runner("play", "agent", "--video", "a.gif", expect=2).err
     assert not (workdir / "a.gif").exists()
+
+
+def test_the_old_apis_render_is_recorded(runner, workdir):
+    stored_agent(workdir / "agent", tiny_spec(env={"id": "tests.support.own_envs:OldStyle"}))
+    runner("play", "agent", "--video", "old.gif")
+    with Image.open("old.gif") as gif:
+        assert gif.size == (4, 4)

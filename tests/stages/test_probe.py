@@ -4,7 +4,7 @@ from pipeline.errors import PipelineError
 from pipeline.stages.probe import MOST_STEPS, probe_env
 from tests.support.jobs import ENVS, tiny_spec
 from tests.support.own_envs import Slow
-from tests.support.sweeps import FAULTY
+from tests.support.sweeps import FAULTY, only_task
 
 OWN = "tests.support.own_envs"
 
@@ -42,7 +42,8 @@ def test_an_observation_that_no_network_could_read_is_a_problem(fault, message):
         ("integer", "holds fractions"),
         ("unseeded", "ignores its seed"),
         ("fixed_seed", "different seeds gave identical episodes"),
-        ("endless", "no episode ended in 1,000 random steps"),
+        ("cursor", "keeps state across reset()"),
+        ("endless", "no episode ended in 800 random steps"),
     ],
 )
 def test_what_training_can_survive_is_a_warning(fault, message):
@@ -66,7 +67,7 @@ def test_a_breakdown_is_reported_with_its_step(env_id, fault, message):
         probed(env_id, fault=fault)
 
 
-@pytest.mark.parametrize(("seconds", "most"), [(0, 3 * MOST_STEPS), (0.1, 20)])
+@pytest.mark.parametrize(("seconds", "most"), [(0, 3 * MOST_STEPS), (0.1, 30)])
 def test_a_slow_env_takes_fewer_steps(monkeypatch, seconds, most):
     monkeypatch.setattr(Slow, "steps_taken", 0)
     probed(f"{OWN}:Slow", seconds=seconds)
@@ -82,3 +83,8 @@ def test_warnings_do_not_block_a_run_and_capped_episodes_are_counted(runner):
     folder = runner.sweep(f"env.id={OWN}:Misfit", "env.kwargs.fault=endless", "eval.max_episode_steps=20")
     assert "no episode ended" in runner.last.out
     assert "11 of 11 episodes had not ended" in (folder / "report.html").read_text()
+
+
+def test_state_that_survives_a_reset_never_reaches_a_score(runner):
+    folder = runner.sweep(f"env.id={OWN}:Misfit", "env.kwargs.fault=cursor")
+    assert {candidate.validation_mean for candidate in only_task(folder).candidates} == {1 + 2 + 3 + 4 + 5}

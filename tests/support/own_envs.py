@@ -22,7 +22,10 @@ class OldStyle:
     def seed(self, seed):
         self.generator.seed(seed)
 
-    def reset(self):
+    def render(self, mode="human"):
+        return np.zeros((4, 4, 3), np.uint8) if mode == "rgb_array" else None
+
+    def reset(self, **ignored):
         self.steps = 0
         return self.generator.uniform(-1, 1, 2)
 
@@ -82,6 +85,8 @@ class Misfit(Steady):
 
     def step(self, action):
         result = super().step(action)
+        if self.fault == "cursor":
+            return result[0], float(self.lifetime), *result[2:]
         return {"short": result[:3], "no_reward": (result[0], None, *result[2:])}.get(self.fault, result)
 
 

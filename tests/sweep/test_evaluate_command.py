@@ -66,11 +66,11 @@ def test_agents_trained_under_different_conditions_meet_under_common_ones(runner
 
 def test_a_users_env_is_evaluated_from_its_kept_copy(runner, workdir):
     file = write(workdir / "mine.py", "from tests.support.envs import Steady\nclass Mine(Steady): pass\n")
-    sweep = runner.sweep("env.id=mine.py:Mine")
-    write(file, "from tests.support.envs import Steady\ndef Mine(): return Steady(reward=2)\n")
+    sweep = runner.sweep("env.id=mine.py:Mine", "env.kwargs.length=3")
+    write(file, "from tests.support.envs import Steady\ndef Mine(length): return Steady(length, reward=2)\n")
 
-    assert only_task(evaluated(runner, sweep)).best.test_mean == 5
-    assert only_task(evaluated(runner, sweep, "env.id=mine.py:Mine", name="edited")).best.test_mean == 10
+    assert only_task(evaluated(runner, sweep)).best.test_mean == 3
+    assert only_task(evaluated(runner, sweep, "env.id=./mine.py:Mine", name="edited")).best.test_mean == 6
 
 
 def test_bad_input_starts_nothing(runner, workdir):
@@ -83,7 +83,8 @@ def test_bad_input_starts_nothing(runner, workdir):
         (["mlflow:pipelin"], "Did you mean pipeline?"),
         (["runs:/123"], "cannot give runs:/123"),
         ([sweep, "algo.gamma=0.5"], "has no effect"),
-        ([sweep, "eval.env_kwargs.wind=1"], "takes no such argument"),
+        ([sweep, "eval.env_kwargs.wind=1"], "eval.env_kwargs.wind: CartPole-v1 takes no such"),
+        ([sweep, "env.frame_stack=4"], "applies to zips alone"),
         ([sweep, "env.id=CartPol-v1"], "Did you mean CartPole-v1?"),
     ]:
         assert message in runner("evaluate", *words, "name=never", expect=2).err
