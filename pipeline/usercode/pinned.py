@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -37,6 +37,9 @@ class _Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         file = self._files[module.__name__]
+        assert module.__spec__ is not None
+        # From here on it is an ordinary module, which can be pickled by value without this package.
+        module.__loader__ = module.__spec__.loader = SourceFileLoader(module.__name__, str(file.path))
         exec(compile(file.content, file.path, "exec", dont_inherit=True), vars(module))
 
 

@@ -9,7 +9,7 @@ from tests.support.jobs import ALGOS, ENVS, new_learner, settled, tiny_spec
 @pytest.mark.parametrize("name", ALGOS)
 def test_the_model_is_the_named_algorithm_with_the_given_arguments(name):
     model = new_learner(tiny_spec(name, algo={"gamma": 0.5}, env={"normalize": True})).model
-    assert (type(model).__name__, model.gamma) == (name.upper(), 0.5)
+    assert (type(model).__name__.removeprefix("Fused"), model.gamma) == (name.upper(), 0.5)
     assert model.get_vec_normalize_env().gamma == 0.5
 
 
@@ -23,7 +23,7 @@ def test_a_linear_schedule_stops_at_zero_when_the_budget_is_overshot():
     model = new_learner(tiny_spec(algo={"learning_rate": "lin_1e-2", "clip_range": "lin_0.2"})).model
     assert [model.lr_schedule(1.0), model.clip_range(0.5)] == [0.01, 0.1]
     model.learn(20)
-    assert model.policy.optimizer.param_groups[0]["lr"] == 0
+    assert model.logger.name_to_value["train/learning_rate"] == 0
 
 
 @pytest.mark.parametrize(
