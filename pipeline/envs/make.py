@@ -85,7 +85,8 @@ def _construct(target: Any, spec: EnvSpec) -> gym.Env:
         if not isinstance(target, Registration):
             return gym.wrappers.TimeLimit(make(**spec.kwargs), limit) if limit else make(**spec.kwargs)
         registration = target if _is_well_behaved(target.entry_point) else replace(target, entry_point=make)
-        return gym.make(registration, max_episode_steps=limit, disable_env_checker=True, **spec.kwargs)
+        registration = replace(registration, order_enforce=False, disable_env_checker=True)  # a cost at each step
+        return gym.make(registration, max_episode_steps=limit, **spec.kwargs)
     except InputError:
         raise
     except Exception as error:

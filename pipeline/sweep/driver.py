@@ -32,6 +32,7 @@ def check_sweep(command: Command, session: Session) -> None:
 
 def run_sweep(command: Command, session: Session) -> Sweep:
     resolved = Resolver(command).resolve()
+    warm_up.before_checks(resolved.jobs, session)
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
     from pipeline.tracking.connection import connect
     from pipeline.tracking.mirror import Mirror
@@ -57,7 +58,6 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 
 
 def _plan(command: Command, resolved: Resolved, session: Session) -> Plan:
-    warm_up.before_checks(resolved.jobs, session)
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
         plan = make_plan(command, resolved, session.address)
     summary.show_plan(plan, session.terminal)

@@ -4,9 +4,16 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import whole_command
+from scripts.benchmarks import evaluation, training, whole_command
 
-BENCHMARKS = {"headline": whole_command.headline}
+BENCHMARKS = {
+    "headline": whole_command.headline,
+    "scale": whole_command.scale,
+    "training": training.throughput,
+    "subprocesses": training.subprocesses,
+    "evaluation": evaluation.rate,
+    "checkpoints": evaluation.scale,
+}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")

@@ -14,7 +14,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-PEERS = ("rl-zoo3==2.9.2",)
+PEERS = ("rl-zoo3==2.9.2", "sbx-rl", "gymnasium[mujoco]")
 _SAMPLE_SECONDS = 1.0
 
 Words = Sequence[str | Path]
@@ -26,6 +26,9 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
+
+    def times(self, other: "Cost") -> str:
+        return f"{self.seconds / other.seconds:.2f} times the time, {self.peak_bytes / other.peak_bytes:.2f} times the memory"
 
 
 def measure(command: Words, folder: Path) -> Cost:

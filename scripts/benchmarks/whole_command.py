@@ -17,6 +17,18 @@ def headline(scratch: Path) -> Iterator[str]:
     theirs = measure(["sh", "-c", f"echo {runs} | xargs -n 4 -P 2 {shlex.join(zoo)}"], scratch / "zoo")
     yield f"RL Zoo: {theirs}"
     pipeline(scratch / "warm-up", *HEADLINE, "experiment=smoke")
-    for engine in ("auto",):
+    for engine in ("auto", "sb3"):
         ours = pipeline(scratch / engine, *HEADLINE, "seed=0,1,2", f"train.engine={engine}")
         yield f"train.engine={engine}: {ours}, {ours.seconds / theirs.seconds:.2f} of RL Zoo's time"
+
+
+def scale(scratch: Path) -> Iterator[str]:
+    pipeline(scratch / "warm-up", *HEADLINE, "experiment=smoke")
+    six = pipeline(scratch / "six", *HEADLINE, "seed=0,1,2")
+    yield f"6 jobs: {six}"
+    for name, words in (
+        ("60 jobs", ["seed=range(30)"]),
+        ("10 times the steps", ["seed=0,1,2", "train.total_timesteps=1e6"]),
+    ):
+        cost = pipeline(scratch / name, *HEADLINE, *words)
+        yield f"{name}: {cost}; {cost.times(six)}"
