@@ -47,11 +47,10 @@ def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | 
     path = Path(source).expanduser().absolute()
     if is_uri(source):
         from pipeline.spec import SweepSpec, validated
-        from pipeline.store import cache_folder
         from pipeline.tracking.fetch import Fetcher
 
         where = validated(SweepSpec, tracking={"uri": tracking_uri})
-        path = Fetcher(where, cache_folder() / "downloads").folder(str(source))
+        path = Fetcher(where).folder(str(source))
     return Agent.load(agent_folder(path, task))
 
 

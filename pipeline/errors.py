@@ -42,6 +42,10 @@ class RunError(PipelineError):
     """Work that had started could not be completed: an env failed, a network diverged, a process died."""
 
 
+class Stopped(RunError):
+    """A job was asked to stop, and has saved what it needs to go on."""
+
+
 def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) -> str:
     """A sentence that offers the choice nearest to `word`, or else `otherwise`, or else every choice."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -2,27 +2,39 @@
 
 import platform
 import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 _PACKAGES = ("rl-pipeline", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "numba")
+_SIMULATORS = {"mujoco": "mujoco", "Box2D": "box2d", "ale_py": "ale-py", "minigrid": "minigrid"}
+
+
+def environment() -> dict[str, Any]:
+    """A simulator is listed only by a process that has used it."""
+    simulators = (package for module, package in _SIMULATORS.items() if module in sys.modules)
+    found = {package: _version(package) for package in (*_PACKAGES, *simulators)}
+    versions = {"python": platform.python_version()} | {name: version for name, version in found.items() if version}
+    return {"versions": versions, "git_commit": _git_commit(Path.cwd())}
 
 
 @cache
-def environment() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {"versions": versions, "git_commit": _git_commit()}
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
 
 
-def _git_commit() -> str | None:
+@cache
+def _git_commit(folder: Path) -> str | None:
     """The commit checked out in the current directory, which is where the user's own code is."""
     try:
         command = ["git", "rev-parse", "HEAD"]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
+        ).stdout.strip()
     except (OSError, subprocess.SubprocessError):
         return None

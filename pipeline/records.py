@@ -1,6 +1,7 @@
 """What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
 
 import json
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from pipeline import store
 from pipeline.errors import PipelineError
 from pipeline.provenance import environment
-from pipeline.spec import EvalSpec, JobSpec, Spec
+from pipeline.spec import EvalSpec, JobSpec, Spec, TrackingSpec
 
 D = TypeVar("D", bound="Document")
 Interval = tuple[float, float]
@@ -49,6 +50,7 @@ class JobResult(Document):
     train_seconds: float | None = None
     engine: str | None = None
     weights_sha256: str | None = None
+    exact: bool = True  # False once a resume has left the course that an undisturbed job would take
     best_step: int | None = None
     validation_mean: float | None = None
     test_mean: float | None = None
@@ -58,13 +60,23 @@ class JobResult(Document):
 
 
 class Progress(Spec):
-    """Where a running job is. `seconds` counts from the first training step."""
+    """Where a running job is. `rate` is in steps a second, evaluation included."""
 
     phase: Literal["starting", "training", "scoring"] = "starting"
     step: int = 0
-    seconds: float = 0.0
+    rate: float = 0.0
     validation_mean: float | None = None
     warnings: tuple[str, ...] = ()
+
+
+def read_config(file: Path) -> JobSpec:
+    try:
+        document = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return JobSpec.model_validate(store.unstamp("config", document, file))
+    except OSError as error:
+        raise PipelineError(f"{file} cannot be read: {error.strerror}.") from None
+    except (yaml.YAMLError, ValidationError) as error:
+        raise PipelineError(f"{file} is damaged: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,9 @@ class Job:
 
     folder: Path
 
-    @classmethod
-    def create(cls, sweep_folder: Path, spec: JobSpec) -> "Job":
-        job = cls(sweep_folder / "jobs" / spec.name)
+    def write_config(self, spec: JobSpec) -> None:
         text = yaml.safe_dump(store.stamp("config", spec.plain()), sort_keys=False, allow_unicode=True)
-        store.write_text(job.config_file, text)
-        return job
+        store.write_text(self.config_file, text)
 
     @property
     def name(self) -> str:
@@ -98,11 +107,16 @@ class Job:
 
     @cached_property
     def spec(self) -> JobSpec:
-        try:
-            document = yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-            return JobSpec.model_validate(store.unstamp("config", document, self.config_file))
-        except (OSError, yaml.YAMLError, ValidationError) as error:
-            raise PipelineError(f"{self.config_file} cannot be read: {error}") from None
+        return read_config(self.config_file)
+
+    @property
+    def start(self) -> Path:
+        """Its copy of the agent that it started from."""
+        return self.folder / "start"
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / ".resume"
 
     @property
     def result(self) -> JobResult | None:
@@ -136,6 +150,15 @@ class Job:
     def end(self, result: JobResult) -> None:
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
+        if result.status == "finished":
+            self.state_file.unlink(missing_ok=True)
+
+    def reopen(self) -> None:
+        """Makes a job that did not finish ready to go on."""
+        for name in ("result.json", ".progress"):
+            (self.folder / name).unlink(missing_ok=True)
+        if self.metrics_file.exists():
+            os.truncate(self.metrics_file, self.metrics()[1])  # the last line may be half written
 
     def end_early(self, status: Literal["failed", "interrupted"], error: str | None = None, log: str = "") -> None:
         """Ends the record of a job that could not do so itself. `log` has details, such as a traceback."""
@@ -171,7 +194,12 @@ class SweepRecord(Document):
     id: str
     command: tuple[str, ...]
     started: str
-    jobs: dict[str, tuple[EvalSpec, ...]]
+    tracking: TrackingSpec
+    n_jobs: int | None
+    jobs: dict[str, tuple[EvalSpec, ...]] = {}  # noqa: RUF012
+    earlier_commands: tuple[tuple[str, ...], ...] = ()
+    buffer_bytes: int = 0  # of the largest job
+    warnings: tuple[str, ...] = ()
 
 
 class Best(Spec):

@@ -6,7 +6,7 @@ Below `config/` and `sweep/`, code sees only these frozen values.
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -142,6 +142,7 @@ class TrainSpec(Spec):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     timeout: Positive | None = None
     callbacks: Calls = ()
+    init_from: Text | None = None
 
 
 class EvalSpec(Spec):
@@ -232,6 +233,8 @@ class Task(Spec):
 class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
+    FOUND: ClassVar = ("sources", "start")  # by the check; the user sets neither
+
     seed: Natural = 0
     preset: Text = "auto"
     algo: AlgoSpec
@@ -239,6 +242,7 @@ class JobSpec(Spec):
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
     sources: dict[str, Source] = {}
+    start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
 
     def config(self, **options: Any) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""
@@ -251,7 +255,10 @@ class JobSpec(Spec):
     @property
     def config_key(self) -> str:
         """Defaults are left out, so that a key added in a later release renames no stored job."""
-        return fingerprint(_by_content(self.config(exclude_defaults=True), self.sources))[:12]
+        config = self.config(exclude_defaults=True)
+        if self.start:
+            config["train"]["init_from"] = self.start.sha256
+        return fingerprint(_by_content(config, self.sources))[:12]
 
     @property
     def name(self) -> str:

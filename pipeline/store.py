@@ -40,6 +40,12 @@ def staged(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """What a killed process left half written."""
+    for draft in list(folder.rglob(".draft-*")):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
@@ -52,7 +58,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[bool]:
-    """Holds a sweep folder's lock, or yields False if another driver has it. A lock dies with its holder."""
+    """Holds a folder's lock, or yields False if another process has it. A lock dies with its holder."""
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0.5)  # long enough to outlast someone who only looks
@@ -66,6 +72,8 @@ def claim(folder: Path) -> Iterator[bool]:
 
 
 def is_claimed(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
     try:
         with FileLock(folder / ".lock", timeout=0):
             return False

@@ -28,7 +28,7 @@ def agent_folder(path: Path, task: str | None = None) -> Path:
     if selection := Selection.find(path):
         return path / _task(selection, task, path).best.agent
     if (path / "sweep.json").exists():
-        raise InputError(f"{path} has no winner, since it has not finished. Name one of its jobs' checkpoints.")
+        raise InputError(f"{path} has no winner, since it has not finished. Resume it, or name a checkpoint.")
     if Job(path).config_file.exists():
         return _pick(Job(path))
     if is_agent(path):

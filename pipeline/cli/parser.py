@@ -52,6 +52,17 @@ def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
     add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="a folder of your configs")
 
 
+def _resume_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="n_jobs, tracking.* or train.timeout")
+
+
+def _rerun_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a sweep, a job, a job's config.yaml or an MLflow run id")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="settings to lay over the stored ones")
+    parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of their values")
+
+
 def _report_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in the sweep, or here")
@@ -98,6 +109,8 @@ _TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the bes
 VERBS = {
     "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
     "evaluate": Verb("Score stored agents, and select among them.", _evaluate_flags, verbs.evaluate),
+    "resume": Verb("Finish a sweep that was interrupted.", _resume_flags, verbs.resume),
+    "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, verbs.rerun),
     "report": Verb("Write one page that compares sweeps.", _report_flags, verbs.report),
     "play": Verb("Watch an agent, in a window or as a video.", _play_flags, verbs.play),
     "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, verbs.export),

@@ -52,6 +52,25 @@ def evaluate(arguments: Namespace) -> int:
         return 1 if evaluate_sources(sources, command, session).failed else 0
 
 
+def resume(arguments: Namespace) -> int:
+    from pipeline.sweep.session import open_session
+
+    with open_session() as session:
+        from pipeline.sweep import again
+
+        return 1 if again.resume(arguments.sweep, arguments.overrides, session).selection.failed else 0
+
+
+def rerun(arguments: Namespace) -> int:
+    from pipeline.sweep.session import open_session
+
+    with open_session() as session:
+        from pipeline.sweep import again
+
+        command = Command(tuple(arguments.overrides), arguments.multirun)
+        return 1 if again.rerun(arguments.source, command, session).selection.failed else 0
+
+
 def report(arguments: Namespace) -> int:
     from pipeline.report.page import REPORT, write_report
 

@@ -27,7 +27,7 @@ _ELSEWHERE = {
 
 @cache
 def _defaults() -> Values:
-    return SweepSpec().plain() | JobSpec(algo=AlgoSpec(name="ppo")).plain(exclude={"sources"})
+    return SweepSpec().plain() | JobSpec(algo=AlgoSpec(name="ppo")).plain(exclude=set(JobSpec.FOUND))
 
 
 def defaults() -> Values:
@@ -43,8 +43,7 @@ def job_spec(values: Values, arguments: Mapping[str, Any], problems: list[str]) 
     """`arguments` are the algorithm's own, with their defaults."""
     values = {key: value for key, value in values.items() if key not in SweepSpec.model_fields}
     names = [f"algo.{name}" for name in arguments]
-    if values.pop("sources", None) is not None:
-        problems.append(_unknown(("sources",), names))
+    problems += [_unknown((key,), names) for key in JobSpec.FOUND if values.pop(key, None) is not None]
     algo = values["algo"] = dict(values["algo"])
     for name in [name for name in algo if name not in AlgoSpec.model_fields]:
         if name not in arguments:

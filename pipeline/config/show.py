@@ -8,13 +8,14 @@ from omegaconf import OmegaConf
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
 from pipeline.errors import InputError, suggest
+from pipeline.spec import JobSpec
 
 
 def config_text(command: Command, part: str, package: str | None) -> str:
     """A YAML document for each job. `part` is `job`, `hydra` or `all`."""
     resolver, resolved = _resolve(command)
     hydra = {"hydra": OmegaConf.to_container(resolver.composer.config(resolved.choices).hydra)}
-    jobs = [resolved.sweep.plain() | job.plain(exclude={"sources"}) for job in resolved.jobs]
+    jobs = [resolved.sweep.plain() | job.plain(exclude=set(JobSpec.FOUND)) for job in resolved.jobs]
     documents = {"job": jobs, "hydra": [hydra], "all": [hydra | job for job in jobs]}[part]
     if package in (None, "_global_"):
         return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)

@@ -1,5 +1,6 @@
 """Steps several envs in one process. Both kinds of vec env are made of these, and so they agree."""
 
+import pickle
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.scorer import find_scorer
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.state import dumped
 
 Info = dict[str, Any]
 
@@ -80,6 +82,14 @@ class EnvGroup:
             scorer.completed = None
             info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
             info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
+
+    def dump(self) -> list[bytes | None]:
+        return [dumped(env) for env in self.envs]
+
+    def load(self, states: Sequence[bytes]) -> None:
+        envs = [pickle.loads(state) for state in states]
+        self.close()
+        self.envs, self._scorers = envs, [find_scorer(env) for env in envs]
 
     def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
         return [function(self.envs[row]) for row in rows]

@@ -13,6 +13,7 @@ from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
 from pipeline.envs.placement import processes_for
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.state import survives_pickling
 from pipeline.envs.workers import InProcess, Subprocesses, Workers
 from pipeline.errors import RunError
 from pipeline.seeds import env_seed
@@ -35,7 +36,7 @@ class SeededVecEnv(VecEnv):
         self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
-        self._adapter, self._steps = observations, 0
+        self._factory, self._adapter, self._steps = factory, observations, 0
         self._group = self.workers.group if isinstance(self.workers, InProcess) else None
         self.seed(seed)
 
@@ -103,6 +104,20 @@ class SeededVecEnv(VecEnv):
                 "The fault is in the env, not in the network."
             )
         return values
+
+    def dump(self) -> tuple[int, list[bytes | None]]:
+        self.workers.send("dump", [()] * len(self.workers.shares))
+        return self._steps, [state for part in self.workers.receive() for state in part]
+
+    def load(self, dumped: tuple[int, list[bytes | None]]) -> bool:
+        """Whether the envs are now as they were. If not, they are untouched."""
+        self._steps, states = dumped
+        if None in states or not survives_pickling(self._factory):
+            return False
+        self.workers.send("load", [(states[share.start : share.stop],) for share in self.workers.shares])
+        self.workers.receive()
+        self._reset_seeds()
+        return True
 
     def close(self) -> None:
         self.workers.close()

@@ -143,7 +143,8 @@ class Child:
 
     def close(self) -> None:
         """Ends the child and every process in its group, and waits until they have gone."""
-        with self._leash, self._channel, suppress(OSError):
+        with self._leash, suppress(OSError):
+            self._channel.close()
             self._leash.shutdown(socket.SHUT_WR)
             while self._leash.recv(64):
                 pass

@@ -31,7 +31,7 @@ import cloudpickle
 from pipeline.errors import PipelineError, RunError, describe
 
 NUMBER = struct.Struct("i")
-GRACE_SECONDS = 3.0
+GRACE_SECONDS = 7.0  # from SIGTERM to SIGKILL: time for a job to save
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 

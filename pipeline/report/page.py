@@ -33,7 +33,7 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         sections=[_section(task, home) for task in selection.tasks],
         across_tasks=tables.across_tasks(selection),
         colours=charts.COLOURS,
-        commands=[shlex.join(["python", "-m", "pipeline", *_again(folder)]) for folder in selections],
+        commands=[command for folder in selections for command in _commands(folder)],
     )
     store.write_text(file, page)
 
@@ -42,13 +42,19 @@ def _selection(folder: Path) -> Selection:
     if selection := Selection.find(folder):
         return selection
     if SweepRecord.find(folder):
-        raise InputError(f"{store.shown(folder)} has not finished, so there is nothing to report yet.")
+        raise InputError(f"{store.shown(folder)} has not finished, so there is nothing to report yet. Resume it.")
     raise InputError(f"{store.shown(folder)} is not a sweep's folder. Name one, such as outputs/NAME.")
 
 
-def _again(folder: Path) -> list[str]:
-    """Without its name, the command makes a new sweep."""
-    return [word for word in SweepRecord.read(folder).command if not word.lstrip("+").startswith("name=")]
+def _commands(folder: Path) -> list[str]:
+    """Without its name, a command makes a new sweep. One that was added to can be repeated only as a whole."""
+    record = SweepRecord.read(folder)
+    typed = [word for word in record.command if not word.lstrip("+").startswith("name=")]
+    commands = [
+        *([] if record.earlier_commands else [typed]),
+        *([["rerun", store.shown(folder)]] if record.jobs else []),
+    ]
+    return [shlex.join(["python", "-m", "pipeline", *words]) for words in commands]
 
 
 def _section(task: TaskSelection, home: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def save_selection(selection: Selection, entries: Sequence[Entry], folder: Path)
         store.copy_folder(folders[task.best.source], folder / task.best.agent)
     write_leaderboard(selection, folder)
     selection.write(folder)
+    for stale in set(folder.glob("best/*")) - {folder / task.best.agent for task in selection.tasks}:
+        shutil.rmtree(stale)
 
 
 def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> TaskSelection | None:

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,10 +14,11 @@ from pipeline.agent import policy_kwargs
 from pipeline.algos.build import BUFFER_CLASSES, algorithm_class, build_learner, policy_class, policy_name, references
 from pipeline.algos.fused.rule import settle_engine
 from pipeline.algos.registry import check_action_space
+from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import InputError, PipelineError, collecting, describe, suggest
+from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, suggest
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
@@ -24,11 +26,15 @@ from pipeline.usercode import UserCode, find_sources
 _CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}
 
 
-def check_config(spec: JobSpec) -> Findings:
-    """Builds the env and the model of one config, as far as its mistakes allow."""
+def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
+    """Builds the env and the model of one config, as far as its mistakes allow.
+
+    A stored spec comes with `sources`, whose copies are in `kept`.
+    """
+    code = UserCode(spec.sources, kept)
     problems: list[str] = []
     try:
-        envs = _build_env(spec.env)
+        envs = _build_env(spec.env, code)
     except InputError as error:
         named = (
             re.sub("^env: ", lambda _: f"env: {spec.env.id}: ", p) if spec.env.id not in p else p
@@ -37,27 +43,27 @@ def check_config(spec: JobSpec) -> Findings:
         return Findings(spec, list(named), has_env=False)
     with collecting(problems), closing(envs):
         with collecting(problems):
-            _check_evaluation_env(spec, envs)
-        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs)})
-        spec = spec.model_copy(
-            update={"sources": find_sources([*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))])}
-        )
+            _check_evaluation_env(spec, envs, code)
+        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs, code)})
+        named = [*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
+        stored = {reference: source for reference, source in spec.sources.items() if reference in named}
+        spec = spec.model_copy(update={"sources": stored | find_sources(r for r in named if r not in stored)})
         engine, _ = settle_engine(spec, envs.observation_space, envs.action_space)
         spec = spec.model_copy(update={"train": spec.train.model_copy(update={"engine": engine})})
-        _try_model(spec, envs)
+        _try_model(spec, envs, code)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
 
 
-def _build_env(spec: EnvSpec) -> SeededVecEnv:
-    return SeededVecEnv(EnvFactory(spec.model_copy(update={"n_envs": 1})), seed=0)
+def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
+    return SeededVecEnv(EnvFactory(spec.model_copy(update={"n_envs": 1}), code), seed=0)
 
 
-def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv) -> None:
+def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode) -> None:
     if not spec.eval.env_kwargs:
         return
     try:
-        envs = _build_env(spec.env.model_copy(update={"kwargs": spec.task.kwargs}))
+        envs = _build_env(spec.env.model_copy(update={"kwargs": spec.task.kwargs}), code)
     except InputError as error:
         renamed = (re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", problem) for problem in error.problems)
         raise InputError(*renamed) from None
@@ -70,9 +76,9 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv) -> None:
                 )
 
 
-def _settle_algo(spec: JobSpec, envs: SeededVecEnv) -> AlgoSpec:
+def _settle_algo(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> AlgoSpec:
     """The algorithm's settings with every name in its canonical form."""
-    algo, code, action_space = spec.algo, UserCode(), envs.action_space
+    algo, action_space = spec.algo, envs.action_space
     problems = [*_unknown_arguments(algo, code), *_misfit_arguments(spec, action_space), *_unmet_needs(spec, envs)]
     settled: dict[str, Any] = {}
     with collecting(problems):
@@ -145,11 +151,11 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
         yield "train.device: torch sees no GPU here. Use auto or cpu."
 
 
-def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
+def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
-    is_plain = spec.algo.policy_kwargs.keys() <= _CHECKED_IN_FULL
+    is_plain = spec.algo.policy_kwargs.keys() <= _CHECKED_IN_FULL and not spec.start
     if spec.train.engine == "fused" and is_plain and not (spec.env.normalize and spec.env.normalize.norm_obs_keys):
         return  # nothing is left for SB3 to refuse, and its optimiser would cost seconds of imports
     trial = {
@@ -159,9 +165,14 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            build_learner(spec.model_copy(update=trial), envs, UserCode()).snapshot().manifest.plain()
+            learner = build_learner(spec.model_copy(update=trial), envs, code)
+            learner.snapshot().manifest.plain()
+            if spec.start:
+                warm_start(learner, Path(spec.start.path))
     except InputError:
         raise
+    except AgentError as error:
+        raise InputError(f"train.init_from: {error}") from None
     except Exception as error:
         raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
 

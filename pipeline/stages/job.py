@@ -1,24 +1,32 @@
 """One job, start to end, in its own process: train, score each checkpoint, pick one, and test it."""
 
 import logging
+import signal
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
 
+from pipeline import store
+from pipeline.agent.manifest import read_manifest
 from pipeline.agent.policy import weights_sha256
 from pipeline.agent.snapshot import Snapshot
-from pipeline.algos.build import build_learner
+from pipeline.algos.build import Learner, build_learner
 from pipeline.algos.fused.rule import settle_engine
+from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
+from pipeline.errors import RunError, Stopped, describe
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.seeds import derive, seed_globals
+from pipeline.stages import continuation
+from pipeline.stages.continuation import Position, Restored
 from pipeline.stages.evaluate import Evaluator
-from pipeline.stages.metrics import append_metrics
+from pipeline.stages.metrics import MetricsFile
 from pipeline.stages.race import pick_each
 from pipeline.stages.scoreboard import Candidate, Outcome, Request, Scoreboard, info_means
 from pipeline.stages.train import train
@@ -28,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, cores: int = 1) -> None:
-    """`cores` is what it may use for env workers."""
+    """Starts the job, or goes on from where it was stopped. `cores` is what it may use for env workers."""
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
     torch.set_num_threads(1)
@@ -36,40 +44,84 @@ def run_job(job: Job, cores: int = 1) -> None:
     seed_globals(derive(spec.seed, "imports"))  # a user's module may draw numbers as it is imported
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
     code = UserCode(spec.sources, kept=job.folder)
-    with code.active(*spec.sources), closing(_Recorder(job, code)) as recorder:
+    with _held(job) as stop, code.active(*spec.sources), closing(_Recorder(job, code, stop)) as recorder:
         with closing(make_vec(EnvFactory(spec.env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
             log.info("Engine: %s, since %s.", *settle_engine(spec, envs.observation_space, envs.action_space))
-            learner = build_learner(spec, envs, code)
-            log.info("Training on %s:\n%s", learner.model.device, learner.model.policy)
-            train_seconds = train(learner, recorder)
-        result = recorder.conclude(train_seconds)
-    job.end(result)
+            start = _starting_point(job, build_learner(spec, envs, code))
+            log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
+            for doubt in dict.fromkeys(start.position.doubts):
+                recorder.on_warning(f"it was not resumed exactly: {doubt}.")
+            train_seconds = train(start, recorder, job.state_file, stop)
+        job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
+
+
+@contextmanager
+def _held(job: Job) -> Iterator[threading.Event]:
+    """Locks the job's folder, and yields an event that SIGTERM sets."""
+    stop = threading.Event()
+    with store.claim(job.folder) as is_ours:
+        if not is_ours:
+            raise RunError("another process is running this job.")
+        before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+        try:
+            yield stop
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+
+def _starting_point(job: Job, learner: Learner) -> Restored:
+    doubt = "its resume state was missing"
+    if job.state_file.exists():
+        try:
+            restored = continuation.restore(job.state_file, learner)
+            log.info("Resuming from step %d.", restored.learner.model.num_timesteps)
+            return restored
+        except Exception as error:
+            doubt = f"its resume state cannot be read ({describe(error)})"
+    if job.checkpoints:
+        warm_start(learner, last := job.checkpoints[-1])
+        learner.model.num_timesteps = int(last.name)
+        continuation.start_new_episodes(learner)
+        return Restored(learner, Position(doubts=(f"{doubt}, so only the weights of step {last.name} were kept",)))
+    if job.spec.start:
+        warm_start(learner, job.start)
+        log.info("Starting from %s", job.spec.train.init_from)
+    return Restored(learner, Position())
 
 
 class _Recorder:
     """Writes down what training reports, and scores each checkpoint as it was stored."""
 
-    def __init__(self, job: Job, code: UserCode) -> None:
-        self._job, self._code = job, code
+    def __init__(self, job: Job, code: UserCode, stop: threading.Event) -> None:
+        self._job, self._code, self._stop = job, code, stop
+        self._metrics = MetricsFile(job)
         self._evaluator = Evaluator()
         self._board = Scoreboard(job.spec.task, self._play)
-        self._checkpoints: list[Candidate] = []
+        earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
+        self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
         self._progress = Progress(phase="training")
-        self._started: float | None = None
+        self._first: tuple[int, float] | None = None  # the first step reported, and when
 
     def _play(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[Outcome]]]:
-        return ((request, self._evaluator(request)) for request in requests)
+        for request in requests:
+            if self._stop.is_set() and self._progress.phase == "scoring":
+                raise Stopped("it was stopped by SIGTERM.")
+            yield request, self._evaluator(request)
 
     def _report(self, **changes: Any) -> None:
-        self._started = self._started or time.monotonic()
-        self._progress = self._progress.model_copy(update=changes | {"seconds": time.monotonic() - self._started})
+        step, now = changes.get("step", self._progress.step), time.monotonic()
+        if step and not self._first:
+            self._first = step, now
+        if self._first and step > self._first[0] and self._progress.phase == "training":
+            changes["rate"] = (step - self._first[0]) / (now - self._first[1])
+        self._progress = self._progress.model_copy(update=changes)
         self._job.report_progress(self._progress)
 
     def on_heartbeat(self, step: int) -> None:
         self._report(step=step)
 
     def on_metrics(self, step: int, values: dict[str, Any]) -> None:
-        append_metrics(self._job, step, values)
+        self._metrics.append(step, values)
 
     def on_warning(self, message: str) -> None:
         log.warning("Warning: %s", message)
@@ -80,21 +132,21 @@ class _Recorder:
         folder = self._job.checkpoint(step)
         snapshot.save(folder, spec.env, self._code, spec)
         candidate = Candidate(folder, str(step), step, weights_sha256(snapshot.weights))
-        self._checkpoints.append(candidate)
+        self._checkpoints[step] = candidate
         self._board.play([candidate], "validation", spec.eval.episodes)
         mean = self._board.mean(candidate, "validation")
         extras = info_means(self._board.outcomes(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
-        append_metrics(self._job, step, values)
+        self._metrics.append(step, values)
         self._report(step=step, validation_mean=mean)
         log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, spec.eval.episodes)
 
-    def conclude(self, train_seconds: float) -> JobResult:
+    def conclude(self, train_seconds: float, exact: bool) -> JobResult:
         self._report(phase="scoring")
-        if (step := self._checkpoints[-1].step) < self._job.spec.train.total_timesteps:
+        if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
-        board, last = self._board, self._checkpoints[-1]
-        (pick,) = pick_each([self._checkpoints], board)
+        board, last = self._board, self._checkpoints[step]
+        (pick,) = pick_each([list(self._checkpoints.values())], board)
         assert pick is not None  # a failed evaluation has raised
         board.play([pick], "test", board.task.eval.test_episodes)
         board.to_scores().write(self._job.folder)
@@ -105,6 +157,7 @@ class _Recorder:
             train_seconds=train_seconds,
             engine=self._job.spec.train.engine,
             weights_sha256=last.weights_sha256,
+            exact=exact,
             best_step=pick.step,
             validation_mean=board.mean(pick, "validation"),
             test_mean=board.mean(pick, "test"),

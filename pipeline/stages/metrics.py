@@ -12,10 +12,22 @@ from pipeline.records import Job
 from pipeline.stages.evaluate import numbers_in
 
 
-def append_metrics(job: Job, step: int, values: Mapping[str, Any]) -> None:
-    line = {"step": step, "time": round(time.time(), 3), **numbers_in(values, list(values))}
-    with job.metrics_file.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(line, allow_nan=False) + "\n")
+class MetricsFile:
+    """A resumed job passes some steps a second time. Their points are there already, and MLflow may have them."""
+
+    def __init__(self, job: Job) -> None:
+        self._file = job.metrics_file
+        self._reached = {_is_validation(line): line["step"] for line in job.metrics()[0]}
+
+    def append(self, step: int, values: Mapping[str, Any]) -> None:
+        if step > self._reached.get(_is_validation(values), -1):
+            line = {"step": step, "time": round(time.time(), 3), **numbers_in(values, list(values))}
+            with self._file.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line, allow_nan=False) + "\n")
+
+
+def _is_validation(values: Mapping[str, Any]) -> bool:
+    return "validation/mean" in values
 
 
 def training_metrics(model: BaseAlgorithm, info_keys: Sequence[str]) -> dict[str, Any]:

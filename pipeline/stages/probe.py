@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -37,9 +38,9 @@ class _Trial:
     oddities: dict[str, str] = field(default_factory=dict)
 
 
-def probe_env(spec: JobSpec) -> Findings:
+def probe_env(spec: JobSpec, kept: Path | None = None) -> Findings:
     """An env that raises is no `InputError`: whether that stops a launch depends on the other envs."""
-    factory, name = EnvFactory(spec.env, UserCode(spec.sources)), spec.env.id
+    factory, name = EnvFactory(spec.env, UserCode(spec.sources, kept)), spec.env.id
     try:
         with closing(factory(1)) as env:
             first = _try(env, seed=1, steps=MOST_STEPS - _STEPS_TO_COMPARE)

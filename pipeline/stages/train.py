@@ -1,6 +1,11 @@
 """Trains a model in one unbroken call to `learn`, pausing between updates for checkpoints."""
 
+import logging
+import math
+import threading
 import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -9,13 +14,19 @@ from stable_baselines3.common.callbacks import BaseCallback
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.build import Learner
 from pipeline.envs.vec import NaNAction
-from pipeline.errors import RunError
+from pipeline.errors import RunError, Stopped, describe
+from pipeline.stages import continuation
+from pipeline.stages.continuation import Restored
 from pipeline.stages.metrics import training_metrics
 from pipeline.stages.sameness import SamenessWatch
+
+log = logging.getLogger(__name__)
 
 CHECKPOINTS = 10
 POINTS_PER_CURVE = 100
 HEARTBEAT_SECONDS = 0.5
+# Between checkpoints the state is saved this often, if that takes no more than a hundredth of the time.
+_SAVE_SECONDS, _SAVE_SHARE = 30.0, 0.01
 
 
 class Observer(Protocol):
@@ -28,13 +39,14 @@ class Observer(Protocol):
     def on_warning(self, message: str) -> None: ...
 
 
-def train(learner: Learner, observer: Observer) -> float:
-    """Returns the seconds spent on training itself."""
+def train(start: Restored, observer: Observer, state_file: Path, stop: threading.Event) -> float:
+    """Returns the seconds spent on training itself. Once `stop` is set, it saves and raises `Stopped`."""
     # Validating costs a tenth of the time, and NaN is caught below.
     torch.distributions.Distribution.set_default_validate_args(False)
-    schedule = _Schedule(learner, observer)
+    learner, schedule = start.learner, _Schedule(start, observer, state_file, stop)
+    steps = learner.spec.train.total_timesteps - learner.model.num_timesteps
     try:
-        learner.model.learn(learner.spec.train.total_timesteps, [*learner.callbacks, schedule], log_interval=None)  # type: ignore[arg-type]
+        learner.model.learn(steps, [schedule, *learner.callbacks], log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
@@ -56,18 +68,23 @@ def _diverged(learner: Learner) -> RunError:
 
 
 class _Schedule(BaseCallback):
-    """Decides when the observer hears of progress, metrics and checkpoints."""
+    """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
-    def __init__(self, learner: Learner, observer: Observer) -> None:
+    def __init__(self, start: Restored, observer: Observer, state_file: Path, stop: threading.Event) -> None:
         super().__init__()
-        self._learner, self._observer = learner, observer
-        settings = learner.spec.train
+        self._start, self._learner, self._observer = start, start.learner, observer
+        self._state_file, self._stop = state_file, stop
+        settings, step = start.learner.spec.train, start.learner.model.num_timesteps
         self._point_every = max(1, settings.total_timesteps // POINTS_PER_CURVE)
         self._checkpoint_every = settings.checkpoint_every or -(-settings.total_timesteps // CHECKPOINTS)
-        self._next_point, self._next_checkpoint = self._point_every, self._checkpoint_every
-        self._started, self._paused = time.monotonic(), 0.0
-        self._next_heartbeat = self._started
-        self._sameness = SamenessWatch(learner.model)
+        self._next_point = _next_multiple(step, self._point_every)
+        self._next_checkpoint = min(
+            start.position.next_checkpoint or math.inf, _next_multiple(step, self._checkpoint_every)
+        )
+        self._started, self._paused = time.monotonic(), -start.position.seconds
+        self._next_heartbeat, self._next_save = self._started, self._started + _SAVE_SECONDS
+        self._sameness = SamenessWatch(start.learner.model)
+        self._is_settled, self._can_save = False, True
 
     @property
     def train_seconds(self) -> float:
@@ -83,10 +100,18 @@ class _Schedule(BaseCallback):
         return True
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= self._next_checkpoint:
-            self._checkpoint()
+        if not self._is_settled:
+            self._is_settled = True
+            self._start.settle()
+        is_due = self.model.num_timesteps >= self._next_checkpoint
+        if is_due or self._stop.is_set() or time.monotonic() >= self._next_save:
+            self._save()  # first, so that no checkpoint is ever ahead of the state
+            if is_due:
+                self._checkpoint()
 
     def _on_training_end(self) -> None:
+        if self.model.num_timesteps >= self._learner.spec.train.total_timesteps:
+            self._save()
         self._point()
         self._checkpoint()
 
@@ -100,9 +125,28 @@ class _Schedule(BaseCallback):
         if warning := self._sameness.look():
             self._observer.on_warning(warning)
 
-    def _checkpoint(self) -> None:
+    def _save(self) -> None:
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
+        paused_at = time.monotonic()
+        position = replace(self._start.position, seconds=self.train_seconds, next_checkpoint=int(self._next_checkpoint))
+        try:
+            if self._can_save:
+                continuation.save(self._state_file, self._learner, position)
+        except (OSError, RunError):
+            raise
+        except Exception as error:
+            self._can_save = False
+            self._observer.on_warning(f"its state cannot be pickled, so a resume would not be exact: {describe(error)}")
+        spent = time.monotonic() - paused_at
+        self._paused += spent
+        self._next_save = time.monotonic() + max(_SAVE_SECONDS, spent / _SAVE_SHARE)
+        if self._stop.is_set():
+            self._observer.on_heartbeat(self.model.num_timesteps)
+            log.info("Stopped at step %d.", self.model.num_timesteps)
+            raise Stopped("it was stopped by SIGTERM.")
+
+    def _checkpoint(self) -> None:
         paused_at = time.monotonic()
         self._observer.on_checkpoint(self._learner.snapshot())
         self._paused += time.monotonic() - paused_at

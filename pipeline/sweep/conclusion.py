@@ -11,7 +11,7 @@ from pipeline.spec import SweepSpec
 from pipeline.store import shown
 from pipeline.sweep import summary
 from pipeline.sweep.terminal import Terminal, command_line
-from pipeline.tracking.location import without_password
+from pipeline.tracking.location import sqlite_uri, without_password
 
 
 def conclude(selection: Selection, entries: Sequence[Entry], folder: Path, terminal: Terminal) -> Selection:
@@ -26,7 +26,11 @@ def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequenc
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")
     where = [f"output_dir={sweep.output_dir}"] if sweep.output_dir != SweepSpec().output_dir else []
-    where = [f"tracking.uri={without_password(sweep.tracking.uri)}"] if sweep.tracking.uri else where
+    where = (
+        [f"tracking.uri={without_password(str(sweep.tracking.uri))}"]
+        if sweep.tracking.uri not in (None, sqlite_uri(sweep.root / "mlflow.db"))
+        else where
+    )
     commands = [["ui", *where]]
     for task in selection.tasks[:1]:
         agent = shown(folder if len(selection.tasks) == 1 else folder / task.best.agent)

@@ -1,32 +1,34 @@
-"""One sweep from start to end: plan, launch, watch, select."""
+"""One sweep from start to end: plan, launch, watch, select. Jobs that have finished are left as they are."""
 
-from collections.abc import Mapping
+import errno
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, RunError
 from pipeline.processes import Child, Pool
-from pipeline.records import Failure, Job, Selection, Sweep
-from pipeline.selection.entries import job_entry
+from pipeline.records import Failure, Job, Selection, Sweep, SweepRecord
+from pipeline.selection.entries import Config, job_entry
+from pipeline.selection.labels import config_labels
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Task
-from pipeline.sweep import folders, handlers, summary, warm_up
+from pipeline.sweep import folders, handlers, layout, summary, warm_up
 from pipeline.sweep.conclusion import conclude, sign_off
 from pipeline.sweep.launch import launch
 from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.preflight import patience
 from pipeline.sweep.session import Session
+from pipeline.sweep.terminal import command_line
 from pipeline.sweep.watch import Watch
-from pipeline.usercode import UserCode
 
 _POLL_SECONDS = 0.25
 
 
 def check_sweep(command: Command, session: Session) -> None:
-    plan = _plan(command, Resolver(command).resolve(), session)
+    plan = checked_plan(command, Resolver(command).resolve(), session)
     session.terminal.say(f"Nothing blocks a launch: {counted(len(plan.jobs), 'job')} would run.", "green")
 
 
@@ -34,61 +36,69 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     resolved = Resolver(command).resolve()
     warm_up.before_checks(resolved.jobs, session)
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
-    from pipeline.tracking.connection import connect
-    from pipeline.tracking.mirror import Mirror
+    import pipeline.tracking.mirror  # noqa: F401
 
-    terminal, plan = session.terminal, _plan(command, resolved, session)
-    warm_up.before_launch(plan.jobs.values(), session)
-    connection = connect(plan.sweep)
-    with folders.claimed(folder := folders.choose(plan.sweep)):
-        labels = _lay_out(plan, folder)
-        record = folders.write_record(folder, command.words, plan.evaluations)
-        titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
-        at_once = min(plan.n_jobs, len(labels))
-        terminal.say(f"Running {counted(len(labels), 'job')}, {at_once} at a time, in {store.shown(folder)}")
-        with Mirror(connection, folder, record, labels, terminal.warn) as mirror:
-            try:
-                _run_jobs(plan, folder, titles, session)
-                mirror.selection = selection = _select(plan, folder, titles, session)
-            except (KeyboardInterrupt, SystemExit):
-                terminal.say(f"Stopped. The checkpoints so far are in {store.shown(folder)}", "yellow")
-                raise
-    sign_off(plan.sweep, folder, selection, mirror.news, terminal)
-    return Sweep(folder, tuple(labels), selection)
+    return conduct(checked_plan(command, resolved, session), session)
 
 
-def _plan(command: Command, resolved: Resolved, session: Session) -> Plan:
+def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
-        plan = make_plan(command, resolved, session.address)
+        plan = make_plan(command, resolved, session.address, kept)
     summary.show_plan(plan, session.terminal)
     return plan
 
 
-def _lay_out(plan: Plan, folder: Path) -> dict[Job, str]:
-    """Writes each job's folder. Returns the jobs, with their configs' labels."""
-    labels = {}
-    for name, label in plan.labels.items():
-        job = Job.create(folder, plan.jobs[name])
-        UserCode(job.spec.sources).keep(job.folder)
-        labels[job] = label
-    return labels
+def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Iterable[str]] = lambda _: ()) -> Sweep:
+    from pipeline.tracking.connection import connect
+    from pipeline.tracking.mirror import Mirror
+
+    terminal, connection = session.terminal, connect(plan.sweep)
+    with folders.claimed(folder := folders.choose(plan.sweep)):
+        way_on = command_line(["resume", store.shown(folder)])
+        try:
+            record = layout.lay_out(plan, folder)
+            jobs = [Job(folder / "jobs" / name) for name in record.jobs]
+            by_config = config_labels(Config.of(job.spec) for job in jobs)
+            labels = {job: by_config[job.spec.config_key] for job in jobs}
+            titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
+            with Mirror(connection, folder, record, labels, terminal.warn) as mirror:
+                _run_jobs(plan, folder, titles, session)
+                mirror.selection = selection = _select(record, folder, titles, plan.n_jobs, session)
+        except (KeyboardInterrupt, SystemExit):
+            terminal.say(f"Stopped. To go on: {way_on}", "yellow")
+            raise
+        except OSError as error:
+            fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+            raise RunError(f"{error}. What was saved before is intact. {fix}, then: {way_on}") from error
+    if not mirror.is_complete:
+        terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {way_on}")
+    sign_off(plan.sweep, folder, selection, [*mirror.news, *remarks(jobs)], terminal)
+    return Sweep(folder, tuple(jobs), selection)
 
 
-def _run_jobs(plan: Plan, folder: Path, titles: Mapping[Job, str], session: Session) -> None:
+def _run_jobs(plan: Plan, folder: Path, everyone: Mapping[Job, str], session: Session) -> None:
     """When this ends, by whatever means, no job is running and each has a result."""
-    log = folder / "launcher.log"
+    titles = {job: title for job, title in everyone.items() if not job.has_finished}
+    if done := len(everyone) - len(titles):
+        session.terminal.say(f"{counted(done, 'job')} of {store.shown(folder)} had finished already.")
+    if not titles:
+        return
+    at_once, log = min(plan.n_jobs, len(titles)), folder / "launcher.log"
     try:
+        warm_up.before_launch([job.spec for job in titles], session)
+        session.terminal.say(f"Running {counted(len(titles), 'job')}, {at_once} at a time, in {store.shown(folder)}")
         with Watch(titles, session.terminal) as watch, Child(session.address, launch, log) as launcher:
-            places = [job.folder for job in titles]
-            launcher.ask(plan.command, plan.choices, places, min(plan.n_jobs, len(places)), session.address)
+            launcher.ask(plan.command, plan.choices, [job.folder for job in titles], at_once, session.address)
             while not launcher.ready(_POLL_SECONDS):
                 watch.update()
             watch.update()
             launcher.answer()
     except PipelineError as error:
+        layout.await_release(titles)
         for job in titles:
-            job.end_early("failed", f"the launcher failed: {error}", log=str(error.__cause__ or ""))
+            job.end_early("failed", f"the launch failed: {error}", log=str(error.__cause__ or ""))
     except BaseException:
+        layout.await_release(titles)  # they save first
         for job in titles:
             job.end_early("interrupted")
         raise
@@ -97,16 +107,16 @@ def _run_jobs(plan: Plan, folder: Path, titles: Mapping[Job, str], session: Sess
             log.unlink()
 
 
-def _select(plan: Plan, folder: Path, titles: Mapping[Job, str], session: Session) -> Selection:
-    entries, failures, notes = [], list[Failure](), list(plan.warnings)
+def _select(record: SweepRecord, folder: Path, titles: Mapping[Job, str], workers: int, session: Session) -> Selection:
+    entries, failures, notes = [], list[Failure](), list(record.warnings)
     for job, title in titles.items():
         notes += [f"{title}: {warning}" for warning in (job.result.warnings if job.result else ())]
-        for settings in plan.evaluations[job.name]:
+        for settings in record.jobs[job.name]:
             entry, failed = job_entry(job, Task.of(job.spec.env, settings, job.spec.sources), folder)
             entries.append(entry)
             failures += [failure.model_copy(update={"label": title}) for failure in failed]
     with (
-        Pool(session.address, handlers.evaluate, plan.n_jobs, patience(list(plan.jobs.values()))) as pool,
+        Pool(session.address, handlers.evaluate, workers, patience([job.spec for job in titles])) as pool,
         session.terminal.counting(pool.map) as play,
     ):
         selection = select(entries, play, failures, notes)

@@ -27,7 +27,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     from pipeline.tracking.mirror import Mirror
 
     sweep, grid = resolve_conditions(command)
-    if problems := folders.problems(sweep):
+    if problems := folders.problems(sweep, may_join=False):
         raise InputError(*problems)
     folder, workers = folders.choose(sweep), sweep.n_jobs or capacity.jobs_at_once(0)
     with (
@@ -51,12 +51,15 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
             _check_envs(entries, grid, pool)
         connection = connect(sweep)
         with folders.claimed(folder):
-            record = folders.write_record(folder, ("evaluate", *named, *command.words), {})
+            record = folders.new_record(sweep, ("evaluate", *named, *command.words))
+            record.write(folder)
             session.terminal.say(f"Scoring {counted(len(gathering), 'agent')}, into {store.shown(folder)}")
             with Mirror(connection, folder, record, {}, session.terminal.warn) as mirror:
                 with session.terminal.counting(pool.map) as play:
                     selection = select(entries, play, gathering.failures, gathering.notes)
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
+    if not mirror.is_complete:
+        session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
     sign_off(sweep, folder, selection, mirror.news, session.terminal)
     return selection
 

@@ -11,42 +11,53 @@ from pathlib import Path
 from pipeline import store
 from pipeline.errors import InputError
 from pipeline.records import SweepRecord
-from pipeline.spec import EvalSpec, SweepSpec
-from pipeline.tracking.location import without_password
+from pipeline.spec import SweepSpec, TrackingSpec
+from pipeline.tracking.location import experiment_name, sqlite_uri, tracking_uri, without_password
 
 
 def choose(sweep: SweepSpec) -> Path:
     return sweep.root / (sweep.name or f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
 
 
-def problems(sweep: SweepSpec) -> list[str]:
+def problems(sweep: SweepSpec, may_join: bool) -> list[str]:
+    """With `may_join`, the folder may be that of an earlier sweep."""
     folder = sweep.root / (sweep.name or "")
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not existing.is_dir():
         return [f"output_dir: {existing} is not a folder. Choose another output_dir or name."]
     if not os.access(existing, os.W_OK | os.X_OK):
         return [f"output_dir: {existing} cannot be written to. Choose another, or change its permissions."]
-    if sweep.name and existing == folder and any(folder.iterdir()):
-        return [_taken(folder)]
-    return []
+    if not sweep.name or existing != folder or not any(folder.iterdir()):
+        return []
+    if store.is_claimed(folder):
+        return [_busy(folder)]
+    record = SweepRecord.find(folder)
+    if may_join and (record.jobs if record else (folder / ".lock").exists()):
+        return []
+    return [f"name: {store.shown(folder)} is in use. Choose another name, or leave it out to get a new one."]
 
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with store.claim(folder) as is_ours:
-        if not is_ours or SweepRecord.find(folder):
-            raise InputError(_taken(folder))
+        if not is_ours:
+            raise InputError(_busy(folder))
         yield
 
 
-def write_record(folder: Path, command: Sequence[str], jobs: dict[str, tuple[EvalSpec, ...]]) -> SweepRecord:
-    started = datetime.now().astimezone().isoformat(timespec="seconds")
-    words = tuple(map(without_password, command))
-    record = SweepRecord(id=uuid.uuid4().hex, command=words, started=started, jobs=jobs)
-    record.write(folder)
-    return record
+def new_record(sweep: SweepSpec, command: Sequence[str]) -> SweepRecord:
+    """The default store is not named, so that it is found beside the sweep after a move."""
+    uri = tracking_uri(sweep)
+    named = None if uri == sqlite_uri(sweep.root / "mlflow.db") else without_password(uri)
+    return SweepRecord(
+        id=uuid.uuid4().hex,
+        command=tuple(map(without_password, command)),
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        tracking=TrackingSpec(uri=named, experiment=experiment_name(sweep)),
+        n_jobs=sweep.n_jobs,
+    )
 
 
-def _taken(folder: Path) -> str:
-    return f"name: {store.shown(folder)} is in use. Choose another name, or leave it out to get a new one."
+def _busy(folder: Path) -> str:
+    return f"name: {store.shown(folder)} is being run by another process. Wait for it, or stop it first."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,16 +20,16 @@ def load(module: str) -> None:
     importlib.import_module(module)
 
 
-def check(spec: JobSpec) -> Findings:
+def check(spec: JobSpec, kept: Path | None) -> Findings:
     from pipeline.stages.check import check_config
 
-    return check_config(spec)
+    return check_config(spec, kept)
 
 
-def probe(spec: JobSpec) -> Findings:
+def probe(spec: JobSpec, kept: Path | None) -> Findings:
     from pipeline.stages.probe import probe_env
 
-    return probe_env(spec)
+    return probe_env(spec, kept)
 
 
 def run(job: Job, cores: int) -> None:

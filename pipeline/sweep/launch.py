@@ -17,7 +17,7 @@ from omegaconf import DictConfig
 
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
-from pipeline.errors import PipelineError, RunError
+from pipeline.errors import PipelineError, RunError, Stopped
 from pipeline.processes import Child
 from pipeline.records import Job, Progress
 from pipeline.sweep import capacity, handlers
@@ -73,7 +73,9 @@ def supervise(job: Job, address: str, cores: int) -> None:
         with Child(address, handlers.run, job.log_file) as child:
             child.ask(job, cores)
             if not child.ready(timeout):
-                raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Raise that to go on.")
+                raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Resume with a higher one.")
             child.answer()
     except PipelineError as error:
-        job.end_early("failed", str(error), log=str(error.__cause__ or ""))
+        job.end_early(
+            "interrupted" if isinstance(error, Stopped) else "failed", str(error), log=str(error.__cause__ or "")
+        )

@@ -1,14 +1,19 @@
 """Everything that precedes a launch. It writes nothing, and reports all the mistakes at once."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
+from pipeline import store
+from pipeline.agent.locate import agent_folder, is_uri
+from pipeline.agent.manifest import FILE, read_manifest
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, PipelineError, collecting
 from pipeline.selection.entries import Config
 from pipeline.selection.labels import config_labels
-from pipeline.spec import EvalSpec, JobSpec, SweepSpec
+from pipeline.spec import EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.sweep import capacity, folders
 from pipeline.sweep.preflight import preflight
 from pipeline.tracking.location import tracking_uri
@@ -16,15 +21,25 @@ from pipeline.tracking.location import tracking_uri
 
 @dataclass(frozen=True)
 class Plan:
-    """Points of the grid that differ only in `eval.*` are one job, with several `evaluations`."""
+    """Points of the grid that differ only in `eval.*` are one job, with several `evaluations`.
+
+    `command` and `choices` configure Hydra's launcher, and `words` are what the user typed. `kept` has the
+    copies of their files, where those come from a stored job.
+    """
 
     command: Command
+    words: tuple[str, ...]
     choices: Choices
     sweep: SweepSpec
     jobs: dict[str, JobSpec]
     evaluations: dict[str, tuple[EvalSpec, ...]]
-    n_jobs: int
+    buffer_bytes: int
     warnings: tuple[str, ...]
+    kept: Path | None = None
+
+    @cached_property
+    def n_jobs(self) -> int:
+        return self.sweep.n_jobs or capacity.jobs_at_once(self.buffer_bytes)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -33,12 +48,14 @@ class Plan:
         return {name: by_config[spec.config_key] for name, spec in self.jobs.items()}
 
 
-def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
-    findings = preflight(resolved.jobs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0))
-    problems = [*resolved.problems, *(problem for found in findings for problem in found.problems)]
+def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
+    problems = list(resolved.problems)
+    specs = _with_starts(resolved, problems)
+    findings = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
+    problems += (problem for found in findings for problem in found.problems)
     with collecting(problems):
         tracking_uri(resolved.sweep)
-    if problems := problems + folders.problems(resolved.sweep):
+    if problems := problems + folders.problems(resolved.sweep, may_join=True):
         raise InputError(*problems)
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
@@ -51,10 +68,33 @@ def make_plan(command: Command, resolved: Resolved, address: str) -> Plan:
         warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
     return Plan(
         command=command,
+        words=command.words,
         choices=resolved.choices,
         sweep=resolved.sweep,
         jobs=jobs,
         evaluations={name: tuple(own.values()) for name, own in evaluations.items()},
-        n_jobs=resolved.sweep.n_jobs or capacity.jobs_at_once(max(found.memory for found in findings)),
+        buffer_bytes=max(found.memory for found in findings),
         warnings=tuple(dict.fromkeys(warnings)),
+        kept=kept,
     )
+
+
+def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:
+    """Each job, with the agent that its `train.init_from` stands for now."""
+    starts = {}
+    for source in {spec.train.init_from for spec in resolved.jobs if spec.train.init_from and not spec.start}:
+        try:
+            folder = agent_folder(_path(source, resolved.sweep))
+            read_manifest(folder)
+            starts[source] = Source(path=str(folder), sha256=store.sha256((folder / FILE).read_bytes()))
+        except PipelineError as error:
+            problems.append(f"train.init_from: {error}")
+    return [s.model_copy(update={"start": s.start or starts.get(s.train.init_from or "")}) for s in resolved.jobs]
+
+
+def _path(source: str, sweep: SweepSpec) -> Path:
+    if not is_uri(source):
+        return Path(source).expanduser().absolute()
+    from pipeline.tracking.fetch import Fetcher
+
+    return Fetcher(sweep).folder(source)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from pipeline import store
 from pipeline.errors import PipelineError
@@ -19,13 +21,13 @@ def patience(jobs: Sequence[JobSpec]) -> float | None:
     return max([*timeouts, _LEAST_PATIENCE]) if all(timeouts) else None
 
 
-def preflight(jobs: Sequence[JobSpec], address: str, workers: int) -> list[Findings]:
+def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[Findings]:
     """The findings for each job."""
 
     def each(
-        handler: Callable[[JobSpec], Findings], specs: Sequence[JobSpec], key: Callable[[JobSpec], str]
+        handler: Callable[..., Findings], specs: Sequence[JobSpec], key: Callable[[JobSpec], str]
     ) -> dict[str, Findings | PipelineError]:
-        with Pool(address, handler, workers, patience(jobs)) as pool:
+        with Pool(address, partial(handler, kept=kept), workers, patience(jobs)) as pool:
             return {key(spec): answer for spec, answer in pool.map({key(s): s for s in specs}.values())}
 
     checks = each(handlers.check, jobs, _config_key)

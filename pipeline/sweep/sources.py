@@ -66,5 +66,5 @@ def _search(path: Path, name: str, found: Found, visited: set[Path]) -> None:
 
 def _holds_only_copies(path: Path) -> bool:
     """Drafts and caches, MLflow's artifacts, and the winners of a sweep whose jobs are at hand."""
-    beside = {"artifacts": "mlflow.db", "best": "jobs", "models": "sweep.json"}.get(path.name)
+    beside = {"artifacts": "mlflow.db", "best": "jobs", "start": "config.yaml", "models": "sweep.json"}.get(path.name)
     return path.name.startswith(".") or bool(beside and path.with_name(beside).exists())

@@ -81,7 +81,7 @@ class Watch:
 def _facts(job: Job, progress: Progress) -> list[str]:
     """The share done, the rate, the time left and the latest score."""
     total = job.spec.train.total_timesteps
-    rate = progress.step / progress.seconds if progress.seconds > 0.2 else 0
+    rate = progress.rate
     left: str = progress.phase
     if rate and progress.phase == "training":
         left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"

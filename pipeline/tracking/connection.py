@@ -1,8 +1,9 @@
 """Opens the tracking store and its experiment before a launch, so that a fault there is found in time."""
 
-import os
 import socket
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from mlflow.exceptions import MlflowException
 from pipeline import store
 from pipeline.errors import InputError
 from pipeline.spec import SweepSpec
-from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
-from pipeline.tracking.sqlite import artifact_root, ensure_store
+from pipeline.tracking.location import experiment_name, sqlite_file, tracking_uri, without_password
+from pipeline.tracking.relocation import artifact_root, follow_move
+from pipeline.tracking.sqlite import ensure_store
 
-DEFAULT_EXPERIMENT = "pipeline"
+_KNOCK_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
 SWEEP, JOB, FOLDER, HOST = "pipeline.sweep", "pipeline.job", "pipeline.folder", "pipeline.host"
 
@@ -37,12 +39,15 @@ class Connection:
 
 def connect(sweep: SweepSpec) -> Connection:
     uri = tracking_uri(sweep)
-    name = sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    name = experiment_name(sweep)
     file = sqlite_file(uri)
     try:
         if file:
             ensure_store(file)
+            follow_move(file)
         client = MlflowClient(uri, uri)
+        if uri.startswith("http"):
+            _knock(client)
         is_server = uri.startswith(("http", "databricks"))  # which has its own place for artifacts
         artifacts = None if is_server else artifact_root(file or sweep.root / "mlflow.db").as_uri()
         connection = Connection(client, _experiment_id(client, name, artifacts))
@@ -62,6 +67,22 @@ def cause(error: BaseException) -> str:
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
     return without_password(str(error).strip().partition("\n")[0][:300]).rstrip(".") + "."
+
+
+def _knock(client: MlflowClient) -> None:
+    """A server that says nothing would hold a call for most of a minute."""
+    outcome: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(client.search_experiments(max_results=1))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    if not wait([outcome], _KNOCK_SECONDS).done:
+        raise TimeoutError(f"it gave no answer in {_KNOCK_SECONDS} seconds")
+    outcome.result()
 
 
 def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:

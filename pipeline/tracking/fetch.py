@@ -16,16 +16,19 @@ from pipeline.spec import SweepSpec
 from pipeline.tracking.connection import JOB, SWEEP, Connection, cause
 from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
 from pipeline.tracking.registry import AGENT_FOLDER
+from pipeline.tracking.relocation import follow_move
 
 
 class Fetcher:
     """Artifacts on this machine are read in place. Others are downloaded into `scratch`."""
 
-    def __init__(self, sweep: SweepSpec, scratch: Path) -> None:
-        self._uri, self._scratch = tracking_uri(sweep), scratch
+    def __init__(self, sweep: SweepSpec, scratch: Path | None = None) -> None:
+        self._uri, self._scratch = tracking_uri(sweep), scratch or store.cache_folder() / "downloads"
         if (file := sqlite_file(self._uri)) and not file.exists():
             raise InputError(f"there is no MLflow store at {file}. Set MLFLOW_TRACKING_URI or tracking.uri.")
         with self._explained("its store"):
+            if file:
+                follow_move(file)
             self._client = MlflowClient(self._uri, self._uri)
 
     def folder(self, source: str) -> Path:

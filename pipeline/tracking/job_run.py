@@ -1,5 +1,7 @@
 """One job's run in MLflow. Each sync sends what the job's folder has gained since the last."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +9,18 @@ from mlflow import MlflowClient
 
 from pipeline import store
 from pipeline.records import Job, JobResult
-from pipeline.spec import flattened
+from pipeline.spec import JobSpec, flattened
 from pipeline.tracking import values
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 
 
 class JobRun:
-    def __init__(self, client: MlflowClient, run_id: str, job: Job) -> None:
-        self._client, self.run_id, self._job = client, run_id, job
+    def __init__(self, client: MlflowClient, run_id: str, job: Job, known_params: Collection[str]) -> None:
+        """A param can never be changed, so those that an earlier attempt logged are left alone."""
+        self._client, self.run_id, self._job, self._known_params = client, run_id, job, known_params
         self._offset = 0
-        self._uploaded: set[Path] = set()
+        self._uploaded: dict[Path, int] = {}
         self.is_closed = False
 
     def sync(self) -> None:
@@ -26,11 +29,12 @@ class JobRun:
         lines, offset = job.metrics(self._offset)
         points = [point for line in lines for point in _points(line)]
         is_new = job.config_file not in self._uploaded
-        settings = values.params(flattened(job.spec.plain(exclude={"sources"}))) if is_new else []
+        settings = values.params(flattened(job.spec.plain(exclude=set(JobSpec.FOUND)))) if is_new else []
+        settings = [param for param in settings if param.key not in self._known_params]
         if points or settings:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
         self._offset = offset
-        for path in (job.config_file, *job.checkpoints):
+        for path in (job.config_file, *job.folder.glob("code"), *job.checkpoints):
             self._upload(path)
         if result:
             self._close(result)
@@ -51,9 +55,11 @@ class JobRun:
         self.is_closed = True
 
     def _upload(self, path: Path) -> None:
-        if path not in self._uploaded:
-            upload(self._client, self.run_id, path, self._job.folder)
-            self._uploaded.add(path)
+        """A resumed job may write its latest checkpoint anew."""
+        with suppress(FileNotFoundError):  # which it is doing this instant
+            if self._uploaded.get(path) != (written := path.stat().st_mtime_ns):
+                upload(self._client, self.run_id, path, self._job.folder)
+                self._uploaded[path] = written
 
 
 def upload(client: MlflowClient, run_id: str, path: Path, home: Path) -> None:

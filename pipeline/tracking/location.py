@@ -15,6 +15,8 @@ def tracking_uri(sweep: SweepSpec) -> str:
     uri = sweep.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
     if not uri:
         return sqlite_uri(sweep.root / "mlflow.db")
+    if ":***@" in uri:
+        raise InputError(f"tracking.uri: {uri} was stored without its password. Give tracking.uri again.")
     if uri.startswith("file:") or not re.match(r"[\w+-]+://|databricks", uri):
         key = "tracking.uri" if sweep.tracking.uri else "MLFLOW_TRACKING_URI"
         raise InputError(
@@ -22,6 +24,10 @@ def tracking_uri(sweep: SweepSpec) -> str:
             "Write sqlite:///path/mlflow.db or http://host:port, or leave it out."
         )
     return uri if (file := sqlite_file(uri)) is None or "?" in uri else sqlite_uri(file)
+
+
+def experiment_name(sweep: SweepSpec) -> str:
+    return sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "pipeline"
 
 
 def sqlite_uri(file: Path) -> str:

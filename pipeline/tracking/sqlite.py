@@ -12,10 +12,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from pipeline import store
 from pipeline.tracking.location import sqlite_uri
-
-
-def artifact_root(file: Path) -> Path:
-    return file.parent / "artifacts"
+from pipeline.tracking.relocation import APPLICATION_ID, artifact_root
 
 
 def ensure_store(file: Path) -> None:
@@ -29,6 +26,7 @@ def ensure_store(file: Path) -> None:
             with database:
                 place = (artifact_root(file) / "0").as_uri()
                 database.execute("UPDATE experiments SET artifact_location = ?", [place])
+            database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             database.execute("PRAGMA journal_mode=WAL")  # or a reader, such as the UI, blocks the writer
 
     _make_once(file, copy_template)

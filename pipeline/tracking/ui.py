@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from pipeline.errors import InputError
 from pipeline.tracking.location import sqlite_file
+from pipeline.tracking.relocation import follow_move
 
 HOST = "127.0.0.1"
 FIRST_PORT = 5000
@@ -35,6 +36,7 @@ def first_page(uri: str) -> str:
     if not file.exists():
         raise InputError(f"there is no MLflow store at {file}. Run a sweep first, or set output_dir=DIR.")
     try:
+        follow_move(file)
         with closing(sqlite3.connect(file)) as database:
             latest = database.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
     except sqlite3.Error as error:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pipeline.errors import InputError, describe, suggest
 from pipeline.spec import Source
-from pipeline.store import sha256
+from pipeline.store import sha256, staged
 from pipeline.usercode.extras import install_hint
 from pipeline.usercode.pinned import File, pinned
 from pipeline.usercode.scan import find_source, split
@@ -73,9 +73,8 @@ class UserCode:
         """Copies the user's files into `folder`, where `UserCode(sources, kept=folder)` finds them."""
         for source in self.sources.values():
             for each in (source, *source.imports.values()):
-                target = folder / _kept_name(each)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(self._file(each).content)
+                with staged(folder / _kept_name(each)) as draft:
+                    draft.write_bytes(self._file(each).content)
 
     def changed(self) -> list[str]:
         """The files that are no longer as they were at launch."""

@@ -28,7 +28,8 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
 
     def times(self, other: "Cost") -> str:
-        return f"{self.seconds / other.seconds:.2f} times the time, {self.peak_bytes / other.peak_bytes:.2f} times the memory"
+        time, memory = self.seconds / other.seconds, self.peak_bytes / other.peak_bytes
+        return f"{time:.2f} times the time, {memory:.2f} times the memory"
 
 
 def measure(command: Words, folder: Path) -> Cost:

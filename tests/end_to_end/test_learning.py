@@ -3,6 +3,7 @@
 import pytest
 
 import pipeline
+from pipeline import stats
 
 pytestmark = pytest.mark.long
 
@@ -52,3 +53,17 @@ def test_her_reaches_goals_that_plain_dqn_does_not(workdir):
     (task,) = pipeline.run([*words, buffers, "train.total_timesteps=2e4"], quiet=True).selection.tasks
     print(task.configs, task.best)
     assert "Her" in task.configs[0].label and task.best.test_info["is_success"] > 0.9
+
+
+@pytest.mark.parametrize(("env", "steps"), [("cartpole", 2e4), ("acrobot", 5e4), ("pendulum", 5e4)])
+def test_the_fused_engine_learns_no_worse_than_sb3(workdir, env, steps):
+    """Final weights, on budgets short enough that scores are not all at their ceiling."""
+    words = [f"env={env}", "seed=range(10)", f"train.total_timesteps={steps}", "train.checkpoint_every=1e9"]
+    sweep = pipeline.run(
+        [*words, "train.engine=fused,sb3", "eval.max_episodes=10", "eval.test_episodes=30"], quiet=True
+    )
+    fused, stock = (
+        [j.result.test_mean for j in sweep.jobs if j.result.engine == engine] for engine in ("fused", "sb3")
+    )
+    print(env, stats.mean(fused), stats.mean(stock), stats.welch_p(fused, stock))
+    assert stats.mean(fused) >= stats.mean(stock) or stats.welch_p(fused, stock) > 2 * stats.ALPHA  # one-sided

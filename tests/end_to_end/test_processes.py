@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.processes import start_script, survivors
+from tests.support.processes import ROOT, start_script, survivors
 from tests.support.sweeps import TINY, jobs_of, mlflow_runs, start, wait_until
 
 ENDLESS = ("-m", *TINY, "seed=0,1,2", "n_jobs=2", "train.total_timesteps=1e9", "train.checkpoint_every=500")
@@ -33,6 +33,14 @@ def test_a_signal_leaves_no_process_and_no_open_run(tmp_path, number, vec):
     assert "Traceback" not in out
     assert [job.result.status for job in jobs_of(tmp_path / "outputs/long")] == ["interrupted"] * 3
     assert [run.info.status for run in mlflow_runs(tmp_path / "outputs")] == ["KILLED"] * 3
+    assert "resume outputs/long" in out
+    assert all("Stopped at step" in job.log_file.read_text() for job in jobs_of(tmp_path / "outputs/long")[:2])
+
+
+def test_sigkill_at_random_moments_changes_nothing():
+    command = [sys.executable, ROOT / "scripts/faults.py", "--kills", "2", "--sweeps", "a2c"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert "All 2 kills left the result unchanged" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(runner, workdir):

@@ -1,17 +1,9 @@
 import re
-import urllib.request
 
 import psutil
 
 from tests.support.processes import survivors
-from tests.support.sweeps import start, wait_until
-
-
-def answer(url):
-    try:
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
-    except OSError:
-        return None
+from tests.support.sweeps import answer, start, wait_until
 
 
 def test_the_ui_serves_the_store_to_this_machine_alone(runner, workdir):

@@ -48,8 +48,14 @@ def settled(spec):
 
 def finished_job(sweep_folder, spec):
     """Checks and runs a job in this process."""
-    job = Job.create(sweep_folder, settled(spec))
-    run_job(job)
+    run_job(job := new_job(sweep_folder, spec))
+    return job
+
+
+def new_job(sweep_folder, spec):
+    spec = settled(spec)
+    job = Job(sweep_folder / "jobs" / spec.name)
+    job.write_config(spec)
     return job
 
 

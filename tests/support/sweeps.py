@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +65,13 @@ def wait_until(condition, patience=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return found
+
+
+def answer(url):
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
+    except OSError:
+        return None
 
 
 def jobs_of(folder):

@@ -27,7 +27,7 @@ def test_each_job_is_a_child_run_with_its_params_curves_and_files(runner):
         for key in ("validation/mean", "rollout/ep_rew_mean"):
             logged = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, key))
             assert logged == [(line["step"], line[key]) for line in job.metrics()[0] if key in line] != []
-        files = {str(path.relative_to(job.folder)) for path in job.folder.rglob("*") if path.is_file()}
+        files = {str(path.relative_to(job.folder)) for path in job.folder.rglob("[!.]*") if path.is_file()}
         assert set(artifacts_of(client, run)) == files
         assert ("winner" in run.data.tags) == (job.name == only_task(folder).best.job)
     assert {"selection.json", "best/CartPole-v1/manifest.json"} <= set(artifacts_of(client, runs["sweep"]))

@@ -1,0 +1,62 @@
+"""Lays settings over a stored job's resolved config. No file in `conf/` has a say in its values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.config import schema
+from pipeline.config.command import CONF, Command
+from pipeline.config.compose import Composer
+from pipeline.config.layers import apply, interpolated, merged
+from pipeline.config.overrides import Setting, grid, is_for_hydra, parse_axes
+from pipeline.config.resolve import Resolved
+from pipeline.config.yaml_files import read_yaml
+from pipeline.errors import InputError, collecting
+from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
+
+_CHOICES = ("algo", "algo.name", "env", "experiment", "preset")
+
+
+def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
+    words = [word for word in command.overrides if not is_for_hydra(word)]
+    axes = parse_axes(words, Composer(command).loader, command.multirun)
+    if choices := [axis[0].key for axis in axes if axis[0].key in _CHOICES]:
+        raise InputError(f"{choices[0]}: a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
+    resolved = Resolved()
+    for settings in grid(axes):
+        for spec in stored:
+            resolved.sweep, job = _laid_over(spec, settings, resolved.problems)
+            resolved.jobs.append(job)
+    return resolved
+
+
+def _laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[str]) -> tuple[SweepSpec, JobSpec]:
+    values = schema.defaults() | _escaped(spec.plain(exclude=set(JobSpec.FOUND)))
+    for setting in settings:
+        with collecting(problems):
+            apply(values, setting)
+    values = interpolated(merged(schema.defaults(), values), problems)
+    own = values["algo"] if ":" in spec.algo.name else spec.algo.plain()
+    arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
+    job = schema.job_spec(values, arguments | _library_defaults(spec), problems)
+    # A file that is named again is meant as it is now.
+    named = repr([setting.value for setting in settings])
+    kept = {
+        "sources": {reference: source for reference, source in spec.sources.items() if reference not in named},
+        "start": None if any(setting.key == "train.init_from" for setting in settings) else spec.start,
+    }
+    return schema.sweep_spec(values, problems), job.model_copy(update=kept)
+
+
+def _library_defaults(spec: JobSpec) -> dict[str, object]:
+    """They tell which values an argument may take, such as `auto` or null, whatever it was set to."""
+    file = CONF / "algo" / f"{spec.algo.name}.yaml"
+    return {} if ":" in spec.algo.name or not file.exists() else read_yaml(file)["_library_"]
+
+
+def _escaped(value: Any) -> Any:
+    """Stored text is already resolved."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value.replace("${", "\\${") if isinstance(value, str) else value
