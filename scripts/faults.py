@@ -21,7 +21,7 @@ import psutil
 _COMMON = ("-m", "preset=none", "name=sweep", "eval.episodes=2", "eval.max_episodes=4", "eval.test_episodes=2")
 SWEEPS = {
     "ppo": ("algo=ppo", "train.engine=fused,sb3", "algo.n_steps=128", "train.total_timesteps=3000"),
-    "a2c": ("algo=a2c", "env.normalize=true", "env.n_envs=4", "seed=0,1", "train.total_timesteps=5e4"),
+    "a2c": ("algo=a2c", "env.normalize=true", "env.n_envs=4", "seed=0,1", "train.total_timesteps=3e4"),
     "dqn": ("algo=dqn", "seed=0,1", "train.total_timesteps=4000"),
     "sac": ("algo=sac", "env=pendulum", "algo.policy_kwargs.net_arch=[16]", "seed=0,1", "train.total_timesteps=500"),
 }
@@ -47,7 +47,8 @@ def outcome(folder: Path) -> Any:
 def strike(driver: psutil.Popen, victim: str) -> bool:
     """Whether there was anything to kill."""
     family = driver.children(recursive=True) if driver.poll() is None else []
-    targets = {"driver": [driver], "job": list(filter(_is_job, family))[:1], "everything": [driver, *family]}[victim]
+    choices: dict[str, list[psutil.Process]] = {"driver": [driver], "everything": [driver, *family]}
+    targets = choices.get(victim) or list(filter(_is_job, family))[:1]
     if driver.poll() is not None or not targets:
         return False
     for process in targets:

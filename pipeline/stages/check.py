@@ -19,7 +19,7 @@ from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, suggest
-from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
+from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
 
@@ -45,9 +45,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
         with collecting(problems):
             _check_evaluation_env(spec, envs, code)
         spec = spec.model_copy(update={"algo": _settle_algo(spec, envs, code)})
-        named = [*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
-        stored = {reference: source for reference, source in spec.sources.items() if reference in named}
-        spec = spec.model_copy(update={"sources": stored | find_sources(r for r in named if r not in stored)})
+        spec = spec.model_copy(update={"sources": _sources(spec)})
         engine, _ = settle_engine(spec, envs.observation_space, envs.action_space)
         spec = spec.model_copy(update={"train": spec.train.model_copy(update={"engine": engine})})
         _try_model(spec, envs, code)
@@ -175,6 +173,12 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
         raise InputError(f"train.init_from: {error}") from None
     except Exception as error:
         raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
+
+
+def _sources(spec: JobSpec) -> dict[str, Source]:
+    named = [*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
+    stored = {reference: source for reference, source in spec.sources.items() if reference in named}
+    return stored | find_sources(reference for reference in named if reference not in stored)
 
 
 def _buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:

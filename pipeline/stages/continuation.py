@@ -107,7 +107,7 @@ def _helpers(learner: Learner) -> list[Any]:
     return [*list(_layers(learner))[:-1], *learner.callbacks]
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Refers to the live envs by number, and leaves out the part of a replay buffer that is still empty."""
 
     def __init__(self, stream: IO[bytes], learner: Learner) -> None:

@@ -14,7 +14,7 @@ from tests.support.envs import Steady
 
 class Flaky(Steady):
     def step(self, action):
-        if self.lifetime == 900 and os.path.exists("fault"):
+        if self.lifetime == 1010 and os.path.exists("fault"):
             raise OSError(errno.EIO, "the rig is unplugged")
         return super().step(action)
 """
@@ -131,7 +131,7 @@ from tests.support.envs import Steady
 
 class Filling(Steady):
     def step(self, action):
-        if self.lifetime == 900 and os.path.exists("fault"):
+        if self.lifetime == 1010 and os.path.exists("fault"):
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         return super().step(action)
 """
