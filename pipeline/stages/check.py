@@ -23,7 +23,7 @@ from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
 
-_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}
+_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}  # by policy_kwargs.validate
 
 
 def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
@@ -36,11 +36,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
     try:
         envs = _build_env(spec.env, code)
     except InputError as error:
-        named = (
-            re.sub("^env: ", lambda _: f"env: {spec.env.id}: ", p) if spec.env.id not in p else p
-            for p in error.problems
-        )
-        return Findings(spec, list(named), has_env=False)
+        return Findings(spec, [_naming(spec.env.id, problem) for problem in error.problems], has_env=False)
     with collecting(problems), closing(envs):
         with collecting(problems):
             _check_evaluation_env(spec, envs, code)
@@ -51,6 +47,11 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
         _try_model(spec, envs, code)
         return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
     return Findings(spec, problems)
+
+
+def _naming(env_id: str, problem: str) -> str:
+    """A sweep may have several envs."""
+    return f"env: {env_id}: {problem[5:]}" if problem.startswith("env: ") and env_id not in problem else problem
 
 
 def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
-from pipeline.errors import InputError, PipelineError
+from pipeline.errors import InputError
 from pipeline.processes import Child, Pool
 from pipeline.records import Selection
 from pipeline.selection.entries import Entry
@@ -35,17 +35,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         Pool(session.address, handlers.evaluate, workers) as pool,
     ):
         found = sources.find(named, sweep, folder, Path(scratch))
-        gathering = Gathering()
-        gathering.add_agents(found.agents)
-        if found.agents and (keys := [key for key in grid[0].only_for_zips if _is_typed(key, command)]):
-            message = f"{keys[0]}: applies to zips alone. An agent folder always plays with its own."
-            if not found.zips:
-                raise InputError(message)
-            gathering.notes.append(message)
-        if found.zips:
-            session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
-            with Pool(session.address, handlers.import_zip, workers) as importers:
-                gathering.add_zips(found.zips, grid[0], importers, Path(scratch))
+        gathering = _gather(found, grid[0], command, session, workers, Path(scratch))
         entries = gathering.entries(grid, _env_files(grid, session))
         if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
             _check_envs(entries, grid, pool)
@@ -62,6 +52,23 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
     sign_off(sweep, folder, selection, mirror.news, session.terminal)
     return selection
+
+
+def _gather(
+    found: sources.Found, conditions: Conditions, command: Command, session: Session, workers: int, scratch: Path
+) -> Gathering:
+    gathering = Gathering()
+    gathering.add_agents(found.agents)
+    if found.agents and (keys := [key for key in conditions.only_for_zips if _is_typed(key, command)]):
+        message = f"{keys[0]}: applies to zips alone. An agent folder always plays with its own."
+        if not found.zips:
+            raise InputError(message)
+        gathering.notes.append(message)
+    if found.zips:
+        session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
+        with Pool(session.address, handlers.import_zip, workers) as importers:
+            gathering.add_zips(found.zips, conditions, importers, scratch)
+    return gathering
 
 
 def _is_typed(key: str, command: Command) -> bool:
@@ -82,8 +89,8 @@ def _check_envs(entries: Sequence[Entry], grid: Sequence[Conditions], pool: Pool
     """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
     one_each = {entry.task.key: entry for entry in entries}.values()
     requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)
-    errors: list[PipelineError] = [answer for _, answer in pool.map(requests) if isinstance(answer, InputError)]
-    if errors:
-        is_evals = [f"env.kwargs.{key}:" for conditions in grid for key in conditions.eval.get("env_kwargs", {})]
-        problems = (problem for error in errors for problem in str(error).splitlines())
-        raise InputError(*sorted(p.replace("env.", "eval.env_", p.startswith(tuple(is_evals))) for p in problems))
+    problems = {p for _, answer in pool.map(requests) if isinstance(answer, InputError) for p in answer.problems}
+    for key in (key for conditions in grid for key in conditions.eval.get("env_kwargs", {})):
+        problems = {problem.replace(f"env.kwargs.{key}:", f"eval.env_kwargs.{key}:") for problem in problems}
+    if problems:
+        raise InputError(*sorted(problems))

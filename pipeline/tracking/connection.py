@@ -15,8 +15,8 @@ from pipeline import store
 from pipeline.errors import InputError
 from pipeline.spec import SweepSpec
 from pipeline.tracking.location import experiment_name, sqlite_file, tracking_uri, without_password
-from pipeline.tracking.relocation import artifact_root, follow_move
-from pipeline.tracking.sqlite import ensure_store
+from pipeline.tracking.relocation import artifact_root
+from pipeline.tracking.sqlite import open_client
 
 _KNOCK_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
@@ -42,10 +42,7 @@ def connect(sweep: SweepSpec) -> Connection:
     name = experiment_name(sweep)
     file = sqlite_file(uri)
     try:
-        if file:
-            ensure_store(file)
-            follow_move(file)
-        client = MlflowClient(uri, uri)
+        client = open_client(uri, file) if file else MlflowClient(uri, uri)
         if uri.startswith("http"):
             _knock(client)
         is_server = uri.startswith(("http", "databricks"))  # which has its own place for artifacts

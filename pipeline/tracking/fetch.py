@@ -16,7 +16,7 @@ from pipeline.spec import SweepSpec
 from pipeline.tracking.connection import JOB, SWEEP, Connection, cause
 from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
 from pipeline.tracking.registry import AGENT_FOLDER
-from pipeline.tracking.relocation import follow_move
+from pipeline.tracking.sqlite import open_client
 
 
 class Fetcher:
@@ -27,9 +27,7 @@ class Fetcher:
         if (file := sqlite_file(self._uri)) and not file.exists():
             raise InputError(f"there is no MLflow store at {file}. Set MLFLOW_TRACKING_URI or tracking.uri.")
         with self._explained("its store"):
-            if file:
-                follow_move(file)
-            self._client = MlflowClient(self._uri, self._uri)
+            self._client = open_client(self._uri, file) if file else MlflowClient(self._uri, self._uri)
 
     def folder(self, source: str) -> Path:
         """The one folder that a run or a model stands for. A sweep's run has its winners, but not its jobs."""

@@ -8,11 +8,25 @@ from pathlib import Path
 
 import mlflow
 from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.tracking._tracking_service import utils as tracking_utils
 
 from pipeline import store
 from pipeline.tracking.location import sqlite_uri
-from pipeline.tracking.relocation import APPLICATION_ID, artifact_root
+from pipeline.tracking.relocation import APPLICATION_ID, artifact_root, follow_move
+
+
+def open_client(uri: str, file: Path) -> MlflowClient:
+    """MLflow remembers connections and artifact paths, which a move or a deletion in a notebook's life outdates."""
+    for kind in (SqlAlchemyStore, RegistryStore):
+        if engine := getattr(kind, "_engine_map", {}).get(uri):
+            engine.dispose()
+    getattr(tracking_utils, "_artifact_repos_cache", {}).clear()
+    ensure_store(file)
+    follow_move(file)
+    return MlflowClient(uri, uri)
 
 
 def ensure_store(file: Path) -> None:

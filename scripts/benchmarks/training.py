@@ -44,7 +44,7 @@ def throughput(scratch: Path) -> Iterator[str]:
 
 def subprocesses(scratch: Path) -> Iterator[str]:
     """One job on all the cores."""
-    slow = f"env.id={ROOT}/scripts/benchmarks/slow_env.py:SlowCartPole", "train.total_timesteps=40000"
+    slow = f"env.id={ROOT}/scripts/benchmarks/slow_env.py:SlowCartPole", "train.total_timesteps=24000"
     for name, words in (("1 ms a step", slow), ("CartPole", ("train.total_timesteps=2e5",))):
         common = ("preset=none", "algo=a2c", "env.n_envs=8", *words)
         runs = [[_ours(scratch, *common, f"env.vec={vec}") for vec in ("auto", "dummy")] for _ in range(REPEATS)]

@@ -41,7 +41,7 @@ class Runner:
 
     def sweep(self, *words, name="sweep", expect=0):
         """A tiny sweep. Returns its folder."""
-        self.last = self("-m", *TINY, *words, f"name={name}", expect=expect)
+        self.last = self("-m", *TINY, "n_jobs=1", *words, f"name={name}", expect=expect)
         return self.folder(name)
 
     def folder(self, name):

@@ -1,7 +1,10 @@
 import os
+import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -78,3 +81,9 @@ def test_mlflow_accepts_any_key_once_it_is_fitted(name):
     _validate_param_name(fitted)
     _validate_metric_name(fitted)
     assert fitted != values.key(name + "=")
+
+
+def test_outputs_can_be_deleted_between_two_sweeps_of_one_process(runner):
+    shutil.rmtree(runner.sweep().parent)
+    with closing(sqlite3.connect(runner.sweep().parent / "mlflow.db")) as database:
+        assert database.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)] * 2

@@ -1,0 +1,35 @@
+"""What earlier releases stored must open whole. An archive here is never made again; a new format adds one.
+
+`format-1.tar.xz` is an `outputs` folder. Its sweep has a finished job and a failed one with resume state, on a
+normalised Pendulum with stacked frames and a wrapper of the user's own. Its MLflow store has a champion.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from tests.support.sweeps import jobs_of, mlflow_runs, only_task
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_sweep_loads_reports_resumes_and_reruns(runner, workdir, archive):
+    with tarfile.open(archive) as files:
+        files.extractall(filter="data")
+    folder, expected = workdir / "outputs/sample", json.loads(Path("outputs/actions.json").read_text())
+    for source in (folder, f"models:/{only_task(folder).model}@champion"):
+        agent = pipeline.load_agent(source)
+        actions = [agent.act(np.full(3, step / 5)) for step in range(5)]
+        np.testing.assert_allclose(actions, expected, atol=1e-5)
+        assert type(agent.make_env()).__name__ == "Brittle"
+    runner("report", folder)
+
+    runner("resume", folder)
+    assert [job.result.status for job in jobs_of(folder)] == ["finished"] * 2
+    assert "Resuming from step" in jobs_of(folder)[1].log_file.read_text()
+    assert [run.info.status for run in mlflow_runs(folder.parent)] == ["FINISHED"] * 3
+    runner("rerun", jobs_of(folder)[0].config_file, "name=again")
+    assert jobs_of(runner.folder("again"))[0].name == jobs_of(folder)[0].name
