@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user: they are shown without a traceback of ours."""
 
 import difflib
+import errno
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ def describe(error: BaseException) -> str:
     """The error in brief. Unless it is one of ours, with the last line of the user's own code that it passed."""
     if isinstance(error, PipelineError):
         return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{error.strerror}. Free some space, then resume."
     text = f"{type(error).__name__}: {error}".rstrip(": ")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     own = [frame for frame in frames if not is_library_file(Path(frame.filename))]

@@ -153,17 +153,19 @@ def _keys_sorted(value: Any) -> Any:
     return [_keys_sorted(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def cache_folder() -> Path:
-    """For what is slow to make and safe to delete."""
+def cache_folder(name: str = "") -> Path:
+    """For what is slow to make and safe to delete. If the usual place is read-only, it is a temporary one."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
     with suppress(OSError):
-        if (folder := Path(home, "rl-pipeline")).is_absolute():
+        if (folder := Path(home, "rl-pipeline", name)).is_absolute():
             folder.mkdir(parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 return folder
-    folder = Path(tempfile.gettempdir(), f"rl-pipeline-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder if folder.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp(prefix="rl-pipeline-"))
+    root = Path(tempfile.gettempdir(), f"rl-pipeline-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    root = root if root.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp(prefix="rl-pipeline-"))
+    (root / name).mkdir(exist_ok=True)
+    return root / name
 
 
 def slug(text: str, limit: int = 40) -> str:

@@ -1,21 +1,26 @@
 """An env's state as a pickle, and a test of whether that pickle can be believed."""
 
 import pickle
+import sys
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.errors import is_library_file
 from pipeline.seeds import globals_preserved
 
 _STEPS_BEFORE, _STEPS_AFTER = 10, 50
+_PLAIN = (int, float, list, dict, set, np.ndarray, np.generic, np.random.Generator)
 
 
-def dumped(env: gym.Env) -> bytes | None:
+def dumped(env: object) -> bytes | None:
     try:
         return cloudpickle.dumps(env)
     except Exception:  # it holds a socket, a lock or a simulator's handle
@@ -27,12 +32,23 @@ def survives_pickling(factory: EnvFactory) -> bool:
     try:
         with globals_preserved(), closing(factory(0)) as env:
             env.reset(seed=0)
+            shared = _shared_state(env)
             _play(env, _STEPS_BEFORE)
             state, expected = cloudpickle.dumps(env), _play(env, _STEPS_AFTER)
             with closing(pickle.loads(state)) as twin:
-                return data_equivalence(_play(twin, _STEPS_AFTER), expected, exact=True)
+                is_alike = data_equivalence(_play(twin, _STEPS_AFTER), expected, exact=True)
+            return is_alike and _shared_state(env) == shared
     except Exception:
         return False
+
+
+def _shared_state(env: Any) -> list[bytes | None]:
+    """The plain data that the user's classes and modules hold, which no instance's pickle has."""
+    inner = vars(env).get("env") or vars(env).get("inner")
+    homes = [(kind, sys.modules.get(kind.__module__)) for kind in type(env).__mro__]
+    own = [pair for pair in homes if not is_library_file(Path(getattr(pair[1], "__file__", None) or __file__))]
+    values = (value for pair in own for home in pair for name, value in vars(home).items() if name[:2] != "__")
+    return [dumped(value) for value in values if isinstance(value, _PLAIN)] + (_shared_state(inner) if inner else [])
 
 
 def _play(env: gym.Env, steps: int) -> list[Any]:

@@ -74,6 +74,8 @@ def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
     for env_id in dict.fromkeys(task.id for task in tasks):
         kwargs = [task.kwargs for task in tasks if task.id == env_id]
         keys = [k for own in kwargs for k in own if any(other.get(k) != own[k] for other in kwargs)]
+        if len({source.digest for task in tasks if task.id == env_id for source in task.sources.values()}) > 1:
+            yield f"{env_id} was edited between jobs. To rank them on today's code, evaluate with env.id={env_id}."
         if len({task.max_episode_steps for task in tasks if task.id == env_id}) > 1:
             yield f"{env_id} had several time limits. To rank under one, evaluate with env.max_episode_steps=N."
         if keys:

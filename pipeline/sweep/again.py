@@ -15,7 +15,7 @@ from pipeline.config.stored import resolve_over
 from pipeline.errors import InputError, PipelineError, suggest
 from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
 from pipeline.spec import JobSpec, SweepSpec
-from pipeline.sweep import driver
+from pipeline.sweep import driver, folders
 from pipeline.sweep.plan import Plan
 from pipeline.sweep.session import Session
 from pipeline.tracking.location import sqlite_uri
@@ -34,7 +34,10 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
             f"with name={folder.name}."
         )
     command = Command((*filter(is_for_hydra, record.command), *words))
-    stored = [Job(folder / "jobs" / name).spec for name in record.jobs]
+    evaluations = {name: own for name, own in record.jobs.items() if (folder / "jobs" / name).exists()}
+    if not evaluations:
+        raise InputError(f"{store.shown(folder)} has no jobs left. Run its command again.")
+    stored = [Job(folder / "jobs" / name).spec for name in evaluations]
     resolved = resolve_over(stored, command)
     if resolved.problems:
         raise InputError(*resolved.problems)
@@ -51,8 +54,8 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         s.model_copy(update={"train": s.train.model_copy(update={"timeout": t})})
         for s, t in zip(stored, timeouts, strict=True)
     )
-    jobs = dict(zip(record.jobs, specs, strict=True))
-    plan = Plan(command, record.command, {}, sweep, jobs, record.jobs, record.buffer_bytes, record.warnings)
+    jobs = dict(zip(evaluations, specs, strict=True))
+    plan = Plan(command, record.command, {}, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     return driver.conduct(plan, session)
 
 
@@ -76,7 +79,9 @@ def rerun(source: str, command: Command, session: Session) -> Sweep:
             start = spec.start and job.start.exists() and spec.start.model_copy(update={"path": str(job.start)})
             stored.append(spec.model_copy(update={"start": start or spec.start}))
             results[spec.name] = job.result
-        plan = driver.checked_plan(command, resolve_over(stored, command), session, kept)
+        resolved = resolve_over(stored, command)
+        resolved.problems += folders.problems(resolved.sweep, may_join=False)  # or a job would be compared with itself
+        plan = driver.checked_plan(command, resolved, session, kept)
         for file in sorted({file for spec in plan.jobs.values() for file in UserCode(spec.sources, kept).changed()}):
             session.terminal.say(f"{file} has changed since. The rerun uses the copy that was kept.", "yellow")
         plan = replace(plan, words=("rerun", source, *command.words))
@@ -89,8 +94,8 @@ def _originals(source: str, command: Command, scratch: Path) -> Iterator[tuple[J
         from pipeline.tracking.fetch import Fetcher
 
         where = sweep_settings([word for word in command.overrides if word.startswith(("tracking.", "output_dir="))])
-        folders = Fetcher(where, scratch).folders(source if is_uri(source) else f"runs:/{source}")
-        yield from ((_config(folder / "config.yaml"), Job(folder)) for folder in folders.values())
+        found = Fetcher(where, scratch).folders(source if is_uri(source) else f"runs:/{source}")
+        yield from ((_config(folder / "config.yaml"), Job(folder)) for folder in found.values())
     elif (path / "sweep.json").exists():
         for name, evaluations in _record(path).jobs.items():
             job = Job(path / "jobs" / name)

@@ -56,7 +56,7 @@ def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Ite
     with folders.claimed(folder := folders.choose(plan.sweep)):
         way_on = command_line(["resume", store.shown(folder)])
         try:
-            record = layout.lay_out(plan, folder)
+            record = layout.lay_out(plan, folder, terminal.warn, lambda sweep_id: connection.is_copy(sweep_id, folder))
             jobs = [Job(folder / "jobs" / name) for name in record.jobs]
             by_config = config_labels(Config.of(job.spec) for job in jobs)
             labels = {job: by_config[job.spec.config_key] for job in jobs}

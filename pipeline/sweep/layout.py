@@ -1,7 +1,7 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pipeline import store
@@ -13,10 +13,10 @@ from pipeline.sweep.plan import Plan
 from pipeline.usercode import UserCode
 
 
-def lay_out(plan: Plan, folder: Path) -> SweepRecord:
-    """The record comes last, so that every job that it lists has its folder."""
+def lay_out(plan: Plan, folder: Path, warn: Callable[[str], None], is_copy: Callable[[str], bool]) -> SweepRecord:
+    """The record comes last, so that every job that it lists has its folder. `is_copy` judges a sweep's id."""
     earlier = SweepRecord.find(folder)
-    evaluations = _evaluations(plan, folder, earlier)
+    evaluations = _evaluations(plan, dict(_still_wanted(plan, folder, earlier, warn)), warn)
     jobs = [Job(folder / "jobs" / name) for name in evaluations]
     await_release(jobs)  # those of a driver that was just killed may still be saving
     store.remove_drafts(folder)
@@ -32,7 +32,7 @@ def lay_out(plan: Plan, folder: Path) -> SweepRecord:
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
         fresh = fresh.model_copy(
             update={
-                "id": earlier.id,
+                "id": fresh.id if is_copy(earlier.id) else earlier.id,
                 "started": earlier.started,
                 "earlier_commands": tuple(words for words in commands if words != fresh.command),
                 "buffer_bytes": max(earlier.buffer_bytes, plan.buffer_bytes),
@@ -50,11 +50,38 @@ def await_release(jobs: Iterable[Job]) -> None:
             time.sleep(0.05)
 
 
-def _evaluations(plan: Plan, folder: Path, earlier: SweepRecord | None) -> dict[str, tuple[EvalSpec, ...]]:
+def _still_wanted(
+    plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Callable[[str], None]
+) -> Iterator[tuple[Job, tuple[EvalSpec, ...]]]:
+    """The earlier jobs, less those that the user has deleted, and unfinished ones whose code has since been edited."""
+    asked = [spec.sources for spec in plan.jobs.values()]
+    for name, evaluations in earlier.jobs.items() if earlier else ():
+        job = Job(folder / "jobs" / name)
+        if name in plan.jobs:
+            yield job, evaluations
+        elif not job.folder.exists():
+            warn(f"{name} has been deleted, and leaves the sweep.")
+        elif not job.has_finished and any(
+            reference in now and now[reference].digest != source.digest
+            for reference, source in job.spec.sources.items()
+            for now in asked
+        ):
+            warn(
+                f"{name} did not finish, and its code has been edited since. It leaves the sweep, and its folder stays."
+            )
+        else:
+            yield job, evaluations
+
+
+def _evaluations(
+    plan: Plan, earlier: dict[Job, tuple[EvalSpec, ...]], warn: Callable[[str], None]
+) -> dict[str, tuple[EvalSpec, ...]]:
     """The latest `eval.*` holds for all the jobs on an env, so that they are ranked together."""
     by_env = {spec.env.id: plan.evaluations[name] for name, spec in plan.jobs.items()}
-    before = earlier.jobs.items() if earlier else ()
-    return {name: by_env.get(Job(folder / "jobs" / name).spec.env.id, own) for name, own in before} | plan.evaluations
+    envs = {job: (plan.jobs.get(job.name) or job.spec).env.id for job in earlier}
+    if envs and not by_env.keys() & set(envs.values()):
+        warn(f"the jobs that were here are on {min(envs.values())}. To add seeds to them, repeat all their keys.")
+    return {job.name: by_env.get(envs[job], own) for job, own in earlier.items()} | plan.evaluations
 
 
 def _write_job(job: Job, plan: Plan) -> None:

@@ -89,6 +89,13 @@ def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:
             starts[source] = Source(path=str(folder), sha256=store.sha256((folder / FILE).read_bytes()))
         except PipelineError as error:
             problems.append(f"train.init_from: {error}")
+    for start in {spec.start.path: spec.start for spec in resolved.jobs if spec.start}.values():
+        manifest = Path(start.path, FILE)
+        if not manifest.is_file() or store.sha256(manifest.read_bytes()) != start.sha256:
+            problems.append(
+                f"train.init_from: {start.path} is no longer the agent that the job started from. Rerun the job's "
+                "folder, which has a copy, or set train.init_from."
+            )
     return [s.model_copy(update={"start": s.start or starts.get(s.train.init_from or "")}) for s in resolved.jobs]
 
 

@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from pipeline import store
 from pipeline.errors import InputError
+from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
 from pipeline.tracking.location import experiment_name, sqlite_file, tracking_uri, without_password
 from pipeline.tracking.relocation import artifact_root
@@ -35,6 +36,14 @@ class Connection:
             yield from page
             if not (token := page.token):
                 return
+
+    def is_copy(self, sweep_id: str, folder: Path) -> bool:
+        """Whether this store's runs of that id belong to another folder, which is still there and still uses it."""
+        run = next(self.runs(f"tags.`{SWEEP}` = '{sweep_id}'"), None)
+        home = Path(run.data.tags.get(FOLDER, folder)) if run else folder
+        if home == folder or (record := SweepRecord.find(home)) is None or record.id != sweep_id:
+            return False
+        return record.tracking.uri is not None or home.parent == folder.parent  # or the store was copied with it
 
 
 def connect(sweep: SweepSpec) -> Connection:

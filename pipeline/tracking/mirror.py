@@ -127,7 +127,8 @@ class Mirror:
     def _log_winner(self, task: TaskSelection, suffix: str) -> None:
         best, logged = task.best, self._parent.data.metrics
         scores = {f"best_test_mean{suffix}": best.test_mean, f"random_mean{suffix}": task.random_mean}
-        points = [point for point in values.metrics(scores, time.time()) if logged.get(point.key) != point.value]
+        points = values.metrics(scores, time.time(), step=len(self._labels))  # a sweep can gain jobs
+        points = [point for point in points if logged.get(point.key) != point.value]
         tags = values.tags({f"verdict{suffix}": task.verdict, f"best{suffix}": best.source})
         self._client.log_batch(self._parent.info.run_id, metrics=points, tags=tags)
         if child := self._children.get(Job(self._folder / "jobs" / best.job)):

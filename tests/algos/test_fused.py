@@ -1,5 +1,9 @@
 """The fused engine against stock SB3."""
 
+import os
+import shutil
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -9,7 +13,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pipeline.agent.policy import network_tensors
-from pipeline.algos.fused import rollout
+from pipeline.algos.fused import cache, rollout
 from pipeline.algos.fused.network import tanh
 from pipeline.algos.samples import Samples
 from pipeline.errors import RunError
@@ -204,3 +208,13 @@ def test_auto_leaves_a_very_large_network_to_sb3():
     large = {"policy_kwargs": {"net_arch": [1024, 1024], "ortho_init": False}}
     assert settled(tiny_spec(algo=large)).train.engine == "sb3"
     assert settled(tiny_spec(algo=large, train={"engine": "fused"})).train.engine == "fused"
+
+
+def test_a_damaged_cache_is_compiled_again(tmp_path):
+    new_learner(tiny_spec())  # fills the cache
+    copy = shutil.copytree(cache.folder(), tmp_path / "rl-pipeline" / cache.folder().name)
+    for file in copy.rglob("update.explained_variance*.nbc"):
+        file.write_bytes(file.read_bytes()[:100])
+    program = "from pipeline.algos.fused import loaded, cache; print(cache.folder())"
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == str(copy)

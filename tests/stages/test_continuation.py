@@ -43,6 +43,14 @@ class Locked(Steady):
         self.lock = threading.Lock()
 
 
+class Counted(Steady):
+    total = 0
+
+    def step(self, action):
+        Counted.total += 1
+        return super().step(action)
+
+
 def disturb(job, monkeypatch, at_step, how):
     """Runs the job until `at_step`, where it gets SIGTERM or dies."""
     on_metrics = job_stage._Recorder.on_metrics
@@ -79,7 +87,7 @@ def test_it_ends_with_the_same_weights_points_and_checkpoints(workdir, monkeypat
     assert job.result.exact and not job.state_file.exists()
 
 
-@pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5", f"{__name__}:Locked"])
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5", f"{__name__}:Locked", f"{__name__}:Counted"])
 def test_an_env_that_loses_its_state_goes_on_from_new_episodes_and_says_so(workdir, monkeypatch, env_id):
     job = new_job(workdir, tiny_spec(env={"id": env_id, "max_episode_steps": 20}, train=LONG))
     disturb(job, monkeypatch, 100, "stop")

@@ -98,6 +98,7 @@ def test_a_rerun_takes_a_sweep_or_a_config_with_new_values_and_reports_differenc
     runner("rerun", "-m", job.config_file, "seed=1,2", "name=more")
     assert len(weights_of(runner.folder("more")).items() & weights_of(folder).items()) == 1
     assert "algo.gamma: must be" in runner("rerun", job.folder, "algo.gamma=2", expect=2).err
+    assert "in use" in runner("rerun", folder, "name=sweep", expect=2).err
     assert "rerun takes" in runner("rerun", "nowhere", expect=2).err
 
 
@@ -122,6 +123,7 @@ def test_training_can_start_from_a_stored_agent(runner):
         assert message in runner.last.err
     shutil.rmtree(base)
     assert "in 1 of 1 jobs" in runner("rerun", tuned).out
+    assert "no longer the agent" in runner("rerun", shutil.copy(jobs_of(tuned)[0].config_file, "."), expect=2).err
 
 
 def test_a_write_that_fails_is_named_and_leaves_earlier_checkpoints_whole(runner, workdir):
@@ -144,3 +146,21 @@ class Filling(Steady):
     fault.unlink()
     runner("resume", folder)
     assert job.result.exact
+
+
+def test_unfinished_jobs_on_old_code_and_deleted_jobs_leave_the_sweep(runner, workdir):
+    file, _ = write(workdir / "flaky.py", FLAKY), write(workdir / "fault", "")
+    runner.sweep(*LONG, expect=1)
+    write(file, FLAKY.replace("1010", "-1"))
+    folder = runner.sweep(*LONG, "seed=0,1")
+    assert "its code has been edited" in runner.last.out and len(jobs_of(folder)) == 3
+
+    shutil.rmtree(next(folder.glob("jobs/*seed1")))
+    assert "has been deleted" in runner("resume", folder).out
+    assert only_task(folder).configs[0].seeds == (0,)
+
+
+def test_a_copy_of_a_sweep_leaves_the_originals_runs_alone(runner):
+    folder = runner.sweep()
+    runner("resume", shutil.copytree(folder, folder.with_name("copy")))
+    assert sorted(run.info.run_name for run in mlflow_runs(folder.parent)) == ["copy", *["ppo seed=0"] * 2, "sweep"]

@@ -1,5 +1,7 @@
 """Importing this module loads the kernels from the cache, or compiles them into it."""
 
+import pickle
+
 import numpy as np
 from filelock import FileLock
 
@@ -35,7 +37,11 @@ def _call_each_kernel() -> None:
     update.explained_variance(samples)
 
 
-cache.folder().mkdir(exist_ok=True)
 with FileLock(cache.folder() / "lock"):  # one process compiles, and the others then find its work
-    _call_each_kernel()
+    try:
+        _call_each_kernel()
+    except (pickle.UnpicklingError, EOFError):  # a damaged cache
+        for file in cache.folder().rglob("*.nb[ci]"):
+            file.unlink()
+        _call_each_kernel()
     cache.marker().touch()
