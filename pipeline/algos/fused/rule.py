@@ -23,9 +23,7 @@ def settle_engine(spec: JobSpec, observations: spaces.Space, actions: spaces.Spa
     asked = spec.train.engine
     if reason := _obstacle(spec, observations, actions):
         if asked == "fused":
-            raise InputError(
-                f"train.engine: it is fused, as given or as stored, and that engine cannot run {reason}. Set train.engine=auto."
-            )
+            raise InputError(f"train.engine: fused, as given or as stored, cannot run {reason}. Set train.engine=auto.")
         return "sb3", f"the fused engine cannot run {reason}"
     if asked != "fused" and _weights(spec, observations) > MOST_WEIGHTS:
         return "sb3", f"with over {MOST_WEIGHTS:,} weights, the fused engine is no faster"
