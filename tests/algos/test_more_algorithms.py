@@ -100,5 +100,5 @@ class Meter(BaseCallback):
     folder = runner.sweep("algo=own.py:Loud", "algo.volume=3", extractor, "train.callbacks=[{own.py\\:Meter:{gain:2}}]")
     file.unlink()
 
-    assert jobs_of(folder)[0].metrics()[0][0]["own/volume"] == 6
+    assert jobs_of(folder)[0].metrics()[0][1]["own/volume"] == 6
     assert pipeline.load_agent(folder).policy.network.features_dim == 2
