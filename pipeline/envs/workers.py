@@ -1,5 +1,6 @@
 """Where a vec env's groups run: in this process, or each in a child of its own."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -46,7 +47,11 @@ class _Host:
         self.group: EnvGroup | None = None
 
     def __call__(self, method: str, *arguments: Any) -> Any:
-        self.group = self.group or EnvGroup(self.factory, self.seeds)
+        if self.group is None:
+            # Or a worker that is woken takes its caller's core before the other workers have been asked.
+            with suppress(AttributeError, OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            self.group = EnvGroup(self.factory, self.seeds)
         return getattr(self.group, method)(*arguments)
 
 
