@@ -47,6 +47,11 @@ class Stopped(RunError):
     """A job was asked to stop, and has saved what it needs to go on."""
 
 
+def folded(name: str) -> str:
+    """One spelling for the ways that people type a name: `QR-DQN`, `qr_dqn` and `qrdqn`."""
+    return name.casefold().replace("_", "").replace("-", "")
+
+
 def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) -> str:
     """A sentence that offers the choice nearest to `word`, or else `otherwise`, or else every choice."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -74,6 +74,11 @@ def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
         raise AgentError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
 
 
+def manifest_sha256(folder: Path) -> str:
+    """It identifies the whole agent, since the manifest has a checksum of every other file."""
+    return store.sha256((folder / FILE).read_bytes())
+
+
 def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
     contents = {}
     for name, checksum in checksums.items():

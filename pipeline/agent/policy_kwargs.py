@@ -14,7 +14,7 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, folded, suggest
 from pipeline.spec import Count, Kwargs, NonNegative, Real, explain
 from pipeline.usercode import UserCode, split
 
@@ -36,12 +36,12 @@ class ClassChoice(NamedTuple):
 
     def canonical(self, name: Any, code: UserCode) -> str:
         """One spelling for each class: `relu`, `ReLU` and `nn.ReLU` all become `torch.nn.ReLU`."""
-        by_short_name = {_folded(split(path)[1]): path for path in self.known}
+        by_short_name = {folded(split(path)[1]): path for path in self.known}
         if not isinstance(name, str):
             raise InputError(f"must be the name of a class, not {name!r}.")
         where, short = split(name)
-        if where.partition(".")[0] in ("", "nn", "optim", "th", "torch") and _folded(short) in by_short_name:
-            return by_short_name[_folded(short)]
+        if where.partition(".")[0] in ("", "nn", "optim", "th", "torch") and folded(short) in by_short_name:
+            return by_short_name[folded(short)]
         if where in ("", "nn"):
             raise InputError(f"{name} is unknown. {suggest(short, (split(path)[1] for path in self.known))}")
         return self.name_of(code.load_class(name, self.base), otherwise=name)
@@ -61,10 +61,6 @@ def class_path(found: type) -> str:
 def subclasses_in(module: Any, base: type) -> dict[str, type]:
     members = inspect.getmembers(module, lambda member: inspect.isclass(member) and issubclass(member, base))
     return {f"{module.__name__}.{name}": member for name, member in members if member is not base}
-
-
-def _folded(name: str) -> str:
-    return name.casefold().replace("_", "").replace("-", "")
 
 
 def _activations() -> dict[str, type]:

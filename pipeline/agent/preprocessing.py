@@ -5,6 +5,8 @@ from types import EllipsisType
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent.manifest import Normalize, Stack
 from pipeline.envs.spaces import Batch, is_image
@@ -18,6 +20,17 @@ def parts_of(space: spaces.Space) -> Parts:
 
 def space_of(parts: Parts) -> spaces.Space:
     return parts[""] if "" in parts else spaces.Dict(parts)
+
+
+def moments_of(normalizer: VecNormalize) -> dict[str, RunningMeanStd]:
+    """Its running moments, by the part of the observation."""
+    return normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
+
+
+def load_statistics(normalizer: VecNormalize, statistics: Mapping[str, np.ndarray]) -> None:
+    for key, moments in moments_of(normalizer).items():
+        moments.mean, moments.var = (statistics[f"{name}/{key}"].copy() for name in ("mean", "var"))
+        moments.count = statistics[f"count/{key}"].item()
 
 
 def stack_axis(space: spaces.Space) -> int:

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import Manifest, Normalize, PolicyManifest, Stack, write_manifest
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
+from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.store import staged
@@ -48,7 +49,7 @@ class Snapshot:
             if isinstance(step, Stack):
                 steps.append(step)
             elif step.norm_obs:
-                moments = step.obs_rms if isinstance(step.obs_rms, dict) else {"": step.obs_rms}
+                moments = moments_of(step)
                 steps.append(Normalize(keys=tuple(moments), clip=step.clip_obs, epsilon=step.epsilon))
                 for key, moment in moments.items():
                     statistics |= {f"{n}/{key}": np.array(getattr(moment, n)) for n in ("mean", "var", "count")}

@@ -6,6 +6,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.policy import load_tensors, network_tensors
+from pipeline.agent.preprocessing import load_statistics, moments_of
 from pipeline.algos.build import Learner
 from pipeline.errors import AgentError
 
@@ -24,8 +25,7 @@ def warm_start(learner: Learner, folder: Path) -> None:
             raise AgentError(f"{what} is {theirs} in the stored agent, but {own} here.{fix}")
     for step in learner.preprocessing:
         if isinstance(step, VecNormalize) and step.norm_obs:
-            for key, moments in (step.obs_rms if isinstance(step.obs_rms, dict) else {"": step.obs_rms}).items():
+            for key in moments_of(step):
                 if f"mean/{key}" not in stored.statistics:
                     raise AgentError(f"the stored agent did not normalise {key}. Set env.normalize.norm_obs_keys.")
-                moments.mean, moments.var = (stored.statistics[f"{name}/{key}"].copy() for name in ("mean", "var"))
-                moments.count = stored.statistics[f"count/{key}"].item()
+            load_statistics(step, stored.statistics)

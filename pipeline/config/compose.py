@@ -23,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pipeline.config.command import CONF, Command
 from pipeline.config.overrides import is_for_hydra
 from pipeline.config.yaml_files import read_text, read_yaml
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, folded, suggest
 
 Choices = Mapping[str, str | None]
 
@@ -85,7 +85,7 @@ class Composer:
         options = self.options(group)
         typed = _ALIASES.get(str(name), str(name).removesuffix(".yaml"))
         for option in (typed, *options):
-            if option in options and _folded(option) == _folded(typed):
+            if option in options and folded(option) == folded(typed):
                 return option
         near = suggest(typed, options) if options else ""
         raise InputError(f"{group}: there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}")
@@ -134,10 +134,6 @@ def _folder(name: str) -> Path:
     if not folder.is_dir():
         raise InputError(f"there is no config folder {name} (looking from {Path.cwd()}).")
     return folder
-
-
-def _folded(name: str) -> str:
-    return name.casefold().replace("-", "").replace("_", "")
 
 
 def _quoted(name: str) -> str:

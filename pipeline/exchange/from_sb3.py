@@ -14,7 +14,7 @@ from pipeline.agent import policy_kwargs
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Stack
 from pipeline.agent.policy import load_tensors
-from pipeline.agent.preprocessing import parts_of, stack_axis
+from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.build import algorithm_class, references
 from pipeline.envs.make import EnvFactory
@@ -131,7 +131,7 @@ def _preprocessing(
     stack: list[Stack | VecNormalize] = [Stack(frames=frames)] if frames > 1 else []
     if normalizer is None:
         return stack
-    moments = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
+    moments = moments_of(normalizer)
     for seen, steps in ((parts, [normalizer, *stack]), (wanted, [*stack, normalizer])):
         if all(key in seen and np.shape(moment.mean) == seen[key].shape for key, moment in moments.items()):
             return steps

@@ -16,7 +16,7 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.policy_kwargs import with_classes
-from pipeline.agent.preprocessing import Parts, space_of
+from pipeline.agent.preprocessing import Parts, load_statistics, space_of
 from pipeline.algos.build import algorithm_class, constructor_arguments
 from pipeline.envs.spaces import is_image
 from pipeline.spec import AlgoSpec
@@ -83,10 +83,7 @@ def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
         epsilon=step.epsilon,
         norm_obs_keys=None if "" in parts else list(step.keys),
     )
-    moments = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
-    for key, moment in moments.items():
-        moment.mean, moment.var = policy.statistics[f"mean/{key}"], policy.statistics[f"var/{key}"]
-        moment.count = policy.statistics[f"count/{key}"].item()
+    load_statistics(normalizer, policy.statistics)
     return normalizer
 
 

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 
 from pipeline.agent import policy_kwargs
+from pipeline.agent.preprocessing import parts_of
 from pipeline.algos.build import BUFFER_CLASSES, algorithm_class, build_learner, policy_class, policy_name, references
 from pipeline.algos.fused.rule import settle_engine
 from pipeline.algos.registry import check_action_space
@@ -185,7 +186,7 @@ def _sources(spec: JobSpec) -> dict[str, Source]:
 def _buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
     """What the observations in the replay or rollout buffer will come to."""
     arguments = spec.algo.arguments
-    parts = observation_space.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
+    parts = parts_of(observation_space).values()
     observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts)
     if "buffer_size" in arguments:
         return 2 * observation * min(arguments["buffer_size"], spec.train.total_timesteps)

@@ -25,13 +25,7 @@ def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequenc
     for line in news:
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")
-    where = [f"output_dir={sweep.output_dir}"] if sweep.output_dir != SweepSpec().output_dir else []
-    where = (
-        [f"tracking.uri={without_password(str(sweep.tracking.uri))}"]
-        if sweep.tracking.uri not in (None, sqlite_uri(sweep.root / "mlflow.db"))
-        else where
-    )
-    commands = [["ui", *where]]
+    commands = [["ui", *_store_words(sweep)]]
     for task in selection.tasks[:1]:
         agent = shown(folder if len(selection.tasks) == 1 else folder / task.best.agent)
         commands += [
@@ -42,3 +36,10 @@ def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequenc
     terminal.say("Next:", "bold")
     for words in commands:
         terminal.say(f"  {command_line(words)}")
+
+
+def _store_words(sweep: SweepSpec) -> list[str]:
+    """The settings that lead another command to this sweep's store."""
+    if (uri := sweep.tracking.uri) and uri != sqlite_uri(sweep.root / "mlflow.db"):
+        return [f"tracking.uri={without_password(uri)}"]
+    return [] if sweep.output_dir == SweepSpec().output_dir else [f"output_dir={sweep.output_dir}"]

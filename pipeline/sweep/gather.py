@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import store
-from pipeline.agent.manifest import FILE, read_manifest
+from pipeline.agent.manifest import manifest_sha256, read_manifest
 from pipeline.config.conditions import Conditions
 from pipeline.errors import InputError, PipelineError
 from pipeline.exchange.imported import Imported, ImportRequest
@@ -93,7 +93,7 @@ class Gathering:
 
     def _add(self, folder: Path, source: str, origin: tuple[str, Config, int | None] | None = None) -> None:
         manifest, _ = read_manifest(folder)
-        job, content = manifest.job, store.sha256((folder / FILE).read_bytes())
+        job, content = manifest.job, manifest_sha256(folder)
         if job:
             origin = job.name, Config.of(job), job.seed
         elif origin is None:  # imported from a zip on an earlier day

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pipeline import store
 from pipeline.agent.locate import agent_folder, is_uri
-from pipeline.agent.manifest import FILE, read_manifest
+from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices
 from pipeline.config.resolve import Resolved
@@ -86,12 +85,11 @@ def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:
         try:
             folder = agent_folder(_path(source, resolved.sweep))
             read_manifest(folder)
-            starts[source] = Source(path=str(folder), sha256=store.sha256((folder / FILE).read_bytes()))
+            starts[source] = Source(path=str(folder), sha256=manifest_sha256(folder))
         except PipelineError as error:
             problems.append(f"train.init_from: {error}")
     for start in {spec.start.path: spec.start for spec in resolved.jobs if spec.start}.values():
-        manifest = Path(start.path, FILE)
-        if not manifest.is_file() or store.sha256(manifest.read_bytes()) != start.sha256:
+        if not Path(start.path, FILE).is_file() or manifest_sha256(Path(start.path)) != start.sha256:
             problems.append(
                 f"train.init_from: {start.path} is no longer the agent that the job started from. Rerun the job's "
                 "folder, which has a copy, or set train.init_from."
