@@ -46,7 +46,8 @@ def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | 
 
     path = Path(source).expanduser().absolute()
     if is_uri(source):
-        from pipeline.spec import SweepSpec, validated
+        from pipeline.fields import validated
+        from pipeline.spec import SweepSpec
         from pipeline.tracking.fetch import Fetcher
 
         where = validated(SweepSpec, tracking={"uri": tracking_uri})
@@ -69,14 +70,20 @@ def make_vec_env(
     import joblib
 
     from pipeline.envs.make import EnvFactory
+    from pipeline.envs.spaces import Joint
     from pipeline.envs.vec import make_vec
-    from pipeline.spec import EnvSpec, validated
+    from pipeline.fields import validated
+    from pipeline.spec import EnvSpec
 
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError(f"seed: must be a whole number of at least 0, not {seed!r}.")
     spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
     spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
-    return make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
+    envs = make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
+    if isinstance(envs.action_space, Joint):
+        envs.close()
+        raise InputError(f"env_id: {env_id} has several agents, which no SB3 VecEnv can hold. Use pipeline.run.")
+    return envs
 
 
 def _words(overrides: Sequence[str]) -> Sequence[str]:

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from pipeline import store
 from pipeline.errors import PipelineError
+from pipeline.fields import Spec
 from pipeline.provenance import environment
-from pipeline.spec import EvalSpec, JobSpec, Spec, TrackingSpec
+from pipeline.spec import EvalSpec, JobSpec, TrackingSpec
 
 D = TypeVar("D", bound="Document")
 Interval = tuple[float, float]
@@ -55,7 +56,7 @@ class JobResult(Document):
     validation_mean: float | None = None
     test_mean: float | None = None
     warnings: tuple[str, ...] = ()
-    versions: dict[str, str] = {}  # noqa: RUF012
+    versions: dict[str, str] = {}
     git_commit: str | None = None
 
 
@@ -196,7 +197,7 @@ class SweepRecord(Document):
     started: str
     tracking: TrackingSpec
     n_jobs: int | None
-    jobs: dict[str, tuple[EvalSpec, ...]] = {}  # noqa: RUF012
+    jobs: dict[str, tuple[EvalSpec, ...]] = {}
     earlier_commands: tuple[tuple[str, ...], ...] = ()
     buffer_bytes: int = 0  # of the largest job
     warnings: tuple[str, ...] = ()
@@ -258,6 +259,7 @@ class TaskSelection(Spec):
     best: Best
     configs: tuple[ConfigScore, ...]
     candidates: tuple[CandidateScore, ...]
+    opponents: tuple[str, ...] = ()
 
     @property
     def heading(self) -> str:

@@ -4,70 +4,43 @@ Below `config/` and `sweep/`, code sees only these frozen values.
 """
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
+    PlainValidator,
     field_validator,
 )
-from pydantic_core import ErrorDetails
 
-from pipeline.errors import InputError
-from pipeline.seeds import MAX_ENVS, MAX_EPISODES
+from pipeline.fields import Calls, Count, Episodes, Fraction, Kwargs, Names, Natural, Positive, Spec, Text
+from pipeline.seeds import MAX_ENVS
 from pipeline.store import fingerprint, slug
 
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
+AgentId = int | str
+TEAM = "team"  # as `eval.score`: every agent's return counts
 
 
-def _listed(value: Any) -> Any:
-    return () if value is None else [value] if isinstance(value, str | dict) else value
-
-
-def _plain(value: Any) -> Any:
-    """Refuses what YAML can express but an agent's manifest cannot, such as dates and bytes."""
-    if isinstance(value, dict):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
+def _policies(value: Any) -> str | dict[str, list[AgentId]]:
+    if value in ("auto", "shared", "separate"):
         return value
-    raise ValueError(f"may hold only text, numbers, flags, lists and maps, not {type(value).__name__} values")
+    if not (isinstance(value, dict) and value):
+        raise ValueError("must be auto, shared, separate, or a map such as {red:[0,1],blue:[2]}")
+    teams = {str(name): list(ids) if isinstance(ids, list | tuple) else [ids] for name, ids in value.items()}
+    if not all(re.fullmatch(r"[\w-]{1,50}", name) for name in teams):
+        raise ValueError("must name each policy with at most 50 letters, digits, _ and -")
+    if len({TEAM, *map(str.casefold, teams)}) <= len(value):
+        raise ValueError(f"must have names that differ from {TEAM} and from each other, in any letter case")
+    if not all(ids and all(type(each) in (int, str) for each in ids) for ids in teams.values()):
+        raise ValueError("must give each policy a list of agent ids, which are text or whole numbers")
+    return teams
 
 
-Whole = Annotated[int, BeforeValidator(_not_a_flag)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
-Count = Annotated[Whole, Field(ge=1)]
-Natural = Annotated[Whole, Field(ge=0)]
-Positive = Annotated[Real, Field(gt=0)]
-NonNegative = Annotated[Real, Field(ge=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Episodes = Annotated[Count, Field(le=MAX_EPISODES)]
-Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-Kwargs = Annotated[
-    dict[str, Any], BeforeValidator(lambda value: {} if value is None else value), AfterValidator(_plain)
-]
-Calls = Annotated[tuple[str | dict[str, Kwargs], ...], BeforeValidator(_listed)]  # each `Name`, or `{Name: kwargs}`
-
-
-class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    def plain(self, **options: Any) -> dict[str, Any]:
-        return _plain(self.model_dump(**options))
-
-
-S = TypeVar("S", bound=Spec)
+Policies = Annotated[Any, PlainValidator(_policies)]
 
 
 class Source(Spec):
@@ -96,7 +69,7 @@ class EnvSpec(Spec):
     kwargs: Kwargs = {}
     wrappers: Calls = ()
     max_episode_steps: Count | None = None
-    info_keys: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    info_keys: Names = ()
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = 1
     vec: Literal["auto", "dummy", "subproc"] = "auto"
     normalize: NormalizeSpec | None = None
@@ -118,6 +91,8 @@ def env_family(env_id: str) -> str | None:
     """Ids that come from one package, and share their presets."""
     if re.search(r"^ALE/|(NoFrameskip|Deterministic|-ram)-v[045]$", env_id):
         return "atari"
+    if env_id.startswith("mpe/"):
+        return "mpe"
     return "minigrid" if env_id.startswith(("MiniGrid-", "BabyAI-")) else None
 
 
@@ -153,6 +128,7 @@ class EvalSpec(Spec):
     deterministic: bool = True
     max_episode_steps: Count | None = None
     seed: Natural = 0
+    score: Text = TEAM
 
 
 class TrackingSpec(Spec):
@@ -203,6 +179,7 @@ class Task(Spec):
     max_episode_steps: int | None
     eval: EvalSpec
     sources: dict[str, Source]
+    opponents: tuple[str, ...] = ()  # by `weights_sha256`: who plays the agents that `eval.score` leaves out
 
     @classmethod
     def of(cls, env: EnvSpec, settings: EvalSpec, sources: dict[str, Source]) -> "Task":
@@ -214,6 +191,9 @@ class Task(Spec):
             eval=settings.model_copy(update=settled),
             sources={key: source for key, source in sources.items() if key == env.id},
         )
+
+    def against(self, opponents: Iterable[str]) -> "Task":
+        return Task(**{name: getattr(self, name) for name in Task.model_fields} | {"opponents": tuple(opponents)})
 
     @cached_property
     def key(self) -> str:
@@ -239,6 +219,7 @@ class JobSpec(Spec):
     preset: Text = "auto"
     algo: AlgoSpec
     env: EnvSpec = EnvSpec()
+    policies: Policies = "auto"
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
     sources: dict[str, Source] = {}
@@ -250,6 +231,7 @@ class JobSpec(Spec):
             "algo": self.algo.plain(),
             "env": self.env.plain(exclude={"vec", "info_keys"}, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
+            **self.plain(include={"policies"}, exclude_defaults=True),
         }
 
     @property
@@ -281,32 +263,3 @@ def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def _short_id(env_id: str) -> str:
     return env_id.rpartition(":")[2]
-
-
-def validated(model: type[S], **values: Any) -> S:
-    """A spec from the arguments of a Python call."""
-    try:
-        return model.model_validate(values)
-    except ValidationError as failure:
-        raise InputError(*(f"{error['loc'][0]}: {explain(error)}" for error in failure.errors())) from None
-
-
-def explain(error: ErrorDetails) -> str:
-    """One of pydantic's complaints, in the words of a config's author."""
-    message = error["msg"].removeprefix("Value error, ").split(", unable to parse")[0].split(", got a")[0]
-    for theirs, ours in _WORDING:
-        message = re.sub(theirs, ours, message)
-    return f"{message}, not {error['input']!r}."
-
-
-_WORDING = [
-    (r"^\w+ should", "must"),
-    (r"greater than or equal to", "at least"),
-    (r"less than or equal to", "at most"),
-    (r"a valid integer", "a whole number"),
-    (r"a valid boolean.*", "true or false"),
-    (r"a valid dictionary.*", "a map such as {key: value}"),
-    (r"a valid (tuple|list)", "a list such as [a,b]"),
-    (r"a valid string", "text"),
-    (r"a valid ", "a "),
-]

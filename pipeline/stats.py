@@ -102,3 +102,11 @@ def stratified_iqm(strata: Sequence[Sample], resamples: int = 5000) -> tuple[flo
     draws = np.concatenate([generator.choice(sorted(s), (resamples, len(s))) for s in strata], axis=1)
     low, high = np.quantile(iqm(draws), [ALPHA / 2, 1 - ALPHA / 2])
     return estimate, (float(low), float(high))
+
+
+def cancel(rewards: Sequence[Sample]) -> bool:
+    """Whether what one agent gains, others lose. `rewards` has a row for each episode or step, and a column each."""
+    table = np.array(rewards, float, ndmin=2)
+    totals = table.sum(axis=1)
+    is_zero_sum = np.square(totals).sum() < 0.01 * np.square(table).sum()
+    return bool(is_zero_sum or (len(table) >= 5 and totals.var() < 0.05 * table.var(axis=0).sum() - 1e-12))

@@ -85,3 +85,13 @@ atari:
     ent_coef: 0.01
 
 atari-ram: {<<: *atari, n_timesteps: 10_000_000, normalize: true}
+
+mpe:
+  n_timesteps: 200_000
+  n_envs: 8
+  normalize: true
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 6
+  gamma: 0.95
+  learning_rate: lin_2e-3

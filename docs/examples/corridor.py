@@ -6,7 +6,7 @@ from gymnasium import spaces
 class Corridor(gym.Env):
     """Walk left or right to a door. Each step costs a point."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 
     def __init__(self, length: int = 12, render_mode: str | None = None) -> None:
         self.length, self.render_mode = length, render_mode

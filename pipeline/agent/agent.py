@@ -1,5 +1,6 @@
 """The one `Agent` that evaluation and users' programs both go through."""
 
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,14 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from pipeline.agent.manifest import FILE, Manifest, read_files, read_manifest
+from pipeline.agent.mapping import nearest
 from pipeline.agent.policy import Actor, Policy
+from pipeline.envs.game import Game
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import checked
+from pipeline.envs.spaces import Joint
 from pipeline.errors import AgentError, PipelineError, describe
+from pipeline.spec import AgentId
 from pipeline.usercode import UserCode
 
 _NEEDS_MASKS = (
@@ -25,8 +30,8 @@ class Agent:
 
     def __init__(self, folder: Path, manifest: Manifest, policies: dict[str, Policy]) -> None:
         self.folder, self.manifest, self.policies = folder, manifest, policies
-        self.policy = policies[dict(manifest.mapping)[None]]
-        self._actor = Actor(self.policy, rows=1)
+        self.mapping: dict[Any, str] = dict(manifest.mapping)
+        self._actors = {agent: Actor(policies[name], rows=1) for agent, name in self.mapping.items()}
 
     @classmethod
     def load(cls, folder: Path) -> "Agent":
@@ -48,38 +53,100 @@ class Agent:
         return UserCode(self.manifest.sources, kept=self.folder)
 
     @property
+    def is_multi_agent(self) -> bool:
+        return None not in self.mapping
+
+    @property
+    def policy(self) -> Policy:
+        """That of an env with one agent."""
+        return self.policy_of(None)
+
+    def policy_of(self, agent_id: AgentId | None) -> Policy:
+        return self.policies[self.mapping[agent_id]]
+
+    @property
     def observation_space(self) -> gym.Space:
-        return self.policy.observations.own_space
+        return self._space(lambda policy: policy.observations.own_space)
 
     @property
     def action_space(self) -> gym.Space:
-        return self.policy.actions.own_space
+        return self._space(lambda policy: policy.actions.own_space)
 
-    def make_env(self, **kwargs: Any) -> gym.Env:
-        """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`."""
+    def _space(self, of: Callable[[Policy], gym.Space]) -> gym.Space:
+        by_agent = [(agent, of(self.policy_of(agent))) for agent in self.mapping]
+        return Joint(by_agent) if self.is_multi_agent else by_agent[0][1]
+
+    def make_env(self, **kwargs: Any) -> Any:
+        """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`.
+
+        With several agents, it has PettingZoo's parallel API.
+        """
+        env = self.factory(**kwargs)()
+        return env.unwrapped.inner if isinstance(env.unwrapped, Game) else env
+
+    def factory(self, **kwargs: Any) -> EnvFactory:
         spec = self.manifest.env
-        spec = spec.model_copy(update={"kwargs": spec.kwargs | kwargs})
-        return EnvFactory(spec, self.code)()
+        return EnvFactory(spec.model_copy(update={"kwargs": spec.kwargs | kwargs}), self.code)
 
     def reset(self) -> None:
         """Forgets the episode so far. Call it whenever the env is reset."""
-        self._actor.reset()
+        for actor in self._actors.values():
+            actor.reset()
 
-    def act(self, observation: Any, *, deterministic: bool = True, action_masks: Any = None) -> Any:
-        """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`."""
-        if (action_masks is None) == self.policy.is_masked:
-            raise AgentError(_NEEDS_MASKS if self.policy.is_masked else "only a MaskablePPO agent takes action_masks.")
-        if self._actor.masks is not None:
-            self._actor.masks[0] = checked(action_masks, self.action_space, AgentError)
+    def act(
+        self, observation: Any, *, agent_id: AgentId | None = None, deterministic: bool = True, action_masks: Any = None
+    ) -> Any:
+        """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`.
+
+        With several agents, it maps `{id: observation}` to `{id: action}`, or serves the one of `agent_id`.
+        """
+        if agent_id is not None or not self.is_multi_agent:
+            self._require_known(agent_id)
+            return self._act(agent_id, observation, deterministic, action_masks)
+        if not isinstance(observation, Mapping):
+            raise AgentError(f"act got a {type(observation).__name__}.{_unpacking(observation)} {self._usage()}")
+        for agent in observation:
+            self._require_known(agent)
+        return {agent: self._act(agent, own, deterministic, action_masks) for agent, own in observation.items()}
+
+    def _require_known(self, agent_id: Any) -> None:
+        if not self.is_multi_agent and agent_id is not None:
+            raise AgentError("this agent's env has one agent, so act takes no agent_id. Call act(observation).")
+        if not isinstance(agent_id, Hashable) or agent_id not in self.mapping:
+            hint = "That is a policy." if str(agent_id) in self.policies else nearest(agent_id, list(self.mapping))
+            raise AgentError(f"the env has no agent {agent_id!r:.80}. {hint} {self._usage()}")
+
+    def _usage(self) -> str:
+        first = next(iter(self.mapping))
+        return f"Call act({{{first!r}: observation, ...}}) for several agents, or act(observation, agent_id={first!r})."
+
+    def _act(self, agent_id: AgentId | None, observation: Any, deterministic: bool, action_masks: Any) -> Any:
+        actor, policy = self._actors[agent_id], self.policy_of(agent_id)
+        if (action_masks is None) == policy.is_masked:
+            raise AgentError(_NEEDS_MASKS if policy.is_masked else "only a MaskablePPO agent takes action_masks.")
+        if actor.masks is not None:
+            actor.masks[0] = checked(action_masks, policy.actions.own_space, AgentError)
         try:
-            self._actor.observe(0, observation)
+            actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
-            is_reset_pair = isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
-            fix = " Unpack it first: observation, info = env.reset()." if is_reset_pair else ""
+            whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")
+            fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else error
             raise AgentError(
-                f"act takes one observation from {self.observation_space}, and this is not one: {error}.{fix}"
+                f"act takes one observation{whose} from {policy.observations.own_space}, and this is not one: "
+                f"{fault}.{_unpacking(observation)}{usage}"
             ) from None
-        return self._actor.act(deterministic)[0]
+        return actor.act(deterministic)[0]
 
     def __repr__(self) -> str:
-        return f"<Agent {self.policy.manifest.algo} on {self.manifest.env.id}, step {self.manifest.step}>"
+        algo = next(iter(self.manifest.policies.values())).algo
+        policies = f", policies {', '.join(self.policies)}" if self.is_multi_agent else ""
+        return f"<Agent {algo} on {self.manifest.env.id}, step {self.manifest.step}{policies}>"
+
+
+def _is_keyed_by(agent_id: AgentId | None, observation: Any) -> bool:
+    return isinstance(observation, Mapping) and agent_id in observation
+
+
+def _unpacking(observation: Any) -> str:
+    is_reset_pair = isinstance(observation, tuple) and observation and isinstance(observation[-1], dict)
+    return " Unpack it first: observation, info = env.reset()." if is_reset_pair else ""

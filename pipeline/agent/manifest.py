@@ -7,7 +7,8 @@ from pydantic import Field, ValidationError
 
 from pipeline import store
 from pipeline.errors import AgentError, PipelineError
-from pipeline.spec import EnvSpec, JobSpec, Source, Spec
+from pipeline.fields import Spec
+from pipeline.spec import EnvSpec, JobSpec, Source
 
 FILE = "manifest.json"
 
@@ -47,6 +48,10 @@ class Manifest(Spec):
     step: int
     job: JobSpec | None
     weights_sha256: str
+
+    @property
+    def teams(self) -> dict[str, list[Any]]:
+        return {name: [agent for agent, own in self.mapping if own == name] for name in self.policies}
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

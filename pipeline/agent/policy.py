@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mlp import numpy_forward
-from pipeline.agent.preprocessing import Normalizer, Stacker, parts_after, space_of
+from pipeline.agent.preprocessing import Normalizer, Rows, Stacker, parts_after, space_of
 from pipeline.agent.space_codec import decode_space
 from pipeline.envs.masks import choices
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
@@ -115,11 +115,11 @@ class Actor:
     def observe(self, row: int, observation: Any) -> None:
         self._policy.observations.write(self._batch, row, observation)
 
-    def act(self, deterministic: bool) -> Any:
-        """The env's own action for every row."""
+    def act(self, deterministic: bool, observed: Rows = ...) -> Any:
+        """The env's own action for every row. Those not `observed` since the last call keep their frames."""
         batch, policy = self._batch, self._policy
         for step in self._steps:
-            batch = step(batch)
+            batch = step(batch, observed)
         if deterministic and policy.fast_forward:
             return policy.actions.to_env(policy.fast_forward(batch[""]))
         return policy.actions.to_env(self._predict(batch, deterministic))

@@ -15,7 +15,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from pipeline.errors import InputError, folded, suggest
-from pipeline.spec import Count, Kwargs, NonNegative, Real, explain
+from pipeline.fields import Count, Kwargs, NonNegative, Real, explain
 from pipeline.usercode import UserCode, split
 
 _SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}

@@ -12,6 +12,7 @@ from pipeline.agent.manifest import Normalize, Stack
 from pipeline.envs.spaces import Batch, is_image
 
 Parts = dict[str, spaces.Space]
+Rows = int | EllipsisType | np.ndarray
 
 
 def parts_of(space: spaces.Space) -> Parts:
@@ -61,13 +62,14 @@ class Stacker:
             key: np.zeros((step.frames, rows, *(space.shape or ())), space.dtype) for key, space in parts.items()
         }
 
-    def reset(self, row: int | EllipsisType) -> None:
+    def reset(self, row: Rows) -> None:
         for frames in self._frames.values():
             frames[:, row] = 0
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, rows: Rows = ...) -> Batch:
+        """Only `rows` have a new frame."""
         for key, frames in self._frames.items():
-            frames[:-1], frames[-1] = frames[1:], batch[key]
+            frames[:-1, rows], frames[-1, rows] = frames[1:, rows], batch[key][rows]
         return {key: np.concatenate(frames, axis=self._axes[key]) for key, frames in self._frames.items()}
 
 
@@ -77,10 +79,10 @@ class Normalizer:
         self.means = {key: statistics[f"mean/{key}"] for key in step.keys}
         self.scales = {key: np.sqrt(statistics[f"var/{key}"] + step.epsilon) for key in step.keys}
 
-    def reset(self, row: int | EllipsisType) -> None:
+    def reset(self, row: Rows) -> None:
         """Statistics are frozen, so an episode leaves nothing to clear."""
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, rows: Rows = ...) -> Batch:
         return batch | {
             key: ((batch[key] - mean) / self.scales[key]).clip(-self.clip, self.clip).astype(np.float32)
             for key, mean in self.means.items()

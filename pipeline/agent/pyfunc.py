@@ -16,14 +16,30 @@ class Predictor:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
 
-    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> np.ndarray:
-        """An action for each row. For an agent with memory, the rows are one episode's steps, in order."""
+    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
+        """An action for each row. For an agent with memory, the rows are one episode's steps, in order.
+
+        With several agents, rows and actions are in dicts by agent id.
+        """
+        if self.agent.is_multi_agent:
+            return self._by_agent(model_input)
         masks = itertools.repeat(None)
         if self.agent.policy.is_masked and isinstance(model_input, Mapping) and "action_masks" in model_input:
             model_input, masks = model_input["observation"], model_input["action_masks"]
         rows = _rows(model_input, self.agent.observation_space)
         self.agent.reset()
         return np.array([self.agent.act(row, action_masks=mask) for row, mask in zip(rows, masks, strict=False)])
+
+    def _by_agent(self, batches: Any) -> dict[Any, np.ndarray]:
+        ids = {str(agent): agent for agent in self.agent.mapping}  # JSON has only text as keys
+        if not isinstance(batches, Mapping) or not ids.keys() >= set(map(str, batches)):
+            raise AgentError(f"predict takes a dict of rows by agent id. The ids are {list(ids.values())}.")
+        self.agent.reset()
+        actions = {}
+        for key, batch in batches.items():
+            rows = _rows(batch, self.agent.policy_of(agent := ids[str(key)]).observations.own_space)
+            actions[key] = np.array([self.agent.act(row, agent_id=agent) for row in rows])
+        return actions
 
 
 def _rows(batch: Any, space: spaces.Space) -> Any:

@@ -1,7 +1,8 @@
-"""Writes an SB3 network, with the preprocessing around it, as an agent folder."""
+"""Writes SB3 networks, with the preprocessing around them, as an agent folder."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import Manifest, Normalize, PolicyManifest, Stack, write_manifest
+from pipeline.agent.mapping import Teams
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
@@ -20,17 +22,14 @@ from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.store import staged
 from pipeline.usercode import UserCode, split
 
-POLICY = "policy"
-
 
 @dataclass(frozen=True)
-class Snapshot:
+class PolicySnapshot:
     """A policy as it is at one moment, cut loose from the model that goes on training."""
 
     manifest: PolicyManifest
     weights: Tensors
     statistics: Tensors
-    step: int
 
     @classmethod
     def take(
@@ -40,8 +39,7 @@ class Snapshot:
         algo: AlgoSpec,
         own_spaces: tuple[spaces.Space, spaces.Space],
         preprocessing: Iterable[Stack | VecNormalize],
-        at_step: int,
-    ) -> "Snapshot":
+    ) -> "PolicySnapshot":
         """`given` are the kwargs that the network was built with."""
         steps: list[Any] = []
         statistics: Tensors = {}
@@ -61,22 +59,39 @@ class Snapshot:
             action_space=encode_space(own_spaces[1]),
             preprocessing=tuple(steps),
         )
-        return cls(manifest, network_tensors(network), statistics, at_step)
+        return cls(manifest, network_tensors(network), statistics)
+
+    def to_bytes(self) -> bytes:
+        tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}
+        return safetensors.numpy.save(tensors | {STATISTICS + name: each for name, each in self.statistics.items()})
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    policies: dict[str, PolicySnapshot]
+    teams: Teams
+    step: int
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        prefixes = {name: f"{name}/" if len(self.policies) > 1 else "" for name in self.policies}
+        return weights_sha256(
+            {prefixes[name] + key: each for name, own in self.policies.items() for key, each in own.weights.items()}
+        )
 
     def save(self, folder: Path, env: EnvSpec, code: UserCode, job: JobSpec | None) -> None:
-        tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}
-        tensors |= {STATISTICS + name: tensor for name, tensor in self.statistics.items()}
         manifest = Manifest(
             env=env,
             sources=dict(code.sources),
-            policies={POLICY: self.manifest},
-            mapping=((None, POLICY),),
+            policies={name: policy.manifest for name, policy in self.policies.items()},
+            mapping=tuple((agent, name) for name, agents in self.teams.items() for agent in agents),
             step=self.step,
             job=job,
-            weights_sha256=weights_sha256(self.weights),
+            weights_sha256=self.weights_sha256,
         )
         with staged(folder) as draft:
             draft.mkdir()
-            (draft / f"{POLICY}.safetensors").write_bytes(safetensors.numpy.save(tensors))
+            for name, policy in self.policies.items():
+                (draft / f"{name}.safetensors").write_bytes(policy.to_bytes())
             code.keep(draft)
             write_manifest(draft, manifest)

@@ -16,12 +16,15 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
 from pipeline.agent.manifest import Stack
+from pipeline.agent.mapping import POLICY, assign, spaces_of
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
 from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
+from pipeline.algos.member import Member
+from pipeline.algos.multi.team import Team
 from pipeline.algos.registry import find_algorithm
-from pipeline.envs.spaces import is_image
-from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.spaces import ActionAdapter, Joint, ObservationAdapter, is_image
+from pipeline.envs.vec import SeededVecEnv, stand_in
 from pipeline.errors import InputError, describe, suggest
 from pipeline.seeds import derive
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
@@ -38,39 +41,75 @@ _NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.Ornste
 
 @dataclass(frozen=True)
 class Learner:
+    """`model` is a `Team` if the env has several agents, and `preprocessing` is then its members' own."""
+
     spec: JobSpec
     model: BaseAlgorithm
     envs: SeededVecEnv
     preprocessing: list[Stack | VecNormalize]
     callbacks: list[BaseCallback]
 
+    @property
+    def members(self) -> dict[str, Member]:
+        if isinstance(self.model, Team):
+            return self.model.members
+        return {POLICY: Member(self.model, [None], self.envs.own_spaces, self.preprocessing)}
+
     def snapshot(self) -> Snapshot:
-        model, own_spaces = self.model, self.envs.own_spaces
-        return Snapshot.take(
-            model.policy,
-            model.policy_kwargs,
-            self.spec.algo,
-            own_spaces,
-            self.preprocessing,
-            model.num_timesteps,
+        return Snapshot(
+            {name: member.snapshot(self.spec.algo) for name, member in self.members.items()},
+            {name: member.agents for name, member in self.members.items()},
+            self.model.num_timesteps,
         )
 
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
+    if isinstance(envs.action_space, Joint):
+        members = {}
+        for name, agents in assign(spec.policies, envs.own_spaces).items():
+            own = spaces_of(agents[0], envs.own_spaces)
+            lanes = stand_in(*_adapted(own), len(agents) * envs.num_envs)
+            model, preprocessing = _build_model(spec, lanes, code, derive(spec.seed, f"learner {name}"))
+            members[name] = Member(model, agents, own, preprocessing)
+        model, preprocessing = _silenced(Team(as_it_is(envs), members)), []
+    else:
+        model, preprocessing = _build_model(spec, envs, code, derive(spec.seed, "learner"))
+    envs.seed(spec.seed)  # building the model has just seeded them from its own seed
+    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code))
+
+
+def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, list[Stack | VecNormalize]]:
     venv, preprocessing = _preprocess(envs, spec)
-    if is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict):
-        venv = VecTransposeImage(venv, skip=True)  # channels are first already; this stops SB3 from guessing
     model = _engine_class(spec, code)(
         policy=policy_class(spec.algo, envs.observation_space, code),
-        env=venv,
+        env=as_it_is(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
-        seed=derive(spec.seed, "learner"),
+        seed=seed,
         device=_device(spec),
         **constructor_arguments(spec.algo, envs.action_space, code),
     )
-    envs.seed(spec.seed)  # building the model has just seeded them from its own seed
+    return _silenced(model), preprocessing
+
+
+def _silenced(model: BaseAlgorithm) -> BaseAlgorithm:
     model.set_logger(Logger(folder=None, output_formats=[]))
-    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code))
+    return model
+
+
+def as_it_is(venv: VecEnv) -> VecEnv:
+    """Channels are first already. This stops SB3 from guessing."""
+    has_images = is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict)
+    return VecTransposeImage(venv, skip=True) if has_images else venv
+
+
+def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[tuple[spaces.Space, spaces.Space]]:
+    """The observations and actions of each policy's network, before preprocessing."""
+    teams = assign(spec.policies, envs.own_spaces).values()
+    return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in teams]
+
+
+def _adapted(own: tuple[spaces.Space, spaces.Space]) -> tuple[spaces.Space, spaces.Space]:
+    return ObservationAdapter(own[0]).space, ActionAdapter(own[1]).space
 
 
 def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
@@ -155,7 +194,7 @@ def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: User
     return arguments
 
 
-def _preprocess(envs: SeededVecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNormalize]]:
+def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNormalize]]:
     """Stacks before it normalises: the other way round, replay buffers get unstacked observations."""
     space = envs.observation_space
     is_dict = isinstance(space, spaces.Dict)

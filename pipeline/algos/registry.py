@@ -12,11 +12,12 @@ _ANY = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 class Algorithm(NamedTuple):
     reference: str
     action_spaces: tuple[type[spaces.Space], ...]
+    is_multi_agent: bool = False
 
 
 ALGORITHMS = {
-    "a2c": Algorithm("stable_baselines3:A2C", _ANY),
-    "ppo": Algorithm("stable_baselines3:PPO", _ANY),
+    "a2c": Algorithm("stable_baselines3:A2C", _ANY, is_multi_agent=True),
+    "ppo": Algorithm("stable_baselines3:PPO", _ANY, is_multi_agent=True),
     "dqn": Algorithm("stable_baselines3:DQN", (spaces.Discrete,)),
     "sac": Algorithm("stable_baselines3:SAC", (spaces.Box,)),
     "td3": Algorithm("stable_baselines3:TD3", (spaces.Box,)),
@@ -45,3 +46,9 @@ def check_action_space(name: str, space: spaces.Space) -> None:
         raise InputError(
             f"algo: {name} needs {kinds} actions, and the env's are {space}. Use one of {', '.join(others)}."
         )
+
+
+def check_multi_agent(name: str) -> None:
+    if not find_algorithm(name).is_multi_agent:
+        able = [other for other, entry in ALGORITHMS.items() if entry.is_multi_agent]
+        raise InputError(f"algo: {name} trains one agent, and the env has several. Use one of {', '.join(able)}.")

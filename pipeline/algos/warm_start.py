@@ -2,19 +2,31 @@
 
 from pathlib import Path
 
-from stable_baselines3.common.vec_env import VecNormalize
-
 from pipeline.agent.agent import Agent
-from pipeline.agent.policy import load_tensors, network_tensors
+from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.preprocessing import load_statistics, moments_of
 from pipeline.algos.build import Learner
+from pipeline.algos.member import Member
 from pipeline.errors import AgentError
+from pipeline.spec import AlgoSpec
 
 
 def warm_start(learner: Learner, folder: Path) -> None:
-    stored = Agent.load(folder).policy
-    load_tensors(learner.model.policy, network_tensors(stored.network))
-    ours = learner.snapshot().manifest
+    stored, members = Agent.load(folder), learner.members
+    for name, member in members.items():
+        # By agent, so that separate policies can all start from a shared one.
+        if len(origins := {stored.mapping.get(agent) for agent in member.agents}) > 1 or None in origins:
+            whose = "an env with one agent" if member.agents == [None] else f"the agents {member.agents}"
+            raise AgentError(f"no one policy of the stored agent plays {whose}. Set policies and env as it had them.")
+        try:
+            _load(member, stored.policy_of(member.agents[0]), learner.spec.algo)
+        except AgentError as error:
+            raise AgentError(f"policy {name}: {error}" if len(members) > 1 else str(error)) from None
+
+
+def _load(member: Member, stored: Policy, algo: AlgoSpec) -> None:
+    load_tensors(member.model.policy, network_tensors(stored.network))
+    ours = member.snapshot(algo).manifest
     # The same weights would fit all of these, and compute something else.
     for what, theirs, own in (
         ("algo.policy_kwargs.activation_fn", *(m.policy_kwargs.get("activation_fn") for m in (stored.manifest, ours))),
@@ -23,9 +35,8 @@ def warm_start(learner: Learner, folder: Path) -> None:
         if theirs != own:
             fix = " Set env.normalize and env.frame_stack as it had them." if what == "preprocessing" else ""
             raise AgentError(f"{what} is {theirs} in the stored agent, but {own} here.{fix}")
-    for step in learner.preprocessing:
-        if isinstance(step, VecNormalize) and step.norm_obs:
-            for key in moments_of(step):
-                if f"mean/{key}" not in stored.statistics:
-                    raise AgentError(f"the stored agent did not normalise {key}. Set env.normalize.norm_obs_keys.")
-            load_statistics(step, stored.statistics)
+    if (normalizer := member.normalizer) and normalizer.norm_obs:
+        for key in moments_of(normalizer):
+            if f"mean/{key}" not in stored.statistics:
+                raise AgentError(f"the stored agent did not normalise {key}. Set env.normalize.norm_obs_keys.")
+        load_statistics(normalizer, stored.statistics)

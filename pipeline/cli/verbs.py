@@ -94,7 +94,8 @@ def play(arguments: Namespace) -> int:
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})
     for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
-        print(f"Episode {number}: score {episode.score:g} in {episode.length} steps", flush=True)
+        unit = " (mean per agent)" if agent.is_multi_agent else ""
+        print(f"Episode {number}: score {episode.score:g}{unit} in {episode.length} steps", flush=True)
     if arguments.video:
         print(f"Wrote {arguments.video}")
     return 0
@@ -108,12 +109,15 @@ def export(arguments: Namespace) -> int:
     agent, folder = _agent(arguments, sweep_settings(arguments.overrides)), arguments.out
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out: {folder} is a file. Name a folder.")
+    places = {name: folder / name if agent.is_multi_agent else folder for name in agent.policies}
     # A leftover vecnormalize.pkl would pass for the new model's.
-    if taken := [folder / name for name in exporter.FILES if (folder / name).exists()]:
+    if taken := [place / name for place in places.values() for name in exporter.FILES if (place / name).exists()]:
         raise InputError(f"--out: {taken[0]} exists. Remove it, or choose another folder.")
-    notes = exporter.export(agent, folder)
-    written = [str(folder / name) for name in exporter.FILES if (folder / name).exists()]
-    print(f"Wrote {' and '.join(written)}", *notes, sep="\n")
+    for policy, place in places.items():
+        notes = exporter.export(agent, agent.policies[policy], place)
+        written = [str(place / name) for name in exporter.FILES if (place / name).exists()]
+        whose = f", for the agents {agent.manifest.teams[policy]}" if agent.is_multi_agent else ""
+        print(f"Wrote {' and '.join(written)}{whose}", *notes, sep="\n")
     return 0
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from pipeline.errors import InputError
-from pipeline.spec import Count, Fraction, Kwargs, Natural, NonNegative, Positive, Real, Text, Whole, explain
+from pipeline.fields import Count, Fraction, Kwargs, Natural, NonNegative, Positive, Real, Text, Whole, explain
 
 
 def _number(value: Any) -> float:

@@ -18,11 +18,11 @@ _Path = tuple[Any, ...]
 
 
 def merged(*layers: Mapping[str, Any]) -> Values:
-    """Maps merge key by key. Anything else is replaced, as is a `net_arch`, whose heads belong together."""
+    """Maps merge key by key. Anything else is replaced, as is a map whose entries belong together."""
     result: Values = {}
     for layer in layers:
         for key, value in layer.items():
-            if isinstance(value, dict) and isinstance(result.get(key), dict) and key != "net_arch":
+            if isinstance(value, dict) and isinstance(result.get(key), dict) and key not in ("net_arch", "policies"):
                 result[key] = merged(result[key], value)
             else:
                 result[key] = copy.deepcopy(value)

@@ -31,7 +31,7 @@ class Preset(NamedTuple):
     """`name` is a value of the `preset` key that gives these values again."""
 
     name: str = "none"
-    values: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (never written to)
+    values: dict[str, dict[str, Any]] = {}
     note: str | None = None
 
 

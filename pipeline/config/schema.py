@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from pipeline.config.arguments import check_argument
 from pipeline.config.layers import Values
 from pipeline.errors import InputError, suggest
-from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, S, SweepSpec, explain
+from pipeline.fields import S, explain
+from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
 
 # SB3's arguments that the pipeline sets, and RL Zoo's names for things, with the key to use instead.
 _ELSEWHERE = {

@@ -1,4 +1,4 @@
-"""From `env.id` to Gymnasium's registration of it, or to the class or function that it names."""
+"""From `env.id` to Gymnasium's or PettingZoo's registration of it, or to the class or function that it names."""
 
 import re
 import sys
@@ -7,12 +7,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from pipeline.envs.roster import TURN_BASED
 from pipeline.errors import InputError, suggest
 from pipeline.spec import env_family
 from pipeline.usercode import UserCode, split
 
 OWN_ENV = "For an env of your own, write env.id=file.py:Class, module:Class or module:Registered-v0."
-_PACKAGES = {"atari": "ale_py", "minigrid": "minigrid"}  # importing one registers its family's ids
+_PACKAGES = {"atari": "ale_py", "minigrid": "minigrid", "mpe": "mpe2"}  # importing one registers its family's ids
+_PETTINGZOO = ("atari/", "butterfly/", "classic/", "sisl/")
 
 
 def resolve(env_id: str, code: UserCode) -> Any:
@@ -27,14 +29,20 @@ def resolve(env_id: str, code: UserCode) -> Any:
         raise InputError(f"env.id: {error}") from error
 
 
-def _registration(env_id: str, code: UserCode) -> Registration:
-    if env_id not in gym.registry and (package := _PACKAGES.get(env_family(env_id) or "")):
+def _registration(env_id: str, code: UserCode) -> Any:
+    package = "pettingzoo" if env_id.startswith(_PETTINGZOO) else _PACKAGES.get(env_family(env_id) or "")
+    if env_id not in gym.registry and package:
         code.module(f"{package}:{env_id}")
-    if found := gym.registry.get(env_id) or _in_old_gym(env_id):
+    parallel, turn_based = (getattr(sys.modules.get("pettingzoo"), f"{k}_registry", {}) for k in ("parallel", "aec"))
+    if found := gym.registry.get(env_id) or _in_old_gym(env_id) or parallel.get(env_id):
         return found
+    if env_id in turn_based:
+        if package:  # whatever PettingZoo can convert, it has registered as parallel too
+            raise InputError(f"{env_id}: {TURN_BASED}")
+        return turn_based[env_id]
     if env_id.endswith(".py"):
         raise InputError(f"{env_id} names a file but nothing in it. Write {env_id}:Class.")
-    fix = successor(env_id) or suggest(env_id, gym.registry, otherwise=OWN_ENV)
+    fix = successor(env_id) or suggest(env_id, [*gym.registry, *parallel], otherwise=OWN_ENV)
     raise InputError(f"{env_id} is not registered. {fix}")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,15 +11,20 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
+from pipeline.envs.game import Game
 from pipeline.envs.generators import PrivateGenerators, Probation
 from pipeline.envs.ids import OWN_ENV, resolve, successor
-from pipeline.envs.modernise import modernised
+from pipeline.envs.modernise import constructed, modernised
+from pipeline.envs.roster import find_roster, simultaneous
 from pipeline.envs.scorer import Scorer
 from pipeline.errors import InputError, describe, suggest
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, calls
 from pipeline.usercode import UserCode, split
 from pipeline.usercode.extras import install_hint
+
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "minigrid.", "pettingzoo.", "mpe2.")
+_PARALLEL_WRAPPERS = "An env with several agents takes wrappers that keep PettingZoo's parallel API."
 
 
 @dataclass(frozen=True)
@@ -55,20 +61,26 @@ class EnvFactory:
 
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
-            env: gym.Env = Scorer(_construct(target, self.spec))
+            bare = _construct(target, self.spec)
+        env: Any = Scorer(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:
                 env = wrapper(env, **kwargs)
             except Exception as error:
                 hint = install_hint("cv2") if "opencv" in str(error) else ""
+                hint = hint if isinstance(bare, gym.Env) else _PARALLEL_WRAPPERS
                 raise InputError(f"env.wrappers: {reference} raised {describe(error)} {hint}".rstrip()) from error
-        return env
+        if isinstance(bare, gym.Env):
+            return env
+        if (wrapped := bare if env is bare else _as_parallel(env, None)) is None:
+            raise InputError(f"env.wrappers: they leave an env with one agent. {_PARALLEL_WRAPPERS}")
+        return Scorer(Game(wrapped, bare, self.spec.info_keys))
 
 
 def _is_well_behaved(origin: Any) -> bool:
     """These libraries keep to today's API, and to their envs' own generators."""
     module = origin if isinstance(origin, str) else getattr(origin, "__module__", "")
-    return module.startswith(("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "minigrid."))
+    return module.startswith(_LIBRARIES)
 
 
 def _constructor(target: Any) -> Any:
@@ -76,21 +88,41 @@ def _constructor(target: Any) -> Any:
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
-def _construct(target: Any, spec: EnvSpec) -> gym.Env:
-    def make(**kwargs: Any) -> gym.Env:
-        return modernised(_constructor(target), kwargs, spec.id)
+def _registered_kwargs(target: Any) -> dict[str, Any]:
+    if not hasattr(target, "entry_point"):
+        return {}
+    cycles = getattr(target, "max_cycles", None)  # PettingZoo's
+    return ({"max_cycles": cycles} if cycles else {}) | deepcopy(target.kwargs)
 
+
+def _construct(target: Any, spec: EnvSpec) -> Any:
+    """A Gymnasium env or, if it has several agents, a `Parallel`."""
     limit = spec.max_episode_steps
     try:
-        if not isinstance(target, Registration):
-            return gym.wrappers.TimeLimit(make(**spec.kwargs), limit) if limit else make(**spec.kwargs)
-        registration = target if _is_well_behaved(target.entry_point) else replace(target, entry_point=make)
-        registration = replace(registration, order_enforce=False, disable_env_checker=True)  # a cost at each step
-        return gym.make(registration, max_episode_steps=limit, **spec.kwargs)
+        if isinstance(target, Registration):
+            target = replace(target, order_enforce=False, disable_env_checker=True)  # a cost at each step
+            if _is_well_behaved(target.entry_point):
+                return gym.make(target, max_episode_steps=limit, **spec.kwargs)
+            limit = limit or target.max_episode_steps
+        env, mode = constructed(_constructor(target), _registered_kwargs(target) | spec.kwargs)
+        if parallel := _as_parallel(env, limit):
+            return parallel
+        env = modernised(env, mode, spec.id)
+        if isinstance(target, Registration):
+            return gym.make(replace(target, entry_point=lambda **_: env), max_episode_steps=limit, **spec.kwargs)
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
     except InputError:
         raise
     except Exception as error:
         raise InputError(*_explain(error, target, spec)) from error
+
+
+def _as_parallel(env: Any, limit: int | None) -> Any:
+    if (roster := find_roster(env := simultaneous(env))) is None:
+        return None
+    from pipeline.envs.parallel import Parallel  # PettingZoo is imported only where it is used
+
+    return Parallel(env, roster, limit)
 
 
 def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[str]:
@@ -109,7 +141,7 @@ def _misfit_kwargs(target: Any, spec: EnvSpec) -> list[str]:
         return [f"env.id: {spec.id} is neither a class nor a function. {OWN_ENV}"]
     parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    given = getattr(target, "kwargs", {}) | spec.kwargs
+    given = _registered_kwargs(target) | spec.kwargs
     problems = [
         f"env.kwargs.{name}: {spec.id} requires this argument. Set it."
         for name, parameter in named.items()

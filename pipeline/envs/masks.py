@@ -12,7 +12,7 @@ from pipeline.errors import InputError, RunError
 
 def action_masks(env: gym.Env) -> np.ndarray | None:
     """One flag for each choice, in MaskablePPO's layout. None for an env that has no masks."""
-    if isinstance(env.action_space, spaces.Box):
+    if isinstance(env.action_space, spaces.Box | spaces.Dict):
         return None
     if env.has_wrapper_attr("action_masks"):
         masks = env.get_wrapper_attr("action_masks")

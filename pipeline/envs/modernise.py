@@ -10,17 +10,20 @@ from gymnasium import spaces
 from pipeline.errors import InputError, RunError
 
 
-def modernised(constructor: Any, kwargs: dict[str, Any], name: str) -> gym.Env:
-    """The old API takes the render mode in `render`, not in the constructor."""
+def constructed(constructor: Any, kwargs: dict[str, Any]) -> tuple[Any, str | None]:
+    """The env, and its render mode if it is of the old API, which takes that in `render` instead."""
     render = getattr(constructor, "render", None)
     is_old = callable(render) and "mode" in inspect.signature(render).parameters
     mode = kwargs.pop("render_mode", None) if is_old else None
-    env = constructor(**kwargs)
+    return constructor(**kwargs), mode
+
+
+def modernised(env: Any, old_render_mode: str | None, name: str) -> gym.Env:
     if missing := [part for part in ("reset", "step") if not hasattr(env, part)]:
         raise InputError(f"env.id: {name} gave a {type(env).__name__}. It must give a gymnasium.Env.")
     if missing := [part for part in ("observation_space", "action_space") if getattr(env, part, None) is None]:
         raise InputError(f"env.id: {name} has no {missing[0]}. Set self.{missing[0]} in its __init__.")
-    return Modern(env if isinstance(env, gym.Env) else _Foreign(env), mode)
+    return Modern(env if isinstance(env, gym.Env) else _Foreign(env), old_render_mode)
 
 
 class Modern(gym.Wrapper):
@@ -29,7 +32,7 @@ class Modern(gym.Wrapper):
     def __init__(self, env: gym.Env, old_render_mode: str | None) -> None:
         super().__init__(env)
         self._old_render_mode = old_render_mode
-        self.observation_space, self.action_space = _converted(env.observation_space), _converted(env.action_space)
+        self.observation_space, self.action_space = converted(env.observation_space), converted(env.action_space)
         self._reset = env.inner.reset if isinstance(env, _Foreign) else env.reset
         parameters = inspect.signature(self._reset).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -61,7 +64,7 @@ class Modern(gym.Wrapper):
                     "observation, reward, terminated, truncated, info."
                 )
         if type(reward) is not float:
-            reward = _number(reward)
+            reward = one_number(reward)
         if self._old_render_mode == "human":
             self.render()
         return observation, reward, bool(terminated), bool(truncated), info or {}
@@ -71,11 +74,12 @@ class Modern(gym.Wrapper):
         return env.render(mode=self._old_render_mode) if self._old_render_mode else env.render()
 
 
-def _number(reward: Any) -> float:
+def one_number(reward: Any) -> float:
     try:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError):
-        raise RunError(f"the env's step() returned the reward {reward!r:.80}. It must be one number.") from None
+        fix = " If the env has several agents, list them in self.possible_agents." if isinstance(reward, dict) else ""
+        raise RunError(f"the env's step() returned the reward {reward!r:.80}. It must be one number.{fix}") from None
 
 
 class _Foreign(gym.Env):
@@ -102,7 +106,7 @@ class _Foreign(gym.Env):
             self.inner.close()
 
 
-def _converted(space: Any) -> spaces.Space:
+def converted(space: Any) -> spaces.Space:
     """The old package's spaces have the same names and fields as Gymnasium's."""
     if isinstance(space, spaces.Space):
         return space
@@ -116,7 +120,7 @@ def _converted(space: Any) -> spaces.Space:
         case "MultiBinary":
             return spaces.MultiBinary(space.n)
         case "Tuple":
-            return spaces.Tuple([_converted(part) for part in space.spaces])
+            return spaces.Tuple([converted(part) for part in space.spaces])
         case "Dict":
-            return spaces.Dict([(key, _converted(part)) for key, part in space.spaces.items()])
+            return spaces.Dict([(key, converted(part)) for key, part in space.spaces.items()])
     raise InputError(f"env: {space!r:.80} is not a space. Use one from gymnasium.spaces.")

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from pipeline.envs.game import Game
+
 # The scorer's own attributes must not hide an env's of the same name, such as CartPole's `length`.
 _OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
 
@@ -33,7 +35,7 @@ class Scorer(gym.Wrapper):
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
             env = env.env
         own = getattr(self.unwrapped.spec, "kwargs", {}).get("max_num_frames_per_episode")  # Atari's
-        return isinstance(env, gym.wrappers.TimeLimit) or bool(own)
+        return isinstance(env, gym.wrappers.TimeLimit) or bool(own) or (isinstance(env, Game) and env.has_time_limit)
 
     @property
     def latest_info(self) -> dict[str, Any]:

@@ -25,6 +25,10 @@ _RESERVED = re.compile(
 )
 
 
+class Joint(spaces.Dict):
+    """The observation spaces, or the action spaces, of several agents, by their ids."""
+
+
 def is_image(space: spaces.Space) -> bool:
     return (
         isinstance(space, spaces.Box)
@@ -148,7 +152,9 @@ class ActionAdapter:
     def __init__(self, own_space: spaces.Space) -> None:
         self.own_space = own_space
         self.space: spaces.Space
-        if isinstance(own_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        if isinstance(own_space, Joint):  # each policy has an adapter of its own
+            self.space = own_space
+        elif isinstance(own_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             self.space = _flat_from_zero(own_space)
         elif isinstance(own_space, spaces.Box) and np.issubdtype(own_space.dtype, np.floating):
             low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (own_space.low, own_space.high))
@@ -165,6 +171,8 @@ class ActionAdapter:
         space = self.own_space
         if isinstance(space, spaces.Discrete):
             return (actions + self._start if self._start else actions).ravel()
+        if isinstance(space, Joint):
+            return actions
         actions = actions.reshape(len(actions), *(space.shape or ())).astype(space.dtype)
         if isinstance(space, spaces.Box):
             # Rounding a float64 bound to float32 can move it outwards.

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from pipeline.envs.group import Info
@@ -168,3 +169,14 @@ def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 10**6) -> SeededVecEnv:
     return SeededVecEnv(factory, seed, processes_for(factory, cores, total_steps))
+
+
+def stand_in(observation_space: gym.Space, action_space: gym.Space, count: int = 1) -> VecEnv:
+    """Envs that have spaces and nothing else, for a model that never steps them."""
+
+    def make() -> gym.Env:
+        env: gym.Env = gym.Env()
+        env.observation_space, env.action_space = observation_space, action_space
+        return env
+
+    return DummyVecEnv([make] * count)

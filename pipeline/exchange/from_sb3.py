@@ -13,9 +13,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from pipeline.agent import policy_kwargs
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Stack
+from pipeline.agent.mapping import POLICY
 from pipeline.agent.policy import load_tensors
 from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
-from pipeline.agent.snapshot import Snapshot
+from pipeline.agent.snapshot import PolicySnapshot, Snapshot
 from pipeline.algos.build import algorithm_class, references
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, layout
@@ -36,8 +37,8 @@ def import_zip(request: ImportRequest) -> Imported:
     normalizer, is_shared = _normalizer(request, archive, record)
     steps = _preprocessing(network, own_spaces, normalizer, env)
     code = UserCode(find_sources(references(env, algo)))
-    snapshot = Snapshot.take(network, kwargs, algo, own_spaces, steps, archive["num_timesteps"])
-    snapshot.save(request.folder, env, code, None)
+    policy = PolicySnapshot.take(network, kwargs, algo, own_spaces, steps)
+    Snapshot({POLICY: policy}, {POLICY: [None]}, archive["num_timesteps"]).save(request.folder, env, code, None)
     Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip
     settings = {
         "algo": algo.plain() | archive.hyperparameters(algorithm_class(algo, code)),

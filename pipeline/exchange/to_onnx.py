@@ -26,11 +26,11 @@ Tensors = dict[str, torch.Tensor]
 FILES = ("model.onnx",)
 
 
-def export(agent: Agent, folder: Path) -> list[str]:
+def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     """Returns notes on how to use the file."""
     for module in ("onnx", "onnxscript"):
         require(module, "--format onnx")
-    graph = _Graph(agent.policy).eval()
+    graph = _Graph(policy).eval()
     outputs = ["action", *(f"next_{name}" for name in graph.state)]
     batch = torch.export.Dim("batch")
     try:

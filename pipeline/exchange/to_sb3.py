@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cloudpickle
-import gymnasium as gym
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline import store
 from pipeline.agent.agent import Agent
@@ -17,20 +16,20 @@ from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.policy_kwargs import with_classes
 from pipeline.agent.preprocessing import Parts, load_statistics, space_of
-from pipeline.algos.build import algorithm_class, constructor_arguments
-from pipeline.envs.spaces import is_image
+from pipeline.algos.build import algorithm_class, as_it_is, constructor_arguments
+from pipeline.envs.vec import stand_in
 from pipeline.spec import AlgoSpec
 
 FILES = ("model.zip", "vecnormalize.pkl")
 _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
-def export(agent: Agent, folder: Path) -> list[str]:
+def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     """Returns notes on how to use the files."""
-    policy, wrappers = agent.policy, []
+    wrappers = []
     network_code = [reference for reference in agent.manifest.sources if reference != agent.manifest.env.id]
     with store.staged(folder / "model.zip") as draft, agent.code.active(*network_code):
-        algorithm = _save_model(agent, draft)
+        algorithm = _save_model(agent, policy, draft)
     for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False):
         if isinstance(step, Stack):
             wrappers.append(f"VecFrameStack(venv, {step.frames})")
@@ -48,8 +47,8 @@ def export(agent: Agent, folder: Path) -> list[str]:
     return notes
 
 
-def _save_model(agent: Agent, file: Path) -> str:
-    policy, job = agent.policy, agent.manifest.job
+def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
+    job = agent.manifest.job
     algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
     kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
     arguments = constructor_arguments(algo, policy.actions.space, agent.code)
@@ -57,13 +56,11 @@ def _save_model(agent: Agent, file: Path) -> str:
         arguments.pop(key, None)
     if kwargs.pop("use_sde", False):
         arguments["use_sde"] = True
-    venv = _stand_in(policy.inputs[-1], policy)
-    has_images = is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict)
-    with warnings.catch_warnings(), _users_classes_by_value(agent):
+    with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(
             type(policy.network),
-            VecTransposeImage(venv, skip=True) if has_images else venv,
+            as_it_is(stand_in(space_of(policy.inputs[-1]), policy.actions.space)),
             policy_kwargs=kwargs,
             device="cpu",
             **arguments,
@@ -76,7 +73,7 @@ def _save_model(agent: Agent, file: Path) -> str:
 
 def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
     normalizer = VecNormalize(
-        _stand_in(parts, policy),
+        stand_in(space_of(parts), policy.actions.space),
         training=False,
         norm_reward=False,
         clip_obs=step.clip,
@@ -87,20 +84,10 @@ def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
     return normalizer
 
 
-def _stand_in(parts: Parts, policy: Policy) -> DummyVecEnv:
-    """An env that has spaces and nothing else, so that exporting never needs the real one."""
-    env: gym.Env = gym.Env()
-    env.observation_space, env.action_space = space_of(parts), policy.actions.space
-    return DummyVecEnv([lambda: env])
-
-
 @contextmanager
-def _users_classes_by_value(agent: Agent) -> Iterator[None]:
+def _users_classes_by_value(agent: Agent, policy: Policy) -> Iterator[None]:
     """Pickled by name, a class from the user's file could not be found again."""
-    classes = [
-        type(agent.policy.network),
-        *with_classes(agent.policy.manifest.policy_kwargs, agent.code).values(),
-    ]
+    classes = [type(policy.network), *with_classes(policy.manifest.policy_kwargs, agent.code).values()]
     names = {found.__module__ for found in classes if isinstance(found, type)}
     names |= {name for source in agent.manifest.sources.values() for name in source.imports}
     modules = [sys.modules[name] for name in names & sys.modules.keys() if not name.startswith(_LIBRARIES)]

@@ -1,7 +1,7 @@
 """From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline import stats, store
@@ -10,7 +10,10 @@ from pipeline.selection import verdict
 from pipeline.selection.entries import Entry
 from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
+from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
+from pipeline.spec import TEAM
+from pipeline.stages.findings import REWARDS_CANCEL
 from pipeline.stages.race import pick_each, race
 from pipeline.stages.scoreboard import Candidate, Play, Scoreboard, info_means
 
@@ -23,8 +26,8 @@ def select(
     failed = list(failures)
     selections: list[TaskSelection] = []
     for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
-        board = Scoreboard(tasks[key], play)
         own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)
+        board = Scoreboard(tasks[key], play, draw_opponents(own, play))
         selections += filter(None, [_select_task(name, own, board)])
         failed += [Failure(source=c.source, error=error) for c, error in board.failed.items()]
     aggregates, left_out = across_tasks(selections)
@@ -75,8 +78,9 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
         max_episode_steps=board.task.max_episode_steps,
         eval=board.task.eval,
         verdict=verdict.verdict(configs),
-        notes=(*verdict.caveats(configs, best, random_mean), *_capped(list(owners), board)),
+        notes=(*verdict.caveats(configs, best, random_mean), *_capped(list(owners), board), *_game(winner, board)),
         random_mean=random_mean,
+        opponents=tuple(opponent.source for opponent in board.opponents),
         best=best,
         configs=configs,
         candidates=tuple(
@@ -121,3 +125,17 @@ def _capped(field: Sequence[Candidate], board: Scoreboard) -> list[str]:
         f"{capped:,} of {len(outcomes):,} episodes had not ended at the cap on their length, and count with "
         "their score so far. eval.max_episode_steps sets the cap."
     ]
+
+
+def _game(winner: Candidate, board: Scoreboard) -> Iterator[str]:
+    """What a score means where there are several agents."""
+    outcomes = [*board.outcomes(winner, "validation"), *board.outcomes(winner, "test")]
+    if not outcomes[0].returns:
+        return
+    score = board.task.eval.score
+    yield f"Scores are the mean return per agent, of {'the team' if score == TEAM else f'the policy {score}'}."
+    if board.opponents:
+        pool = verdict.counted(len(board.opponents), "run")
+        yield f"Every candidate met the same opponents: the last checkpoints of {pool}. Scores hold for them alone."
+    elif stats.cancel([outcome.returns for outcome in outcomes]):
+        yield f"Warning: {REWARDS_CANCEL}"

@@ -43,7 +43,10 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
 def best_agent(task: TaskSelection) -> str:
     best = task.best
     interval = f"95% interval {span(best.test_interval)}, " if best.test_interval else ""
-    extras = "".join(f" Mean {key}: {number(value)}." for key, value in best.test_info.items())
+    names = {key: key.replace("mean_per_agent/", "return per agent, ") for key in best.test_info}
+    is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
+    shown = {names[key]: value for key, value in best.test_info.items() if key == names[key] or not is_lone}
+    extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
     floor = "" if task.random_mean is None else f" A random policy scores {number(task.random_mean)}."
     return (
         f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "

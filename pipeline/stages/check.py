@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,29 @@ import torch
 from gymnasium import spaces
 
 from pipeline.agent import policy_kwargs
+from pipeline.agent.mapping import assign, check_score
 from pipeline.agent.preprocessing import parts_of
-from pipeline.algos.build import BUFFER_CLASSES, algorithm_class, build_learner, policy_class, policy_name, references
+from pipeline.algos.build import (
+    BUFFER_CLASSES,
+    algorithm_class,
+    build_learner,
+    policy_class,
+    policy_name,
+    policy_spaces,
+    references,
+)
 from pipeline.algos.fused.rule import settle_engine
-from pipeline.algos.registry import check_action_space
+from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import layout
+from pipeline.envs.spaces import Joint, layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, suggest
+from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, folded, suggest
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.stages.findings import Findings
 from pipeline.usercode import UserCode, find_sources
 
+_Spaces = tuple[spaces.Space, spaces.Space]
 _CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}  # by policy_kwargs.validate
 
 
@@ -41,12 +51,18 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
     with collecting(problems), closing(envs):
         with collecting(problems):
             _check_evaluation_env(spec, envs, code)
-        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs, code)})
+        teams, networks = assign(spec.policies, envs.own_spaces), policy_spaces(spec, envs)
+        with collecting(problems):
+            check_score(spec.eval.score, teams)
+        if is_game := isinstance(envs.action_space, Joint):
+            check_multi_agent(spec.algo.name)
+        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs, networks, code)})
         spec = spec.model_copy(update={"sources": _sources(spec)})
-        engine, _ = settle_engine(spec, envs.observation_space, envs.action_space)
+        engine, _ = settle_engine(spec, networks)
         spec = spec.model_copy(update={"train": spec.train.model_copy(update={"engine": engine})})
         _try_model(spec, envs, code)
-        return Findings(spec, problems, memory=_buffer_bytes(spec, envs.observation_space))
+        memory = _buffer_bytes(spec, envs.observation_space)
+        return Findings(spec, problems, memory=memory, teams=teams if is_game else {})
     return Findings(spec, problems)
 
 
@@ -76,17 +92,20 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode)
                 )
 
 
-def _settle_algo(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> AlgoSpec:
-    """The algorithm's settings with every name in its canonical form."""
-    algo, action_space = spec.algo, envs.action_space
-    problems = [*_unknown_arguments(algo, code), *_misfit_arguments(spec, action_space), *_unmet_needs(spec, envs)]
+def _settle_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces], code: UserCode) -> AlgoSpec:
+    """The algorithm's settings with every name in its canonical form. `networks` has each policy's spaces."""
+    algo = spec.algo
+    problems = [*_unknown_arguments(algo, code), *_unmet_needs(spec, envs)]
     settled: dict[str, Any] = {}
-    with collecting(problems):
-        check_action_space(algo.name, action_space)
-    with collecting(problems):
-        settled["policy"] = policy_name(algo, envs.observation_space, code)
-        network = policy_class(algo, envs.observation_space, code)
-        settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
+    for observation_space, action_space in networks:
+        problems += _misfit_arguments(spec, action_space)
+        with collecting(problems):
+            check_action_space(algo.name, action_space)
+        with collecting(problems):
+            name = policy_name(algo, observation_space, code)
+            settled["policy"] = name if settled.get("policy", name) == name else "auto"
+            network = policy_class(algo, observation_space, code)
+            settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
     for name, value in algo.arguments.items():
         if name.endswith("_buffer_class") and value:
             try:
@@ -110,7 +129,7 @@ def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[str]:
 
 def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[str]:
     """What HER and MaskablePPO ask of an env."""
-    if _folded(spec.algo.arguments.get("replay_buffer_class")).endswith("herreplaybuffer"):
+    if folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
         keys = getattr(envs.observation_space, "spaces", {}).keys()
         if not (keys >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
             yield (
@@ -125,10 +144,6 @@ def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[str]:
             envs.env_method("action_masks")
         except PipelineError as error:
             yield str(error)
-
-
-def _folded(name: Any) -> str:
-    return str(name).casefold().replace("_", "")
 
 
 def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str]:
@@ -166,7 +181,8 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             learner = build_learner(spec.model_copy(update=trial), envs, code)
-            learner.snapshot().manifest.plain()
+            for policy in learner.snapshot().policies.values():
+                policy.manifest.plain()
             if spec.start:
                 warm_start(learner, Path(spec.start.path))
     except InputError:

@@ -96,15 +96,16 @@ def _distribution(model: Any) -> Any:
 
 
 def _layers(learner: Learner) -> Iterator[VecEnv]:
-    """The vec wrappers from the outside in, and last the vec env itself."""
-    layer = learner.model.env
-    while layer is not None:
-        yield layer
-        layer = vars(layer).get("venv")
+    """Each model's vec wrappers from the outside in, and then its vec env itself."""
+    for model in dict.fromkeys([learner.model, *(member.model for member in learner.members.values())]):
+        layer = model.env
+        while layer is not None:
+            yield layer
+            layer = vars(layer).get("venv")
 
 
 def _helpers(learner: Learner) -> list[Any]:
-    return [*list(_layers(learner))[:-1], *learner.callbacks]
+    return [*(layer for layer in _layers(learner) if "venv" in vars(layer)), *learner.callbacks]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -1,9 +1,14 @@
 """What a check reports back. It is apart from the checks so that the driver can read it without torch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from pipeline.spec import JobSpec
+from pipeline.spec import AgentId, JobSpec
+
+REWARDS_CANCEL = (
+    "the agents' rewards cancel, so the team's score says nothing about skill. Give each side a policy of its own "
+    "(policies=separate, or a map), and name one with eval.score."
+)
 
 
 @dataclass(frozen=True)
@@ -15,3 +20,4 @@ class Findings:
     warnings: Sequence[str] = ()
     memory: int = 0
     has_env: bool = True  # whether the env could be built
+    teams: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)  # by policy, if there are several agents

@@ -12,9 +12,8 @@ import torch
 
 from pipeline import store
 from pipeline.agent.manifest import read_manifest
-from pipeline.agent.policy import weights_sha256
 from pipeline.agent.snapshot import Snapshot
-from pipeline.algos.build import Learner, build_learner
+from pipeline.algos.build import Learner, build_learner, policy_spaces
 from pipeline.algos.fused.rule import settle_engine
 from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
@@ -23,6 +22,7 @@ from pipeline.errors import RunError, Stopped, describe
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.seeds import derive, seed_globals
+from pipeline.spec import TEAM
 from pipeline.stages import continuation
 from pipeline.stages.continuation import Position, Restored
 from pipeline.stages.evaluate import Evaluator
@@ -46,7 +46,7 @@ def run_job(job: Job, cores: int = 1) -> None:
     code = UserCode(spec.sources, kept=job.folder)
     with _held(job) as stop, code.active(*spec.sources), closing(_Recorder(job, code, stop)) as recorder:
         with closing(make_vec(EnvFactory(spec.env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
-            log.info("Engine: %s, since %s.", *settle_engine(spec, envs.observation_space, envs.action_space))
+            log.info("Engine: %s, since %s.", *settle_engine(spec, policy_spaces(spec, envs)))
             start = _starting_point(job, build_learner(spec, envs, code))
             log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
             for doubt in dict.fromkeys(start.position.doubts):
@@ -131,7 +131,7 @@ class _Recorder:
         spec, step = self._job.spec, snapshot.step
         folder = self._job.checkpoint(step)
         snapshot.save(folder, spec.env, self._code, spec)
-        candidate = Candidate(folder, str(step), step, weights_sha256(snapshot.weights))
+        candidate = Candidate(folder, str(step), step, snapshot.weights_sha256)
         self._checkpoints[step] = candidate
         self._board.play([candidate], "validation", spec.eval.episodes)
         mean = self._board.mean(candidate, "validation")
@@ -146,6 +146,8 @@ class _Recorder:
         if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
         board, last = self._board, self._checkpoints[step]
+        if board.task.eval.score != TEAM and len(read_manifest(last.folder)[0].policies) > 1:
+            board = Scoreboard(board.task, self._play, [last])  # or an early checkpoint's weak opponent flatters it
         (pick,) = pick_each([list(self._checkpoints.values())], board)
         assert pick is not None  # a failed evaluation has raised
         board.play([pick], "test", board.task.eval.test_episodes)

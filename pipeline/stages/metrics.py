@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from pipeline import stats
 from pipeline.records import Job
-from pipeline.stages.evaluate import numbers_in
+from pipeline.stages.arena import numbers_in
 
 
 class MetricsFile:
@@ -30,15 +30,14 @@ def _is_validation(values: Mapping[str, Any]) -> bool:
     return "validation/mean" in values
 
 
-def training_metrics(model: BaseAlgorithm, info_keys: Sequence[str]) -> dict[str, Any]:
+def training_metrics(model: BaseAlgorithm) -> dict[str, Any]:
     """What the algorithm has logged since the last call, and means over the latest training episodes."""
     values = dict(model.logger.name_to_value)
     model.logger.dump()
-    names = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean"} | {key: f"rollout/{key}" for key in info_keys}
-    episodes = [numbers_in(episode, list(names)) for episode in model.ep_info_buffer or ()]
-    for key, name in names.items():
-        if seen := [episode[key] for episode in episodes if key in episode]:
-            values[name] = stats.mean(seen)
+    episodes = [numbers_in(episode, list(episode)) for episode in model.ep_info_buffer or ()]
+    for key in dict.fromkeys(key for episode in episodes for key in episode if key != "t"):
+        name = {"r": "ep_rew_mean", "l": "ep_len_mean"}.get(key, key)
+        values[f"rollout/{name}"] = stats.mean([episode[key] for episode in episodes if key in episode])
     if model.ep_success_buffer:
         values["rollout/success_rate"] = stats.mean(model.ep_success_buffer)
     return values

@@ -10,13 +10,15 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.agent.agent import Agent
+from pipeline.agent.mapping import mean_returns, score_key
+from pipeline.envs.game import Game
 from pipeline.envs.masks import action_masks
-from pipeline.envs.scorer import Episode, find_scorer
+from pipeline.envs.scorer import Episode, Scorer, find_scorer
 from pipeline.errors import InputError
 from pipeline.seeds import env_seed
 from pipeline.spec import EvalSpec
 from pipeline.stages import video
-from pipeline.stages.evaluate import step_cap
+from pipeline.stages.arena import step_cap
 
 
 def play(
@@ -46,7 +48,7 @@ def _prepare_display(windowed: bool) -> None:
 
 def _rendering_env(agent: Agent, mode: str, kwargs: dict[str, Any]) -> gym.Env:
     try:
-        return agent.make_env(**kwargs | {"render_mode": mode})
+        return agent.factory(**kwargs | {"render_mode": mode})()
     except InputError as error:
         if "render_mode" not in str(error):
             raise
@@ -69,10 +71,18 @@ def _episode(
         if record:
             record(env.render())
         if scorer.completed or scorer.length >= cap:
-            return scorer.completed or Episode(scorer.score, scorer.length)
-        masks = action_masks(env) if agent.policy.is_masked else None
+            return _result(scorer, agent, settings.score)
+        if isinstance(game := env.unwrapped, Game):
+            observation = {each: observation[each] for each in game.inner.agents}
+        masks = action_masks(env) if not agent.is_multi_agent and agent.policy.is_masked else None
         action = agent.act(observation, deterministic=settings.deterministic, action_masks=masks)
         observation, _, terminated, truncated, _ = env.step(action)
         if (terminated or truncated) and not scorer.completed:  # by a wrapper, as on a lost life
             observation, _ = env.reset()
             agent.reset()
+
+
+def _result(scorer: Scorer, agent: Agent, score: str) -> Episode:
+    if not isinstance(game := scorer.unwrapped, Game):
+        return scorer.completed or Episode(scorer.score, scorer.length)
+    return Episode(mean_returns(game.unshaped.returns, agent.manifest.teams).get(score_key(score), 0.0), scorer.length)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from pipeline import store
+from pipeline import stats, store
 from pipeline.agent.space_codec import decode_space, encode_space
+from pipeline.envs.game import REWARD, TURN
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import action_masks, sample_legal
 from pipeline.envs.scorer import find_scorer
-from pipeline.envs.spaces import ObservationAdapter, Part
+from pipeline.envs.spaces import Joint, ObservationAdapter, Part
 from pipeline.errors import InputError, RunError, describe
-from pipeline.spec import JobSpec
-from pipeline.stages.evaluate import DEFAULT_CAP
-from pipeline.stages.findings import Findings
+from pipeline.spec import TEAM, JobSpec
+from pipeline.stages.arena import DEFAULT_CAP
+from pipeline.stages.findings import REWARDS_CANCEL, Findings
 from pipeline.usercode import UserCode
 
 MOST_STEPS = 1000
@@ -36,6 +38,7 @@ class _Trial:
     episodes: int = 0
     is_limited: bool = False
     oddities: dict[str, str] = field(default_factory=dict)
+    rewards: list[list[Any]] = field(default_factory=lambda: [[]])  # by episode, step and agent, if there are several
 
 
 def probe_env(spec: JobSpec, kept: Path | None = None) -> Findings:
@@ -56,6 +59,9 @@ def probe_env(spec: JobSpec, kept: Path | None = None) -> Findings:
             f"no episode ended in {len(first.trace) - 1:,} random steps, and it has no time limit. Evaluation "
             f"will stop each at {spec.eval.max_episode_steps or DEFAULT_CAP:,} steps. Set env.max_episode_steps."
         )
+    steps_taken, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
+    if steps_taken and spec.eval.score == TEAM and (stats.cancel(steps_taken) or stats.cancel(returns)):
+        warnings.append(REWARDS_CANCEL)
     return Findings(spec, warnings=[f"{name}: {warning}" for warning in warnings])
 
 
@@ -97,9 +103,12 @@ def _try(env: gym.Env, seed: int, steps: int) -> _Trial:
             trial.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
             if len(trial.trace) > steps or (time.monotonic() > deadline and len(trial.trace) > 2):
                 return trial
-            observation, gain, terminated, truncated, _ = env.step(sample_legal(actions, action_masks(env)))
+            observation, gain, terminated, truncated, info = env.step(sample_legal(actions, action_masks(env)))
             reward = float(gain)
+            if isinstance(env.action_space, Joint):
+                trial.rewards[-1].append(info[TURN][REWARD])
             if terminated or truncated:
+                trial.rewards.append([])
                 for part in parts:
                     _inspect(part, observation, trial)
                 observation, trial.episodes = env.reset()[0], trial.episodes + 1

@@ -31,11 +31,11 @@ class SamenessWatch:
     def __init__(self, model: BaseAlgorithm) -> None:
         self._model = model
         self._seen: deque[Batch] = deque(maxlen=_LOOKS)
-        self._has_warned = False
+        self._is_done = not hasattr(model.policy, "predict")  # a team has no one policy to blame
 
     def look(self) -> str | None:
         model = self._model
-        if self._has_warned or model.n_envs < 2 or (latest := model._last_obs) is None:
+        if self._is_done or model.n_envs < 2 or (latest := model._last_obs) is None:
             return None
         parts: Any = latest if isinstance(latest, dict) else {"": latest}
         self._seen.append({key: part.copy() for key, part in parts.items()})
@@ -45,7 +45,7 @@ class SamenessWatch:
         # Equal results alone prove nothing: a solved CartPole gives them, and so does an unsolved MountainCar.
         if not (cause := self._cause(same_views)):
             return None
-        self._has_warned = True
+        self._is_done = True
         what = "see identical observations" if same_views else "give identical results"
         return f"by step {model.num_timesteps:,}, all {model.n_envs} parallel envs {what}. {_CAUSES[cause]}"
 

@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     score: float
     capped: bool
     info: dict[str, float]
+    returns: tuple[float, ...] = ()  # each agent's, where there are several
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Request:
     split: Split
     episodes: range
     at_random: bool = False
+    opponents: tuple[Candidate, ...] = ()
 
 
 Play = Callable[[Iterable[Request]], Iterable[tuple[Request, list[Outcome] | PipelineError]]]
@@ -57,8 +59,9 @@ class Scores(Document):
 
 
 class Scoreboard:
-    def __init__(self, task: Task, play: Play) -> None:
-        self.task, self._play = task, play
+    def __init__(self, task: Task, play: Play, opponents: Sequence[Candidate] = ()) -> None:
+        self.task = task.against(each.weights_sha256 for each in opponents)
+        self.opponents, self._play = tuple(opponents), play
         self.failed: dict[Candidate, str] = {}
         self._outcomes: dict[Split, dict[Candidate, list[Outcome]]] = {"validation": {}, "test": {}}
 
@@ -69,7 +72,7 @@ class Scoreboard:
         # Loading an agent costs about as much as a few episodes, so work is cut up only when it is scarce.
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
         requests = (
-            Request(candidate, self.task, split, chunk)
+            Request(candidate, self.task, split, chunk, opponents=self.opponents)
             for candidate in behind
             for chunk in _chunks(len(self.outcomes(candidate, split)), episodes, size)
         )
@@ -84,7 +87,8 @@ class Scoreboard:
         """The test score of random actions, or None if the env cannot take them."""
         chunks = _chunks(0, self.task.eval.test_episodes, BLOCK)
         scores: list[float] = []
-        for _, answer in list(self._play(Request(lender, self.task, "test", chunk, True) for chunk in chunks)):
+        requests = (Request(lender, self.task, "test", chunk, True, self.opponents) for chunk in chunks)
+        for _, answer in list(self._play(requests)):
             if isinstance(answer, PipelineError):
                 return None
             scores += [outcome.score for outcome in answer]

@@ -119,7 +119,7 @@ class _Schedule(BaseCallback):
         step = self.model.num_timesteps
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
-        values = training_metrics(self.model, self._learner.spec.env.info_keys)
+        values = training_metrics(self.model)
         self._observer.on_metrics(step, values | {"time/fps": step / self.train_seconds})
         self._next_point = _next_multiple(step, self._point_every)
         if warning := self._sameness.look():

@@ -1,6 +1,7 @@
 """Everything that precedes a launch. It writes nothing, and reports all the mistakes at once."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from pipeline.config.resolve import Resolved
 from pipeline.errors import InputError, PipelineError, collecting
 from pipeline.selection.entries import Config
 from pipeline.selection.labels import config_labels
-from pipeline.spec import EvalSpec, JobSpec, Source, SweepSpec
+from pipeline.spec import AgentId, EvalSpec, JobSpec, Source, SweepSpec
+from pipeline.stages.findings import Findings
 from pipeline.sweep import capacity, folders
 from pipeline.sweep.preflight import preflight
 from pipeline.tracking.location import tracking_uri
@@ -35,6 +37,7 @@ class Plan:
     buffer_bytes: int
     warnings: tuple[str, ...]
     kept: Path | None = None
+    teams: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
 
     @cached_property
     def n_jobs(self) -> int:
@@ -52,6 +55,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     specs = _with_starts(resolved, problems)
     findings = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
     problems += (problem for found in findings for problem in found.problems)
+    problems += _unlike_scores(findings)
     with collecting(problems):
         tracking_uri(resolved.sweep)
     if problems := problems + folders.problems(resolved.sweep, may_join=True):
@@ -75,7 +79,17 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         buffer_bytes=max(found.memory for found in findings),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
+        teams={found.spec.config_key: found.teams for found in findings},
     )
+
+
+def _unlike_scores(findings: Sequence[Findings]) -> Iterator[str]:
+    """A policy's name must stand for the same agents in all the jobs that are ranked by it."""
+    scored: dict[str, Sequence[AgentId]] = {}
+    for found in findings:
+        score = found.spec.eval.score
+        if (agents := found.teams.get(score)) and (other := scored.setdefault(found.spec.task.key, agents)) != agents:
+            yield f"eval.score: {score} plays {other} in one config, and {agents} in another. Map them alike."
 
 
 def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:

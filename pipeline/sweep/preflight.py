@@ -42,7 +42,8 @@ def _config_key(spec: JobSpec) -> str:
 
 
 def _env_key(spec: JobSpec) -> str:
-    return store.fingerprint(spec.env.plain(include={"id", "kwargs", "wrappers", "max_episode_steps"}))
+    env = spec.env.plain(include={"id", "kwargs", "wrappers", "max_episode_steps"})
+    return store.fingerprint([env, spec.eval.score])
 
 
 def _or_problem(answer: Findings | PipelineError, spec: JobSpec) -> Findings:

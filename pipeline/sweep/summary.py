@@ -24,6 +24,8 @@ def show_plan(plan: Plan, terminal: Terminal) -> None:
         spec = plan.jobs[names[0]]
         work = f"{counted(len(names), 'seed')} of {spec.train.total_timesteps:,} steps"
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
+        if teams := plan.teams.get(spec.config_key):
+            terminal.say(f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in teams.items())}")
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for warning in plan.warnings:

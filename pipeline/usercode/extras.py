@@ -11,6 +11,9 @@ _EXTRAS = {
     "ale_py": "atari",
     "cv2": "atari",
     "minigrid": "minigrid",
+    **dict.fromkeys(["pettingzoo", "mpe2"], "multiagent"),
+    "optuna": "search",
+    "submitit": "slurm",
     "imageio_ffmpeg": "video",
     **dict.fromkeys(["onnx", "onnxruntime", "onnxscript"], "onnx"),
 }

@@ -18,8 +18,8 @@ OWN = "tests.support.own_envs"
 def test_a_contrib_agent_acts_as_its_exports_do(workdir, name):
     env = {"id": "CartPole-v1" if name == "qrdqn" else "Pendulum-v1", "max_episode_steps": 20}
     agent = pipeline.load_agent(finished_job(workdir, tiny_spec(name, env=env)).folder)
-    to_sb3.export(agent, workdir)
-    to_onnx.export(agent, workdir)
+    to_sb3.export(agent, agent.policy, workdir)
+    to_onnx.export(agent, agent.policy, workdir)
     assert Zip(workdir / "model.zip").algo == name
     algorithm = next(getattr(sb3_contrib, n) for n in sb3_contrib.__all__ if n.lower() == name.replace("_", ""))
     model, session = algorithm.load(workdir / "model.zip"), onnxruntime.InferenceSession(workdir / "model.onnx")
@@ -44,7 +44,7 @@ def test_maskable_ppo_never_plays_an_illegal_move(runner, workdir, in_info, vec)
     agent = pipeline.load_agent(folder)
     with pytest.raises(pipeline.AgentError, match="action_masks="):
         agent.act(np.zeros(2))
-    to_onnx.export(agent, workdir)
+    to_onnx.export(agent, agent.policy, workdir)
     masks = np.eye(5, dtype=bool)
     inputs = {"observation": np.zeros((5, 2), np.float32), "action_masks": masks}
     assert onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0].tolist() == [1, 2, 3, 4, 5]

@@ -18,6 +18,7 @@ NOT_OFFERED = {"policy", "env", "policy_kwargs", "seed", "device", "verbose", "t
 FAMILIES = {
     "atari": ["env.id=ALE/Breakout-v5"],
     "atari-ram": ["env=pong_ram"],
+    "mpe": ["env=simple_adversary"],
     "minigrid": ["env.id=MiniGrid-DoorKey-5x5-v0"],
 }
 

@@ -30,7 +30,7 @@ def agent_from(folder, spec):
 
 
 def onnx_session(agent, folder):
-    to_onnx.export(agent, folder)
+    to_onnx.export(agent, agent.policy, folder)
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
@@ -41,7 +41,7 @@ def test_every_export_matches_act_on_a_thousand_observations(tmp_path, kind):
     expected = np.array([agent.act(observation) for observation in observations])
     assert len(np.unique(expected)) > 1
 
-    to_sb3.export(agent, tmp_path)
+    to_sb3.export(agent, agent.policy, tmp_path)
     statistics = tmp_path / "vecnormalize.pkl"
     assert statistics.exists() == bool(SPECS[kind].env.normalize)
     seen = load_from_pkl(statistics).normalize_obs(observations) if statistics.exists() else observations
@@ -82,7 +82,8 @@ def test_stock_sb3_loads_and_trains_the_zip_without_this_package_or_the_users_fi
     source = "import torch, softness\nclass Soft(torch.nn.Module):\n    forward = lambda _, x: softness.soften(x)"
     file = write(workdir / "soft.py", source)
     algo = {"learning_rate": "lin_0.01", "policy_kwargs": {"activation_fn": "soft.py:Soft"}}
-    to_sb3.export(agent_from(workdir, tiny_spec("ppo", algo=algo, env={"normalize": True})), workdir / "out")
+    agent = agent_from(workdir, tiny_spec("ppo", algo=algo, env={"normalize": True}))
+    to_sb3.export(agent, agent.policy, workdir / "out")
     file.unlink()
     program = """
 import sys

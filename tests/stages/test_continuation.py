@@ -11,6 +11,7 @@ from pipeline.errors import RunError, Stopped
 from pipeline.stages import job as job_stage
 from pipeline.stages.job import run_job
 from tests.support.envs import Steady
+from tests.support.games import GAMES
 from tests.support.jobs import ENVS, finished_job, new_job, tiny_spec
 
 SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
@@ -27,6 +28,8 @@ CASES = {
     "recurrent": ("recurrent_ppo", {"policy_kwargs": {"lstm_hidden_size": 4}}, {}, {}),
     "her": ("dqn", {"replay_buffer_class": "HerReplayBuffer"}, {"id": "tests.support.own_envs:Flip"}, {}),
     "global draws in workers": ("a2c", {}, {"id": f"{ENVS}:GlobalDraws", "n_envs": 2, "vec": "subproc"}, {}),
+    "several agents": ("ppo", {}, {"id": f"{GAMES}:Relay", "n_envs": 2, "normalize": True}, {}),
+    "several agents, stacked": ("a2c", {}, {"id": f"{GAMES}:Relay", "normalize": True, "frame_stack": 2}, {}),
     "callback": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Annealer"]}),
 }
 

@@ -5,7 +5,8 @@ import pytest
 from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError, RunError
 from pipeline.seeds import GlobalState, env_seed
-from pipeline.stages.evaluate import DEFAULT_CAP, Evaluator, numbers_in
+from pipeline.stages.arena import DEFAULT_CAP, numbers_in
+from pipeline.stages.evaluate import Evaluator
 from pipeline.stages.scoreboard import Candidate, Outcome, Request
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 

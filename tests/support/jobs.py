@@ -27,12 +27,13 @@ _ARGUMENTS |= {
 }
 
 
-def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0):
+def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0, policies="auto"):
     """An unchecked spec. Each dict is laid over small defaults for that section."""
     continuous = {"id": "Pendulum-v1", "max_episode_steps": 20}
     default_env = continuous if name in ("sac", "td3", "ddpg") else {"id": "CartPole-v1"}
     return JobSpec(
         seed=seed,
+        policies=policies,
         algo={"name": name, "policy_kwargs": {"net_arch": [8]}, **_ARGUMENTS[name], **(algo or {})},
         env=default_env | (env or {}),
         train={"total_timesteps": 64, "checkpoint_every": 32} | (train or {}),

@@ -27,6 +27,7 @@ def _call_each_kernel() -> None:
         floats(2, 1, 1), np.zeros((1, 1, 1)), floats(1, 1, 1), table, dones, np.zeros((1, 3)), unscaled, unscaled, 0.0
     )
     steps.advance(network, tape, 0)
+    steps.actions_of(network, table, np.zeros((1, 1)))
     steps.advantages_of(table, floats(2, 1), dones, 0.0, 0.0)
     samples = Samples(
         table, table, steps.values_of(network, table), steps.log_probs_of(network, table, table), floats(1), floats(1)

@@ -11,11 +11,12 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from pipeline.algos.fused import rollout, update
+from pipeline.algos.fused import rollout, steps, update
 from pipeline.algos.fused.network import Network
 from pipeline.algos.fused.optimiser import Optimiser
 from pipeline.algos.samples import Samples
 from pipeline.envs.masks import choices
+from pipeline.envs.spaces import Batch
 
 
 class Fused(OnPolicyAlgorithm):
@@ -40,6 +41,20 @@ class Fused(OnPolicyAlgorithm):
         self.samples = rollout.collect(self, self.network, self.generator, callback.on_step)
         callback.on_rollout_end()
         return self.samples is not None
+
+    def sample_actions(self, observations: Batch) -> np.ndarray:
+        network, rows = self.network, _rows(observations[""])
+        noise = rollout.noise(network, self.generator, (len(rows),))
+        return steps.actions_of(network, rows, noise)
+
+    def values_of(self, observations: Batch) -> np.ndarray:
+        return steps.values_of(self.network, _rows(observations[""]))
+
+    def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray:
+        return steps.log_probs_of(self.network, _rows(observations[""]), actions)
+
+    def take(self, samples: Samples) -> None:
+        self.samples = samples._replace(observations=_rows(samples.observations))
 
     def _update(self, objective: update.Objective, orders: np.ndarray, batch_size: int) -> np.ndarray:
         samples, self.samples = self.samples, None
@@ -102,6 +117,10 @@ class FusedPPO(Fused, PPO):
             loss=log[-1, update.LOSS],
             **clips,
         )
+
+
+def _rows(observations: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(observations.reshape(len(observations), -1), np.float32)
 
 
 def _no_optimiser(*_: Any, **__: Any) -> None:

@@ -56,12 +56,11 @@ def collect(
 def _new_tape(model: Any, network: Network, generator: np.random.Generator) -> steps.Tape:
     size, first = (model.n_steps, model.n_envs), model._last_obs.reshape(model.n_envs, -1)
     outputs, parts = network.actor[-1, 2], len(network.choices)
-    draw = generator.gumbel if parts else generator.normal
     normalizer = model.get_vec_normalize_env()
     unscaled = np.zeros((4, 0))
     tape = steps.Tape(
         observations=np.empty((model.n_steps + 1, *first.shape), np.float32),
-        noise=draw(size=(*size, outputs)),
+        noise=noise(network, generator, size),
         actions=np.empty((*size, parts or outputs), np.float32),
         rewards=np.empty(size, np.float32),
         dones=np.zeros(size, bool),
@@ -78,6 +77,11 @@ def _new_tape(model: Any, network: Network, generator: np.random.Generator) -> s
     if normalizer:
         tape.latest[:, -1] = normalizer.returns
     return tape
+
+
+def noise(network: Network, generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    draw = generator.gumbel if len(network.choices) else generator.normal
+    return draw(size=(*size, network.actor[-1, 2]))
 
 
 def _table(moments: RunningMeanStd, clip: float) -> np.ndarray:

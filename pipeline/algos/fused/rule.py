@@ -1,5 +1,6 @@
 """The fixed rule for where the fused engine applies. It reads the config and the spaces, never a clock."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 from gymnasium import spaces
@@ -18,14 +19,14 @@ _CLASSES = {
 }
 
 
-def settle_engine(spec: JobSpec, observations: spaces.Space, actions: spaces.Space) -> tuple[str, str]:
-    """The engine, and why. `spec` must have its names in canonical form."""
+def settle_engine(spec: JobSpec, policies: Collection[tuple[spaces.Space, spaces.Space]]) -> tuple[str, str]:
+    """The engine for policies with these spaces, and why. `spec` must have its names in canonical form."""
     asked = spec.train.engine
-    if reason := _obstacle(spec, observations, actions):
+    if reason := next(filter(None, (_obstacle(spec, *pair) for pair in policies)), None):
         if asked == "fused":
             raise InputError(f"train.engine: fused, as given or as stored, cannot run {reason}. Set train.engine=auto.")
         return "sb3", f"the fused engine cannot run {reason}"
-    if asked != "fused" and _weights(spec, observations) > MOST_WEIGHTS:
+    if asked != "fused" and max(_weights(spec, observations) for observations, _ in policies) > MOST_WEIGHTS:
         return "sb3", f"with over {MOST_WEIGHTS:,} weights, the fused engine is no faster"
     return ("sb3", "train.engine asks for it") if asked == "sb3" else ("fused", "it supports this config")
 
@@ -36,7 +37,7 @@ def _obstacle(spec: JobSpec, observations: spaces.Space, actions: spaces.Space) 
     obstacles = {
         f"{algo.name}, only a2c and ppo": algo.name not in ("a2c", "ppo"),
         "Dict, Tuple or image observations": isinstance(observations, spaces.Dict) or is_image(observations),
-        f"algo.policy={algo.policy}": algo.policy != "MlpPolicy",
+        f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "auto"),
         "MultiBinary actions": isinstance(actions, spaces.MultiBinary),
         **{f"algo.{key}": arguments.get(key) for key in ("use_sde", "rollout_buffer_class", "rollout_buffer_kwargs")},
         **{f"{key}={kwargs.get(key)}": kwargs.get(key, known[0]) not in known for key, known in _CLASSES.items()},

@@ -87,6 +87,14 @@ def _scaled(value: float, moments: Array, column: int) -> float:
 
 
 @kernel
+def actions_of(network: Network, observations: Array, noise: Array) -> Array:
+    outputs = forward(network, network.actor, features(network, observations))[-1]
+    actions = np.empty((len(outputs), len(network.choices) or outputs.shape[1]), f32)
+    distributions.sample(network, outputs, noise, actions)
+    return actions
+
+
+@kernel
 def values_of(network: Network, observations: Array) -> Array:
     return forward(network, network.critic, features(network, observations))[-1].reshape(len(observations))
 

@@ -1,0 +1,1 @@
+id: mpe/simple_speaker_listener-v4

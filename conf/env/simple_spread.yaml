@@ -1,0 +1,1 @@
+id: mpe/simple_spread-v4
