@@ -248,6 +248,11 @@ class JobSpec(Spec):
         return f"{slug(_short_id(self.algo.name))}-{slug(_short_id(self.env.id))}-{self.config_key[:8]}-seed{self.seed}"
 
     @property
+    def workers(self) -> int:
+        """How many processes compute its gradients."""
+        return 1 if ":" in self.algo.name else self.algo.arguments.get("workers", 1)
+
+    @property
     def task(self) -> Task:
         return Task.of(self.env, self.eval, self.sources)
 

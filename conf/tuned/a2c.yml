@@ -38,4 +38,4 @@ atari:
 
 atari-ram: {n_timesteps: 10_000_000, normalize: true, n_envs: 16, ent_coef: 0.01, vf_coef: 0.25}
 
-mpe: {n_timesteps: 200_000, n_envs: 8, normalize: true, gamma: 0.95, learning_rate: lin_2e-3}
+mpe: {n_timesteps: 500_000, n_envs: 8, normalize: true, gamma: 0.95, learning_rate: lin_2e-3}

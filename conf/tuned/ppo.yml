@@ -87,11 +87,11 @@ atari:
 atari-ram: {<<: *atari, n_timesteps: 10_000_000, normalize: true}
 
 mpe:
-  n_timesteps: 200_000
+  n_timesteps: 500_000
   n_envs: 8
   normalize: true
-  n_steps: 128
+  n_steps: 512
   batch_size: 256
-  n_epochs: 6
   gamma: 0.95
+  gae_lambda: 0.9
   learning_rate: lin_2e-3

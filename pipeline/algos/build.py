@@ -20,13 +20,14 @@ from pipeline.agent.mapping import POLICY, assign, spaces_of
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
 from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
+from pipeline.algos.devices import uses_gpu
 from pipeline.algos.member import Member
 from pipeline.algos.multi.team import Team
 from pipeline.algos.registry import find_algorithm
 from pipeline.envs.spaces import ActionAdapter, Joint, ObservationAdapter, is_image
 from pipeline.envs.vec import SeededVecEnv, stand_in
 from pipeline.errors import InputError, describe, suggest
-from pipeline.seeds import derive
+from pipeline.seeds import derive, seed_globals
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.usercode import UserCode, split
 
@@ -48,6 +49,7 @@ class Learner:
     envs: SeededVecEnv
     preprocessing: list[Stack | VecNormalize]
     callbacks: list[BaseCallback]
+    code: UserCode
 
     @property
     def members(self) -> dict[str, Member]:
@@ -63,6 +65,13 @@ class Learner:
         )
 
 
+def prepare_process(seed: int) -> None:
+    """For one that will train."""
+    torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of the time, and NaN is caught anyway
+    seed_globals(derive(seed, "imports"))  # a user's module may draw numbers as it is imported
+
+
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     if isinstance(envs.action_space, Joint):
         members = {}
@@ -75,7 +84,7 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     else:
         model, preprocessing = _build_model(spec, envs, code, derive(spec.seed, "learner"))
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
-    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code))
+    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code), code)
 
 
 def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, list[Stack | VecNormalize]]:
@@ -85,7 +94,7 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
         env=as_it_is(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=seed,
-        device=_device(spec),
+        device="cuda" if uses_gpu(spec, envs.observation_space) else "cpu",
         **constructor_arguments(spec.algo, envs.action_space, code),
     )
     return _silenced(model), preprocessing
@@ -225,10 +234,3 @@ def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNo
         )
         steps.append(normalizer)
     return venv, steps
-
-
-def _device(spec: JobSpec) -> str:
-    """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
-    if spec.train.device != "auto":
-        return spec.train.device
-    return "cuda" if spec.algo.policy.startswith("Cnn") and torch.cuda.is_available() else "cpu"

@@ -13,6 +13,7 @@ class Algorithm(NamedTuple):
     reference: str
     action_spaces: tuple[type[spaces.Space], ...]
     is_multi_agent: bool = False
+    exported_as: str | None = None  # for one of ours: SB3's algorithm with the same networks
 
 
 ALGORITHMS = {
@@ -27,6 +28,9 @@ ALGORITHMS = {
     "qrdqn": Algorithm("sb3_contrib:QRDQN", (spaces.Discrete,)),
     "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _ANY),
     "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", _ANY[:3]),
+    "vpg": Algorithm("pipeline.algos.vpg:VPG", _ANY, is_multi_agent=True, exported_as="a2c"),
+    "a3c": Algorithm("pipeline.algos.a3c.model:A3C", _ANY, is_multi_agent=True, exported_as="a2c"),
+    "acktr": Algorithm("pipeline.algos.acktr:ACKTR", _ANY, is_multi_agent=True, exported_as="a2c"),
 }
 
 

@@ -56,6 +56,7 @@ def _noise_name(value: Any) -> Any:
 
 
 _Schedule = Annotated[Any, PlainValidator(_schedule)]
+_BelowOne = Annotated[NonNegative, Field(lt=1)]
 _CountOrAll = Annotated[Whole, Field(ge=-1)]
 
 _TYPES: dict[str, Any] = {
@@ -73,6 +74,11 @@ _TYPES: dict[str, Any] = {
     "gae_lambda": Fraction,
     "gamma": Fraction,
     "gradient_steps": _CountOrAll,
+    "kfac_clip": Positive,
+    "kfac_damping": Positive,
+    "kfac_decay": _BelowOne,
+    "kfac_momentum": _BelowOne,
+    "kfac_update": Count,
     "learning_rate": _Schedule,
     "learning_starts": Natural,
     "line_search_max_iter": Count,
@@ -100,6 +106,7 @@ _TYPES: dict[str, Any] = {
     "top_quantiles_to_drop_per_net": Natural,
     "train_freq": Annotated[Any, PlainValidator(_train_freq)],
     "vf_coef": NonNegative,
+    "workers": Annotated[Count, Field(le=256)],
 }
 
 

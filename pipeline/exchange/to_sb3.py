@@ -17,6 +17,7 @@ from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.policy_kwargs import with_classes
 from pipeline.agent.preprocessing import Parts, load_statistics, space_of
 from pipeline.algos.build import algorithm_class, as_it_is, constructor_arguments
+from pipeline.algos.registry import find_algorithm
 from pipeline.envs.vec import stand_in
 from pipeline.spec import AlgoSpec
 
@@ -50,6 +51,8 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
 def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
     job = agent.manifest.job
     algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
+    if stock := find_algorithm(algo.name).exported_as:
+        algo = AlgoSpec.model_validate({"name": stock, **algo.plain(include={"gamma", "gae_lambda", "ent_coef"})})
     kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
     arguments = constructor_arguments(algo, policy.actions.space, agent.code)
     for key in ("replay_buffer_class", "replay_buffer_kwargs"):  # HER's would make load() demand an env

@@ -4,7 +4,8 @@
 inside a joblib worker, and outlive a parent that is killed.
 """
 
-from pipeline.processes.client import Child, ChildDied, ForkServer, preload
+from pipeline.processes.client import Child, ChildDied, ForkServer, nearest_server, preload, ready_among
 from pipeline.processes.pool import Pool
+from pipeline.processes.server import Origin
 
-__all__ = ["Child", "ChildDied", "ForkServer", "Pool", "preload"]
+__all__ = ["Child", "ChildDied", "ForkServer", "Origin", "Pool", "nearest_server", "preload", "ready_among"]

@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from typing import Any
 import cloudpickle
 
 from pipeline.errors import RunError
-from pipeline.processes.server import NUMBER, signal_group
+from pipeline.processes import server
+from pipeline.processes.server import NUMBER, Origin, signal_group
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:], *arguments = json.loads(sys.argv.pop());"
@@ -74,6 +75,16 @@ class ForkServer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@contextmanager
+def nearest_server(preload: Sequence[str]) -> Iterator[Origin]:
+    """The one that forked this process, which is warm already. Otherwise a new one."""
+    if server.origin:
+        yield server.origin
+    else:
+        with ForkServer(preload) as new:
+            yield Origin(new.address, None)
 
 
 def preload(address: str, *modules: str) -> None:
@@ -176,3 +187,12 @@ class Child:
         name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
         meaning = "often a lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
         return ChildDied(f"the process was killed by {name} ({meaning})")
+
+
+def ready_among(children: Collection[Child], timeout: float) -> list[Child]:
+    """Those whose `answer` would not block, once there is one or `timeout` seconds have passed."""
+    poll = select.poll()
+    for descriptor in (descriptor for child in children for descriptor in child.descriptors):
+        poll.register(descriptor, select.POLLIN)
+    ready = dict(poll.poll(min(max(0, timeout) * 1000, 2**31 - 1)))
+    return [child for child in children if not ready.keys().isdisjoint(child.descriptors)]

@@ -2,13 +2,12 @@
 
 import math
 import os
-import select
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from pipeline.errors import PipelineError, RunError
-from pipeline.processes.client import Child
+from pipeline.processes.client import Child, ready_among
 
 Request = TypeVar("Request")
 
@@ -37,13 +36,9 @@ class Pool:
             yield self._next_answer()
 
     def _next_answer(self) -> tuple[Any, Any]:
-        owners = {descriptor: child for child in self._busy for descriptor in child.descriptors}
-        poll = select.poll()
-        for descriptor in owners:
-            poll.register(descriptor, select.POLLIN)
         oldest, (_, deadline) = next(iter(self._busy.items()))
-        ready = poll.poll(min(max(0, deadline - time.monotonic()) * 1000, 2**31 - 1))
-        child = owners[ready[0][0]] if ready else oldest
+        ready = ready_among(self._busy, deadline - time.monotonic())
+        child = ready[0] if ready else oldest
         request, _ = self._busy.pop(child)
         try:
             if not ready:

@@ -24,7 +24,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import cloudpickle
 
@@ -39,6 +39,16 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 class _Group:
     leash: socket.socket
     kill_at: float | None = None
+
+
+class Origin(NamedTuple):
+    """A fork server, and the file that a child of it writes its output to."""
+
+    address: str
+    log: Path | str | None
+
+
+origin: Origin | None = None  # in a child: its own
 
 
 class _Server:
@@ -81,7 +91,7 @@ class _Server:
             with suppress(Exception):  # a child that needs the module will say what is wrong with it
                 _preload(message.decode().split())
             return
-        (channel,) = channels
+        (channel,), address = channels, self.listener.getsockname()
         if (pid := os.fork()) == 0:
             os.setpgid(0, 0)
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -91,7 +101,7 @@ class _Server:
             leashes = [group.leash for group in self.groups.values()]
             for inherited in (leash, self.listener, self.wakeup, self.alarm, *leashes):
                 inherited.close()
-            _answer(Connection(channel))
+            _answer(Connection(channel), address)
         with suppress(OSError):
             os.setpgid(pid, pid)  # here too, so that the group exists before anyone signals it
         os.close(channel)
@@ -109,6 +119,7 @@ class _Server:
             group.kill_at = time.monotonic() + GRACE_SECONDS
             self.selector.unregister(group.leash)
             signal_group(pid, signal.SIGTERM)
+            signal_group(pid, signal.SIGCONT)  # or one that is paused would not hear it
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -139,10 +150,12 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
 
 
-def _answer(channel: Connection) -> NoReturn:
+def _answer(channel: Connection, address: str) -> NoReturn:
     """A child's life: take a handler, then call it with each request until the client hangs up."""
+    global origin
     try:
         cwd, environment, sys.path[:], log, pickled_handler = channel.recv()
+        origin = Origin(address, log)
         os.chdir(cwd)
         os.environ.update(environment)
         if log:

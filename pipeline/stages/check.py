@@ -162,6 +162,12 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
             yield "algo.n_steps: normalize_advantage needs two samples or more. Raise it, or env.n_envs."
         if arguments.get("batch_size", 2) < 2:
             yield "algo.batch_size: normalize_advantage needs two samples or more. Raise it."
+    if spec.workers > 1 and spec.train.callbacks:
+        yield "train.callbacks: they cannot reach the workers' envs or networks. Remove them, or set algo.workers=1."
+    if spec.workers > 1 and spec.train.device == "cuda":
+        yield "train.device: asynchronous workers run on the CPU. Use auto, or set algo.workers=1."
+    if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
+        yield f"algo.policy_kwargs.{keys[0]}: acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*."
     if spec.train.device == "cuda" and torch.cuda.device_count() == 0:
         yield "train.device: torch sees no GPU here. Use auto or cpu."
 

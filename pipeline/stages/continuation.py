@@ -20,6 +20,7 @@ from pipeline import store
 from pipeline.algos.build import Learner
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
+from pipeline.stages.findings import ASYNCHRONOUS
 
 _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
 
@@ -67,7 +68,9 @@ def restore(file: Path, fresh: Learner) -> Restored:
     if hasattr(buffer, "set_env"):  # HER's leaves its env out of its pickle
         buffer.set_env(model.env)  # type: ignore[union-attr]
     doubts = [] if state["versions"] == environment()["versions"] else ["library versions have changed"]
-    if not fresh.envs.load(state["envs"]):
+    if fresh.spec.workers > 1:
+        doubts.append(f"{ASYNCHRONOUS}, and they went on from new episodes")
+    elif not fresh.envs.load(state["envs"]):
         doubts.append("the env's state cannot be restored, so it went on from new episodes")
         start_new_episodes(replace(fresh, model=model))
     noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))

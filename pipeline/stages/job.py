@@ -5,24 +5,22 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
-
-import torch
 
 from pipeline import store
 from pipeline.agent.manifest import read_manifest
 from pipeline.agent.snapshot import Snapshot
-from pipeline.algos.build import Learner, build_learner, policy_spaces
+from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
+from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
 from pipeline.algos.fused.rule import settle_engine
 from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.vec import make_vec
+from pipeline.envs.vec import SeededVecEnv, make_vec
 from pipeline.errors import RunError, Stopped, describe
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
-from pipeline.seeds import derive, seed_globals
-from pipeline.spec import TEAM
+from pipeline.spec import TEAM, JobSpec
 from pipeline.stages import continuation
 from pipeline.stages.continuation import Position, Restored
 from pipeline.stages.evaluate import Evaluator
@@ -39,20 +37,30 @@ def run_job(job: Job, cores: int = 1) -> None:
     """Starts the job, or goes on from where it was stopped. `cores` is what it may use for env workers."""
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
-    torch.set_num_threads(1)
     spec = job.spec
-    seed_globals(derive(spec.seed, "imports"))  # a user's module may draw numbers as it is imported
+    prepare_process(spec.seed)
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
     code = UserCode(spec.sources, kept=job.folder)
     with _held(job) as stop, code.active(*spec.sources), closing(_Recorder(job, code, stop)) as recorder:
-        with closing(make_vec(EnvFactory(spec.env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
-            log.info("Engine: %s, since %s.", *settle_engine(spec, policy_spaces(spec, envs)))
+        with _training_envs(spec, code, cores) as envs:
             start = _starting_point(job, build_learner(spec, envs, code))
             log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
             for doubt in dict.fromkeys(start.position.doubts):
                 recorder.on_warning(f"it was not resumed exactly: {doubt}.")
             train_seconds = train(start, recorder, job.state_file, stop)
         job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
+
+
+@contextmanager
+def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
+    """With a place on a GPU, if their spaces call for one. Workers build their own, and need only the spaces."""
+    env = spec.env if spec.workers == 1 else spec.env.model_copy(update={"n_envs": 1, "vec": "dummy"})
+    with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
+        networks = policy_spaces(spec, envs)
+        log.info("Engine: %s, since %s.", *settle_engine(spec, networks))
+        gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
+        with least_used(gpus) if gpus else nullcontext():
+            yield envs
 
 
 @contextmanager

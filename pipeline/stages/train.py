@@ -12,6 +12,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.agent.snapshot import Snapshot
+from pipeline.algos.a3c.training import learn_asynchronously
 from pipeline.algos.build import Learner
 from pipeline.envs.vec import NaNAction
 from pipeline.errors import RunError, Stopped, describe
@@ -41,12 +42,13 @@ class Observer(Protocol):
 
 def train(start: Restored, observer: Observer, state_file: Path, stop: threading.Event) -> float:
     """Returns the seconds spent on training itself. Once `stop` is set, it saves and raises `Stopped`."""
-    # Validating costs a tenth of the time, and NaN is caught below.
-    torch.distributions.Distribution.set_default_validate_args(False)
     learner, schedule = start.learner, _Schedule(start, observer, state_file, stop)
     steps = learner.spec.train.total_timesteps - learner.model.num_timesteps
     try:
-        learner.model.learn(steps, [schedule, *learner.callbacks], log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        if learner.spec.workers > 1:
+            learn_asynchronously(learner, steps, [schedule], observer.on_warning)
+        else:
+            learner.model.learn(steps, [schedule, *learner.callbacks], log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error

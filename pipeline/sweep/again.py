@@ -15,6 +15,7 @@ from pipeline.config.stored import resolve_over
 from pipeline.errors import InputError, PipelineError, suggest
 from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
 from pipeline.spec import JobSpec, SweepSpec
+from pipeline.stages.findings import ASYNCHRONOUS
 from pipeline.sweep import driver, folders
 from pipeline.sweep.plan import Plan
 from pipeline.sweep.session import Session
@@ -120,8 +121,10 @@ def _comparisons(jobs: Sequence[Job], originals: dict[str, JobResult | None]) ->
         return
     differing = [(name, old) for name, old, new in both if old.weights_sha256 != new.weights_sha256]
     yield f"Rerun: the weights match the original's in {len(both) - len(differing)} of {len(both)} jobs."
+    workers = {job.name: job.spec.workers for job in jobs}
     for name, old in differing:
-        yield f"  {name} differs{'' if old.exact else ', and its original was not resumed exactly'}."
+        reason = "" if old.exact else ", and its original was not resumed exactly"
+        yield f"  {name} differs{f', as expected: {ASYNCHRONOUS}' if workers[name] > 1 else reason}."
     changes = {
         f"  {key} was {before.get(key)}, and is now {after.get(key)}."
         for before, after in ((_setting(old), _setting(new)) for _, old, new in both)

@@ -33,7 +33,10 @@ def test_every_algorithm_has_a_file():
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_defaults_are_the_librarys(algo):
-    parameters = inspect.signature(UserCode().load(ALGORITHMS[algo].reference)).parameters
+    parameters = inspect.signature(built := UserCode().load(ALGORITHMS[algo].reference)).parameters
+    if "arguments" in parameters:  # passed on to its parent
+        parameters = inspect.signature(built.__base__).parameters | parameters
+        del parameters["arguments"]
     theirs = {name: p.default for name, p in parameters.items() if name not in NOT_OFFERED and name[0] != "_"}
     ours = job(f"algo={algo}", "preset=none").algo.arguments
     ours.pop("noise_std", None)

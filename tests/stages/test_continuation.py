@@ -30,6 +30,9 @@ CASES = {
     "global draws in workers": ("a2c", {}, {"id": f"{ENVS}:GlobalDraws", "n_envs": 2, "vec": "subproc"}, {}),
     "several agents": ("ppo", {}, {"id": f"{GAMES}:Relay", "n_envs": 2, "normalize": True}, {}),
     "several agents, stacked": ("a2c", {}, {"id": f"{GAMES}:Relay", "normalize": True, "frame_stack": 2}, {}),
+    "vpg": ("vpg", {"use_baseline": False}, {}, {}),
+    "a3c, one worker": ("a3c", {"workers": 1}, {}, {}),
+    "acktr": ("acktr", {}, PENDULUM, {}),
     "callback": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Annealer"]}),
 }
 

@@ -21,6 +21,7 @@ _ARGUMENTS = {
 }
 ALGOS = list(_ARGUMENTS)
 _ARGUMENTS |= {
+    **dict.fromkeys(["vpg", "a3c", "acktr"], _ARGUMENTS["a2c"]),
     "trpo": {"n_steps": 16, "batch_size": 16},
     **dict.fromkeys(["tqc", "qrdqn"], _OFF_POLICY),
     **dict.fromkeys(["recurrent_ppo", "maskable_ppo"], _ARGUMENTS["ppo"]),

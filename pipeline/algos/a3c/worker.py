@@ -1,0 +1,82 @@
+"""A worker's side: an ordinary learner, whose optimiser leaves each gradient where it is."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from pipeline.agent.preprocessing import moments_of
+from pipeline.algos.a3c.mailbox import Layout, Mailbox
+from pipeline.algos.build import Learner, build_learner, prepare_process
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.vec import make_vec
+from pipeline.spec import JobSpec
+from pipeline.usercode import UserCode
+
+
+class Report(NamedTuple):
+    """What goes with a gradient. `idle` names the parameters that have none."""
+
+    steps: int
+    idle: list[str]
+    episodes: list[dict[str, Any]]
+    successes: list[Any]
+    metrics: dict[str, Any]
+
+
+def open_mailbox(learner: Learner, file: Path, layout: Layout | None = None) -> Mailbox:
+    moments: dict[str, RunningMeanStd] = {}
+    for name, member in learner.members.items():
+        if normalizer := member.normalizer:
+            moments[f"{name}/returns"] = normalizer.ret_rms
+            seen = moments_of(normalizer) if normalizer.norm_obs else {}
+            moments |= {f"{name}/observations/{key}": each for key, each in seen.items()}
+    return Mailbox(learner.model.policy, moments, file, layout)
+
+
+class Worker:
+    """The handler in a worker's process. Each request is for one gradient, and the last is for its envs to close."""
+
+    def __init__(self, spec: JobSpec, code: UserCode, file: Path, layout: Layout) -> None:
+        self._spec, self._code, self._file, self._layout = spec, code, file, layout
+        self._model: Any = None
+        self._held = ExitStack()
+
+    def __call__(self, is_last: bool) -> Report | None:
+        if is_last:
+            self._held.close()
+            return None
+        if self._model is None:
+            self._start()
+        model, before = self._model, self._model.num_timesteps
+        self._mailbox.collect()
+        model.policy.zero_grad()
+        model.collect_rollouts(model.env, self._callback, model.rollout_buffer, model.n_steps)
+        model.train()
+        news = list(model.ep_info_buffer), list(model.ep_success_buffer), dict(model.logger.name_to_value)
+        model.ep_info_buffer.clear()
+        model.ep_success_buffer.clear()
+        return Report(model.num_timesteps - before, self._mailbox.contribute(), *news)
+
+    def _start(self) -> None:
+        spec, code = self._spec, self._code
+        prepare_process(spec.seed)
+        self._held.enter_context(code.active(*spec.sources))
+        envs = self._held.enter_context(closing(make_vec(EnvFactory(spec.env, code), spec.seed)))
+        learner = build_learner(spec, envs, code)
+        for member in learner.members.values():
+            member.model.policy.optimizer = _NoStep()
+        self._model, self._mailbox = learner.model, open_mailbox(learner, self._file, self._layout)
+        self._mailbox.collect()  # the first observations are scaled by the shared statistics
+        _, self._callback = self._model._setup_learn(spec.train.total_timesteps)
+
+
+class _NoStep:
+    param_groups: list[Any] = []
+
+    def zero_grad(self) -> None:
+        """The worker has done it."""
+
+    def step(self) -> None:
+        """The shared optimiser will."""

@@ -1,0 +1,51 @@
+"""Whether a model goes on a GPU, and on which."""
+
+import itertools
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import torch
+from filelock import FileLock, Timeout
+from gymnasium import spaces
+
+from pipeline import store
+from pipeline.agent.preprocessing import parts_of
+from pipeline.envs.spaces import is_image
+from pipeline.spec import JobSpec
+
+log = logging.getLogger(__name__)
+
+
+def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
+    """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
+    if spec.train.device != "auto":
+        return spec.train.device == "cuda"
+    has_images = any(map(is_image, parts_of(observation_space).values())) and not spec.algo.policy.startswith("Mlp")
+    is_cnn = has_images or spec.algo.policy.startswith("Cnn")
+    return is_cnn and spec.workers == 1 and bool(visible_gpus())
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them. Counting them does not start CUDA."""
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))
+
+
+@contextmanager
+def least_used(gpus: Sequence[str]) -> Iterator[None]:
+    """Leaves visible only the GPU with the fewest jobs, so that saved state refers to no particular one.
+
+    Each job holds a numbered place on its GPU, as a lock that dies with it. Other sweeps' jobs count too.
+    """
+    for place, gpu in ((place, gpu) for place in itertools.count() for gpu in gpus):
+        name = store.slug(f"{socket.gethostname()}-{gpu}-{place}", 200)
+        with suppress(Timeout):
+            held = FileLock(store.cache_folder("gpus") / name).acquire(timeout=0)
+            break
+    log.info("Using GPU %s.", gpu)
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    with held:
+        yield
