@@ -4,6 +4,7 @@ defaults:
   - _self_
   - algo: ppo
   - env: cartpole
+  - search: null
   - experiment: null
   - override hydra/launcher: joblib
   - override hydra/hydra_logging: disabled

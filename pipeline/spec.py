@@ -136,6 +136,18 @@ class TrackingSpec(Spec):
     experiment: Text | None = None
 
 
+class SearchSpec(Spec):
+    """There is a search if `trials` is set. `spaces` has, by algorithm, keys with ranges as people type them."""
+
+    trials: Annotated[Count, Field(le=10_000)] | None = None
+    batch: Count = 6
+    prune: bool = True
+    finalists: Count = 3
+    fresh_seeds: Annotated[Count, Field(ge=2, le=1000)] = 5
+    seed: Natural = 0
+    spaces: Annotated[dict[str, dict[str, str]], BeforeValidator(lambda value: value or {})] = {}
+
+
 class SweepSpec(Spec):
     """The keys that belong to a whole sweep rather than to one of its jobs."""
 
@@ -143,6 +155,7 @@ class SweepSpec(Spec):
     name: Text | None = None
     n_jobs: Count | None = None
     tracking: TrackingSpec = TrackingSpec()
+    search: SearchSpec = SearchSpec()
 
     @field_validator("name")
     @classmethod
@@ -251,6 +264,9 @@ class JobSpec(Spec):
     def workers(self) -> int:
         """How many processes compute its gradients."""
         return 1 if ":" in self.algo.name else self.algo.arguments.get("workers", 1)
+
+    def with_timeout(self, timeout: float | None) -> "JobSpec":
+        return self.model_copy(update={"train": self.train.model_copy(update={"timeout": timeout})})
 
     @property
     def task(self) -> Task:

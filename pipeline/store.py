@@ -8,7 +8,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from pipeline.errors import PipelineError
 
-VERSIONS = {"agent": 1, "config": 1, "result": 1, "scores": 1, "selection": 1, "sweep": 1}
+VERSIONS = {"agent": 1, "config": 1, "result": 1, "scores": 1, "search": 1, "selection": 1, "sweep": 1}
 
 
 @contextmanager
@@ -40,10 +40,11 @@ def staged(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def remove_drafts(folder: Path) -> None:
-    """What a killed process left half written."""
+def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
+    """What a killed process left half written. `but_for` has folders in which a live one may be writing."""
     for draft in list(folder.rglob(".draft-*")):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+        if but_for.isdisjoint(draft.parents):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

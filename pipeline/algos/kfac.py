@@ -68,7 +68,8 @@ class KFAC:
     def step(self, most: float) -> float:
         """Descends the parameters' gradients, by a step of size `most` or less. Returns that size.
 
-        To second order, a step d changes the model's distribution by a KL divergence of d' F d / 2.
+        To second order, a step d changes the model's distribution by a KL divergence of d' F d / 2. The damping
+        keeps d short enough for that to hold.
         """
         matrices = [self._natural_gradient(*pair) for pair in zip(self._layers, self._eigen, strict=True)]
         others = [_gradient(parameter) / (fisher + self._damping) for parameter, fisher in self._diagonal]

@@ -18,6 +18,7 @@ common keys (--cfg job prints them all, with their values):
   env=NAME                   {env}
   env.id=ID                  any env: Acrobot-v1, module:Class, file.py:Class
   seed=0                     train.total_timesteps=1e5    n_jobs=4    name=first    experiment=smoke
+  search=default             tune the algorithm       hydra/launcher=submitit_slurm    run on a cluster
 
 example:
   {program} -m algo=a2c,ppo seed=0,1,2

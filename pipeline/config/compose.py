@@ -1,6 +1,8 @@
 """Hydra's part: finds the config files, and composes those that a choice of groups names."""
 
 import copy
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -27,11 +29,14 @@ from pipeline.errors import InputError, folded, suggest
 
 Choices = Mapping[str, str | None]
 
+GROUPS = ("algo", "env", "search", "experiment")  # those in the defaults of conf/config.yaml
+_FILE = "file-"  # with its path in hex, the name by which Hydra knows an experiment file that the user gave by path
 _ALIASES = {"ppo_lstm": "recurrent_ppo"}  # RL Zoo's name
 _OTHERWISE = {
     "algo": "For a class of your own, write algo=file.py:Class.",
     "env": "For any other env, write env.id={}.",
-    "experiment": "Put your own in DIR/experiment/, and add --config-dir DIR.",
+    "experiment": "For your own, give the path of its .yaml file.",
+    "search": "For a space of your own, write search.trials=30 and a range for each key.",
 }
 
 
@@ -42,8 +47,16 @@ class CheckedFiles(FileConfigSource):
     def scheme() -> str:
         return "checked"
 
+    def _file(self, config_path: str) -> Path:
+        if found := re.fullmatch(rf"experiment/{_FILE}(2f(?:[0-9a-f]{{2}})+)(\.yaml)?", config_path):
+            return Path(os.fsdecode(bytes.fromhex(found[1])))
+        return Path(self.path, self._normalize_file_name(config_path))
+
+    def is_config(self, config_path: str) -> bool:
+        return os.path.isfile(self._file(config_path))  # noqa: PTH113 (never raises)
+
     def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
+        path = self._file(config_path)
         content = read_yaml(path)
         try:
             header = self._get_header_dict(read_text(path))
@@ -82,6 +95,11 @@ class Composer:
         """The option that `name` stands for, in any letter case."""
         if name is None and group not in ("algo", "env"):
             return None
+        if group == "experiment" and str(name).endswith((".yaml", ".yml")):
+            if (file := Path(str(name)).expanduser()).is_file():
+                return _FILE + os.fsencode(file.absolute()).hex()
+            if str(name).removesuffix(".yaml") not in self.options(group):
+                raise InputError(f"experiment: there is no file {name} (looking from {Path.cwd()}).")
         options = self.options(group)
         typed = _ALIASES.get(str(name), str(name).removesuffix(".yaml"))
         for option in (typed, *options):
@@ -92,9 +110,8 @@ class Composer:
 
     def group_words(self, choices: Choices) -> list[str]:
         """The overrides that make Hydra compose these choices."""
-        in_defaults = ("algo", "env", "experiment")
         return [
-            f"{'' if group in in_defaults else '+'}{group}={_quoted(name)}"
+            f"{'' if group in GROUPS else '+'}{group}={_quoted(name)}"
             for group, name in choices.items()
             if name is not None
         ]

@@ -47,9 +47,11 @@ class Conditions(NamedTuple):
 def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
     """With `-m`, each point of the grid is a set of conditions."""
     resolved = Resolver(dataclasses.replace(command, overrides=(*command.overrides, "preset=none"))).resolve()
-    free = {"eval", "preset", *SweepSpec.model_fields}
+    free = {"eval", "preset", *SweepSpec.model_fields} - {"search"}
     typed = {word.lstrip("+~").partition("=")[0] for word in command.overrides} | {"algo.name"} & resolved.given
-    idle = {key for key in typed & resolved.given - _FOR_ZIPS - _FOR_ALL if key.partition(".")[0] not in free}
+    idle = {
+        key for key in typed & (resolved.given | {"search"}) - _FOR_ZIPS - _FOR_ALL if key.partition(".")[0] not in free
+    }
     problems = [
         f"{key}: has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*." for key in sorted(idle)
     ]

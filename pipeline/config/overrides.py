@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from pipeline.config.yaml_files import MAX_DEPTH
-from pipeline.errors import InputError
+from pipeline.errors import InputError, collecting
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
@@ -29,7 +29,20 @@ class Setting(NamedTuple):
     delete: bool = False
 
 
+class Interval(NamedTuple):
+    """As a setting's value: any number from one end to the other, for a search to choose."""
+
+    low: float
+    high: float
+    is_log: bool
+    is_whole: bool
+
+
 Axis = list[Setting]
+
+
+def is_swept(axis: Axis) -> bool:
+    return len(axis) > 1 or isinstance(axis[0].value, Interval)
 
 
 def is_for_hydra(word: str) -> bool:
@@ -37,24 +50,29 @@ def is_for_hydra(word: str) -> bool:
 
 
 def parse_axes(words: Sequence[str], loader: ConfigLoader, multirun: bool) -> list[Axis]:
-    """The values of each key. When a key is given twice, the later word wins."""
-    parser = OverridesParser.create(loader)
-    axes: dict[str, Axis] = {}
-    problems: list[str] = []
+    """The values of each word."""
+    parser, axes, problems = OverridesParser.create(loader), [], list[str]()
     for word in words:
-        try:
-            axis = _parse(word, parser, multirun)
-        except InputError as error:
-            problems += error.problems
-            continue
-        axes.pop(axis[0].key, None)
-        axes[axis[0].key] = axis
+        with collecting(problems):
+            axes.append(_parse(word, parser, multirun))
     if problems:
         raise InputError(*problems)
-    return list(axes.values())
+    return axes
+
+
+def latest(axes: Sequence[Axis]) -> list[Axis]:
+    """When a key is given twice, the later word wins."""
+    places = {axis[0].key: place for place, axis in enumerate(axes)}
+    return [axes[place] for place in sorted(places.values())]
 
 
 def grid(axes: Sequence[Axis]) -> Iterator[tuple[Setting, ...]]:
+    axes = latest(axes)
+    if keys := [axis[0].key for axis in axes if isinstance(axis[0].value, Interval)]:
+        raise InputError(
+            f"{keys[0]}: a grid needs separate values. List them, or use range(start,stop,step). "
+            "To search the interval, add search.trials=30."
+        )
     if (size := math.prod(map(len, axes))) > MAX_JOBS:
         raise InputError(f"this sweep has {size:,} jobs, and the limit is {MAX_JOBS:,}. Split it.")
     return itertools.product(*axes)
@@ -90,7 +108,7 @@ def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
     if not multirun:
         raise InputError(f"{word} has several values. Add -m to sweep over them, or write a list as [a,b].")
     if not override.is_discrete_sweep():
-        raise InputError(f"{word}: a grid needs separate values. List them, or use range(start,stop,step).")
+        return [_interval(word, override.value())]
     try:
         values = list(itertools.islice(override.sweep_iterator(), MAX_JOBS + 1))
     except (ValueError, HydraException) as error:
@@ -98,6 +116,17 @@ def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
     if not 0 < len(values) <= MAX_JOBS:
         raise InputError(f"{word} must give from 1 to {MAX_JOBS:,} values, the limit on jobs in a sweep.")
     return [_unescaped(Override._convert_value(value)) for value in values]
+
+
+def _interval(word: str, sweep: Any) -> Interval:
+    low, high = sweep.start, sweep.end
+    if not -math.inf < low < high < math.inf:
+        raise InputError(f"{word}: an interval goes from a lower number to a higher one, both finite.")
+    if others := sweep.tags - {"log"}:
+        raise InputError(f"{word}: there is no tag {min(others)}. The only one is log.")
+    if sweep.tags and low <= 0:
+        raise InputError(f"{word}: on a log scale, the interval must start above 0.")
+    return Interval(low, high, is_log=bool(sweep.tags), is_whole=isinstance(low, int) and isinstance(high, int))
 
 
 def _escaped(word: str) -> str:

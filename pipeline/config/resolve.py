@@ -6,16 +6,18 @@ from typing import Any
 
 from pipeline.config import schema
 from pipeline.config.command import Command
-from pipeline.config.compose import Choices, Composer
+from pipeline.config.compose import GROUPS, Choices, Composer
+from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
-from pipeline.config.overrides import Axis, Setting, grid, is_for_hydra, parse_axes
+from pipeline.config.overrides import Axis, Interval, Setting, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
 from pipeline.errors import InputError, collecting
-from pipeline.spec import AlgoSpec, JobSpec, SweepSpec, flattened
+from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
 _FOUNDATIONS = {"algo", "algo.name", "env", "env.id", "experiment"}
+_BASES = {*_FOUNDATIONS, "preset"}  # what the other values follow from
 
 
 @dataclass
@@ -25,7 +27,10 @@ class Resolved:
     sweep: SweepSpec = field(default_factory=SweepSpec)
     jobs: list[JobSpec] = field(default_factory=list)
     choices: Choices = field(default_factory=dict)  # the first job's, from which Hydra's own settings come
+    launcher: Launcher | None = None  # None only beside `problems`
     given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
+    searched: list[Axis] = field(default_factory=list)  # in a search, `jobs` is its starting config on each seed
+    links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -37,8 +42,33 @@ class Resolver:
         self._presets = Presets(self.composer.folders)
 
     def resolve(self) -> Resolved:
+        axes = self._axes()
+        first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
+        if first.sweep.search.trials:
+            return self._search(axes)
+        if problems := [problem for problem in first.problems if problem.startswith("search")]:
+            raise InputError(*problems)
+        if first.sweep.search != SearchSpec():
+            raise InputError("search.trials: the other search.* keys need it. Add search.trials=30.")
+        return self._grid(axes) if any(map(is_swept, axes)) else first
+
+    def _search(self, axes: Sequence[Axis]) -> Resolved:
+        """Single values make the starting config, and whatever else is swept but the seed is searched."""
+        typed = latest([axis for axis in axes if is_swept(axis) and axis[0].key != "seed"])
+        fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key == "seed"]
+        if groups := [axis[0].key for axis in typed if axis[0].key in _BASES or self._is_group(axis[0].key)]:
+            raise InputError(*(f"{key}: a search takes one value of it. Run a search for each." for key in groups))
+        resolved = self._grid(fixed)
+        if resolved.jobs:
+            space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.name, {})
+            taken = {key for (first, *_) in axes for key in flattened({first.key: first.value or None})}
+            words = [f"{key}={text}" for key, text in space.items() if key not in taken]
+            resolved.searched = [*typed, *parse_axes(words, self.composer.loader, multirun=True)]
+        return resolved
+
+    def _grid(self, axes: Sequence[Axis]) -> Resolved:
         resolved = Resolved()
-        for settings in grid(self._axes()):
+        for settings in grid(axes):
             problems: list[str] = []
             with collecting(problems):
                 self._add(resolved, settings, problems)
@@ -54,7 +84,8 @@ class Resolver:
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
                 resolved.problems.append(f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead.")
-        asked = self.composer.values(resolved.choices)["hydra"]["launcher"].get("n_jobs")
+        resolved.launcher = Launcher.composed(self.composer, resolved.choices)
+        asked = resolved.launcher.settings.get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
             resolved.sweep = resolved.sweep.model_copy(update={"n_jobs": asked})
 
@@ -63,29 +94,29 @@ class Resolver:
         words = [word for word in self._command.overrides if not is_for_hydra(word)]
         axes = parse_axes(words, composer.loader, multirun=True)
         try:
-            hydra = composer.values(self._split([axis[0] for axis in axes], [])[0])["hydra"]
+            hydra = composer.values(self._split([axis[0] for axis in latest(axes)], [])[0])["hydra"]
         except InputError:
             hydra = {"mode": None, "sweeper": {}}  # found again with each job, beside the other mistakes
         if multirun := multirun or str(hydra["mode"]).endswith("MULTIRUN"):
             params = hydra["sweeper"].get("params") or {}
             words = [f"{key}={value}" for key, value in params.items()] + words
         axes = parse_axes(words, composer.loader, multirun)
-        shared = [axis[0].key for axis in axes if len(axis) > 1 and _is_sweep_key(axis[0].key)]
+        shared = [axis[0].key for axis in axes if is_swept(axis) and _is_sweep_key(axis[0].key)]
         if shared:
             raise InputError(*(f"{key}: belongs to the whole sweep, so it takes one value." for key in shared))
         return axes
+
+    def _is_group(self, key: str) -> bool:
+        return key in GROUPS or (key not in schema.defaults() and bool(self.composer.options(key)))
 
     def _split(self, settings: Sequence[Setting], problems: list[str]) -> tuple[Choices, list[Setting]]:
         """The choices among config groups, and the settings of single values."""
         choices, rest = {}, []
         for setting in settings:
-            is_group = setting.key in ("algo", "env", "experiment") or (
-                setting.key not in schema.defaults() and self.composer.options(setting.key)
-            )
             if setting.key == "algo" and _is_class(setting.value):
                 rest.append(Setting("algo.name", setting.value))
                 continue
-            if not is_group or isinstance(setting.value, dict):
+            if not self._is_group(setting.key) or isinstance(setting.value, dict):
                 rest.append(setting)
                 continue
             with collecting(problems):
@@ -137,12 +168,13 @@ class Resolver:
             arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
         defaults = merged(schema.defaults(), {"algo": arguments})
         fixed = {"algo": {"name": name}, "preset": preset.name}
+        links = {key: text for key, text in flattened(values).items() if "${" in repr(text)}
         values = merged(defaults, interpolated(merged(defaults, values, fixed), problems))
         sweep = schema.sweep_spec(values, problems)
         job = schema.job_spec(values, arguments, problems)
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
-            resolved.sweep, resolved.choices = sweep, choices
+            resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _FOUNDATIONS:
             resolved.jobs.append(job)
             resolved.notes += filter(None, [preset.note])

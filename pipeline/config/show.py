@@ -15,7 +15,8 @@ def config_text(command: Command, part: str, package: str | None) -> str:
     """A YAML document for each job. `part` is `job`, `hydra` or `all`."""
     resolver, resolved = _resolve(command)
     hydra = {"hydra": OmegaConf.to_container(resolver.composer.config(resolved.choices).hydra)}
-    jobs = [resolved.sweep.plain() | job.plain(exclude=set(JobSpec.FOUND)) for job in resolved.jobs]
+    sweep = resolved.sweep.plain(exclude={"search": {"spaces"}})
+    jobs = [sweep | job.plain(exclude=set(JobSpec.FOUND)) for job in resolved.jobs]
     documents = {"job": jobs, "hydra": [hydra], "all": [hydra | job for job in jobs]}[part]
     if package in (None, "_global_"):
         return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)

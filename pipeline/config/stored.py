@@ -1,36 +1,57 @@
 """Lays settings over a stored job's resolved config. No file in `conf/` has a say in its values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pipeline.config import schema
 from pipeline.config.command import CONF, Command
 from pipeline.config.compose import Composer
+from pipeline.config.launcher import Launcher, is_for_launcher
 from pipeline.config.layers import apply, interpolated, merged
 from pipeline.config.overrides import Setting, grid, is_for_hydra, parse_axes
 from pipeline.config.resolve import Resolved
 from pipeline.config.yaml_files import read_yaml
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, collecting, suggest
+from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
 
 _CHOICES = ("algo", "algo.name", "env", "experiment", "preset")
 
 
 def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
-    words = [word for word in command.overrides if not is_for_hydra(word)]
-    axes = parse_axes(words, Composer(command).loader, command.multirun)
+    words, composer = [word for word in command.overrides if not is_for_hydra(word)], Composer(command)
+    axes = parse_axes(words, composer.loader, command.multirun)
     if choices := [axis[0].key for axis in axes if axis[0].key in _CHOICES]:
         raise InputError(f"{choices[0]}: a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
-    resolved = Resolved()
+    if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
+        raise InputError(f"{keys[0]}: a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
+    resolved = Resolved(launcher=Launcher.composed(composer, {}))
     for settings in grid(axes):
         for spec in stored:
-            resolved.sweep, job = _laid_over(spec, settings, resolved.problems)
+            resolved.sweep, job = laid_over(spec, settings, resolved.problems)
             resolved.jobs.append(job)
     return resolved
 
 
-def _laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[str]) -> tuple[SweepSpec, JobSpec]:
-    values = schema.defaults() | _escaped(spec.plain(exclude=set(JobSpec.FOUND)))
+def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
+    """The sweep's own launcher, unless `words` choose another. They may also change its settings."""
+    earlier = [word for word in record.command if is_for_hydra(word) and not is_for_launcher(word)]
+    is_new = not record.launcher or any(word.lstrip("+").startswith("hydra/launcher") for word in words)
+    kept = [word for word in words if is_for_hydra(word) and (is_new or not is_for_launcher(word))]
+    launcher = Launcher.composed(composer := Composer(Command((*earlier, *kept))), {})
+    if is_new:
+        return launcher
+    values = {"hydra": {"launcher": merged(record.launcher)}}
+    for (setting,) in parse_axes(list(filter(is_for_launcher, words)), composer.loader, multirun=False):
+        if (name := setting.key.split(".")[2:3]) and name[0] not in record.launcher:
+            raise InputError(f"{setting.key}: the launcher has no such key. {suggest(name[0], record.launcher)}")
+        apply(values, setting)
+    return replace(launcher, settings=values["hydra"]["launcher"])
+
+
+def laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[str]) -> tuple[SweepSpec, JobSpec]:
+    values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
     for setting in settings:
         with collecting(problems):
             apply(values, setting)
@@ -53,10 +74,10 @@ def _library_defaults(spec: JobSpec) -> dict[str, object]:
     return {} if ":" in spec.algo.name or not file.exists() else read_yaml(file)["_library_"]
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
     """Stored text is already resolved."""
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
+        return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escaped(item) for item in value]
+        return [escaped(item) for item in value]
     return value.replace("${", "\\${") if isinstance(value, str) else value

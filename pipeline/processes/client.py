@@ -152,11 +152,16 @@ class Child:
             raise error from RemoteTraceback(f"\n{trace}")
         return result
 
-    def close(self) -> None:
-        """Ends the child and every process in its group, and waits until they have gone."""
-        with self._leash, suppress(OSError):
+    def hang_up(self) -> None:
+        """Has the child ended, and every process in its group."""
+        with suppress(OSError):
             self._channel.close()
             self._leash.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        """Hangs up, and waits until they have gone."""
+        self.hang_up()
+        with self._leash, suppress(OSError):
             while self._leash.recv(64):
                 pass
 

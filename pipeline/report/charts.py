@@ -8,9 +8,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pipeline.records import CandidateScore, TaskSelection
+from pipeline.search.record import Trial
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers, and a purple.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
@@ -56,11 +57,28 @@ def checkpoint_scores(configs: Sequence[Sequence[CandidateScore]], task: TaskSel
         return _svg(axes)
 
 
-def _axes(quantity: str, task: TaskSelection) -> Axes:
+def search_progress(trials: Sequence[Trial], task: TaskSelection | None) -> str:
+    """A mark for each trial, and a line along the best finished one so far."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes("validation score", task, along="trial")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        numbers = {status: [t.number for t in trials if t.status == status] for status in ("pruned", "finished")}
+        scores = {status: [t.scores[-1].best for t in trials if t.status == status] for status in numbers}
+        axes.scatter(numbers["pruned"], scores["pruned"], 24, facecolors="none", edgecolors=COLOURS[-1], linewidths=0.8)
+        axes.scatter(numbers["finished"], scores["finished"], 30, color=COLOURS[0], linewidths=0, zorder=3)
+        if len(best := np.maximum.accumulate(scores["finished"])):
+            axes.step([*numbers["finished"], len(trials)], [*best, best[-1]], where="post", color=COLOURS[0], lw=1)
+        failed = [trial.number for trial in trials if trial.status == "failed"]
+        axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS[1], transform=axes.get_xaxis_transform())
+        axes.set_xlim(right=len(trials) + 1)
+        return _svg(axes)
+
+
+def _axes(quantity: str, task: TaskSelection | None, along: str = "env steps") -> Axes:
     figure = Figure(figsize=(5.2, 3.1))
-    axes = figure.add_axes((0.13, 0.15, 0.84, 0.82), xlabel="env steps", ylabel=quantity)
+    axes = figure.add_axes((0.13, 0.15, 0.84, 0.82), xlabel=along, ylabel=quantity)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if task.random_mean is not None:
+    if task and task.random_mean is not None:
         axes.axhline(task.random_mean, color="#888888", linestyle="--", linewidth=1)
     return axes
 

@@ -12,11 +12,13 @@ from pipeline import store
 from pipeline.errors import InputError
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.report import charts
+from pipeline.search import outcome
+from pipeline.search.record import SearchRecord
 from pipeline.selection import tables, verdict
 from pipeline.selection.merge import merge
 
 REPORT = "report.html"
-_CHECKPOINTS_LISTED = 10
+_CHECKPOINTS_LISTED, _TRIALS_LISTED = 10, 10
 
 
 def write_report(folders: Sequence[Path], file: Path) -> None:
@@ -31,6 +33,7 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         title=", ".join(folder.name for folder in selections),
         selection=selection,
         sections=[_section(task, home) for task in selection.tasks],
+        searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
         across_tasks=tables.across_tasks(selection),
         colours=charts.COLOURS,
         commands=[command for folder in selections for command in _commands(folder)],
@@ -71,6 +74,17 @@ def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
         "charted": configs,
         "curves": charts.learning_curves(curves, task) if any(curves) else None,
         "dots": charts.checkpoint_scores(checkpoints, task),
+    }
+
+
+def _search(record: SearchRecord, name: str, selection: Selection) -> dict[str, Any]:
+    return {
+        "name": name,
+        "record": record,
+        "tally": " ".join(outcome.tally(record)),
+        "progress": charts.search_progress(record.trials, next(iter(selection.tasks), None)),
+        "keys": sorted(record.space.dimensions, key=lambda dimension: -record.importance.get(dimension.key, 0)),
+        "trials": outcome.trials_table(record, _TRIALS_LISTED),
     }
 
 

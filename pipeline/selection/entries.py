@@ -1,5 +1,6 @@
 """What selection chooses among."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,16 @@ from pipeline.stages.scoreboard import Candidate, Scores
 
 @dataclass(frozen=True)
 class Config:
-    """Runs that share a `key` differ in their seed alone. `settings` are flat, and give it its label."""
+    """Runs that share a `key` differ in their seed alone. `settings` are flat, and make a label if it has none."""
 
     key: str
     settings: dict[str, Any]
+    label: str | None = None
 
     @classmethod
-    def of(cls, spec: JobSpec) -> "Config":
-        return cls(spec.config_key, flattened({"preset": spec.preset, **spec.config()}))
+    def of(cls, spec: JobSpec, labels: Mapping[str, str] | None = None) -> "Config":
+        key = spec.config_key
+        return cls(key, flattened({"preset": spec.preset, **spec.config()}), (labels or {}).get(key))
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def read_candidate(folder: Path, source: str) -> Candidate:
     return Candidate(folder, source, manifest.step, manifest.weights_sha256)
 
 
-def job_entry(job: Job, task: Task, home: Path) -> tuple[Entry, list[Failure]]:
+def job_entry(job: Job, task: Task, home: Path, labels: Mapping[str, str] | None = None) -> tuple[Entry, list[Failure]]:
     """A job of the sweep in `home`. One that did not finish is left out, whatever it had saved by then."""
     candidates, failures = [], []
     result = job.result
@@ -55,4 +58,4 @@ def job_entry(job: Job, task: Task, home: Path) -> tuple[Entry, list[Failure]]:
         except PipelineError as error:
             failures.append(Failure(source=source, error=str(error)))
     played = Scores.find(job.folder)
-    return Entry(job.name, Config.of(job.spec), job.spec.seed, task, tuple(candidates), played), failures
+    return Entry(job.name, Config.of(job.spec, labels), job.spec.seed, task, tuple(candidates), played), failures

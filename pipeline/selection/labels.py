@@ -2,15 +2,23 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pipeline.selection.entries import Config
-from pipeline.spec import Task
+from pipeline.spec import JobSpec, Task
 from pipeline.store import slug
 
+K = TypeVar("K")
 _KEYS_THAT_FIT = 3
 _LONGEST_VALUE = 40
+
+
+def job_labels(specs: Mapping[K, JobSpec], given: Mapping[str, str]) -> dict[K, str]:
+    """What tells each job's config from the others. `given` has labels by config key, as a search has them."""
+    configs = {job: Config.of(spec, given) for job, spec in specs.items()}
+    labels = config_labels(configs.values())
+    return {job: labels[config.key] for job, config in configs.items()}
 
 
 def config_labels(configs: Iterable[Config]) -> dict[str, str]:
@@ -24,8 +32,8 @@ def config_labels(configs: Iterable[Config]) -> dict[str, str]:
         short = Counter(key.rpartition(".")[2] for key in keys)
         names = {key: key if short[last := key.rpartition(".")[2]] > 1 else last for key in keys}
         for config in rivals.values():
-            words = [f"{names[key]}={_text(config.settings[key])}" for key in keys if key in config.settings]
-            labels[config.key] = " ".join([algo, *words])
+            words = [f"{names[key]}={value_text(config.settings[key])}" for key in keys if key in config.settings]
+            labels[config.key] = config.label or " ".join([algo, *words])
     return _distinct(labels, " ")
 
 
@@ -53,7 +61,7 @@ def _telling_keys(configs: Sequence[Config]) -> list[str]:
     return chosen
 
 
-def _text(value: Any) -> str:
+def value_text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     text = text.removeprefix("torch.nn.").removeprefix("torch.optim.")
     return text if len(text) <= _LONGEST_VALUE else f"…{text[1 - _LONGEST_VALUE :]}"

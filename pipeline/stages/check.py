@@ -30,7 +30,7 @@ from pipeline.envs.spaces import Joint, layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, folded, suggest
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
-from pipeline.stages.findings import Findings
+from pipeline.stages.findings import NO_GPU, Findings
 from pipeline.usercode import UserCode, find_sources
 
 _Spaces = tuple[spaces.Space, spaces.Space]
@@ -43,7 +43,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> Findings:
     A stored spec comes with `sources`, whose copies are in `kept`.
     """
     code = UserCode(spec.sources, kept)
-    problems: list[str] = []
+    problems = [NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
     try:
         envs = _build_env(spec.env, code)
     except InputError as error:
@@ -147,7 +147,7 @@ def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[str]:
 
 
 def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str]:
-    """Arguments that are each valid, but not together, or not on this env or machine."""
+    """Arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
         yield f"env: its actions are unbounded, {action_space}. Give the action space finite bounds."
@@ -168,8 +168,6 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str
         yield "train.device: asynchronous workers run on the CPU. Use auto, or set algo.workers=1."
     if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
         yield f"algo.policy_kwargs.{keys[0]}: acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*."
-    if spec.train.device == "cuda" and torch.cuda.device_count() == 0:
-        yield "train.device: torch sees no GPU here. Use auto or cpu."
 
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:

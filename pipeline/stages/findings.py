@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pipeline.spec import AgentId, JobSpec
 
+NO_GPU = "train.device: torch sees no GPU here. Use auto or cpu."
 ASYNCHRONOUS = "with several asynchronous workers no run is bit-reproducible"
 REWARDS_CANCEL = (
     "the agents' rewards cancel, so the team's score says nothing about skill. Give each side a policy of its own "

@@ -47,8 +47,11 @@ def run_job(job: Job, cores: int = 1) -> None:
             log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
             for doubt in dict.fromkeys(start.position.doubts):
                 recorder.on_warning(f"it was not resumed exactly: {doubt}.")
-            train_seconds = train(start, recorder, job.state_file, stop)
-        job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
+            train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
+        if train_seconds is None:
+            recorder.on_pause()
+        else:
+            job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
 
 
 @contextmanager
@@ -148,6 +151,10 @@ class _Recorder:
         self._metrics.append(step, values)
         self._report(step=step, validation_mean=mean)
         log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, spec.eval.episodes)
+
+    def on_pause(self) -> None:
+        log.info("Paused at step %d, for the search to judge it.", self._progress.step)
+        self._report(phase="paused")
 
     def conclude(self, train_seconds: float, exact: bool) -> JobResult:
         self._report(phase="scoring")

@@ -40,15 +40,26 @@ class Observer(Protocol):
     def on_warning(self, message: str) -> None: ...
 
 
-def train(start: Restored, observer: Observer, state_file: Path, stop: threading.Event) -> float:
-    """Returns the seconds spent on training itself. Once `stop` is set, it saves and raises `Stopped`."""
-    learner, schedule = start.learner, _Schedule(start, observer, state_file, stop)
+class _Paused(Exception):
+    """It has saved its state, and the checkpoint that it was to pause at."""
+
+
+def train(
+    start: Restored, observer: Observer, state_file: Path, stop: threading.Event, pause_step: int | None = None
+) -> float | None:
+    """Returns the seconds spent on training itself, or None if it paused at a checkpoint from `pause_step` on.
+
+    Once `stop` is set, it saves and raises `Stopped`.
+    """
+    learner, schedule = start.learner, _Schedule(start, observer, state_file, stop, pause_step)
     steps = learner.spec.train.total_timesteps - learner.model.num_timesteps
     try:
         if learner.spec.workers > 1:
             learn_asynchronously(learner, steps, [schedule], observer.on_warning)
         else:
             learner.model.learn(steps, [schedule, *learner.callbacks], log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+    except _Paused:
+        return None
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
@@ -72,10 +83,12 @@ def _diverged(learner: Learner) -> RunError:
 class _Schedule(BaseCallback):
     """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
-    def __init__(self, start: Restored, observer: Observer, state_file: Path, stop: threading.Event) -> None:
+    def __init__(
+        self, start: Restored, observer: Observer, state_file: Path, stop: threading.Event, pause_step: int | None
+    ) -> None:
         super().__init__()
         self._start, self._learner, self._observer = start, start.learner, observer
-        self._state_file, self._stop = state_file, stop
+        self._state_file, self._stop, self._pause_step = state_file, stop, pause_step
         settings, step = start.learner.spec.train, start.learner.model.num_timesteps
         self._point_every = max(1, settings.total_timesteps // POINTS_PER_CURVE)
         self._checkpoint_every = settings.checkpoint_every or -(-settings.total_timesteps // CHECKPOINTS)
@@ -110,6 +123,8 @@ class _Schedule(BaseCallback):
             self._save()  # first, so that no checkpoint is ever ahead of the state
             if is_due:
                 self._checkpoint()
+                if self._pause_step is not None and self.model.num_timesteps >= self._pause_step:
+                    raise _Paused
 
     def _on_training_end(self) -> None:
         if self.model.num_timesteps >= self._learner.spec.train.total_timesteps:

@@ -11,9 +11,10 @@ from pipeline.agent.locate import is_uri
 from pipeline.config.command import Command
 from pipeline.config.overrides import is_for_hydra
 from pipeline.config.resolve import sweep_settings
-from pipeline.config.stored import resolve_over
+from pipeline.config.stored import launcher_over, resolve_over
 from pipeline.errors import InputError, PipelineError, suggest
 from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
+from pipeline.search.record import SearchRecord
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.stages.findings import ASYNCHRONOUS
 from pipeline.sweep import driver, folders
@@ -21,6 +22,7 @@ from pipeline.sweep.plan import Plan
 from pipeline.sweep.session import Session
 from pipeline.tracking.location import sqlite_uri
 from pipeline.usercode import UserCode
+from pipeline.usercode.extras import require
 
 _RESUME_KEYS = ("n_jobs", "tracking.uri", "tracking.experiment", "train.timeout")
 
@@ -34,14 +36,14 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
             f"{others[0]}: resume takes only {', '.join(_RESUME_KEYS)} and hydra.*. To add jobs, run a command "
             f"with name={folder.name}."
         )
-    command = Command((*filter(is_for_hydra, record.command), *words))
+    launcher = launcher_over(record, words)
     evaluations = {name: own for name, own in record.jobs.items() if (folder / "jobs" / name).exists()}
     if not evaluations:
         raise InputError(f"{store.shown(folder)} has no jobs left. Run its command again.")
     stored = [Job(folder / "jobs" / name).spec for name in evaluations]
-    resolved = resolve_over(stored, command)
-    if resolved.problems:
-        raise InputError(*resolved.problems)
+    resolved = resolve_over(stored, Command(tuple(word for word in words if not is_for_hydra(word))))
+    if problems := [*resolved.problems, *launcher.problems()]:
+        raise InputError(*problems)
     beside = {} if record.tracking.uri else {"uri": sqlite_uri(folder.parent / "mlflow.db")}
     tracking = record.tracking.model_copy(update=beside | resolved.sweep.tracking.plain(exclude_none=True))
     sweep = SweepSpec(
@@ -50,13 +52,13 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         n_jobs=resolved.sweep.n_jobs or record.n_jobs,
         tracking=tracking,
     )
-    timeouts = (spec.train.timeout for spec in resolved.jobs)
-    specs = (
-        s.model_copy(update={"train": s.train.model_copy(update={"timeout": t})})
-        for s, t in zip(stored, timeouts, strict=True)
-    )
+    specs = [old.with_timeout(new.train.timeout) for old, new in zip(stored, resolved.jobs, strict=True)]
     jobs = dict(zip(evaluations, specs, strict=True))
-    plan = Plan(command, record.command, {}, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
+    plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
+    if search := SearchRecord.find(folder):
+        require("optuna", "a search")
+        space = search.space.model_copy(update={"start": search.space.start.with_timeout(specs[0].train.timeout)})
+        plan = replace(plan, search=search.model_copy(update={"space": space}))
     return driver.conduct(plan, session)
 
 

@@ -23,5 +23,6 @@ def usable_memory() -> int:
     return min(limits)
 
 
-def jobs_at_once(buffer_bytes: int) -> int:
-    return max(1, min(usable_cores(), usable_memory() // (_BYTES_PER_JOB + buffer_bytes)))
+def jobs_at_once(buffer_bytes: int, workers: int = 1) -> int:
+    """Each of a job's asynchronous workers takes as much as a job that has none."""
+    return max(1, min(usable_cores(), usable_memory() // (_BYTES_PER_JOB + buffer_bytes)) // workers)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.records import Selection
 from pipeline.report.page import REPORT, write_report
+from pipeline.search.outcome import BEST
 from pipeline.selection.entries import Entry
 from pipeline.selection.select import save_selection
 from pipeline.spec import SweepSpec
@@ -26,6 +27,8 @@ def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequenc
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")
     commands = [["ui", *_store_words(sweep)]]
+    if (folder / BEST).exists():
+        commands.append([f"experiment={shown(folder / BEST)}"])
     for task in selection.tasks[:1]:
         agent = shown(folder if len(selection.tasks) == 1 else folder / task.best.agent)
         commands += [

@@ -2,34 +2,39 @@
 
 import errno
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
-from pipeline.errors import PipelineError, RunError
-from pipeline.processes import Child, Pool
-from pipeline.records import Failure, Job, Selection, Sweep, SweepRecord
-from pipeline.selection.entries import Config, job_entry
-from pipeline.selection.labels import config_labels
+from pipeline.errors import RunError
+from pipeline.processes import Pool
+from pipeline.records import Failure, Job, Sweep, SweepRecord
+from pipeline.selection.entries import Entry, job_entry
+from pipeline.selection.labels import job_labels
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Task
 from pipeline.sweep import folders, handlers, layout, summary, warm_up
 from pipeline.sweep.conclusion import conclude, sign_off
-from pipeline.sweep.launch import launch
+from pipeline.sweep.launch.runner import Runner
 from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.preflight import patience
+from pipeline.sweep.search_plan import with_search
 from pipeline.sweep.session import Session
 from pipeline.sweep.terminal import command_line
 from pipeline.sweep.watch import Watch
 
-_POLL_SECONDS = 0.25
+if TYPE_CHECKING:
+    from pipeline.tracking.mirror import Mirror
 
 
 def check_sweep(command: Command, session: Session) -> None:
     plan = checked_plan(command, Resolver(command).resolve(), session)
-    session.terminal.say(f"Nothing blocks a launch: {counted(len(plan.jobs), 'job')} would run.", "green")
+    work = "the search" if plan.search else counted(len(plan.jobs), "job")
+    session.terminal.say(f"Nothing blocks a launch: {work} would run.", "green")
 
 
 def run_sweep(command: Command, session: Session) -> Sweep:
@@ -43,7 +48,7 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
-        plan = make_plan(command, resolved, session.address, kept)
+        plan = with_search(make_plan(command, resolved, session.address, kept), resolved, session.address)
     summary.show_plan(plan, session.terminal)
     return plan
 
@@ -56,68 +61,63 @@ def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Ite
     with folders.claimed(folder := folders.choose(plan.sweep)):
         way_on = command_line(["resume", store.shown(folder)])
         try:
-            record = layout.lay_out(plan, folder, terminal.warn, lambda sweep_id: connection.is_copy(sweep_id, folder))
-            jobs = [Job(folder / "jobs" / name) for name in record.jobs]
-            by_config = config_labels(Config.of(job.spec) for job in jobs)
-            labels = {job: by_config[job.spec.config_key] for job in jobs}
-            titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
-            with Mirror(connection, folder, record, labels, terminal.warn) as mirror:
-                _run_jobs(plan, folder, titles, session)
-                mirror.selection = selection = _select(record, folder, titles, plan.n_jobs, session)
+            runner = Runner(plan, folder, session)
+            is_copy = partial(connection.is_copy, folder=folder)
+            record = layout.lay_out(plan, folder, runner.cluster.waiting, terminal.warn, is_copy)
+            with Mirror(connection, folder, record, terminal.warn) as mirror:
+                sweep = _train_and_select(plan, folder, record, runner, mirror, session)
+                mirror.selection = sweep.selection
         except (KeyboardInterrupt, SystemExit):
             terminal.say(f"Stopped. To go on: {way_on}", "yellow")
             raise
+        except RunError as error:
+            raise RunError(f"{error} Put that right, then: {way_on}") from error
         except OSError as error:
             fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
             raise RunError(f"{error}. What was saved before is intact. {fix}, then: {way_on}") from error
     if not mirror.is_complete:
         terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {way_on}")
-    sign_off(plan.sweep, folder, selection, [*mirror.news, *remarks(jobs)], terminal)
-    return Sweep(folder, tuple(jobs), selection)
+    sign_off(plan.sweep, folder, sweep.selection, [*mirror.news, *remarks(sweep.jobs)], terminal)
+    return sweep
 
 
-def _run_jobs(plan: Plan, folder: Path, everyone: Mapping[Job, str], session: Session) -> None:
-    """When this ends, by whatever means, no job is running and each has a result."""
-    titles = {job: title for job, title in everyone.items() if not job.has_finished}
-    if done := len(everyone) - len(titles):
-        session.terminal.say(f"{counted(done, 'job')} of {store.shown(folder)} had finished already.")
-    if not titles:
-        return
-    at_once, log = min(plan.n_jobs, len(titles)), folder / "launcher.log"
-    try:
-        warm_up.before_launch([job.spec for job in titles], session)
-        session.terminal.say(f"Running {counted(len(titles), 'job')}, {at_once} at a time, in {store.shown(folder)}")
-        with Watch(titles, session.terminal) as watch, Child(session.address, launch, log) as launcher:
-            launcher.ask(plan.command, plan.choices, [job.folder for job in titles], at_once, session.address)
-            while not launcher.ready(_POLL_SECONDS):
-                watch.update()
-            watch.update()
-            launcher.answer()
-    except PipelineError as error:
-        layout.await_release(titles)
-        for job in titles:
-            job.end_early("failed", f"the launch failed: {error}", log=str(error.__cause__ or ""))
-    except BaseException:
-        layout.await_release(titles)  # they save first
-        for job in titles:
-            job.end_early("interrupted")
-        raise
-    finally:
-        if log.exists() and not log.stat().st_size:
-            log.unlink()
+def _train_and_select(
+    plan: Plan, folder: Path, record: SweepRecord, runner: Runner, mirror: "Mirror", session: Session
+) -> Sweep:
+    search, terminal = None, session.terminal
+    if plan.search:
+        from pipeline.sweep.search import Search
+
+        search = Search(plan, folder, session, runner, mirror)
+        record = search.run(record)
+    jobs, named = [Job(folder / "jobs" / name) for name in record.jobs], search.labels if search else {}
+    labels = job_labels({job: job.spec for job in jobs}, named)
+    titles = {job: f"{label} seed={job.spec.seed}" for job, label in labels.items()}
+    mirror.follow(labels)
+    unfinished = {job: title for job, title in titles.items() if not job.has_finished}
+    if done := len(jobs) - len(unfinished):
+        terminal.say(f"{counted(done, 'job')} of {store.shown(folder)} had finished already.")
+    runner.run(Watch(unfinished, terminal))
+
+    entries, failures, notes = _entries(record, folder, titles, named)
+    with (
+        Pool(session.address, handlers.evaluate, plan.at_once(), patience([job.spec for job in jobs])) as pool,
+        terminal.counting(pool.map) as play,
+    ):
+        selection = select(entries, play, failures, notes)
+    selection = search.conclude(selection) if search else selection
+    return Sweep(folder, tuple(jobs), conclude(selection, entries, folder, terminal))
 
 
-def _select(record: SweepRecord, folder: Path, titles: Mapping[Job, str], workers: int, session: Session) -> Selection:
+def _entries(
+    record: SweepRecord, folder: Path, titles: Mapping[Job, str], labels: Mapping[str, str]
+) -> tuple[list[Entry], list[Failure], list[str]]:
+    """With the jobs that failed, and everything that was warned of."""
     entries, failures, notes = [], list[Failure](), list(record.warnings)
     for job, title in titles.items():
         notes += [f"{title}: {warning}" for warning in (job.result.warnings if job.result else ())]
         for settings in record.jobs[job.name]:
-            entry, failed = job_entry(job, Task.of(job.spec.env, settings, job.spec.sources), folder)
+            entry, failed = job_entry(job, Task.of(job.spec.env, settings, job.spec.sources), folder, labels)
             entries.append(entry)
             failures += [failure.model_copy(update={"label": title}) for failure in failed]
-    with (
-        Pool(session.address, handlers.evaluate, workers, patience([job.spec for job in titles])) as pool,
-        session.terminal.counting(pool.map) as play,
-    ):
-        selection = select(entries, play, failures, notes)
-    return conclude(selection, entries, folder, session.terminal)
+    return entries, failures, notes

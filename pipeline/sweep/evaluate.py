@@ -44,7 +44,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
             record = folders.new_record(sweep, ("evaluate", *named, *command.words))
             record.write(folder)
             session.terminal.say(f"Scoring {counted(len(gathering), 'agent')}, into {store.shown(folder)}")
-            with Mirror(connection, folder, record, {}, session.terminal.warn) as mirror:
+            with Mirror(connection, folder, record, session.terminal.warn) as mirror:
                 with session.terminal.counting(pool.map) as play:
                     selection = select(entries, play, gathering.failures, gathering.notes)
                 mirror.selection = conclude(selection, entries, folder, session.terminal)

@@ -1,33 +1,37 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from pipeline import store
 from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job, SweepRecord
-from pipeline.spec import EvalSpec
+from pipeline.spec import EvalSpec, JobSpec
 from pipeline.sweep import folders
 from pipeline.sweep.plan import Plan
 from pipeline.usercode import UserCode
 
 
-def lay_out(plan: Plan, folder: Path, warn: Callable[[str], None], is_copy: Callable[[str], bool]) -> SweepRecord:
-    """The record comes last, so that every job that it lists has its folder. `is_copy` judges a sweep's id."""
+def lay_out(
+    plan: Plan, folder: Path, busy: Collection[Job], warn: Callable[[str], None], is_copy: Callable[[str], bool]
+) -> SweepRecord:
+    """The record comes last, so that every job that it lists has its folder.
+
+    The jobs in `busy` are with a cluster, and are left alone. `is_copy` judges a sweep's id.
+    """
     earlier = SweepRecord.find(folder)
     evaluations = _evaluations(plan, dict(_still_wanted(plan, folder, earlier, warn)), warn)
-    jobs = [Job(folder / "jobs" / name) for name in evaluations]
-    await_release(jobs)  # those of a driver that was just killed may still be saving
-    store.remove_drafts(folder)
-    for job in jobs:
-        if not job.has_finished:
+    present = (Job(lock.parent) for lock in folder.glob("*/*/.lock"))
+    await_release(job for job in present if job not in busy)  # those of a driver just killed may still be saving
+    store.remove_drafts(folder, but_for={job.folder for job in busy})
+    for job in (Job(folder / "jobs" / name) for name in evaluations):
+        if job not in busy and not job.has_finished:
             if job.name in plan.jobs:
-                _write_job(job, plan)
+                write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
-    fresh = folders.new_record(plan.sweep, plan.words).model_copy(
-        update={"jobs": evaluations, "buffer_bytes": plan.buffer_bytes, "warnings": plan.warnings}
-    )
+    own = {"launcher": plan.launcher.settings, "buffer_bytes": plan.buffer_bytes, "warnings": plan.warnings}
+    fresh = folders.new_record(plan.sweep, plan.words).model_copy(update={"jobs": evaluations, **own})
     if earlier:
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
         fresh = fresh.model_copy(
@@ -39,6 +43,8 @@ def lay_out(plan: Plan, folder: Path, warn: Callable[[str], None], is_copy: Call
                 "warnings": tuple(dict.fromkeys([*earlier.warnings, *plan.warnings])),
             }
         )
+    if plan.search:
+        plan.search.write(folder)
     fresh.write(folder)
     return fresh
 
@@ -84,9 +90,8 @@ def _evaluations(
     return {job.name: by_env.get(envs[job], own) for job, own in earlier.items()} | plan.evaluations
 
 
-def _write_job(job: Job, plan: Plan) -> None:
-    spec = plan.jobs[job.name]
-    UserCode(spec.sources, kept=plan.kept or job.folder).keep(job.folder)
+def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:
+    UserCode(spec.sources, kept=kept or job.folder).keep(job.folder)
     if spec.start and not job.start.exists():
         store.copy_folder(Path(spec.start.path), job.start)
     job.write_config(spec)

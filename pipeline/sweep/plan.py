@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from pipeline.agent.locate import agent_folder, is_uri
 from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
 from pipeline.config.command import Command
-from pipeline.config.compose import Choices
+from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolved
 from pipeline.errors import InputError, PipelineError, collecting
-from pipeline.selection.entries import Config
-from pipeline.selection.labels import config_labels
+from pipeline.search.record import SearchRecord
 from pipeline.spec import AgentId, EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.stages.findings import Findings
 from pipeline.sweep import capacity, folders
@@ -24,13 +22,11 @@ from pipeline.tracking.location import tracking_uri
 class Plan:
     """Points of the grid that differ only in `eval.*` are one job, with several `evaluations`.
 
-    `command` and `choices` configure Hydra's launcher, and `words` are what the user typed. `kept` has the
-    copies of their files, where those come from a stored job.
+    `words` are what the user typed. `kept` has the copies of their files, where those come from a stored job.
     """
 
-    command: Command
     words: tuple[str, ...]
-    choices: Choices
+    launcher: Launcher
     sweep: SweepSpec
     jobs: dict[str, JobSpec]
     evaluations: dict[str, tuple[EvalSpec, ...]]
@@ -38,41 +34,40 @@ class Plan:
     warnings: tuple[str, ...]
     kept: Path | None = None
     teams: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
+    search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
 
-    @cached_property
-    def n_jobs(self) -> int:
-        return self.sweep.n_jobs or capacity.jobs_at_once(self.buffer_bytes)
-
-    @property
-    def labels(self) -> dict[str, str]:
-        """By job name: what tells its config from the others."""
-        by_config = config_labels(Config.of(spec) for spec in self.jobs.values())
-        return {name: by_config[spec.config_key] for name, spec in self.jobs.items()}
+    def at_once(self, workers: int = 1) -> int:
+        return self.sweep.n_jobs or capacity.jobs_at_once(self.buffer_bytes, workers)
 
 
 def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
     problems = list(resolved.problems)
     specs = _with_starts(resolved, problems)
     findings = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
-    problems += (problem for found in findings for problem in found.problems)
+    launcher, notes = resolved.launcher, list(resolved.notes)
+    if launcher:
+        problems += launcher.blocking(problem for found in findings for problem in found.problems)
+        problems += launcher.problems()
+        if launcher.is_submitit and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
+            notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
     problems += _unlike_scores(findings)
     with collecting(problems):
         tracking_uri(resolved.sweep)
     if problems := problems + folders.problems(resolved.sweep, may_join=True):
         raise InputError(*problems)
+    assert launcher is not None
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
     for found, asked in zip(findings, resolved.jobs, strict=True):
         spec = found.spec.model_copy(update={"seed": asked.seed})
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
-    warnings = [*resolved.notes, *(warning for found in findings for warning in found.warnings)]
+    warnings = [*notes, *(warning for found in findings for warning in found.warnings)]
     if repeats := len(findings) - sum(map(len, evaluations.values())):
         warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
     return Plan(
-        command=command,
         words=command.words,
-        choices=resolved.choices,
+        launcher=launcher,
         sweep=resolved.sweep,
         jobs=jobs,
         evaluations={name: tuple(own.values()) for name, own in evaluations.items()},

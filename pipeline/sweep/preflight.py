@@ -1,6 +1,6 @@
 """Has children check each config and try out each env, once however many jobs share it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,24 +21,28 @@ def patience(jobs: Sequence[JobSpec]) -> float | None:
     return max([*timeouts, _LEAST_PATIENCE]) if all(timeouts) else None
 
 
+def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[Findings]:
+    """The findings for each job, short of trying out its env."""
+    keys = [store.fingerprint(spec.plain(exclude={"seed"})) for spec in jobs]
+    checks = _answers(handlers.check, dict(zip(keys, jobs, strict=True)), address, workers, kept)
+    return [_or_problem(checks[key], spec) for key, spec in zip(keys, jobs, strict=True)]
+
+
 def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[Findings]:
     """The findings for each job."""
-
-    def each(
-        handler: Callable[..., Findings], specs: Sequence[JobSpec], key: Callable[[JobSpec], str]
-    ) -> dict[str, Findings | PipelineError]:
-        with Pool(address, partial(handler, kept=kept), workers, patience(jobs)) as pool:
-            return {key(spec): answer for spec, answer in pool.map({key(s): s for s in specs}.values())}
-
-    checks = each(handlers.check, jobs, _config_key)
-    findings = [_or_problem(checks[_config_key(spec)], spec) for spec in jobs]
-    probes = each(handlers.probe, [found.spec for found in findings if found.has_env], _env_key)
+    findings = check_each(jobs, address, workers, kept)
+    envs = {_env_key(found.spec): found.spec for found in findings if found.has_env}
+    probes = _answers(handlers.probe, envs, address, workers, kept)
     is_hopeless = all(isinstance(answer, PipelineError) for answer in probes.values())
     return [_with_probe(found, probes.get(_env_key(found.spec)), is_hopeless) for found in findings]
 
 
-def _config_key(spec: JobSpec) -> str:
-    return store.fingerprint(spec.plain(exclude={"seed"}))
+def _answers(
+    handler: Callable[..., Findings], specs: Mapping[str, JobSpec], address: str, workers: int, kept: Path | None
+) -> dict[str, Findings | PipelineError]:
+    keys = {id(spec): key for key, spec in specs.items()}
+    with Pool(address, partial(handler, kept=kept), workers, patience(list(specs.values()))) as pool:
+        return {keys[id(spec)]: answer for spec, answer in pool.map(specs.values())}
 
 
 def _env_key(spec: JobSpec) -> str:

@@ -10,6 +10,15 @@ from pipeline.agent.locate import is_agent, is_uri
 from pipeline.errors import InputError, collecting, suggest
 from pipeline.spec import SweepSpec
 
+# Folders that a search for agents passes over, each with the neighbour that shows it to be one of ours.
+_BESIDE = {
+    "artifacts": "mlflow.db",
+    "best": "jobs",
+    "start": "config.yaml",
+    "models": "sweep.json",
+    "trials": "search.json",
+}
+
 
 @dataclass
 class Found:
@@ -60,11 +69,11 @@ def _search(path: Path, name: str, found: Found, visited: set[Path]) -> None:
     elif path.is_dir() and (real := path.resolve()) not in visited:  # links may run in a circle
         visited.add(real)
         for child in sorted(path.iterdir()):
-            if not _holds_only_copies(child):
+            if not _is_passed_over(child):
                 _search(child, f"{name}/{child.name}", found, visited)
 
 
-def _holds_only_copies(path: Path) -> bool:
-    """Drafts and caches, MLflow's artifacts, and the winners of a sweep whose jobs are at hand."""
-    beside = {"artifacts": "mlflow.db", "best": "jobs", "start": "config.yaml", "models": "sweep.json"}.get(path.name)
+def _is_passed_over(path: Path) -> bool:
+    """Drafts and caches, MLflow's artifacts, a search's trials, and the winners of a sweep whose jobs are at hand."""
+    beside = _BESIDE.get(path.name)
     return path.name.startswith(".") or bool(beside and path.with_name(beside).exists())

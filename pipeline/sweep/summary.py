@@ -7,7 +7,10 @@ from rich import box
 from rich.table import Column, Table
 
 from pipeline.records import Failure, Job, Selection, TaskSelection
+from pipeline.search import outcome
+from pipeline.search.record import SearchRecord
 from pipeline.selection import tables
+from pipeline.selection.labels import job_labels
 from pipeline.selection.verdict import best_agent, counted
 from pipeline.store import shown
 from pipeline.sweep.plan import Plan
@@ -18,18 +21,31 @@ _MOST_CONFIGS = 20
 
 def show_plan(plan: Plan, terminal: Terminal) -> None:
     by_label: dict[str, list[str]] = {}
-    for name, label in plan.labels.items():
+    for name, label in job_labels(plan.jobs, {}).items():
         by_label.setdefault(label, []).append(name)
     for label, names in list(by_label.items())[:_MOST_CONFIGS]:
         spec = plan.jobs[names[0]]
-        work = f"{counted(len(names), 'seed')} of {spec.train.total_timesteps:,} steps"
+        seeds = counted(len(plan.search.space.seeds if plan.search else names), "seed")
+        trials = f"{counted(plan.search.settings.trials or 0, 'trial')}, each " if plan.search else ""
+        work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if teams := plan.teams.get(spec.config_key):
             terminal.say(f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in teams.items())}")
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
+    for dimension in plan.search.space.dimensions if plan.search else ():
+        terminal.say(f"  {dimension.key}: {dimension}")
     for warning in plan.warnings:
         terminal.warn(warning)
+
+
+def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
+    terminal.say()
+    terminal.say(" ".join(outcome.tally(search)))
+    if search.finalists:
+        terminal.show(_table(*outcome.trials_table(search, len(search.finalists)), terminal))
+    seeds = search.fresh_seeds
+    terminal.say(f"The finalists and the untuned config now train on fresh seeds, {seeds[0]} to {seeds[-1]}.")
 
 
 def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:

@@ -14,10 +14,11 @@ from pipeline.sweep.terminal import SECONDS_BETWEEN_LINES, Terminal
 
 
 class Watch:
-    """`titles` names each job for people."""
+    """`titles` names each job for people. With `announces`, each job's warnings and its end get a line."""
 
-    def __init__(self, titles: Mapping[Job, str], terminal: Terminal) -> None:
-        self._titles, self._terminal = titles, terminal
+    def __init__(self, titles: Mapping[Job, str], terminal: Terminal, announces: bool = True) -> None:
+        self._titles, self._terminal, self.announces = titles, terminal, announces
+        self.jobs = titles.keys()
         self._open = list(titles)
         self._next_line: dict[Job, float] = {}
         self._warned = dict.fromkeys(titles, 0)
@@ -34,20 +35,23 @@ class Watch:
     def update(self) -> None:
         running = {}
         for job in list(self._open):
-            if progress := job.progress:
+            if (progress := job.progress) and progress.phase == "paused":
+                self._open.remove(job)
+            elif progress:
                 running[job] = progress
                 self._warn(job, progress.warnings)
             elif result := job.result:
                 self._open.remove(job)
                 self._warn(job, result.warnings)
-                self._announce(job, result)
+                if self.announces:
+                    self._announce(job, result)
         if self._terminal.is_live:
             self._live.update(self._bars(running), refresh=True)
         else:
             self._lines(running)
 
     def _warn(self, job: Job, warnings: Sequence[str]) -> None:
-        for warning in warnings[self._warned[job] :]:
+        for warning in warnings[self._warned[job] :] if self.announces else ():
             self._terminal.warn(f"{self._titles[job]}: {warning}")
         self._warned[job] = len(warnings)
 

@@ -22,6 +22,7 @@ from pipeline.tracking.sqlite import open_client
 _KNOCK_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
 SWEEP, JOB, FOLDER, HOST = "pipeline.sweep", "pipeline.job", "pipeline.folder", "pipeline.host"
+TRIAL = "pipeline.trial"
 
 
 @dataclass(frozen=True)

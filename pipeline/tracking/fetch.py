@@ -13,7 +13,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from pipeline import store
 from pipeline.errors import InputError, suggest
 from pipeline.spec import SweepSpec
-from pipeline.tracking.connection import JOB, SWEEP, Connection, cause
+from pipeline.tracking.connection import JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
 from pipeline.tracking.registry import AGENT_FOLDER
 from pipeline.tracking.sqlite import open_client
@@ -39,9 +39,10 @@ class Fetcher:
         raise InputError(f"{source} names no single agent. Write runs:/ID, models:/NAME@ALIAS or models:/NAME/1.")
 
     def folders(self, source: str) -> dict[str, Path]:
-        """By its own URI, each job of an experiment or of a sweep's run; or else the one `folder`."""
+        """By its own URI, each job but trials of an experiment or of a sweep's run; or else the one `folder`."""
         with self._explained(source):
-            jobs = {f"runs:/{run.info.run_id}": run for run in self._runs(source) if JOB in run.data.tags}
+            runs = (run for run in self._runs(source) if JOB in run.data.tags and TRIAL not in run.data.tags)
+            jobs = {f"runs:/{run.info.run_id}": run for run in runs}
             if jobs or source.startswith("mlflow:"):
                 return {uri: self._local(run.info.artifact_uri) for uri, run in jobs.items()}
         return {source.rstrip("/"): self.folder(source)}

@@ -12,7 +12,7 @@ from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec, flattened
 from pipeline.tracking import values
 
-_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "FINISHED"}
 
 
 class JobRun:
@@ -46,7 +46,7 @@ class JobRun:
                 self._upload(path)
         ended = (folder / "result.json").stat().st_mtime
         scores = result.plain(include={"test_mean", "validation_mean", "best_step", "train_seconds"})
-        facts = result.plain(include={"error", "engine", "weights_sha256"})
+        facts = result.plain(include={"status", "error", "engine", "weights_sha256"})
         tags = values.tags(
             facts | {"mlflow.source.git.commit": result.git_commit, "warnings": " ".join(result.warnings) or None}
         )

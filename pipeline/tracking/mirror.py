@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.tracking import values
-from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, Connection, cause
+from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.job_run import JobRun, upload
 from pipeline.tracking.registry import register
 
@@ -22,23 +22,16 @@ _PATIENCE_WHEN_INTERRUPTED = 15.0
 class Mirror:
     """It works in a thread of its own, so a slow or absent server holds up nothing else.
 
-    Runs that MLflow has of this sweep are taken up where they were left. `labels` has each job with its
-    config's label. Set `selection` before leaving the block.
+    Runs that MLflow has of this sweep are taken up where they were left. Set `selection` before leaving the block.
     """
 
-    def __init__(
-        self,
-        connection: Connection,
-        folder: Path,
-        record: SweepRecord,
-        labels: Mapping[Job, str],
-        warn: Callable[[str], None],
-    ) -> None:
+    def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Callable[[str], None]) -> None:
         self.selection: Selection | None = None
         self.news: list[str] = []  # what the registry made of the winners
         self.is_complete = False
         self._connection, self._client = connection, connection.client
-        self._folder, self._record, self._labels, self._warn = folder, record, labels, warn
+        self._folder, self._record, self._warn = folder, record, warn
+        self._labels: dict[Job, str] = {}
         self._ours = f"tags.`{SWEEP}` = '{record.id}'"
         self._known: dict[str | None, Any] | None = None  # runs by job name, with the parent under None
         self._parent: Any = None
@@ -54,6 +47,10 @@ class Mirror:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._ending.set()
         self._thread.join(_PATIENCE_WHEN_INTERRUPTED if error else None)
+
+    def follow(self, labels: Mapping[Job, str]) -> None:
+        """Adds jobs, each with its config's label."""
+        self._labels = {**self._labels, **labels}  # a new dict, as the thread may be going through the old
 
     def _work(self) -> None:
         while not self._ending.is_set():
@@ -84,9 +81,11 @@ class Mirror:
         for job, label in self._labels.items():
             if job not in self._children and (job.progress or job.log_file.exists()):
                 tags = {JOB: job.name, "config": label, "mlflow.parentRunId": self._parent.info.run_id}
-                run = self._open(job.name, f"{label} seed={job.spec.seed}", tags, job.has_finished)
+                tags |= {TRIAL: "true"} if job.folder.parent.name == "trials" else {}
+                is_over = (result := job.result) is not None and result.status in ("finished", "pruned")
+                run = self._open(job.name, f"{label} seed={job.spec.seed}", tags, is_over)
                 self._children[job] = JobRun(self._client, run.info.run_id, job, run.data.params)
-                self._children[job].is_closed = run.info.status == "FINISHED" and job.has_finished
+                self._children[job].is_closed = run.info.status == "FINISHED" and is_over
             if (child := self._children.get(job)) and not child.is_closed:
                 child.sync()
 
@@ -101,7 +100,9 @@ class Mirror:
             self._client.log_batch(run_id, tags=changed)
         if not (is_over and run.info.status == "FINISHED"):
             self._client.update_run(run_id, status="RUNNING")
-        for outdated in (tag for tag in run.data.tags if tag.startswith(("error", "winner", "winning_checkpoint"))):
+        for outdated in (
+            tag for tag in run.data.tags if tag.startswith(("error", "status", "winner", "winning_checkpoint"))
+        ):
             self._client.delete_tag(run_id, outdated)
         return run
 
@@ -109,7 +110,7 @@ class Mirror:
         self._sync()
         parent, selection = self._parent.info.run_id, self.selection
         for path in self._folder.glob("*"):
-            if path.name != "jobs" and not path.name.startswith("."):
+            if path.name not in ("jobs", "trials") and not path.name.startswith("."):
                 upload(self._client, parent, path, self._folder)
         for task in selection.tasks if selection else ():
             self._log_winner(task, suffix="" if selection and len(selection.tasks) == 1 else f"/{task.name}")

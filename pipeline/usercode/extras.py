@@ -25,6 +25,10 @@ def install_hint(module: str | None) -> str | None:
     return f'Install the {extra} extra: `scripts/setup --all`, or `pip install ".[{extra}]"` in the project\'s folder.'
 
 
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
 def require(module: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
+    if not is_installed(module):
         raise InputError(f"{purpose} needs {module}. {install_hint(module)}")

@@ -50,12 +50,12 @@ def test_the_kfac_step_is_that_of_the_explicit_fisher_matrix(radius):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_acktr_moves_its_policy_by_about_its_trust_region(env):
-    algo = {"n_steps": 256, "kfac_clip": 1e-3, "kfac_momentum": 0.0, "kfac_damping": 1e-4, "learning_rate": 100.0}
+    algo = {"n_steps": 256, "kfac_clip": 1e-3, "kfac_momentum": 0.0, "learning_rate": 100.0}
     spec = tiny_spec("acktr", algo=algo, env={"id": env, "normalize": True})
     before, after = new_learner(spec).model, new_learner(spec).model.learn(1)
     seen = torch.as_tensor(after.rollout_buffer.observations)
     policies = (model.policy.get_distribution(seen).distribution for model in (before, after))
-    assert 0.5e-3 < torch.distributions.kl_divergence(*policies).mean().item() < 1.5e-3
+    assert 0.8e-3 < torch.distributions.kl_divergence(*policies).mean().item() < 1e-3
 
 
 def test_vpg_without_a_baseline_weighs_actions_by_the_return_that_followed():

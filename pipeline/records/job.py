@@ -1,11 +1,11 @@
-"""What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
+"""A job's folder, and what is in it."""
 
 import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, Literal
 
 import yaml
 from pydantic import ValidationError
@@ -14,38 +14,14 @@ from pipeline import store
 from pipeline.errors import PipelineError
 from pipeline.fields import Spec
 from pipeline.provenance import environment
-from pipeline.spec import EvalSpec, JobSpec, TrackingSpec
-
-D = TypeVar("D", bound="Document")
-Interval = tuple[float, float]
-
-
-class Document(Spec):
-    """A JSON file with a format name and a version."""
-
-    KIND: ClassVar[str]
-
-    def write(self, folder: Path) -> None:
-        store.write_document(folder / f"{self.KIND}.json", self.KIND, store.to_strict_json(self.plain()))
-
-    @classmethod
-    def read(cls: type[D], folder: Path) -> D:
-        path = folder / f"{cls.KIND}.json"
-        try:
-            return cls.model_validate(store.from_strict_json(store.read_document(path, cls.KIND)))
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise PipelineError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}.") from None
-
-    @classmethod
-    def find(cls: type[D], folder: Path) -> D | None:
-        return cls.read(folder) if (folder / f"{cls.KIND}.json").exists() else None
+from pipeline.records.document import Document
+from pipeline.spec import JobSpec
 
 
 class JobResult(Document):
     KIND = "result"
 
-    status: Literal["finished", "failed", "interrupted"]
+    status: Literal["finished", "failed", "interrupted", "pruned"]
     error: str | None = None
     timesteps: int = 0
     train_seconds: float | None = None
@@ -63,7 +39,7 @@ class JobResult(Document):
 class Progress(Spec):
     """Where a running job is. `rate` is in steps a second, evaluation included."""
 
-    phase: Literal["starting", "training", "scoring"] = "starting"
+    phase: Literal["starting", "training", "paused", "scoring"] = "starting"
     step: int = 0
     rate: float = 0.0
     validation_mean: float | None = None
@@ -128,6 +104,20 @@ class Job:
     def has_finished(self) -> bool:
         return (result := self.result) is not None and result.status == "finished"
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it has ended, or has paused where it was told to."""
+        return progress.phase == "paused" if (progress := self.progress) else (self.folder / "result.json").exists()
+
+    @property
+    def pause_step(self) -> int | None:
+        """It pauses at the first checkpoint from this step on, for a search to judge it."""
+        file = self.folder / ".pause"
+        return json.loads(file.read_bytes()) if file.exists() else None
+
+    def pause_at(self, step: int | None) -> None:
+        store.write_text(self.folder / ".pause", json.dumps(step))
+
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / str(step)
 
@@ -151,7 +141,7 @@ class Job:
     def end(self, result: JobResult) -> None:
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
-        if result.status == "finished":
+        if result.status in ("finished", "pruned"):
             self.state_file.unlink(missing_ok=True)
 
     def reopen(self) -> None:
@@ -182,125 +172,3 @@ class Job:
             return [], offset
         whole = text[: text.rfind(b"\n") + 1]
         return [json.loads(line) for line in whole.splitlines()], offset + len(whole)
-
-
-class SweepRecord(Document):
-    """`command` is what follows `python -m pipeline`. `id` ties the folder to its runs in MLflow.
-
-    `jobs` has the name of each job, with the settings of each evaluation that it is entered for.
-    """
-
-    KIND = "sweep"
-
-    id: str
-    command: tuple[str, ...]
-    started: str
-    tracking: TrackingSpec
-    n_jobs: int | None
-    jobs: dict[str, tuple[EvalSpec, ...]] = {}
-    earlier_commands: tuple[tuple[str, ...], ...] = ()
-    buffer_bytes: int = 0  # of the largest job
-    warnings: tuple[str, ...] = ()
-
-
-class Best(Spec):
-    """`agent` and `source` are relative to the sweep's folder. `ties` scored the same on validation."""
-
-    agent: str
-    source: str
-    label: str
-    job: str
-    step: int
-    validation_mean: float
-    test_mean: float
-    test_interval: Interval | None
-    test_worst: float
-    test_info: dict[str, float]
-    ties: tuple[str, ...]
-
-
-class CandidateScore(Spec):
-    source: str
-    job: str
-    step: int
-    validation_mean: float
-    episodes: int
-
-
-class ConfigScore(Spec):
-    """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted."""
-
-    label: str
-    key: str
-    settings: dict[str, Any]
-    jobs: tuple[str, ...]
-    seeds: tuple[int | None, ...]
-    scores: tuple[float, ...]
-    failed_seeds: tuple[int | None, ...]
-    total_timesteps: int
-    mean: float
-    interval: Interval | None
-    p_value: float | None
-    tied_with_leader: bool | None
-
-
-class TaskSelection(Spec):
-    """`model` is the task's name in MLflow's registry. Tasks with the same one have the same episodes."""
-
-    name: str
-    model: str
-    env: str
-    env_kwargs: dict[str, Any]
-    max_episode_steps: int | None
-    eval: EvalSpec
-    verdict: str
-    notes: tuple[str, ...]
-    random_mean: float | None
-    best: Best
-    configs: tuple[ConfigScore, ...]
-    candidates: tuple[CandidateScore, ...]
-    opponents: tuple[str, ...] = ()
-
-    @property
-    def heading(self) -> str:
-        """Its name, with the conditions that a hash in the name stands for."""
-        settings = self.eval.plain(exclude_defaults=True) if self.name == self.model else {}
-        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
-        conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
-        text = ", ".join(f"{key}={value}" for key, value in conditions.items())
-        return f"{self.name} ({text})" if text else self.name
-
-
-class Failure(Spec):
-    source: str
-    error: str
-    label: str | None = None
-
-
-class Aggregate(Spec):
-    """A config's interquartile mean over all tasks, each scaled from random (0) to its best run (1)."""
-
-    label: str
-    iqm: float
-    interval: Interval | None
-
-
-class Selection(Document):
-    KIND = "selection"
-
-    tasks: tuple[TaskSelection, ...]
-    failed: tuple[Failure, ...]
-    across_tasks: tuple[Aggregate, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """What `pipeline.run` returns."""
-
-    folder: Path
-    jobs: tuple[Job, ...]
-    selection: Selection
-
-    def __fspath__(self) -> str:
-        return str(self.folder)

@@ -1,0 +1,67 @@
+"""Which of Hydra's launchers runs the jobs, and how it is set."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline.config.command import Command
+from pipeline.config.compose import Choices, Composer
+from pipeline.stages.findings import NO_GPU
+from pipeline.usercode.extras import install_hint, is_installed
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """`settings` is the node `hydra.launcher`. The rest of Hydra's config comes from `command` and `choices`."""
+
+    command: Command
+    choices: Choices
+    settings: dict[str, Any]
+
+    @classmethod
+    def composed(cls, composer: Composer, choices: Choices) -> "Launcher":
+        return cls(composer.command, choices, composer.values(choices)["hydra"]["launcher"])
+
+    def with_settings(self, **settings: Any) -> "Launcher":
+        return replace(self, settings=self.settings | settings)
+
+    @property
+    def is_joblib(self) -> bool:
+        return self.settings["_target_"].endswith(".JoblibLauncher")
+
+    @property
+    def is_submitit(self) -> bool:
+        return ".hydra_submitit_launcher." in self.settings["_target_"]
+
+    @property
+    def is_slurm(self) -> bool:
+        return self.settings["_target_"].endswith(".SlurmLauncher")
+
+    @property
+    def asks_for_gpu(self) -> bool:
+        given = (f"{key} {value}" for key, value in self.settings.items() if value and key != "name")
+        return any("gpu" in setting for setting in given)
+
+    def blocking(self, problems: Iterable[str]) -> list[str]:
+        """Of those that a check found here, the ones that hold where the jobs will run."""
+        return [problem for problem in problems if not (self.is_slurm and problem == NO_GPU)]
+
+    def problems(self) -> Iterator[str]:
+        if not self.is_submitit:
+            return
+        if not is_installed("hydra_plugins.hydra_submitit_launcher"):
+            yield f"hydra/launcher: it needs Hydra's submitit launcher. {install_hint('submitit')}"
+        if self.is_slurm and not shutil.which("sbatch"):
+            yield "hydra/launcher: there is no sbatch here. Use a login node, or try hydra/launcher=submitit_local."
+        for key in ("nodes", "tasks_per_node"):
+            if self.settings.get(key, 1) != 1:
+                yield f"hydra.launcher.{key}: must be 1, since each job is one task. Raise cpus_per_task instead."
+        for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
+            value = self.settings.get(key)
+            if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
+                yield f"hydra.launcher.{key}: must be a whole number of at least 1, not {value!r}."
+
+
+def is_for_launcher(word: str) -> bool:
+    return word.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher"))

@@ -1,0 +1,33 @@
+"""What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
+
+from pipeline.records.document import Document
+from pipeline.records.job import Job, JobResult, Progress, read_config
+from pipeline.records.selection import (
+    Aggregate,
+    Best,
+    CandidateScore,
+    ConfigScore,
+    Failure,
+    Interval,
+    Selection,
+    TaskSelection,
+)
+from pipeline.records.sweep import Sweep, SweepRecord
+
+__all__ = [
+    "Aggregate",
+    "Best",
+    "CandidateScore",
+    "ConfigScore",
+    "Document",
+    "Failure",
+    "Interval",
+    "Job",
+    "JobResult",
+    "Progress",
+    "Selection",
+    "Sweep",
+    "SweepRecord",
+    "TaskSelection",
+    "read_config",
+]

@@ -1,0 +1,100 @@
+"""`selection.json`: the winners and the rankings."""
+
+from typing import Any
+
+from pipeline.fields import Spec
+from pipeline.records.document import Document
+from pipeline.spec import EvalSpec
+
+Interval = tuple[float, float]
+
+
+class Best(Spec):
+    """`agent` and `source` are relative to the sweep's folder. `ties` scored the same on validation."""
+
+    agent: str
+    source: str
+    label: str
+    job: str
+    step: int
+    validation_mean: float
+    test_mean: float
+    test_interval: Interval | None
+    test_worst: float
+    test_info: dict[str, float]
+    ties: tuple[str, ...]
+
+
+class CandidateScore(Spec):
+    source: str
+    job: str
+    step: int
+    validation_mean: float
+    episodes: int
+
+
+class ConfigScore(Spec):
+    """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted."""
+
+    label: str
+    key: str
+    settings: dict[str, Any]
+    jobs: tuple[str, ...]
+    seeds: tuple[int | None, ...]
+    scores: tuple[float, ...]
+    failed_seeds: tuple[int | None, ...]
+    total_timesteps: int
+    mean: float
+    interval: Interval | None
+    p_value: float | None
+    tied_with_leader: bool | None
+
+
+class TaskSelection(Spec):
+    """`model` is the task's name in MLflow's registry. Tasks with the same one have the same episodes."""
+
+    name: str
+    model: str
+    env: str
+    env_kwargs: dict[str, Any]
+    max_episode_steps: int | None
+    eval: EvalSpec
+    verdict: str
+    notes: tuple[str, ...]
+    random_mean: float | None
+    best: Best
+    configs: tuple[ConfigScore, ...]
+    candidates: tuple[CandidateScore, ...]
+    opponents: tuple[str, ...] = ()
+
+    @property
+    def heading(self) -> str:
+        """Its name, with the conditions that a hash in the name stands for."""
+        settings = self.eval.plain(exclude_defaults=True) if self.name == self.model else {}
+        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
+        text = ", ".join(f"{key}={value}" for key, value in conditions.items())
+        return f"{self.name} ({text})" if text else self.name
+
+
+class Failure(Spec):
+    source: str
+    error: str
+    label: str | None = None
+
+
+class Aggregate(Spec):
+    """A config's interquartile mean over all tasks, each scaled from random (0) to its best run (1)."""
+
+    label: str
+    iqm: float
+    interval: Interval | None
+
+
+class Selection(Document):
+    KIND = "selection"
+
+    tasks: tuple[TaskSelection, ...]
+    failed: tuple[Failure, ...]
+    across_tasks: tuple[Aggregate, ...] = ()
+    notes: tuple[str, ...] = ()

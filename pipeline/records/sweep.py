@@ -1,0 +1,42 @@
+"""A sweep: its record on disk, and what a program gets back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.records.document import Document
+from pipeline.records.job import Job
+from pipeline.records.selection import Selection
+from pipeline.spec import EvalSpec, TrackingSpec
+
+
+class SweepRecord(Document):
+    """`command` is what follows `python -m pipeline`. `id` ties the folder to its runs in MLflow.
+
+    `jobs` has the name of each job, with the settings of each evaluation that it is entered for.
+    """
+
+    KIND = "sweep"
+
+    id: str
+    command: tuple[str, ...]
+    started: str
+    tracking: TrackingSpec
+    n_jobs: int | None
+    launcher: dict[str, Any] = {}  # Hydra's `hydra.launcher`
+    jobs: dict[str, tuple[EvalSpec, ...]] = {}
+    earlier_commands: tuple[tuple[str, ...], ...] = ()
+    buffer_bytes: int = 0  # of the largest job
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pipeline.run` returns."""
+
+    folder: Path
+    jobs: tuple[Job, ...]
+    selection: Selection
+
+    def __fspath__(self) -> str:
+        return str(self.folder)

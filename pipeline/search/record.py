@@ -1,0 +1,80 @@
+"""`search.json`: all that a search has decided so far. With the trials' folders, it is enough to go on from."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pipeline import store
+from pipeline.fields import Spec
+from pipeline.records import Document, Job
+from pipeline.search.space import Space
+from pipeline.spec import SearchSpec
+
+START = "untuned"  # the starting config's label
+
+
+class Score(NamedTuple):
+    """Means over a trial's seeds, on validation episodes: of the best checkpoint, and of all of them, for ties."""
+
+    best: float
+    curve: float
+
+
+class Trial(Spec):
+    """`scores` has one for each rung that it has reached, the end of training included. `key` is its config's."""
+
+    number: int
+    point: dict[str, Any]
+    status: Literal["running", "finished", "pruned", "failed"] = "running"
+    key: str | None = None
+    scores: tuple[Score, ...] = ()
+    timesteps: int = 0  # over all its seeds
+    error: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"trial {self.number}"
+
+    @property
+    def standing(self) -> tuple[int, tuple[Score, ...]]:
+        """Higher is better: first by how far it came, then by its score there."""
+        return (0, ()) if self.status == "failed" else (len(self.scores), self.scores[-1:])
+
+
+class SearchRecord(Document):
+    """`finalists` and `winner` are trials' numbers. `winner` is null unless tuning helped."""
+
+    KIND = "search"
+
+    settings: SearchSpec
+    space: Space
+    trials: tuple[Trial, ...] = ()
+    finalists: tuple[int, ...] = ()
+    importance: dict[str, float] = {}
+    winner: int | None = None
+    verdict: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """What must stay the same for a command to continue this search."""
+        start, settings = self.space.start, self.settings.plain(exclude={"trials", "finalists", "fresh_seeds"})
+        return store.fingerprint([start.config_key, start.task.key, self.space.plain(exclude={"start"}), settings])
+
+    @property
+    def fresh_seeds(self) -> range:
+        first = max(self.space.seeds) + 1
+        return range(first, first + self.settings.fresh_seeds)
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """Those with a score, best first."""
+        scored = (trial for trial in self.trials if trial.status in ("finished", "pruned"))
+        return sorted(scored, key=lambda trial: trial.standing, reverse=True)
+
+    def jobs(self, trial: Trial, folder: Path) -> list[Job]:
+        """One for each seed, unless the trial failed its check."""
+        seeds = self.space.seeds if trial.key else ()
+        return [Job(folder / "trials" / f"trial{trial.number}-seed{seed}") for seed in seeds]
+
+    def with_trials(self, *changed: Trial) -> "SearchRecord":
+        by_number = {trial.number: trial for trial in (*self.trials, *changed)}
+        return self.model_copy(update={"trials": tuple(by_number[number] for number in sorted(by_number))})

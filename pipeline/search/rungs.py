@@ -1,0 +1,75 @@
+"""Early stopping, by successive halving. A batch of trials pauses at each rung, and only the better ones go on.
+
+All of a batch is judged together, so the outcome does not depend on which job was quicker.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pipeline import stats
+from pipeline.records import Job
+from pipeline.search.record import Score, SearchRecord, Trial
+
+
+class Rung(NamedTuple):
+    """`step` is None at the end of training. `keep` is the share that goes on, of all that ever came this far."""
+
+    step: int | None
+    keep: float
+
+
+def rungs(record: SearchRecord) -> list[Rung]:
+    total = record.space.start.train.total_timesteps
+    early = [Rung(total // 5, 1 / 3), Rung(total // 2, 1 / 2)] if record.settings.prune else []
+    return [*early, Rung(None, 1)]
+
+
+def has_reached(job: Job, rung: Rung) -> bool:
+    return job.has_finished or (rung.step is not None and any(step >= rung.step for step, _ in _curve(job)))
+
+
+def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], rung: Rung) -> Iterator[Trial]:
+    """The trials of a batch, once their jobs have reached the rung or failed. A tie stops none."""
+    measured = [_measured(trial, jobs, rung) for trial, jobs in batch]
+    level = len(batch[0][0].scores)
+    field = [trial.scores[level] for trial in record.with_trials(*measured).trials if len(trial.scores) > level]
+    for trial, (_, jobs) in zip(measured, batch, strict=True):
+        if trial.status == "failed":
+            yield trial
+        elif rung.step is None:
+            yield trial.model_copy(update={"status": "finished"})
+        else:
+            is_behind = sum(other > trial.scores[level] for other in field) >= math.ceil(rung.keep * len(field))
+            can_save = not all(job.has_finished for job in jobs)
+            yield trial.model_copy(update={"status": "pruned"}) if is_behind and can_save else trial
+
+
+def last_score(job: Job) -> tuple[int, float | None]:
+    """The step of its latest checkpoint, and the best validation mean up to there."""
+    curve = _curve(job)
+    return (curve[-1][0], max(mean for _, mean in curve)) if curve else (0, None)
+
+
+def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
+    """A trial fails with any one of its seeds: settings that sometimes break down are not worth finding."""
+    steps = sum(result.timesteps if (result := job.result) else last_score(job)[0] for job in jobs)
+    errors = [f"seed {job.spec.seed}: {r.error}" for job in jobs if (r := job.result) and r.status == "failed"]
+    if errors:
+        return trial.model_copy(update={"status": "failed", "error": errors[0], "timesteps": steps})
+    score = Score(*map(stats.mean, zip(*(_score(job, rung) for job in jobs), strict=True)))
+    return trial.model_copy(update={"scores": (*trial.scores, score), "timesteps": steps})
+
+
+def _score(job: Job, rung: Rung) -> Score:
+    means = []
+    for step, mean in _curve(job):
+        means.append(mean)
+        if rung.step is not None and step >= rung.step:
+            break
+    picked = job.result.validation_mean if rung.step is None and job.result else None  # from more episodes
+    return Score(max(means) if picked is None else picked, stats.mean(means))
+
+
+def _curve(job: Job) -> list[tuple[int, float]]:
+    return [(line["step"], line["validation/mean"]) for line in job.metrics()[0] if "validation/mean" in line]

@@ -1,0 +1,115 @@
+"""What a search may choose from, and the job that a choice stands for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pipeline.config.overrides import Axis, Interval, Setting
+from pipeline.config.resolve import Resolved
+from pipeline.config.stored import laid_over
+from pipeline.errors import InputError, collecting
+from pipeline.fields import Spec
+from pipeline.selection.labels import value_text
+from pipeline.spec import JobSpec
+
+Point = Mapping[str, Any]  # a value for each searched key
+_MOST_TRIED = 10
+
+
+class Dimension(Spec):
+    """One searched key, with its `choices` or else its `interval`. Choices that are all numbers are in order."""
+
+    key: str
+    choices: tuple[Any, ...] = ()
+    interval: Interval | None = None
+
+    @classmethod
+    def of(cls, axis: Axis) -> "Dimension":
+        if isinstance(axis[0].value, Interval):
+            return cls(key=axis[0].key, interval=axis[0].value)
+        found = cls(key=axis[0].key, choices=tuple({repr(each.value): each.value for each in axis}.values()))
+        return found.model_copy(update={"choices": tuple(sorted(found.choices))}) if found.is_ordered else found
+
+    @property
+    def is_ordered(self) -> bool:
+        return all(type(choice) in (int, float) for choice in self.choices)
+
+    @property
+    def extremes(self) -> Sequence[Any]:
+        """The values to check before the search starts."""
+        if self.interval:
+            return self.interval[:2]
+        return self.choices if len(self.choices) <= _MOST_TRIED else (self.choices[0], self.choices[-1])
+
+    def __str__(self) -> str:
+        if self.interval is None:
+            few = len(self.choices) <= _MOST_TRIED
+            return (", " if few else ", ..., ").join(map(value_text, self.extremes))
+        low, high, is_log, is_whole = self.interval
+        return f"{low:g} to {high:g}{', whole numbers' * is_whole}{', on a log scale' * is_log}"
+
+
+class Space(Spec):
+    """`start` is the untuned config. `links` has its keys that refer to searched ones with `${...}`."""
+
+    start: JobSpec
+    seeds: tuple[int, ...]
+    dimensions: tuple[Dimension, ...]
+    links: dict[str, Any] = {}
+
+    def spec(self, point: Point) -> JobSpec:
+        problems: list[str] = []
+        _, spec = laid_over(self.start, [Setting(*pair) for pair in {**self.links, **point}.items()], problems)
+        if problems:
+            raise InputError(*problems)
+        return spec
+
+    def extremes(self, dimension: Dimension) -> list[JobSpec]:
+        return [self.spec({dimension.key: value}) for value in dimension.extremes]
+
+
+def make_space(resolved: Resolved, start: JobSpec) -> Space:
+    """Each dimension is tried at its extremes, so that a mistake in it shows before anything is trained."""
+    if not resolved.searched:
+        raise InputError(
+            f"search: there is nothing to search for {start.algo.name}. Give a key a range, as in "
+            "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default."
+        )
+    seeds = tuple(dict.fromkeys(spec.seed for spec in resolved.jobs))
+    links = _links(resolved.links, [axis[0].key for axis in resolved.searched])
+    space = Space(start=start, seeds=seeds, dimensions=(), links=links)
+    dimensions = tuple(_whole_if_need_be(Dimension.of(axis), space) for axis in resolved.searched)
+    problems: list[str] = []
+    for dimension in dimensions:
+        with collecting(problems):
+            problems += _unfit(dimension.key, space.extremes(dimension), start)
+    if problems:
+        raise InputError(*problems)
+    return space.model_copy(update={"dimensions": dimensions})
+
+
+def _links(every: Mapping[str, Any], searched: Sequence[str]) -> dict[str, Any]:
+    """The others stay as they were worked out for the starting config."""
+    names = [key.rpartition(".")[2] for key in searched]
+    found = {key: text for key, text in every.items() if key not in searched and any(n in str(text) for n in names)}
+    return found | _links(every, [*searched, *found]) if found else {}
+
+
+def _whole_if_need_be(dimension: Dimension, space: Space) -> Dimension:
+    """Hydra reads `interval(1,10)` as real numbers, even for a key that takes only whole ones."""
+    if (interval := dimension.interval) and interval.low % 1 == interval.high % 1 == 0:
+        try:
+            space.spec({dimension.key: interval.low + 0.5})
+        except InputError:
+            return dimension.model_copy(update={"interval": interval._replace(is_whole=True)})
+    return dimension
+
+
+def _unfit(key: str, specs: Sequence[JobSpec], start: JobSpec) -> Iterator[str]:
+    if any(spec.task.key != start.task.key for spec in specs):
+        name = key.removeprefix("env.kwargs.")
+        fix = "Give it one value." if name == key else f"Fix it for evaluation, with eval.env_kwargs.{name}=VALUE."
+        yield f"{key}: it changes what trials are scored on, so they could not be compared. {fix}"
+    elif any(spec.train.total_timesteps != start.train.total_timesteps for spec in specs):
+        yield f"{key}: trials are compared on one budget. Give it one value."
+    elif len(specs) > 1 and len({spec.config_key for spec in specs}) == 1:
+        yield f"{key}: it has no effect on the weights, so there is nothing to search. Give it one value."

@@ -1,0 +1,66 @@
+"""Hands jobs to Hydra's launcher plugin.
+
+This runs in a child of the fork server, not in the driver. The launcher's local workers then share that child's
+process group, and end with it however the driver ends.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from pipeline.config.command import Command
+from pipeline.config.compose import Composer
+from pipeline.config.launcher import Launcher
+from pipeline.records import Job
+
+# Each job has its folder and its log already, so Hydra need not write any of its own.
+_NO_FILES = (
+    "hydra.sweep.dir=.",
+    "hydra.sweep.subdir=.",
+    "hydra.output_subdir=null",
+    "hydra/job_logging=disabled",
+)
+
+
+def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], None]) -> None:
+    """Returns when the launcher has had `work` done on each job."""
+    # joblib's tracker frees what its workers leave when this process is ended, and need not say so.
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), "ignore:resource_tracker"]))
+    composer, choices = Composer(launcher.command), launcher.choices
+    config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
+    HydraConfig.instance().set_config(config)
+    callbacks = Callbacks(config)
+    if launcher.is_submitit:  # a node composes again, perhaps days later, and must need none of the user's files
+        os.environ.update({name: str(value) for name, value in config.hydra.job.env_set.items()})
+        composer, choices = Composer(Command()), {}
+        config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
+    OmegaConf.set_readonly(config.hydra, False)
+    OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
+    plugin = Plugins.instance().instantiate_launcher(
+        config=config,
+        hydra_context=HydraContext(composer.loader, callbacks),
+        task_function=_Task(tuple(map(str, folders)), work),
+    )
+    callbacks.on_multirun_start(config=config, config_name=launcher.command.config_name)
+    returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
+    callbacks.on_multirun_end(config=config, config_name=launcher.command.config_name)
+    for outcome in returns:
+        outcome.return_value  # noqa: B018 (reading it raises what the task raised)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Hydra's task function. The config that counts is the resolved one in the job's folder."""
+
+    folders: tuple[str, ...]
+    work: Callable[[Job], None]
+
+    def __call__(self, _: DictConfig) -> None:
+        self.work(Job(Path(self.folders[HydraConfig.get().job.num])))

@@ -1,0 +1,82 @@
+"""What precedes a search: its space is checked, and it is matched with any that its folder holds already."""
+
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from pipeline import store
+from pipeline.config.resolve import Resolved
+from pipeline.errors import InputError, collecting
+from pipeline.records import SweepRecord
+from pipeline.search.record import SearchRecord
+from pipeline.search.space import Space, make_space
+from pipeline.spec import TEAM
+from pipeline.sweep.plan import Plan
+from pipeline.sweep.preflight import check_each
+from pipeline.usercode.extras import require
+
+_OWN_OPPONENTS = "trials are scored against their own opponents, which flatters weak ones. Only finalists meet a pool."
+
+
+def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
+    """`plan` is for the starting config on the search's seeds. It is trained on the fresh ones instead."""
+    earlier = _earlier(plan)
+    if not plan.sweep.search.trials:
+        return plan
+    name, checked = next(iter(plan.jobs.items()))
+    start = resolved.jobs[0].model_copy(update={"sources": checked.sources, "start": checked.start})
+    problems: list[str] = []
+    with collecting(problems):
+        require("optuna", "search.trials: a search")
+    with collecting(problems):
+        space = make_space(resolved, start)
+    if problems:
+        raise InputError(*problems)
+    warnings, memory = _try_extremes(space, plan, address)
+    if start.eval.score != TEAM:
+        warnings.append(f"eval.score: {_OWN_OPPONENTS}")
+    record = SearchRecord(settings=plan.sweep.search.model_copy(update={"spaces": {}}), space=space)
+    if earlier and earlier.identity != record.identity:
+        raise InputError(
+            f"name: {plan.sweep.name} holds another search. To go on with that one, repeat its command, in which "
+            "only search.trials, search.finalists and search.fresh_seeds may change. Or choose another name."
+        )
+    record = record.with_trials(*earlier.trials) if earlier else record
+    fresh = [checked.model_copy(update={"seed": seed}) for seed in record.fresh_seeds]
+    return replace(
+        plan,
+        jobs={spec.name: spec for spec in fresh},
+        evaluations={spec.name: plan.evaluations[name] for spec in fresh},
+        buffer_bytes=max(plan.buffer_bytes, memory),
+        warnings=(*plan.warnings, *warnings),
+        search=record,
+    )
+
+
+def _earlier(plan: Plan) -> SearchRecord | None:
+    """A search and a grid cannot share a folder, since the verdict is on all its jobs."""
+    if plan.sweep.name is None:
+        return None
+    folder: Path = plan.sweep.root / plan.sweep.name
+    found = SearchRecord.find(folder)
+    if found and not plan.sweep.search.trials:
+        raise InputError(f"name: {store.shown(folder)} holds a search, which other jobs cannot join. Choose another.")
+    if plan.sweep.search.trials and not found and SweepRecord.find(folder):
+        raise InputError(f"name: {store.shown(folder)} holds a sweep, which a search cannot join. Choose another.")
+    return found
+
+
+def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], int]:
+    """Warnings, and the largest buffer. A key is a mistake only if none of its values can be built."""
+    specs = [spec for dimension in space.dimensions for spec in space.extremes(dimension)]
+    findings = check_each(specs, address, plan.at_once(), None)
+    problems, warnings, rest = list[str](), [], iter(findings)
+    for dimension in space.dimensions:
+        own = [plan.launcher.blocking(found.problems) for found in islice(rest, len(dimension.extremes))]
+        if all(own):
+            problems += own[0]
+        for value, faults in zip(dimension.extremes, own, strict=True):
+            warnings += [f"trials with {dimension.key}={value} may fail: {fault}" for fault in faults[:1]]
+    if problems:
+        raise InputError(*problems)
+    return warnings, max(found.memory for found in findings)
