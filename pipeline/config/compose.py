@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -31,6 +32,7 @@ Choices = Mapping[str, str | None]
 
 GROUPS = ("algo", "env", "search", "experiment")  # those in the defaults of conf/config.yaml
 _FILE = "file-"  # with its path in hex, the name by which Hydra knows an experiment file that the user gave by path
+_SCHEMA_WARNING = r"\s*'hydra/launcher/submitit_\w+' is validated against"
 _ALIASES = {"ppo_lstm": "recurrent_ppo"}  # RL Zoo's name
 _OTHERWISE = {
     "algo": "For a class of your own, write algo=file.py:Class.",
@@ -81,6 +83,8 @@ class Composer:
         self.folders = [_folder(name) for name in command.config_dirs]
         front = [_folder(command.config_path)] if command.config_path else []
         version.setbase("1.3")
+        # Our files for submitit's launchers share their names with the plugin's schemas, on purpose.
+        warnings.filterwarnings("ignore", _SCHEMA_WARNING)
         search_path = create_config_search_path(None)
         SourcesRegistry.instance().register(CheckedFiles)
         for folder in (*front, CONF, *self.folders):

@@ -39,7 +39,7 @@ def _verdict(start: ConfigScore | None, rival: ConfigScore | None, helped: bool)
         return f"Tuning helped: {both}. The gap is more than chance explains."
     if rival.mean > start.mean:
         return f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap."
-    return f"Tuning did not help: the best finalist, {both.replace(' has', ', has', 1)}."
+    return f"Tuning did not help: {both}. No finalist did better."
 
 
 def write_best(record: SearchRecord, folder: Path) -> None:
@@ -47,6 +47,7 @@ def write_best(record: SearchRecord, folder: Path) -> None:
     winner = next((trial for trial in record.trials if trial.number == record.winner), None)
     spec = record.space.spec(winner.point) if winner else record.space.start
     values = {"preset": "none", **spec.plain(exclude={"seed", "preset", *JobSpec.FOUND}, exclude_defaults=True)}
+    values["env"] = {"id": spec.env.id, **values.get("env", {})}
     whose = winner.label if winner else "the untuned config, since tuning did not help"
     text = yaml.safe_dump(escaped(values), sort_keys=False, allow_unicode=True)
     store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")

@@ -9,8 +9,11 @@ from scripts.benchmarks import evaluation, training, whole_command
 BENCHMARKS = {
     "headline": whole_command.headline,
     "scale": whole_command.scale,
+    "large-sweep": whole_command.large_sweep,
     "training": training.throughput,
     "subprocesses": training.subprocesses,
+    "several-agents": training.several_agents,
+    "workers": training.workers,
     "evaluation": evaluation.rate,
     "checkpoints": evaluation.scale,
 }

@@ -23,6 +23,7 @@ Words = Sequence[str | Path]
 class Cost(NamedTuple):
     seconds: float
     peak_bytes: int  # proportional set size, which counts a shared page once
+    own_peak_bytes: int  # the first process's resident set
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
@@ -34,17 +35,17 @@ class Cost(NamedTuple):
 
 def measure(command: Words, folder: Path) -> Cost:
     folder.mkdir(parents=True, exist_ok=True)
-    started, peak = time.monotonic(), 0
+    started, peak, own = time.monotonic(), 0, 0
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=os.environ | ONE_THREAD)
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_SAMPLE_SECONDS)
-            peak = max(peak, _pss(process.pid))
+            peak, own = max(peak, _pss(process.pid)), max(own, _field(process.pid, "status", "VmHWM:"))
         if process.returncode:
             log.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
-    return Cost(time.monotonic() - started, peak)
+    return Cost(time.monotonic() - started, peak, own)
 
 
 def pipeline(folder: Path, *words: str | Path) -> Cost:
@@ -52,13 +53,20 @@ def pipeline(folder: Path, *words: str | Path) -> Cost:
 
 
 def _pss(pid: int) -> int:
-    total = 0
-    with suppress(psutil.Error):
-        for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
-            with suppress(OSError):
-                lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
-                total += sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
-    return total
+    try:
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return 0
+    return sum(_field(process.pid, "smaps_rollup", "Pss:") for process in family)
+
+
+def _field(pid: int, file: str, name: str) -> int:
+    """In bytes, or 0 once the process has gone."""
+    try:
+        lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
 
 
 def peer_python() -> Path:

@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ REPEATS = 3
 FEW_EPISODES = ("eval.episodes=1", "eval.max_episodes=1", "eval.test_episodes=1")
 _DEFAULTS: dict[str, Any] = {"algo": "ppo", "env": "CartPole-v1", "n_envs": 1, "normalize": False, "arguments": {}}
 _ZOO = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 1e-3}
+_PONG = ("experiment=pong_a3c", "train.total_timesteps=3e4", "train.checkpoint_every=1e9")
 CASES = {
     "PPO, SB3's defaults, CartPole": _DEFAULTS,
     "PPO, RL Zoo's values, CartPole": _DEFAULTS | {"n_envs": 8, "arguments": _ZOO},
@@ -50,6 +52,36 @@ def subprocesses(scratch: Path) -> Iterator[str]:
         runs = [[_ours(scratch, *common, f"env.vec={vec}") for vec in ("auto", "dummy")] for _ in range(REPEATS)]
         auto, dummy = map(statistics.median, zip(*runs, strict=True))
         yield f"{name}: auto {auto:,.0f}, dummy {dummy:,.0f} ({auto / dummy:.2f}x)"
+
+
+def several_agents(scratch: Path) -> Iterator[str]:
+    """The shipped preset for shared PPO on simple_spread, against that env stepped with random actions."""
+    words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=32768")
+    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 16_384)) for _ in range(REPEATS)]
+    ours, bare = map(statistics.median, zip(*runs, strict=True))
+    yield f"Joint steps a second: training {ours:,.0f}, the env alone {bare:,.0f} ({ours / bare:.0%})"
+
+
+def workers(scratch: Path) -> Iterator[str]:
+    """A3C's presets, on all the cores."""
+    for name, words in (("CartPole", ("train.total_timesteps=2e5",)), ("Pong's RAM", _PONG)):
+        runs = [[_ours(scratch, "algo=a3c", *words, f"algo.workers={n}") for n in (1, 2)] for _ in range(REPEATS)]
+        one, two = map(statistics.median, zip(*runs, strict=True))
+        yield f"{name}: one worker {one:,.0f}, two {two:,.0f} ({two / one:.2f}x)"
+
+
+def _bare_game(env_id: str, steps: int) -> float:
+    import pettingzoo
+
+    env = pettingzoo.make("parallel", env_id)
+    actions = [{agent: env.action_space(agent).sample() for agent in env.possible_agents} for _ in range(1000)]
+    env.reset(seed=0)
+    started = time.perf_counter()
+    for step in range(steps):
+        env.step(actions[step % 1000])
+        if not env.agents:
+            env.reset()
+    return steps / (time.perf_counter() - started)
 
 
 def _words(case: dict[str, Any]) -> list[str]:

@@ -4,6 +4,9 @@ import pytest
 
 import pipeline
 from pipeline import stats
+from pipeline.search import outcome
+from pipeline.search.record import SearchRecord
+from tests.support.config import write
 
 pytestmark = pytest.mark.long
 
@@ -35,6 +38,33 @@ def test_the_winner_reaches_its_target_on_new_episodes(workdir, words, steps, ta
     score = sum(play(agent, seed) for seed in range(100)) / 100
     print(words, score)
     assert score >= target
+
+
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("algo=vpg", 475),
+        ("algo=a3c", 475),
+        ("algo=acktr", 475),
+        ("algo=acktr env=acrobot", -100),
+        ("env=simple_spread policies=shared", -15),
+        ("env=simple_speaker_listener policies=separate train.total_timesteps=1e5", -25),
+    ],
+)
+def test_each_of_three_seeds_reaches_its_target_on_test_episodes(workdir, words, target):
+    (task,) = pipeline.run(f"{words} seed=0,1,2", quiet=True).selection.tasks
+    (config,) = task.configs
+    print(words, config.total_timesteps, config.scores, task.random_mean)
+    assert len(config.scores) == 3 and min(config.scores) >= target
+
+
+def test_a_search_recovers_from_a_poor_start_and_saves_steps(workdir):
+    start = write(workdir / "poor.yaml", "algo: {learning_rate: 1e-6, gamma: 0.5}\ntrain: {total_timesteps: 50_000}")
+    sweep = pipeline.run([f"experiment={start}", "search=default", "seed=0,1,2"], quiet=True)
+    record, (task,) = SearchRecord.read(sweep.folder), sweep.selection.tasks
+    print(task.verdict, task.configs[0].scores, *outcome.tally(record))
+    assert len(record.trials) == 30 and record.winner and min(task.configs[0].scores) >= 475
+    assert outcome.saving(record) >= 0.4
 
 
 def test_recurrent_ppo_solves_a_memory_task_that_ppo_cannot(workdir):

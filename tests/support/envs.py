@@ -177,3 +177,24 @@ class EndsEarly(gym.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.steps += 1
         return observation, reward, terminated or self.steps == self.every, truncated, info
+
+
+class Lottery(Steady):
+    """Pays a random reward, whatever the action."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.np_random.normal(), *rest
+
+
+class Guess(Steady):
+    """Pays 1 for the action that tells the sign of the first observation."""
+
+    def observe(self):
+        self.seen = super().observe()
+        return self.seen
+
+    def step(self, action):
+        is_right = action == (self.seen[0] > 0)
+        observation, _, *rest = super().step(action)
+        return observation, float(is_right), *rest
