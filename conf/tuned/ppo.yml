@@ -92,6 +92,7 @@ mpe:
   normalize: true
   n_steps: 512
   batch_size: 256
-  gamma: 0.95
-  gae_lambda: 0.9
-  learning_rate: lin_2e-3
+  gamma: 0.9
+  gae_lambda: 0.8
+  ent_coef: 0.01
+  learning_rate: lin_3e-3
