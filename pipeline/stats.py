@@ -74,6 +74,12 @@ def compare_with_leader(samples: Sequence[Sample]) -> list[Comparison]:
     ]
 
 
+def differ_from(reference: Sample, samples: Sequence[Sample]) -> list[bool]:
+    """Each sample against one that was fixed beforehand, so Holm runs over these pairs alone."""
+    chances = [_clean_split(reference, each) if (p := welch_p(reference, each)) is None else p for each in samples]
+    return [p < ALPHA for p in holm(chances)]
+
+
 def _clean_split(a: Sample, b: Sample) -> float:
     return 1.0 if math.isclose(a[0], b[0], rel_tol=1e-9) else 2 / math.comb(len(a) + len(b), len(a))
 
@@ -104,9 +110,14 @@ def stratified_iqm(strata: Sequence[Sample], resamples: int = 5000) -> tuple[flo
     return estimate, (float(low), float(high))
 
 
-def cancel(rewards: Sequence[Sample]) -> bool:
-    """Whether what one agent gains, others lose. `rewards` has a row for each episode or step, and a column each."""
+def sum_to_zero(rewards: Sequence[Sample]) -> bool:
+    """`rewards` has a row for each episode or step, and a column for each agent."""
     table = np.array(rewards, float, ndmin=2)
-    totals = table.sum(axis=1)
-    is_zero_sum = np.square(totals).sum() < 0.01 * np.square(table).sum()
-    return bool(is_zero_sum or (len(table) >= 5 and totals.var() < 0.05 * table.var(axis=0).sum() - 1e-12))
+    return bool(np.square(table.sum(axis=1)).sum() < 0.01 * np.square(table).sum())
+
+
+def cancel(returns: Sequence[Sample]) -> bool:
+    """Whether what one agent gains, others lose: from episode to episode, their sum is zero or hardly moves."""
+    table = np.array(returns, float, ndmin=2)
+    is_constant = len(table) >= 5 and table.sum(axis=1).var() < 0.05 * table.var(axis=0).sum() - 1e-12
+    return sum_to_zero(returns) or bool(is_constant)

@@ -88,13 +88,15 @@ class Agent:
         spec = self.manifest.env
         return EnvFactory(spec.model_copy(update={"kwargs": spec.kwargs | kwargs}), self.code)
 
-    def reset(self) -> None:
-        """Forgets the episode so far. Call it whenever the env is reset."""
-        for actor in self._actors.values():
+    def reset(self, agent_id: AgentId | None = None) -> None:
+        """Forgets the episode so far. Call it whenever the env is reset, or with the id of an agent that has left."""
+        if agent_id is not None:
+            self._require_known(agent_id)
+        for actor in self._actors.values() if agent_id is None else [self._actors[agent_id]]:
             actor.reset()
 
     def act(
-        self, observation: Any, *, agent_id: AgentId | None = None, deterministic: bool = True, action_masks: Any = None
+        self, observation: Any, agent_id: AgentId | None = None, *, deterministic: bool = True, action_masks: Any = None
     ) -> Any:
         """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`.
 
@@ -112,7 +114,7 @@ class Agent:
     def _require_known(self, agent_id: Any) -> None:
         if not self.is_multi_agent and agent_id is not None:
             raise AgentError("this agent's env has one agent, so act takes no agent_id. Call act(observation).")
-        if not isinstance(agent_id, Hashable) or agent_id not in self.mapping:
+        if not isinstance(agent_id, Hashable) or isinstance(agent_id, bool) or agent_id not in self.mapping:
             hint = "That is a policy." if str(agent_id) in self.policies else nearest(agent_id, list(self.mapping))
             raise AgentError(f"the env has no agent {agent_id!r:.80}. {hint} {self._usage()}")
 
@@ -127,6 +129,7 @@ class Agent:
         if actor.masks is not None:
             actor.masks[0] = checked(action_masks, policy.actions.own_space, AgentError)
         try:
+            policy.observations.check_choices(observation)
             actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
             whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")

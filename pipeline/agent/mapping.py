@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from pipeline import stats
-from pipeline.envs.spaces import Joint, layout
+from pipeline.envs.spaces import Joint, ObservationAdapter, is_image, layout
 from pipeline.errors import InputError, suggest
 from pipeline.spec import TEAM, AgentId
 
@@ -90,11 +91,17 @@ def _misfits(teams: Mapping[str, list[AgentId]], own: _Spaces) -> Iterator[str]:
 
 
 def _difference(agent: AgentId, other: AgentId, own: _Spaces) -> str | None:
-    """Observations may differ in their bounds. Actions may not, since they are clipped to them."""
+    """Observations may differ in their bounds and their precision. Actions may not, since they are clipped to them."""
     (seen, done), (other_seen, other_done) = spaces_of(agent, own), spaces_of(other, own)
-    if layout(seen) != layout(other_seen):
+    if layout(seen) != layout(other_seen) or _kinds(seen) != _kinds(other_seen):
         return f"its observations are {seen}, and those of {other!r} are {other_seen}"
     return None if done == other_done else f"its actions are {done}, and those of {other!r} are {other_done}"
+
+
+def _kinds(space: spaces.Space) -> list[Any]:
+    """What each part is read as. A policy casts all its agents' observations to the first one's type."""
+    parts = (part.space for part in ObservationAdapter(space).parts.values())
+    return [(is_image(part), "float" if np.issubdtype(part.dtype, np.floating) else part.dtype) for part in parts]
 
 
 def score_key(score: str) -> str:

@@ -1,7 +1,7 @@
 """The loader that MLflow's pyfunc models name. Stored models refer to it, so it must keep this path."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class Predictor:
 
 def _rows(batch: Any, space: spaces.Space) -> Any:
     if isinstance(batch, Mapping):
+        if not all(isinstance(column, Iterable) for column in batch.values()):
+            raise AgentError("predict takes a batch, so each part of a Dict observation needs a list of rows.")
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
     if hasattr(batch, "to_dict") and isinstance(space, spaces.Dict):  # a DataFrame
         return batch.to_dict("records")

@@ -23,7 +23,7 @@ ByAgent = dict[AgentId, Any]
 class Parallel(ParallelEnv):  # type: ignore[misc]
     """`agents` are those that act next. In a dict-style env, others may be waiting for their turn.
 
-    `returns` has the sum of the rewards of each agent that has taken part in this episode.
+    `returns` has the sum of the rewards of each agent that has been observed or paid in this episode.
     """
 
     def __init__(self, inner: Any, roster: Roster, limit: int | None) -> None:
@@ -65,13 +65,23 @@ class Parallel(ParallelEnv):  # type: ignore[misc]
     def _start(self, observations: ByAgent) -> None:
         listed = getattr(self.inner, "agents", observations) if self._lists_agents and observations else observations
         self.agents = [agent for agent in self.roster if agent in observations and agent in listed]
+        if observations and not self.agents:
+            raise RunError(
+                "the env's reset() left self.agents empty, so nobody can act. Set it there, to a new list of the "
+                "agents that start: self.agents = list(self.possible_agents)."
+            )
         self.returns = dict.fromkeys(self.agents, 0.0)
+        self._reported = set(observations)
         self.is_over, self._steps = False, 0
         self._alive = set(self.agents)
 
     def step(self, actions: Mapping[AgentId, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Actions for agents that have left are ignored. An agent's ending is flagged once."""
-        observations, rewards, ends, cuts, infos = self._answer({agent: actions[agent] for agent in self.agents})
+        try:
+            actions = {agent: actions[agent] for agent in self.agents}
+        except (LookupError, TypeError):
+            raise RunError(f"step takes a dict with an action for each of {self.agents!r:.200}.") from None
+        observations, rewards, ends, cuts, infos = self._answer(actions)
         self._steps += 1
         is_dict_style = ALL in ends or ALL in cuts
         listed = getattr(self.inner, "agents", None) if self._lists_agents and not is_dict_style else None
@@ -79,16 +89,17 @@ class Parallel(ParallelEnv):  # type: ignore[misc]
         for agent in observations:
             if listed is not None:
                 is_joining = agent in listed
-            else:  # one that has left may go on being reported, and is back only if its flags say so
-                is_joining = agent not in self.returns or (agent in ends and not (ends[agent] or cuts.get(agent)))
+            else:  # one that has left may go on being reported, and is back only after a gap or if its flags say so
+                is_back = (agent in ends or agent not in self._reported) and not (ends.get(agent) or cuts.get(agent))
+                is_joining = agent not in self.returns or is_back
             if is_joining and agent not in self._alive:
                 self._alive.add(agent)
                 self.returns.setdefault(agent, 0.0)
-        rewards = {
-            agent: r if type(r) is float else one_number(r) for agent, r in rewards.items() if agent in self.returns
-        }
+        self._reported = set(observations)
+        rewards = {agent: r if type(r) is float else one_number(r) for agent, r in rewards.items()}
         for agent, reward in rewards.items():
-            self.returns[agent] += reward
+            if reward or agent in self.returns:  # a zero may only stand for an agent that has yet to appear
+                self.returns[agent] = self.returns.get(agent, 0.0) + reward
         terminations, truncations = {}, {}
         for agent in [agent for agent in self.roster if agent in self._alive]:
             has_gone = all_end or (listed is not None and agent not in listed)

@@ -1,5 +1,6 @@
 """Tells whether an env has several agents, and finds their ids and spaces."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
@@ -55,11 +56,21 @@ def _dict_style_ids(env: Any) -> list[AgentId]:
         return []
     observations, _ = first_observations(env.reset())
     parts, choices = (_parts(getattr(env, f"{kind}_space", None)) for kind in ("observation", "action"))
-    if not isinstance(observations, Mapping) or (parts.keys() == observations.keys() and not choices):
+    if not isinstance(observations, Mapping):
         return []  # one agent, though perhaps in charge of a game's several
+    if parts.keys() == observations.keys() and not choices and not _pays_by_agent(env, observations):
+        return []
     listed = [getattr(env, name, None) for name in ("possible_agents", "_agent_ids", "action_spaces", "agents")]
     plausible = (ids for ids in (*listed, choices) if isinstance(ids, Iterable) and all(map(_is_id, ids)))
     return _ids(next((ids for ids in plausible if ids and set(observations) <= set(ids)), observations))
+
+
+def _pays_by_agent(env: Any, ids: Iterable[AgentId]) -> bool:
+    """Only a step tells observations by agent from one agent's Dict observation."""
+    try:
+        return isinstance(env.step({agent: copy.deepcopy(env.action_space).sample() for agent in ids})[1], Mapping)
+    except Exception:
+        return False
 
 
 def _constants(kind: type) -> Iterator[Any]:

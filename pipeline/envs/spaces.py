@@ -130,9 +130,18 @@ class ObservationAdapter:
         lone = self.parts.get("")
         self.space = lone.space if lone else spaces.Dict({key: p.space for key, p in self.parts.items()})
         self._plain_shape = own_space.shape if lone and lone.space is own_space else None
+        self._discrete_parts = [part for part in self.parts.values() if not isinstance(part.space, spaces.Box)]
 
     def new_batch(self, rows: int) -> Batch:
         return {key: np.zeros((rows, *(p.space.shape or ())), p.space.dtype) for key, p in self.parts.items()}
+
+    def check_choices(self, observation: Any) -> None:
+        """A discrete value outside its space would fail deep in torch, or be rounded in silence."""
+        for part in self._discrete_parts:
+            value = part.convert(observation)
+            if np.any(value % 1) or not part.space.contains(value.astype(part.space.dtype)):
+                where = "".join(f"[{step!r}]" for step in part.path)
+                raise ValueError(f"observation{where} is outside its space")
 
     def write(self, batch: Batch, row: int, observation: Any) -> None:
         """Copies an observation into a row, which also settles its dtype and frees the env's buffer."""

@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import mean_returns, score_key
-from pipeline.envs.game import Game
+from pipeline.envs.game import TERMINATED, TRUNCATED, TURN, Game
 from pipeline.envs.masks import action_masks
 from pipeline.envs.scorer import Episode, Scorer, find_scorer
 from pipeline.errors import InputError
@@ -76,7 +76,10 @@ def _episode(
             observation = {each: observation[each] for each in game.inner.agents}
         masks = action_masks(env) if not agent.is_multi_agent and agent.policy.is_masked else None
         action = agent.act(observation, deterministic=settings.deterministic, action_masks=masks)
-        observation, _, terminated, truncated, _ = env.step(action)
+        observation, _, terminated, truncated, info = env.step(action)
+        for each, turn in zip(game.inner.roster, info[TURN].T, strict=True) if isinstance(game, Game) else ():
+            if turn[TERMINATED] or turn[TRUNCATED]:
+                agent.reset(each)
         if (terminated or truncated) and not scorer.completed:  # by a wrapper, as on a lost life
             observation, _ = env.reset()
             agent.reset()

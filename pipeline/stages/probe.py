@@ -60,7 +60,7 @@ def probe_env(spec: JobSpec, kept: Path | None = None) -> Findings:
             f"will stop each at {spec.eval.max_episode_steps or DEFAULT_CAP:,} steps. Set env.max_episode_steps."
         )
     steps_taken, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
-    if steps_taken and spec.eval.score == TEAM and (stats.cancel(steps_taken) or stats.cancel(returns)):
+    if steps_taken and spec.eval.score == TEAM and (stats.sum_to_zero(steps_taken) or stats.cancel(returns)):
         warnings.append(REWARDS_CANCEL)
     return Findings(spec, warnings=[f"{name}: {warning}" for warning in warnings])
 

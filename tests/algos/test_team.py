@@ -62,6 +62,20 @@ def test_a_move_earns_what_is_paid_while_its_agent_waits(monkeypatch):
     assert x.returns == pytest.approx(x.actions.ravel(), abs=1e-6)
 
 
+@pytest.mark.parametrize("n_steps", [1, 2, 5])
+def test_no_move_is_lost_at_the_end_of_a_rollout(monkeypatch, n_steps):
+    spec = game_spec("TakingTurns", "a2c", {"n_envs": 2}, algo={"n_steps": n_steps, "gamma": 0.0}, policies="shared")
+    found = []
+    monkeypatch.setattr(Squad, "learn", lambda squad: found.append(squad.samples()))
+    new_learner(spec).model.learn(60)
+    steps, actions, returns = (
+        np.concatenate([getattr(own, name).ravel() for own in found if own])
+        for name in ("observations", "actions", "returns")
+    )
+    assert sorted(steps) == sorted([*range(6)] * 10)
+    assert returns == pytest.approx(1.0 * (actions != steps % 2) * (steps < 5), abs=1e-5)  # the last move is never paid
+
+
 def test_advantages_are_sb3s_when_every_agent_always_acts():
     from gymnasium.spaces import Discrete
     from torch import tensor
@@ -138,3 +152,12 @@ def test_any_other_input_is_shown_the_right_call(tmp_path, observation, options,
         load_agent(tmp_path / "agent").act(observation, **options)
     assert message in str(raised.value)
     assert "act({0: observation, ...})" in str(raised.value) and "act(observation, agent_id=0)" in str(raised.value)
+
+
+@pytest.mark.parametrize("value", [7, -1, 1.5])
+def test_a_discrete_observation_outside_its_space_is_refused(tmp_path, value):
+    stored_agent(tmp_path / "agent", game_spec("OldDictStyle"))
+    agent = load_agent(tmp_path / "agent")
+    assert agent.act(4.0, 0) in (0, 1)
+    with pytest.raises(AgentError, match="for agent 0 from Discrete.5.*outside its space"):
+        agent.act({0: value})

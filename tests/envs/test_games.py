@@ -3,7 +3,7 @@
 import pytest
 
 import pipeline
-from pipeline.envs.game import RETURNS, TURN
+from pipeline.envs.game import ACTS_NEXT, RETURNS, TURN
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import Joint
 from pipeline.errors import InputError, RunError
@@ -53,6 +53,22 @@ def test_agents_may_take_turns_in_a_dict_style_env():
     assert [turn[3] for turn in turns[:2]] == [[0, 1], [1, 0]] and info[RETURNS] == {"x": 3, "o": 0}
 
 
+def test_an_agent_is_paid_even_if_it_never_had_a_turn():
+    assert episode(make("Scripted", kwargs={"script": [["", {"x": -1, "o": 1}, ""]]}))[1][RETURNS] == {"x": -1, "o": 1}
+
+
+def test_an_agent_that_left_acts_again_when_it_is_observed_after_a_gap():
+    script = [["xo", {}, ""], ["xo", {}, "o"], ["xo", {}, ""], ["x", {}, ""], ["xo", {}, ""], ["x", {}, ""]]
+    turns, _ = episode(make("Scripted", kwargs={"script": script}))
+    assert [turn[ACTS_NEXT][1] for turn in turns] == [1, 0, 0, 0, 1, 0]
+
+
+def test_a_reset_that_leaves_nobody_to_act_is_an_error():
+    episode(env := make("Forgetful"))
+    with pytest.raises(RunError, match="left self.agents empty"):
+        env.reset()
+
+
 def test_one_agent_in_charge_of_a_game_stays_one_agent():
     assert not isinstance(make("Centralised").action_space, Joint)
 
@@ -95,6 +111,9 @@ def test_make_vec_env_refuses_several_agents():
     [
         (["env=simple_adversary"], {"adversary": ["adversary_0"], "agent": ["agent_0", "agent_1"]}),
         ([f"env.id={GAMES}:Unlike"], {"player": ["player_0"], "player-2": ["player_1"]}),
+        ([f"env.id={GAMES}:Precisions"], {"agent": [0], "agent-2": [1, 2]}),
+        ([f"env.id={GAMES}:KeyedObservations"], {"agent": [0, 1]}),
+        ([f"env.id={GAMES}:KeyedAndCentralised"], {}),
         ([f"env.id={GAMES}:Relay"], {"agent": [0, 1, 2]}),
         ([f"env.id={GAMES}:Relay", "policies=shared"], {"shared": [0, 1, 2]}),
         ([f"env.id={GAMES}:Relay", "policies=separate"], {"agent_0": [0], "agent_1": [1], "agent_2": [2]}),
@@ -130,7 +149,9 @@ def test_malformed_policies(value):
     assert problem(f"policies={value}").startswith("policies: must ")
 
 
-@pytest.mark.parametrize(("name", "score", "warns"), [("Duel", "team", 1), ("Duel", "player", 0), ("Relay", "team", 0)])
+@pytest.mark.parametrize(
+    ("name", "score", "warns"), [("Duel", "team", 1), ("Duel", "player", 0), ("Relay", "team", 0), ("Toll", "team", 0)]
+)
 def test_rewards_that_cancel_are_noticed_before_launch(name, score, warns):
     warnings = probe_env(tiny_spec(env={"id": f"{GAMES}:{name}"}, eval={"score": score})).warnings
     assert sum("rewards cancel" in warning for warning in warnings) == warns

@@ -46,7 +46,8 @@ def test_an_observation_that_no_network_could_read_is_a_problem(fault, message):
         ("endless", "no episode ended in 800 random steps"),
     ],
 )
-def test_what_training_can_survive_is_a_warning(fault, message):
+def test_what_training_can_survive_is_a_warning(fault, message, monkeypatch):
+    monkeypatch.setattr("pipeline.stages.probe._SECONDS", 600)  # or a busy machine would take fewer steps
     found = probed(f"{OWN}:Misfit", fault=fault)
     (warning,) = found.warnings
     assert message in warning and not found.problems

@@ -166,3 +166,51 @@ def in_turns(parallelizable=True):
     env = parallel_to_aec_wrapper(duel)
     env.metadata["is_parallelizable"] = parallelizable
     return env
+
+
+class Scripted(TakingTurns):
+    """Each step gives the next of `script`: who is observed, who is paid what, and who is flagged as done."""
+
+    def __init__(self, script):
+        super().__init__()
+        self.script = script
+
+    def step(self, actions):
+        (observed, rewards, done), self.steps = self.script[self.steps], self.steps + 1
+        flags = dict.fromkeys(done, True) | {"__all__": self.steps == len(self.script)}
+        return dict.fromkeys(observed, 0), rewards, flags, {}, {}
+
+
+class KeyedObservations(OldDictStyle):
+    """Its observation space is by agent, and its one action space is for each."""
+
+    observation_space = spaces.Dict({0: spaces.Discrete(5), 1: spaces.Discrete(5)})
+
+
+class KeyedAndCentralised(KeyedObservations):
+    def step(self, action):
+        observations, rewards, dones, _ = super().step({0: int(action), 1: int(action)})
+        return observations, sum(rewards.values()), dones["__all__"], {}
+
+
+class Forgetful(Duel):
+    """Only its constructor lists the agents."""
+
+    def __init__(self):
+        super().reset()
+
+    def reset(self, seed=None, options=None):
+        return dict.fromkeys(self.possible_agents, 0), {}
+
+
+class Toll(TakingTurns):
+    """Each move costs its mover the same, so every step has the same sum."""
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, dict.fromkeys(actions, -1.0), *rest
+
+
+class Precisions(Relay):
+    def observation_space(self, agent):
+        return spaces.Box(0, 10, (2,), [np.int64, np.float32, np.float64][agent])

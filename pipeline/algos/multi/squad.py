@@ -43,6 +43,7 @@ class Squad:
         self._steps: list[_Step] = []
 
     def start(self, batch: Batch, acting: np.ndarray) -> None:
+        self._steps = []
         self._end(np.ones(self._lanes, bool))
         self._observe(batch, acting[:, self._columns].ravel())
 
@@ -80,7 +81,7 @@ class Squad:
             self._member.model.train()
 
     def samples(self) -> Samples | None:
-        """The steps since the last call whose outcome is known."""
+        """The steps since the last call whose outcome is known. The others wait for the next call."""
         steps, self._steps, engine = self._steps, [], self._engine
         acted, rewards, terminated, truncated = (np.array(column) for column in list(zip(*steps, strict=True))[3:])
         if not acted.any():
@@ -96,6 +97,8 @@ class Squad:
         advantages, is_known = (
             each[acted] for each in advantages_of(outcomes, next_values, model.gamma, model.gae_lambda)
         )
+        if not is_known.all():
+            self._steps = [_pending(outcomes, observations, actions, np.flatnonzero(~is_known))]
         observations, actions = _rows(observations, is_known), actions[is_known]
         advantages, values = advantages[is_known], values[acted][is_known]
         if not is_known.any():
@@ -135,6 +138,16 @@ class Squad:
             self._stacker.reset(lanes)
         if self._normalizer:
             self._normalizer.returns[lanes] = 0
+
+
+def _pending(outcomes: Outcomes, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:
+    """One step that has the action of each lane that is waiting for its turn, with all that it has earned since."""
+    steps, lanes = (index[rows] for index in np.nonzero(outcomes.acted))
+    rows, none = rows[np.argsort(lanes)], np.zeros(outcomes.acted.shape[1], bool)
+    acted, earned = none.copy(), np.zeros(len(none))
+    acted[lanes] = True
+    earned[lanes] = [outcomes.rewards[step:, lane].sum() for step, lane in zip(steps, lanes, strict=True)]
+    return _Step(_rows(observations, rows), actions[rows], None, acted, earned, none, none)
 
 
 def _rows(batch: Batch, rows: np.ndarray) -> Batch:
