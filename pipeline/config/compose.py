@@ -37,7 +37,7 @@ _ALIASES = {"ppo_lstm": "recurrent_ppo"}  # RL Zoo's name
 _OTHERWISE = {
     "algo": "For a class of your own, write algo=file.py:Class.",
     "env": "For any other env, write env.id={}.",
-    "experiment": "For your own, give the path of its .yaml file.",
+    "experiment": "For your own, give its path, or put it in DIR/experiment/ and add --config-dir DIR.",
     "search": "For a space of your own, write search.trials=30 and a range for each key.",
 }
 

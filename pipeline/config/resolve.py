@@ -58,6 +58,8 @@ class Resolver:
         fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key == "seed"]
         if groups := [axis[0].key for axis in typed if axis[0].key in _BASES or self._is_group(axis[0].key)]:
             raise InputError(*(f"{key}: a search takes one value of it. Run a search for each." for key in groups))
+        if any(isinstance(axis[0].value, Interval) for axis in fixed):
+            raise InputError("seed: seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
         resolved = self._grid(fixed)
         if resolved.jobs:
             space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.name, {})
@@ -99,7 +101,8 @@ class Resolver:
             hydra = {"mode": None, "sweeper": {}}  # found again with each job, beside the other mistakes
         if multirun := multirun or str(hydra["mode"]).endswith("MULTIRUN"):
             params = hydra["sweeper"].get("params") or {}
-            words = [f"{key}={value}" for key, value in params.items()] + words
+            typed = {axis[0].key for axis in axes}
+            words = [f"{key}={value}" for key, value in params.items() if key.lstrip("+") not in typed] + words
         axes = parse_axes(words, composer.loader, multirun)
         shared = [axis[0].key for axis in axes if is_swept(axis) and _is_sweep_key(axis[0].key)]
         if shared:

@@ -105,6 +105,11 @@ class Job:
         return (result := self.result) is not None and result.status == "finished"
 
     @property
+    def is_over(self) -> bool:
+        """Whether it has ended in a way that no resume changes."""
+        return (result := self.result) is not None and result.status in ("finished", "pruned")
+
+    @property
     def is_at_rest(self) -> bool:
         """Whether it has ended, or has paused where it was told to."""
         return progress.phase == "paused" if (progress := self.progress) else (self.folder / "result.json").exists()

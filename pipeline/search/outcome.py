@@ -1,11 +1,11 @@
 """What came of a search. The verdict rests on the runs on fresh seeds alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import yaml
 
-from pipeline import store
+from pipeline import stats, store
 from pipeline.config.stored import escaped
 from pipeline.records import ConfigScore, Selection
 from pipeline.search.record import START, SearchRecord, Trial
@@ -18,28 +18,42 @@ BEST = "best.yaml"
 
 
 def decided(record: SearchRecord, selection: Selection) -> SearchRecord:
-    """Tuning helped only if the starting config is behind the leader by more than chance explains."""
-    configs = [config for task in selection.tasks[:1] for config in task.configs]
-    start = next((config for config in configs if config.label == START), None)
-    numbers = {trial.label: trial.number for trial in record.trials}
-    rival = next((config for config in configs if config.label in numbers), None)
-    helped = rival is not None and (start is None or start.tied_with_leader is False)
-    winner = numbers[rival.label] if rival and helped else None
-    return record.model_copy(update={"winner": winner, "verdict": _verdict(start, rival, helped)})
+    """A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds."""
+    configs = {config.label: config for task in selection.tasks[:1] for config in task.configs}
+    numbers = {trial.label: trial.number for trial in record.trials if trial.number in record.finalists}
+    rivals = [config for label, config in configs.items() if label in numbers and not config.failed_seeds]
+    winner, verdict = _verdict(configs.get(START), rivals)
+    if not numbers:
+        verdict = "No verdict on tuning: no trial gave other settings that could be trained."
+    elif out := len(numbers) - len(rivals):
+        verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
+    return record.model_copy(update={"winner": numbers[winner.label] if winner else None, "verdict": verdict})
 
 
-def _verdict(start: ConfigScore | None, rival: ConfigScore | None, helped: bool) -> str:
-    if rival is None:
-        return "Tuning did not help: no trial gave other settings that finished on fresh seeds."
-    theirs = f"{rival.label} has a test mean of {number(rival.mean)} on {counted(len(rival.scores), 'fresh seed')}"
-    if start is None:
-        return f"Tuning helped: {theirs}, where the untuned config failed."
-    both = f"{theirs}, and the untuned config has {number(start.mean)}"
-    if helped:
-        return f"Tuning helped: {both}. The gap is more than chance explains."
-    if rival.mean > start.mean:
-        return f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap."
-    return f"Tuning did not help: {both}. No finalist did better."
+def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[ConfigScore | None, str]:
+    """Tuning helped only if a finalist is ahead by more than chance explains. `rivals` are best first."""
+
+    def score(config: ConfigScore) -> str:
+        return f"{config.label} has a test mean of {number(config.mean)} on {counted(len(config.scores), 'fresh seed')}"
+
+    if not rivals:
+        return None, "No verdict on tuning."
+    if start is None or len(start.scores) < 2:
+        return rivals[0], (
+            f"No verdict on tuning: {score(rivals[0])}, but the untuned config failed, so there is nothing to compare "
+            "with. If that was not its own fault, resume."
+        )
+    untuned = f"and the untuned config has {number(start.mean)}"
+    for rival, differs in zip(rivals, stats.differ_from(start.scores, [each.scores for each in rivals]), strict=True):
+        if differs and rival.mean > start.mean:
+            return rival, f"Tuning helped: {score(rival)}, {untuned}. The gap is more than chance explains."
+    both = f"{score(rivals[0])}, {untuned}"
+    if rivals[0].mean > start.mean:
+        return (
+            None,
+            f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap.",
+        )
+    return None, f"Tuning did not help: {both}. No finalist did better."
 
 
 def write_best(record: SearchRecord, folder: Path) -> None:
@@ -48,7 +62,7 @@ def write_best(record: SearchRecord, folder: Path) -> None:
     spec = record.space.spec(winner.point) if winner else record.space.start
     values = {"preset": "none", **spec.plain(exclude={"seed", "preset", *JobSpec.FOUND}, exclude_defaults=True)}
     values["env"] = {"id": spec.env.id, **values.get("env", {})}
-    whose = winner.label if winner else "the untuned config, since tuning did not help"
+    whose = winner.label if winner else "the untuned config, which no trial was shown to beat"
     text = yaml.safe_dump(escaped(values), sort_keys=False, allow_unicode=True)
     store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")
 

@@ -41,7 +41,7 @@ class Trial(Spec):
 
 
 class SearchRecord(Document):
-    """`finalists` and `winner` are trials' numbers. `winner` is null unless tuning helped."""
+    """`finalists` and `winner` are trials' numbers. Without a winner, `best.yaml` has the untuned config."""
 
     KIND = "search"
 

@@ -25,8 +25,11 @@ def rungs(record: SearchRecord) -> list[Rung]:
     return [*early, Rung(None, 1)]
 
 
-def has_reached(job: Job, rung: Rung) -> bool:
-    return job.has_finished or (rung.step is not None and any(step >= rung.step for step, _ in _curve(job)))
+def is_due(job: Job, rung: Rung) -> bool:
+    """Whether it must run before its trial can be judged there."""
+    if (result := job.result) and result.status in ("finished", "failed"):
+        return result.status == "failed"
+    return rung.step is None or last_score(job)[0] < max(1, rung.step)
 
 
 def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], rung: Rung) -> Iterator[Trial]:

@@ -48,10 +48,10 @@ def run_job(job: Job, cores: int = 1) -> None:
             for doubt in dict.fromkeys(start.position.doubts):
                 recorder.on_warning(f"it was not resumed exactly: {doubt}.")
             train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
-        if train_seconds is None:
-            recorder.on_pause()
-        else:
+        if train_seconds is not None:
             job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
+    if train_seconds is None:
+        recorder.on_pause()  # last of all, since the job may be started again at once
 
 
 @contextmanager

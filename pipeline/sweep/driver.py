@@ -71,7 +71,7 @@ def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Ite
             terminal.say(f"Stopped. To go on: {way_on}", "yellow")
             raise
         except RunError as error:
-            raise RunError(f"{error} Put that right, then: {way_on}") from error
+            raise RunError(f"{error} To go on: {way_on}") from error
         except OSError as error:
             fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
             raise RunError(f"{error}. What was saved before is intact. {fix}, then: {way_on}") from error
@@ -100,6 +100,7 @@ def _train_and_select(
     runner.run(Watch(unfinished, terminal))
 
     entries, failures, notes = _entries(record, folder, titles, named)
+    notes += search.warnings.values() if search else ()
     with (
         Pool(session.address, handlers.evaluate, plan.at_once(), patience([job.spec for job in jobs])) as pool,
         terminal.counting(pool.map) as play,

@@ -3,6 +3,7 @@
 Each decision is written to `search.json` before it is acted on, so a search that is killed goes on from there.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Search:
         self._plan, self._folder, self._session, self._terminal = plan, folder, session, session.terminal
         self._runner, self._mirror = runner, mirror
         self._record = SearchRecord.read(folder)
+        self.warnings: dict[str, str] = {}  # the first of each kind, since most would come from every trial
         self._home = Job(folder / "jobs" / next(iter(plan.jobs)))
 
     @property
@@ -43,6 +45,11 @@ class Search:
         """Returns the sweep's record, with the finalists' jobs in it."""
         settings = self._record.settings
         assert settings.trials is not None
+        # As in any sweep, what failed gets another try: the cause may have been a node, or train.timeout.
+        again = (trial for trial in self._record.trials if trial.status == "failed" and trial.key)
+        self._save(
+            self._record.with_trials(*(t.model_copy(update={"status": "running", "error": None}) for t in again))
+        )
         if done := [trial for trial in self._record.trials if trial.status != "running"]:
             self._terminal.say(f"{counted(len(done), 'trial')} of {store.shown(self._folder)} had ended already.")
             self._close(done)
@@ -51,7 +58,8 @@ class Search:
             self._terminal.say(f"Searching, in {store.shown(self._folder)}")
         while True:
             if running := [trial for trial in self._record.trials if trial.status == "running"]:
-                self._advance(running)
+                level = min(len(trial.scores) for trial in running)
+                self._advance([trial for trial in running if len(trial.scores) == level])
             elif points := sampler.propose(
                 self._record, min(settings.batch, settings.trials - len(self._record.trials))
             ):
@@ -105,27 +113,40 @@ class Search:
         batch = [(trial, self._jobs(trial)) for trial in trials]
         titles = {job: f"{trial.label} seed={job.spec.seed}" for trial, jobs in batch for job in jobs}
         busy = self._runner.cluster.waiting.keys()
-        due = {job: title for job, title in titles.items() if job in busy or not rungs.has_reached(job, rung)}
+        due = {job: title for job, title in titles.items() if job in busy or rungs.is_due(job, rung)}
         for job in due.keys() - busy:
             job.write_config(job.spec.with_timeout(self._record.space.start.train.timeout))
             job.pause_at(rung.step)
-            job.reopen()
+        for job in titles.keys() - busy:
+            if not job.is_over:
+                job.reopen()
         self._follow(trials)
         failure = self._runner.run(Watch(due, self._terminal, announces=False))
         stopped = [title for job, title in due.items() if job.result and job.result.status == "interrupted"]
         if failure or stopped:  # which is no fault of the trial's settings
             raise RunError(failure or f"{stopped[0]} was stopped from outside.")
+        self._pass_on_warnings(due)
         judged = list(rungs.judged(self._record, batch, rung))
         self._save(self._record.with_trials(*judged))
         self._close(judged)
         self._announce(judged)
 
+    def _pass_on_warnings(self, titles: Mapping[Job, str]) -> None:
+        for job, title in titles.items():
+            for warning in latest.warnings if (latest := job.progress or job.result) else ():
+                if (kind := re.sub(r"[\d,.]+", "", warning)) not in self.warnings:
+                    self.warnings[kind] = f"{title}, and perhaps other trials: {warning}"
+                    self._terminal.warn(self.warnings[kind])
+
     def _close(self, trials: Sequence[Trial]) -> None:
-        """Ends the paused jobs of the trials that go no further."""
-        for job in (job for trial in trials if trial.status != "running" for job in self._jobs(trial)):
-            if job.folder.exists() and ((result := job.result) is None or result.status == "interrupted"):
-                step, best = rungs.last_score(job)
-                job.end(JobResult(status="pruned", timesteps=step, validation_mean=best, **environment()))
+        """Ends the paused jobs of the trials that go no further. A failed trial's keep their state, for a resume."""
+        for trial in trials:
+            for job in self._jobs(trial):
+                if trial.status == "failed":
+                    job.end_early("interrupted")
+                elif trial.status == "pruned" and job.folder.exists() and not job.is_over:
+                    step, best = rungs.last_score(job)
+                    job.end(JobResult(status="pruned", timesteps=step, validation_mean=best, **environment()))
 
     def _announce(self, trials: Sequence[Trial]) -> None:
         ended = [trial for trial in trials if trial.status != "running"]

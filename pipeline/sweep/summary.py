@@ -45,7 +45,8 @@ def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
     if search.finalists:
         terminal.show(_table(*outcome.trials_table(search, len(search.finalists)), terminal))
     seeds = search.fresh_seeds
-    terminal.say(f"The finalists and the untuned config now train on fresh seeds, {seeds[0]} to {seeds[-1]}.")
+    who = "The finalists and the untuned config now train" if search.finalists else "The untuned config now trains"
+    terminal.say(f"{who} on fresh seeds, {seeds[0]} to {seeds[-1]}.")
 
 
 def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:

@@ -82,10 +82,9 @@ class Mirror:
             if job not in self._children and (job.progress or job.log_file.exists()):
                 tags = {JOB: job.name, "config": label, "mlflow.parentRunId": self._parent.info.run_id}
                 tags |= {TRIAL: "true"} if job.folder.parent.name == "trials" else {}
-                is_over = (result := job.result) is not None and result.status in ("finished", "pruned")
-                run = self._open(job.name, f"{label} seed={job.spec.seed}", tags, is_over)
+                run = self._open(job.name, f"{label} seed={job.spec.seed}", tags, job.is_over)
                 self._children[job] = JobRun(self._client, run.info.run_id, job, run.data.params)
-                self._children[job].is_closed = run.info.status == "FINISHED" and is_over
+                self._children[job].is_closed = run.info.status == "FINISHED" and job.is_over
             if (child := self._children.get(job)) and not child.is_closed:
                 child.sync()
 

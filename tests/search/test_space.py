@@ -46,6 +46,12 @@ def test_the_command_pins_or_replaces_a_key_of_the_default_space():
     assert "algo.gamma" not in space and space["algo.n_steps"] == "8, 16" and "algo.learning_rate" in space
 
 
+def test_the_command_pins_a_key_of_an_experiments_space(workdir):
+    space = "{algo.gamma: 'choice(0.9,0.99)', algo.n_steps: '8,16'}"
+    write(workdir / "e.yaml", f"hydra: {{sweeper: {{params: {space}}}}}")
+    assert ranges("experiment=e.yaml", "algo.gamma=0.5") == {"algo.n_steps": "8, 16"}
+
+
 def test_a_key_that_refers_to_a_searched_one_follows_it():
     space = record_of("algo.n_steps=16,32", "algo.batch_size=${algo.n_steps}", "algo.n_epochs=${.batch_size}").space
     arguments = space.spec({"algo.n_steps": 16}).algo.arguments
@@ -77,7 +83,7 @@ def test_a_space_that_cannot_be_searched_is_refused(words, message):
     ("words", "message"),
     [
         ([RATE], "add search.trials=30"),
-        (["seed=interval(0,9)", "search.trials=3"], "seed: a grid needs separate values"),
+        (["seed=interval(0,9)", "search.trials=3"], "seed: seeds are replicates"),
         ([RATE, "search.trials=0"], "search.trials: must be at least 1"),
         (["search.batch=2"], "Add search.trials"),
         (["search=defualt"], "Did you mean default?"),

@@ -20,6 +20,17 @@ TINY = (
     *("train.total_timesteps=128", "train.checkpoint_every=64"),
     *("eval.episodes=2", "eval.max_episodes=4", "eval.test_episodes=3"),
 )
+FLAKY = """
+import errno, os
+from tests.support.envs import Steady
+
+class Flaky(Steady):
+    def step(self, action):
+        if self.lifetime == 1010 and os.path.exists("fault"):
+            raise OSError(errno.EIO, "the rig is unplugged")
+        return super().step(action)
+"""
+LONG = ("env.id=flaky.py:Flaky", "algo=a2c", "train.total_timesteps=1024", "train.checkpoint_every=512")
 
 
 class Outcome(NamedTuple):

@@ -6,19 +6,7 @@ import pipeline
 from pipeline import store
 from pipeline.records import Selection
 from tests.support.config import write
-from tests.support.sweeps import artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task, weights_of
-
-FLAKY = """
-import errno, os
-from tests.support.envs import Steady
-
-class Flaky(Steady):
-    def step(self, action):
-        if self.lifetime == 1010 and os.path.exists("fault"):
-            raise OSError(errno.EIO, "the rig is unplugged")
-        return super().step(action)
-"""
-LONG = ("env.id=flaky.py:Flaky", "algo=a2c", "train.total_timesteps=1024", "train.checkpoint_every=512")
+from tests.support.sweeps import FLAKY, LONG, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task, weights_of
 
 
 def test_a_failed_job_goes_on_in_its_own_run_after_a_move(runner, workdir):

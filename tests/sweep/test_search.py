@@ -5,13 +5,14 @@ import re
 
 from pipeline.records import Selection
 from pipeline.search.record import SearchRecord
-from tests.support.sweeps import TINY, jobs_of, mlflow_runs, only_task, start, wait_until, weights_of
+from tests.support.config import write
+from tests.support.sweeps import FLAKY, LONG, TINY, jobs_of, mlflow_runs, only_task, start, wait_until, weights_of
 
 GUESS = (
     *("env.id=tests.support.envs:Guess", "env.n_envs=2", "algo=a2c", "algo.n_steps=8", "eval.test_episodes=20"),
-    *("train.total_timesteps=1600", "train.checkpoint_every=320", "algo.learning_rate=1e-9"),
+    *("train.total_timesteps=1600", "train.checkpoint_every=320", "algo.learning_rate=1e-9", "algo.gamma=0"),
     *("search.trials=6", "search.batch=3", "search.finalists=1", "search.fresh_seeds=3", "eval.deterministic=false"),
-    "algo.learning_rate=tag(log,interval(1e-4,1e-1))",
+    "algo.learning_rate=tag(log,interval(1e-3,2e-2))",
 )
 
 
@@ -50,7 +51,7 @@ def test_tuning_does_not_help_where_actions_do_not_matter_and_failed_trials_end_
     words += ["algo.batch_size=1,16", "algo.learning_rate=1e-3,1e30"]
     runner.sweep(*words, expect=1)
     folder = runner.sweep(*words, "search.trials=9", expect=1)
-    assert "3 trials of outputs/sweep had ended already" in runner.last.out and "no more points" in runner.last.out
+    assert "of outputs/sweep had ended already" in runner.last.out and "no more points" in runner.last.out
 
     record, selection = SearchRecord.read(folder), Selection.read(folder)
     assert record.winner is None and selection.tasks[0].verdict.startswith("Tuning did not help")
@@ -62,6 +63,24 @@ def test_tuning_does_not_help_where_actions_do_not_matter_and_failed_trials_end_
 
     assert "holds another search" in runner("-m", *TINY, *words, "seed=1", "name=sweep", expect=2).err
     assert "other jobs cannot join" in runner(*TINY, "name=sweep", expect=2).err
+
+
+def test_resume_retries_a_trial_that_failed_for_an_outside_cause(runner, workdir):
+    write(workdir / "flaky.py", FLAKY)
+    words = [
+        "search.trials=2",
+        "search.fresh_seeds=2",
+        "search.finalists=1",
+        "algo.gamma=0.9,0.8",
+        "search.prune=false",
+    ]
+    fault = write(workdir / "fault", "")
+    folder = runner.sweep(*LONG, *words, expect=1)
+    assert SearchRecord.read(folder).verdict.startswith("No verdict")
+    fault.unlink()
+    runner("resume", folder)
+    assert [trial.status for trial in SearchRecord.read(folder).trials] == ["finished"] * 2
+    assert only_task(folder).verdict.startswith("Tuning did not help")
 
 
 def test_check_refuses_a_key_none_of_whose_values_can_be_built(runner):

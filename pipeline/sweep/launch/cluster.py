@@ -6,7 +6,6 @@ the order of the array. submitit adds a folder for each, named by its Slurm id, 
 
 import getpass
 import json
-import math
 import shutil
 import subprocess
 import time
@@ -27,6 +26,7 @@ class Cluster:
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder, self._home, self._warn = folder, folder / ".submitit", warn
+        self.lost: set[Job] = set()
         self._missed_since: dict[Job, float] = {}
         self._next_look, self._is_failing = 0.0, False
         submitted = {job: name for place in self._submissions() for job, name in self.ids(place).items()}
@@ -65,7 +65,8 @@ class Cluster:
         gone = [job for job, name in self.waiting.items() if name not in queue]
         self._missed_since = {job: self._missed_since.get(job, now) for job in gone}
         for job in gone:
-            if now - self._missed_since.get(job, math.inf) >= _LAG_SECONDS:
+            if now - self._missed_since[job] >= _LAG_SECONDS:
+                self.lost.add(job)
                 self._give_up(job, self.waiting.pop(job))
 
     def _give_up(self, job: Job, name: str) -> None:

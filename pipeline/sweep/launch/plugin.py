@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from pipeline.config.command import Command
 from pipeline.config.compose import Composer
 from pipeline.config.launcher import Launcher
+from pipeline.errors import RunError
 from pipeline.records import Job
 
 # Each job has its folder and its log already, so Hydra need not write any of its own.
@@ -49,7 +50,13 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
         task_function=_Task(tuple(map(str, folders)), work),
     )
     callbacks.on_multirun_start(config=config, config_name=launcher.command.config_name)
-    returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
+    try:
+        returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
+    except Exception as error:
+        if not str(error).startswith("sbatch:"):
+            raise
+        refusal = " ".join(str(error).replace("sbatch: error: ", "").split()).rstrip(".")
+        raise RunError(f"sbatch refused it: {refusal}. Change hydra.launcher.*, which resume takes too.") from error
     callbacks.on_multirun_end(config=config, config_name=launcher.command.config_name)
     for outcome in returns:
         outcome.return_value  # noqa: B018 (reading it raises what the task raised)

@@ -34,7 +34,7 @@ class Runner:
             self._terminal.say(f"Picking up {counted(len(waiting), 'job')} still in Slurm: {arrays(waiting.values())}")
 
     def run(self, watch: Watch) -> str | None:
-        """Runs the jobs that `watch` shows. If the launcher fails, so do its jobs, and this returns why."""
+        """Runs the jobs that `watch` shows. If they failed for the launcher's or the cluster's sake, returns why."""
         new = [job for job in watch.jobs if job not in self.cluster.waiting and not job.is_at_rest]
         self._failure = None
         try:
@@ -52,6 +52,8 @@ class Runner:
         finally:
             if self._log.exists() and not self._log.stat().st_size:
                 self._log.unlink()
+        if watch.jobs and watch.jobs <= self.cluster.lost:
+            return "all the jobs in Slurm were cancelled or lost."
         return self._failure
 
     def _prepare(self, jobs: list[Job], is_announced: bool) -> deque[Batch]:

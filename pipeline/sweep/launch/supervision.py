@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from typing import NoReturn
 
+from pipeline import store
 from pipeline.errors import PipelineError, RunError, Stopped
 from pipeline.processes import Child, ForkServer
 from pipeline.records import Job, Progress
@@ -44,7 +45,7 @@ def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise _Terminated
 
-    while not job.is_at_rest:
+    while not (job.is_at_rest or store.is_claimed(job.folder)):
         try:
             signal.signal(signal.SIGTERM, terminate)
             job.reopen()
@@ -53,6 +54,7 @@ def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
                 server = stack.enter_context(ForkServer())
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR2])
                 supervise(job, server.address, cores)
+            return
         except _Terminated:
             if not is_slurm:
                 return

@@ -1,0 +1,53 @@
+"""The verdict, on drawn and on chosen scores."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from pipeline.search.outcome import decided
+from pipeline.search.record import SearchRecord, Trial
+from pipeline.selection.entries import Config
+from pipeline.selection.ranking import Run, rank_configs
+
+POOR, GOOD = [95, 100, 105, 98, 102], [490, 495, 480, 499, 485]
+
+
+def outcome(untuned, *finalists):
+    """Each argument has a config's score on each fresh seed, or None where it failed."""
+    trials = [Trial(number=number, point={}) for number in range(1, len(finalists) + 1)]
+    scores = {"untuned": untuned} | {trial.label: own for trial, own in zip(trials, finalists, strict=True)}
+    runs = [
+        Run(f"{label}{seed}", Config(label, {"train.total_timesteps": 1}), seed, score)
+        for label, own in scores.items()
+        for seed, score in enumerate(own)
+    ]
+    task = SimpleNamespace(configs=rank_configs(runs, {label: label for label in scores}))
+    record = SearchRecord.model_construct(trials=trials, finalists=[trial.number for trial in trials])
+    return decided(record, SimpleNamespace(tasks=[task]))
+
+
+@pytest.mark.parametrize(
+    ("scores", "winner", "words"),
+    [
+        ([POOR, GOOD], 1, "Tuning helped: trial 1"),
+        ([[9] * 5, [500] * 5, [500] * 5, [500] * 5], 1, "Tuning helped"),
+        ([GOOD, POOR], None, "No finalist did better"),
+        ([[500] * 5, [500] * 5], None, "Tuning did not help"),
+        ([POOR, [500, 499, None, None, None], GOOD], 2, "1 finalist failed on a fresh seed"),
+        ([POOR, [500, 100, 900, 1500, 90], GOOD], 2, "Tuning helped: trial 2"),
+        ([[None] * 5, GOOD], 1, "No verdict on tuning: trial 1"),
+        ([POOR, [None] * 5], None, "No verdict"),
+        ([POOR], None, "No verdict"),
+    ],
+)
+def test_verdicts(scores, winner, words):
+    record = outcome(*scores)
+    assert record.winner == winner and words in record.verdict
+
+
+def test_tuning_is_seldom_said_to_help_when_all_configs_are_alike():
+    draws = np.random.default_rng(0).normal(size=(500, 4, 5)).tolist()
+    share = np.mean([outcome(*scores).winner is not None for scores in draws])
+    print(share)
+    assert share < 0.05
