@@ -2,6 +2,8 @@
 
 `format-1.tar.xz` is an `outputs` folder. Its sweep has a finished job and a failed one with resume state, on a
 normalised Pendulum with stacked frames and a wrapper of the user's own. Its MLflow store has a champion.
+
+`search-1.tar.xz` has a finished search, on an env of the user's own with two agents and two policies.
 """
 
 import json
@@ -15,7 +17,7 @@ import pipeline
 from tests.support.sweeps import jobs_of, mlflow_runs, only_task
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
 def test_a_stored_sweep_loads_reports_resumes_and_reruns(runner, workdir, archive):
     with tarfile.open(archive) as files:
         files.extractall(filter="data")
@@ -33,3 +35,14 @@ def test_a_stored_sweep_loads_reports_resumes_and_reruns(runner, workdir, archiv
     assert [run.info.status for run in mlflow_runs(folder.parent)] == ["FINISHED"] * 3
     runner("rerun", jobs_of(folder)[0].config_file, "name=again")
     assert jobs_of(runner.folder("again"))[0].name == jobs_of(folder)[0].name
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("search-*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_search_with_several_agents_loads_and_resumes(runner, workdir, archive):
+    with tarfile.open(archive) as files:
+        files.extractall(filter="data")
+    folder = workdir / "outputs/search"
+    agent, before = pipeline.load_agent(folder), only_task(folder).verdict
+    assert agent.act({0: 1, 1: 1}) == {0: 3, 1: 0} and agent.make_env().possible_agents == [0, 1]
+    assert "3 trials of outputs/search had ended already" in runner("resume", folder).out
+    assert only_task(folder).verdict == before and len(mlflow_runs(folder.parent)) == 1 + 3 + 4
