@@ -53,7 +53,7 @@ class Launcher:
         if not is_installed("hydra_plugins.hydra_submitit_launcher"):
             yield f"hydra/launcher: it needs Hydra's submitit launcher. {install_hint('submitit')}"
         if self.is_slurm and not shutil.which("sbatch"):
-            yield "hydra/launcher: there is no sbatch here. Use a login node, or try hydra/launcher=submitit_local."
+            yield "hydra/launcher: there is no sbatch here. Use a login node, or hydra/launcher=joblib."
         for key in ("nodes", "tasks_per_node"):
             if self.settings.get(key, 1) != 1:
                 yield f"hydra.launcher.{key}: must be 1, since each job is one task. Raise cpus_per_task instead."

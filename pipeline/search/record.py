@@ -47,6 +47,7 @@ class SearchRecord(Document):
 
     settings: SearchSpec
     space: Space
+    start_key: str  # of the untuned config, as the check settled it
     trials: tuple[Trial, ...] = ()
     finalists: tuple[int, ...] = ()
     importance: dict[str, float] = {}
@@ -57,7 +58,7 @@ class SearchRecord(Document):
     def identity(self) -> str:
         """What must stay the same for a command to continue this search."""
         start, settings = self.space.start, self.settings.plain(exclude={"trials", "finalists", "fresh_seeds"})
-        return store.fingerprint([start.config_key, start.task.key, self.space.plain(exclude={"start"}), settings])
+        return store.fingerprint([self.start_key, start.task.key, self.space.plain(exclude={"start"}), settings])
 
     @property
     def fresh_seeds(self) -> range:

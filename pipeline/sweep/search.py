@@ -33,39 +33,41 @@ class Search:
         self._runner, self._mirror = runner, mirror
         self._record = SearchRecord.read(folder)
         self.warnings: dict[str, str] = {}  # the first of each kind, since most would come from every trial
-        self._home = Job(folder / "jobs" / next(iter(plan.jobs)))
+        untuned = [name for name, spec in plan.jobs.items() if spec.config_key == self._record.start_key]
+        if not untuned:
+            raise InputError(f"the untuned config's jobs have gone from {store.shown(folder)}. Run its command again.")
+        self._home = Job(folder / "jobs" / untuned[0])
 
     @property
     def labels(self) -> dict[str, str]:
         """By config key."""
         trials = {trial.key: trial.label for trial in reversed(self._record.trials) if trial.key}
-        return trials | {self._home.spec.config_key: START}
+        return trials | {self._record.start_key: START}
 
     def run(self, sweep: SweepRecord) -> SweepRecord:
         """Returns the sweep's record, with the finalists' jobs in it."""
-        settings = self._record.settings
-        assert settings.trials is not None
-        # As in any sweep, what failed gets another try: the cause may have been a node, or train.timeout.
-        again = (trial for trial in self._record.trials if trial.status == "failed" and trial.key)
-        self._save(
-            self._record.with_trials(*(t.model_copy(update={"status": "running", "error": None}) for t in again))
-        )
+        self._take_up()
+        while True:
+            trials, settings = self._record.trials, self._record.settings
+            if running := [trial for trial in trials if trial.status == "running"]:
+                level = min(len(trial.scores) for trial in running)
+                self._advance([trial for trial in running if len(trial.scores) == level])
+            elif points := sampler.propose(self._record, min(settings.batch, (settings.trials or 0) - len(trials))):
+                self._add(points)
+            else:
+                return self._enter_finalists(sweep)
+
+    def _take_up(self) -> None:
+        """As in any sweep, what failed gets another try: the cause may have been a node, or train.timeout."""
+        failed = (trial for trial in self._record.trials if trial.status == "failed" and trial.key)
+        again = (trial.model_copy(update={"status": "running", "error": None}) for trial in failed)
+        self._save(self._record.with_trials(*again))
         if done := [trial for trial in self._record.trials if trial.status != "running"]:
             self._terminal.say(f"{counted(len(done), 'trial')} of {store.shown(self._folder)} had ended already.")
             self._close(done)
             self._follow(done)
         else:
             self._terminal.say(f"Searching, in {store.shown(self._folder)}")
-        while True:
-            if running := [trial for trial in self._record.trials if trial.status == "running"]:
-                level = min(len(trial.scores) for trial in running)
-                self._advance([trial for trial in running if len(trial.scores) == level])
-            elif points := sampler.propose(
-                self._record, min(settings.batch, settings.trials - len(self._record.trials))
-            ):
-                self._add(points)
-            else:
-                return self._enter_finalists(sweep)
 
     def _jobs(self, trial: Trial) -> list[Job]:
         return self._record.jobs(trial, self._folder)

@@ -35,7 +35,8 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     warnings, memory = _try_extremes(space, plan, address)
     if start.eval.score != TEAM:
         warnings.append(f"eval.score: {_OWN_OPPONENTS}")
-    record = SearchRecord(settings=plan.sweep.search.model_copy(update={"spaces": {}}), space=space)
+    settings = plan.sweep.search.model_copy(update={"spaces": {}})
+    record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:
         raise InputError(
             f"name: {plan.sweep.name} holds another search. To go on with that one, repeat its command, in which "

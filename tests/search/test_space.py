@@ -14,7 +14,7 @@ RATE = "algo.learning_rate=tag(log,interval(1e-5,1e-2))"
 
 def record_of(*words):
     found = resolved("-m", "search.trials=30", *words)
-    return SearchRecord(settings=found.sweep.search, space=make_space(found, found.jobs[0]))
+    return SearchRecord(settings=found.sweep.search, space=make_space(found, found.jobs[0]), start_key="")
 
 
 def ranges(*words):
