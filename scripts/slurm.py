@@ -115,7 +115,8 @@ def trial() -> dict[str, bool]:
         name, requeued = in_training(0)
         output("scontrol", "requeue", name)
         name, timed_out = in_training(2)
-        output("scancel", "--signal=USR2", name)  # what Slurm sends ahead of a time limit
+        with started(["scancel", "--signal=USR2", name]):  # as ahead of a time limit; scancel would keep trying
+            wait_for("it to requeue itself", lambda: "RUNNING" not in output("squeue", "--format=%T", f"--job={name}"))
         driver.kill()
     with started(pipeline("resume", "outputs/slurm")) as driver:
         name, cancelled = in_training(4)

@@ -27,6 +27,7 @@ _NO_FILES = (
     "hydra.sweep.subdir=.",
     "hydra.output_subdir=null",
     "hydra/job_logging=disabled",
+    "hydra.job_logging.disable_existing_loggers=false",  # submitit says there why it requeued a job
 )
 
 
