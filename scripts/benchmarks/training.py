@@ -56,8 +56,8 @@ def subprocesses(scratch: Path) -> Iterator[str]:
 
 def several_agents(scratch: Path) -> Iterator[str]:
     """The shipped preset for shared PPO on simple_spread, against that env stepped with random actions."""
-    words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=32768")
-    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 16_384)) for _ in range(REPEATS)]
+    words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=20480")
+    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 12_000)) for _ in range(REPEATS)]
     ours, bare = map(statistics.median, zip(*runs, strict=True))
     yield f"Joint steps a second: training {ours:,.0f}, the env alone {bare:,.0f} ({ours / bare:.0%})"
 
@@ -71,6 +71,7 @@ def workers(scratch: Path) -> Iterator[str]:
 
 
 def _bare_game(env_id: str, steps: int) -> float:
+    import mpe2  # noqa: F401 (it registers its envs)
     import pettingzoo
 
     env = pettingzoo.make("parallel", env_id)
