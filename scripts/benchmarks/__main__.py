@@ -9,6 +9,7 @@ from scripts.benchmarks import evaluation, training, whole_command
 BENCHMARKS = {
     "headline": whole_command.headline,
     "scale": whole_command.scale,
+    "large-check": whole_command.large_check,
     "large-sweep": whole_command.large_sweep,
     "training": training.throughput,
     "subprocesses": training.subprocesses,

@@ -16,7 +16,6 @@ REPEATS = 3
 FEW_EPISODES = ("eval.episodes=1", "eval.max_episodes=1", "eval.test_episodes=1")
 _DEFAULTS: dict[str, Any] = {"algo": "ppo", "env": "CartPole-v1", "n_envs": 1, "normalize": False, "arguments": {}}
 _ZOO = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 1e-3}
-_PONG = ("experiment=pong_a3c", "train.total_timesteps=3e4", "train.checkpoint_every=1e9")
 CASES = {
     "PPO, SB3's defaults, CartPole": _DEFAULTS,
     "PPO, RL Zoo's values, CartPole": _DEFAULTS | {"n_envs": 8, "arguments": _ZOO},
@@ -56,18 +55,18 @@ def subprocesses(scratch: Path) -> Iterator[str]:
 
 def several_agents(scratch: Path) -> Iterator[str]:
     """The shipped preset for shared PPO on simple_spread, against that env stepped with random actions."""
-    words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=20480")
-    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 12_000)) for _ in range(REPEATS)]
+    words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=49152")
+    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 20_000)) for _ in range(REPEATS)]
     ours, bare = map(statistics.median, zip(*runs, strict=True))
     yield f"Joint steps a second: training {ours:,.0f}, the env alone {bare:,.0f} ({ours / bare:.0%})"
 
 
 def workers(scratch: Path) -> Iterator[str]:
-    """A3C's presets, on all the cores."""
-    for name, words in (("CartPole", ("train.total_timesteps=2e5",)), ("Pong's RAM", _PONG)):
-        runs = [[_ours(scratch, "algo=a3c", *words, f"algo.workers={n}") for n in (1, 2)] for _ in range(REPEATS)]
-        one, two = map(statistics.median, zip(*runs, strict=True))
-        yield f"{name}: one worker {one:,.0f}, two {two:,.0f} ({two / one:.2f}x)"
+    """A3C's preset for CartPole, on all the cores."""
+    words = ("algo=a3c", "train.total_timesteps=2e5")
+    runs = [[_ours(scratch, *words, f"algo.workers={count}") for count in (1, 2)] for _ in range(REPEATS)]
+    one, two = map(statistics.median, zip(*runs, strict=True))
+    yield f"One worker {one:,.0f}, two {two:,.0f} ({two / one:.2f}x)"
 
 
 def _bare_game(env_id: str, steps: int) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 from scripts.benchmarks.measure import measure, peer_python, pipeline
 
 HEADLINE = ("-m", "algo=a2c,ppo", "n_jobs=2")
+LARGE = (*HEADLINE, f"algo.learning_rate={','.join(f'{step}e-5' for step in range(1, 101))}", "seed=range(5)")
 
 
 def headline(scratch: Path) -> Iterator[str]:
@@ -35,17 +36,13 @@ def scale(scratch: Path) -> Iterator[str]:
         yield f"{name}: {cost}; {cost.times(six)}"
 
 
-def large_sweep(scratch: Path) -> Iterator[str]:
-    """200 configs by five seeds."""
-    rates = f"algo.learning_rate={','.join(f'{step}e-5' for step in range(1, 101))}"
-    large = (*HEADLINE, rates, "seed=range(5)")
-    pipeline(scratch / "warm-up", *HEADLINE, "experiment=smoke")
-    runs = [
-        [pipeline(scratch, "check", *words).seconds for words in ((*HEADLINE, "seed=0,1,2"), large)] for _ in range(3)
-    ]
+def large_check(scratch: Path) -> Iterator[str]:
+    sweeps = (*HEADLINE, "seed=0,1,2"), LARGE
+    runs = [[pipeline(scratch, "check", *words).seconds for words in sweeps] for _ in range(3)]
     six, thousand = map(statistics.median, zip(*runs, strict=True))
-    yield f"check: 6 jobs {six:.1f} s, 1,000 jobs {thousand:.1f} s ({thousand / six:.2f}x)"
-    cost = pipeline(
-        scratch / "run", *large, "experiment=smoke", "train.total_timesteps=512", "train.checkpoint_every=256"
-    )
+    yield f"6 jobs {six:.1f} s, 1,000 jobs {thousand:.1f} s ({thousand / six:.2f}x)"
+
+
+def large_sweep(scratch: Path) -> Iterator[str]:
+    cost = pipeline(scratch, *LARGE, "experiment=smoke", "train.total_timesteps=512", "train.checkpoint_every=256")
     yield f"1,000 jobs of 512 steps: {cost}; the driver alone {cost.own_peak_bytes / 1e9:.2f} GB"
