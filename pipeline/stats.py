@@ -64,7 +64,7 @@ def compare_with_leader(samples: Sequence[Sample]) -> list[Comparison]:
     if 0 not in testable:
         return [Comparison(None, None)] * len(samples)
     welch = {(i, j): welch_p(samples[i], samples[j]) for i, j in combinations(testable, 2)}
-    chances = [_clean_split(samples[i], samples[j]) if p is None else p for (i, j), p in welch.items()]
+    chances = [_chance(samples[i], samples[j], p) for (i, j), p in welch.items()]
     adjusted = dict(zip(welch, holm(chances), strict=True))
     return [Comparison(None, True)] + [
         Comparison(None if welch[0, j] is None else adjusted[0, j], adjusted[0, j] >= ALPHA)
@@ -76,11 +76,14 @@ def compare_with_leader(samples: Sequence[Sample]) -> list[Comparison]:
 
 def differ_from(reference: Sample, samples: Sequence[Sample]) -> list[bool]:
     """Each sample against one that was fixed beforehand, so Holm runs over these pairs alone."""
-    chances = [_clean_split(reference, each) if (p := welch_p(reference, each)) is None else p for each in samples]
+    chances = [_chance(reference, each, welch_p(reference, each)) for each in samples]
     return [p < ALPHA for p in holm(chances)]
 
 
-def _clean_split(a: Sample, b: Sample) -> float:
+def _chance(a: Sample, b: Sample, p_value: float | None) -> float:
+    """Welch's p-value or, for two samples with no variance, the chance of so clean a split."""
+    if p_value is not None:
+        return p_value
     return 1.0 if math.isclose(a[0], b[0], rel_tol=1e-9) else 2 / math.comb(len(a) + len(b), len(a))
 
 

@@ -70,11 +70,14 @@ class Part:
             observation = observation[step]
         array = np.asarray(observation)
         if array.shape != self.own_shape and not array.size == 1 == np.prod(self.own_shape):
-            where = "".join(f"[{step!r}]" for step in self.path)
-            raise ValueError(f"observation{where} has shape {array.shape}, but its space has {self.own_shape}")
+            raise ValueError(f"{_spelt(self.path)} has shape {array.shape}, but its space has {self.own_shape}")
         if self.start is not None:
             array = array - self.start
         return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
+
+
+def _spelt(path: tuple[str | int, ...]) -> str:
+    return "observation" + "".join(f"[{step!r}]" for step in path)
 
 
 def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Part]:
@@ -95,9 +98,8 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
         start = getattr(space, "start", 0)
         yield Part(path, space.shape or (), _flat_from_zero(space), start if np.any(start) else None)
     else:
-        where = "".join(f"[{step!r}]" for step in path)
         raise InputError(
-            f"env: observation{where} is a {type(space).__name__} space, which no network here can read. "
+            f"env: {_spelt(path)} is a {type(space).__name__} space, which no network here can read. "
             "Remove or encode it with a wrapper (env.wrappers)."
         )
 
@@ -140,8 +142,7 @@ class ObservationAdapter:
         for part in self._discrete_parts:
             value = part.convert(observation)
             if np.any(value % 1) or not part.space.contains(value.astype(part.space.dtype)):
-                where = "".join(f"[{step!r}]" for step in part.path)
-                raise ValueError(f"observation{where} is outside its space")
+                raise ValueError(f"{_spelt(part.path)} is outside its space")
 
     def write(self, batch: Batch, row: int, observation: Any) -> None:
         """Copies an observation into a row, which also settles its dtype and frees the env's buffer."""

@@ -84,18 +84,20 @@ def tally(record: SearchRecord) -> Iterator[str]:
 
 def saving(record: SearchRecord) -> float:
     """Against training in full each trial that did not fail."""
-    budget = len(record.space.seeds) * record.space.start.train.total_timesteps
-    return 1 - sum(min(trial.timesteps, budget) for trial in record.ranked) / (budget * len(record.ranked))
+    return 1 - stats.mean([_share_trained(trial, record) for trial in record.ranked])
+
+
+def _share_trained(trial: Trial, record: SearchRecord) -> float:
+    return min(1, trial.timesteps / (len(record.space.seeds) * record.space.start.train.total_timesteps))
 
 
 def trials_table(record: SearchRecord, most: int) -> Rows:
     keys = [dimension.key for dimension in record.space.dimensions]
-    budget = len(record.space.seeds) * record.space.start.train.total_timesteps
     return ["trial", "validation", "trained", *(key.removeprefix("algo.") for key in keys)], [
         [
             f"{trial.number}{' (finalist)' * (trial.number in record.finalists)}",
             number(trial.scores[-1].best),
-            f"{min(1, trial.timesteps / budget):.0%}",
+            f"{_share_trained(trial, record):.0%}",
             *(value_text(trial.point[key]) for key in keys),
         ]
         for trial in record.ranked[:most]

@@ -23,7 +23,7 @@ from pipeline.seeds import derive
 _RANDOM_TRIALS = 10
 _GUIDED_DRAWS, _RANDOM_DRAWS = 10, 300  # for a point that has not been tried
 _TOP_SHARE = 0.25
-FEWEST_FOR_IMPORTANCE = 10
+_FEWEST_FOR_IMPORTANCE = 10
 
 
 def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
@@ -50,7 +50,7 @@ def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
 
 def importance(record: SearchRecord) -> dict[str, float]:
     """By PED-ANOVA: how much each key's values among the best quarter of the trials differ from those of all."""
-    if len(record.trials) < FEWEST_FOR_IMPORTANCE or len({trial.standing for trial in record.trials}) == 1:
+    if len(record.trials) < _FEWEST_FOR_IMPORTANCE or len({trial.standing for trial in record.trials}) == 1:
         return {}
     with _quiet():
         return get_param_importances(_study(record), evaluator=PedAnovaImportanceEvaluator(target_quantile=_TOP_SHARE))

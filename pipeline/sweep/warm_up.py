@@ -17,7 +17,7 @@ _KERNELS = "pipeline.algos.fused.loaded"
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
     """A guess at the engines, so that the server can work while the driver imports MLflow."""
     may_be_fused = {spec.algo.name in ("a2c", "ppo") and spec.train.engine != "sb3" for spec in jobs}
-    preload(session.address, "pipeline.sweep.launch.runner")
+    preload(session.address, "pipeline.sweep.launch.plugin", "pipeline.sweep.launch.supervision")
     if False in may_be_fused:
         preload(session.address, _OPTIMISERS)
     if True in may_be_fused and cache.marker().exists():
