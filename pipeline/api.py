@@ -48,10 +48,12 @@ def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | 
     if is_uri(source):
         from pipeline.fields import validated
         from pipeline.spec import SweepSpec
-        from pipeline.tracking.fetch import Fetcher
+        from pipeline.tracking.settings import mlflow_settings
 
-        where = validated(SweepSpec, tracking={"uri": tracking_uri})
-        path = Fetcher(where).folder(str(source))
+        with mlflow_settings():
+            from pipeline.tracking.fetch import Fetcher
+
+            path = Fetcher(validated(SweepSpec, tracking={"uri": tracking_uri})).folder(str(source))
     return Agent.load(agent_folder(path, task))
 
 

@@ -39,6 +39,14 @@ class AgentError(PipelineError):
     """A stored agent is damaged, or was given something that does not fit its spaces."""
 
 
+class DamagedFile(PipelineError):
+    """A stored file is missing, or is not as it was written. One from a newer release is not damaged."""
+
+
+class DamagedAgent(AgentError, DamagedFile):
+    """That file is in an agent folder."""
+
+
 class RunError(PipelineError):
     """Work that had started could not be completed: an env failed, a network diverged, a process died."""
 

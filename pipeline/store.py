@@ -1,5 +1,6 @@
-"""Files and folders that appear whole or not at all, and the versioned documents kept in them."""
+"""Files and folders that appear whole or not at all, their locks, and hashes of plain data."""
 
+import errno
 import hashlib
 import json
 import math
@@ -15,29 +16,55 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.errors import PipelineError
-
-VERSIONS = {"agent": 1, "config": 1, "result": 1, "scores": 1, "search": 1, "selection": 1, "sweep": 1}
-
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yields a hidden sibling of `path`, to be made a file or a folder; it replaces `path` on success."""
+def staged(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a hidden sibling of `path`, to be made a file or a folder; it replaces `path` on success.
+
+    If `durable`, that holds through a power cut too.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
     try:
         yield draft
+        if durable:
+            flush(draft)
         if draft.is_dir() and path.is_dir():
             old = path.rename(draft.with_name(f"{draft.name}.old"))
             draft.rename(path)
             shutil.rmtree(old)
         else:
             draft.replace(path)
+        if durable:
+            _fsync(path.parent)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)
         else:
             draft.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Has a file, or a folder with all that is in it, written to the disk."""
+    for each in (*path.rglob("*"), path):
+        _fsync(each)
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # which some network disks answer for a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def set_aside(path: Path) -> None:
+    """Hides a damaged file or folder from every reader, and keeps it."""
+    if path.exists():
+        path.rename(path.with_name(f".damaged-{secrets.token_hex(2)}-{path.name}"))
 
 
 def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
@@ -47,8 +74,8 @@ def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with staged(path) as draft:
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with staged(path, durable) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
 
 
@@ -80,37 +107,6 @@ def is_claimed(folder: Path) -> bool:
             return False
     except OSError:  # a Timeout, or another user's folder
         return True
-
-
-def stamp(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-    return {"format": kind, "version": VERSIONS[kind], **content}
-
-
-def unstamp(kind: str, document: Any, path: Path) -> dict[str, Any]:
-    """The content of a stamped document, if this release can read it."""
-    if not isinstance(document, dict) or document.get("format") != kind:
-        raise PipelineError(f"{path} is not in the {kind} format. Restore it from a copy.")
-    version = document.get("version")
-    if not isinstance(version, int) or version > VERSIONS[kind]:
-        raise PipelineError(
-            f"{path} is in {kind} format version {version}, and this release reads up to version "
-            f"{VERSIONS[kind]}. Upgrade rl-pipeline."
-        )
-    return {key: value for key, value in document.items() if key not in ("format", "version")}
-
-
-def write_document(path: Path, kind: str, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(stamp(kind, content), indent=1, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def read_document(path: Path, kind: str) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise PipelineError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise PipelineError(f"{path} is damaged: {error}. Restore it from a copy.") from None
-    return unstamp(kind, document, path)
 
 
 def to_strict_json(value: Any) -> Any:

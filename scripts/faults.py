@@ -1,18 +1,20 @@
 """Kills a sweep with SIGKILL at seeded random moments, and checks that going on ends as if nothing had happened.
 
-Run it with `.venv/bin/python scripts/faults.py`. Each trial starts in an empty folder, so that store creation
-is among the moments.
+Run it with `.venv/bin/python scripts/faults.py`. Each trial starts in an empty folder, and kills the sweep once in
+each of its phases. The outcome is each job's weights, the winner, and what MLflow has.
 """
 
 import argparse
 import json
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,42 +27,71 @@ SWEEPS = {
     "dqn": ("algo=dqn", "seed=0,1", "train.total_timesteps=4000"),
     "sac": ("algo=sac", "env=pendulum", "algo.policy_kwargs.net_arch=[16]", "seed=0,1", "train.total_timesteps=500"),
 }
-VICTIMS = ("driver", "job", "everything")
-_LONGEST_SURVIVAL = 10
+PHASES = ("start-up", "training", "selection", "registration")
+_JOBS, _LONGEST_SURVIVAL, _POLL_SECONDS = 2, 10, 0.005
 
 
-def start(folder: Path, words: Sequence[str]) -> psutil.Popen:
-    folder.mkdir(exist_ok=True)
-    with (folder / "output.log").open("a") as log:
-        return psutil.Popen(
-            [sys.executable, "-m", "pipeline", *words], cwd=folder, stdout=log, stderr=subprocess.STDOUT
-        )
+class Run:
+    """One command, and the phase that its folder shows it to be in."""
 
+    def __init__(self, folder: Path, words: Sequence[str]) -> None:
+        self.folder, self._sweep, self._started = folder, folder / "outputs/sweep", time.time()
+        folder.mkdir(exist_ok=True)
+        with (folder / "output.log").open("a") as log:
+            command = [sys.executable, "-m", "pipeline", *words]
+            self.driver = psutil.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
 
-def outcome(folder: Path) -> Any:
-    sweep = folder / "outputs" / "sweep"
-    results = {file.parent.name: json.loads(file.read_text()) for file in sweep.glob("jobs/*/result.json")}
-    (task,) = json.loads((sweep / "selection.json").read_text())["tasks"]
-    return {name: result["weights_sha256"] for name, result in results.items()}, task["best"]
+    def _has_written(self, name: str) -> bool:
+        return (file := self._sweep / name).exists() and file.stat().st_mtime > self._started
 
+    @property
+    def phase(self) -> str | None:
+        """None once it has ended."""
+        if self.driver.poll() is not None:
+            return None
+        if not self._has_written("sweep.json"):
+            return "start-up"
+        if self._has_written("report.html"):
+            return "registration"
+        return "training" if len(list(self._sweep.glob("jobs/*/result.json"))) < _JOBS else "selection"
 
-def strike(driver: psutil.Popen, victim: str) -> bool:
-    """Whether there was anything to kill."""
-    family = driver.children(recursive=True) if driver.poll() is None else []
-    choices: dict[str, list[psutil.Process]] = {"driver": [driver], "everything": [driver, *family]}
-    targets = choices.get(victim) or list(filter(_is_job, family))[:1]
-    if driver.poll() is not None or not targets:
-        return False
-    for process in targets:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    driver.wait()
-    deadline = time.monotonic() + _LONGEST_SURVIVAL
-    while survivors := list(filter(_is_alive, family)):
-        if time.monotonic() > deadline:
-            sys.exit(f"{survivors} outlived the driver by {_LONGEST_SURVIVAL} seconds.")
-        time.sleep(0.05)
-    return True
+    def wait_for(self, phase: str | None) -> None:
+        """Or for a later one."""
+        order = [*PHASES, None]
+        while order.index(self.phase) < order.index(phase):
+            time.sleep(_POLL_SECONDS)
+
+    def kill(self, victim: str) -> str | None:
+        """Returns the phase that it struck, if there was anything to kill."""
+        family = self.driver.children(recursive=True) if self.driver.poll() is None else []
+        choices: dict[str, list[psutil.Process]] = {"driver": [self.driver], "everything": [self.driver, *family]}
+        targets = choices.get(victim) or list(filter(_is_job, family))[:1] or [self.driver]
+        phase = self.phase
+        for process in targets if phase else ():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.driver.wait()
+        deadline = time.monotonic() + _LONGEST_SURVIVAL
+        while survivors := list(filter(_is_alive, family)):
+            if time.monotonic() > deadline:
+                sys.exit(f"{survivors} outlived the driver by {_LONGEST_SURVIVAL} seconds.")
+            time.sleep(0.05)
+        return phase
+
+    def outcome(self) -> Any:
+        if self.driver.wait() != 0:
+            sys.exit((self.folder / "output.log").read_text())
+        results = {file.parent.name: json.loads(file.read_text()) for file in self._sweep.glob("jobs/*/result.json")}
+        (task,) = json.loads((self._sweep / "selection.json").read_text())["tasks"]
+        with closing(sqlite3.connect(self.folder / "outputs/mlflow.db")) as store:
+            runs = store.execute("SELECT name, status, end_time >= start_time FROM runs ORDER BY name").fetchall()
+            points = store.execute("SELECT count(*) FROM metrics WHERE key = 'validation/mean'").fetchall()
+            aliases = store.execute("SELECT alias, version FROM registered_model_aliases").fetchall()
+            sources = [source for (source,) in store.execute("SELECT source FROM model_versions")]
+        agents = [Path(source.removeprefix("file://"), "data/agent/policy.safetensors") for source in sources]
+        winner = (self._sweep / task["best"]["agent"] / "policy.safetensors").read_bytes()
+        weights = {name: result["weights_sha256"] for name, result in results.items()}
+        return weights, task["best"], runs, points, aliases, [file.read_bytes() == winner for file in agents]
 
 
 def _is_job(process: psutil.Process) -> bool:
@@ -75,53 +106,53 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def run_to_the_end(folder: Path, words: Sequence[str]) -> Any:
-    if start(folder, words).wait() != 0:
-        sys.exit((folder / "output.log").read_text())
-    return outcome(folder)
+def undisturbed(folder: Path, words: Sequence[str]) -> tuple[dict[str, float], Any]:
+    """The seconds that each phase takes, and the outcome."""
+    run, seconds = Run(folder, words), {}
+    for phase, following in zip(PHASES, [*PHASES[1:], None], strict=True):
+        started = time.monotonic()
+        run.wait_for(following)
+        seconds[phase] = time.monotonic() - started
+    return seconds, run.outcome()
 
 
-def trial(folder: Path, words: Sequence[str], seconds: float, kills: int, generator: random.Random) -> tuple[int, Any]:
-    """Strikes up to `kills` times, starting the sweep again after each. Returns how many struck, and the outcome."""
-    struck, command = 0, words
-    for _ in range(kills):
-        driver, victim, moment = (
-            start(folder, command),
-            generator.choice(VICTIMS),
-            generator.uniform(0.15, 0.85) * seconds,
-        )
-        time.sleep(moment)
-        while not (is_hit := strike(driver, victim)) and driver.poll() is None:
-            time.sleep(0.05)  # no job has started yet
-        if not is_hit:
-            break
-        struck += 1
-        print(f"  killed {victim} after {moment:.1f} s", flush=True)
+def trial(
+    folder: Path, words: Sequence[str], seconds: dict[str, float], generator: random.Random
+) -> tuple[list[str], Any]:
+    """Kills the sweep in each phase that `seconds` has, and starts it again. Returns those struck, and the outcome."""
+    struck, command = [], words
+    for phase, duration in seconds.items():
+        victim = generator.choice(["driver", "everything", *(["job"] if phase == "training" else [])])
+        (run := Run(folder, command)).wait_for(phase)
+        time.sleep(moment := generator.uniform(0, duration))
+        if hit := run.kill(victim):
+            struck.append(hit)
+            print(f"  killed {victim} in {hit}, {moment:.2f} s after {phase} began", flush=True)
         has_record = (folder / "outputs/sweep/sweep.json").exists()
         command = ["resume", "outputs/sweep"] if has_record and generator.random() < 0.5 else words
-    return struck, run_to_the_end(folder, command)
+    return struck, Run(folder, command).outcome()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sweeps", nargs="+", choices=list(SWEEPS), default=list(SWEEPS))
     arguments = parser.parse_args()
-    generator, left = random.Random(arguments.seed), arguments.kills
+    generator, kills = random.Random(arguments.seed), Counter[str]()
     with tempfile.TemporaryDirectory(prefix="faults-") as scratch:
-        for index, name in enumerate(arguments.sweeps):
-            words, started = (*_COMMON, *SWEEPS[name]), time.monotonic()
-            expected = run_to_the_end(Path(scratch, name), words)
-            seconds, goal = time.monotonic() - started, left - left // (len(arguments.sweeps) - index)
-            while left > goal:
-                folder = Path(tempfile.mkdtemp(dir=scratch))
-                struck, found = trial(folder, words, seconds, min(3, left - goal), generator)
+        for index, name in enumerate(arguments.sweeps, 1):
+            words = (*_COMMON, *SWEEPS[name])
+            seconds, expected = undisturbed(Path(scratch, name), words)
+            while (left := arguments.kills * index // len(arguments.sweeps) - kills.total()) > 0:
+                folder, drawn = Path(tempfile.mkdtemp(dir=scratch)), generator.sample(PHASES, min(left, len(PHASES)))
+                struck, found = trial(folder, words, {p: seconds[p] for p in PHASES if p in drawn}, generator)
                 if found != expected:
                     sys.exit(f"{name}: expected {expected}, and got {found}.\n{(folder / 'output.log').read_text()}")
-                left -= struck
-                print(f"{name}: the same weights and winner", flush=True)
-    print(f"All {arguments.kills} kills left the result unchanged.")
+                kills.update(struck)
+                print(f"{name}: the same weights, winner, runs and champion", flush=True)
+    tally = ", ".join(f"{kills[phase]} in {phase}" for phase in PHASES)
+    print(f"All {kills.total()} kills left the result unchanged: {tally}.")
 
 
 if __name__ == "__main__":

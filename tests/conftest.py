@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import Phase, settings
 
 from pipeline.processes import ForkServer
 from pipeline.sweep.session import PRELOAD
+from pipeline.tracking.settings import DEFAULTS
 from tests.support.sweeps import Runner
 
 settings.register_profile(
@@ -20,8 +22,9 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "home")
-for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "FORCE_COLOR"):
-    os.environ.pop(name, None)
+for name in [name for name in os.environ if name.startswith("MLFLOW_") or name == "FORCE_COLOR"]:
+    del os.environ[name]
+os.environ.update(DEFAULTS)  # the tests use MLflow themselves
 
 
 @pytest.fixture(scope="session")
@@ -49,3 +52,22 @@ def workdir(tmp_path, monkeypatch):
 def runner(workdir, warm_server, capsys, monkeypatch):
     """Runs commands in this process and in `workdir`, without starting a fork server for each."""
     return Runner(warm_server, capsys, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def _made():
+    return {}
+
+
+@pytest.fixture
+def shared(workdir, _made, tmp_path_factory, request):
+    """Fills `workdir` by calling a function, or with a copy of what it made for an earlier test of the module."""
+
+    def fill(make):
+        if (key := (request.module.__name__, make.__name__)) in _made:
+            shutil.copytree(_made[key], workdir, dirs_exist_ok=True)
+        else:
+            make()
+            _made[key] = shutil.copytree(workdir, tmp_path_factory.mktemp("shared"), dirs_exist_ok=True)
+
+    return fill

@@ -1,12 +1,13 @@
 import json
 import math
+import os
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pipeline import store
-from pipeline.errors import PipelineError
 
 KEYS = st.text(max_size=3) | st.integers() | st.sampled_from(["$float", "$items"])
 PLAIN = st.recursive(
@@ -45,26 +46,12 @@ def test_a_copied_folder_replaces_the_old_one_whole(tmp_path):
     assert names(tmp_path / "target") == ["new"]
 
 
-def test_a_document_reads_back_without_its_stamp(tmp_path):
-    store.write_document(tmp_path / "r.json", "result", {"name": "größe"})
-    assert store.read_document(tmp_path / "r.json", "result") == {"name": "größe"}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (None, "cannot be read: No such file"),
-        ('{"format": "res', "is damaged"),
-        ("[]", "is not in the result format"),
-        ('{"format": "agent", "version": 1}', "is not in the result format"),
-        ('{"format": "result", "version": 99}', "is in result format version 99, .* Upgrade"),
-    ],
-)
-def test_an_unreadable_document_is_refused_by_name(tmp_path, text, message):
-    if text:
-        (tmp_path / "r.json").write_text(text)
-    with pytest.raises(PipelineError, match=f"r.json {message}"):
-        store.read_document(tmp_path / "r.json", "result")
+def test_a_file_reaches_the_disk_before_it_has_its_name_and_its_name_does_too(tmp_path, monkeypatch):
+    flushed, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: (flushed.append(Path(f"/proc/self/fd/{fd}").resolve()), fsync(fd)))
+    store.write_text(tmp_path / "passing", "", durable=False)
+    store.write_text(tmp_path / "result.json", "{}")
+    assert len(flushed) == 2 and flushed[0].name.startswith(".draft") and flushed[1] == tmp_path
 
 
 @given(PLAIN)

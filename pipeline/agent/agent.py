@@ -1,5 +1,6 @@
 """The one `Agent` that evaluation and users' programs both go through."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,13 @@ class Agent:
         self.folder, self.manifest, self.policies = folder, manifest, policies
         self.mapping: dict[Any, str] = dict(manifest.mapping)
         self._actors = {agent: Actor(policies[name], rows=1) for agent, name in self.mapping.items()}
+        self.lock = threading.RLock()  # for the actors' buffers, and the distribution that an SB3 policy keeps
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
 
     @classmethod
     def load(cls, folder: Path) -> "Agent":
@@ -92,8 +100,9 @@ class Agent:
         """Forgets the episode so far. Call it whenever the env is reset, or with the id of an agent that has left."""
         if agent_id is not None:
             self._require_known(agent_id)
-        for actor in self._actors.values() if agent_id is None else [self._actors[agent_id]]:
-            actor.reset()
+        with self.lock:
+            for actor in self._actors.values() if agent_id is None else [self._actors[agent_id]]:
+                actor.reset()
 
     def act(
         self, observation: Any, agent_id: AgentId | None = None, *, deterministic: bool = True, action_masks: Any = None
@@ -101,15 +110,20 @@ class Agent:
         """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`.
 
         With several agents, it maps `{id: observation}` to `{id: action}`, or serves the one of `agent_id`.
+
+        Threads may call it at once, and then take turns. Stacked frames and an LSTM's state are those of one
+        episode, though, so such an agent must be loaded once for each episode that is played at the same time.
         """
         if agent_id is not None or not self.is_multi_agent:
             self._require_known(agent_id)
-            return self._act(agent_id, observation, deterministic, action_masks)
+            with self.lock:
+                return self._act(agent_id, observation, deterministic, action_masks)
         if not isinstance(observation, Mapping):
             raise AgentError(f"act got a {type(observation).__name__}.{_unpacking(observation)} {self._usage()}")
         for agent in observation:
             self._require_known(agent)
-        return {agent: self._act(agent, own, deterministic, action_masks) for agent, own in observation.items()}
+        with self.lock:
+            return {agent: self._act(agent, own, deterministic, action_masks) for agent, own in observation.items()}
 
     def _require_known(self, agent_id: Any) -> None:
         if not self.is_multi_agent and agent_id is not None:

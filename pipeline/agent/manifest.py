@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from pipeline import store
-from pipeline.errors import AgentError, PipelineError
+from pipeline import formats, store
+from pipeline.errors import AgentError, DamagedAgent, DamagedFile, PipelineError
 from pipeline.fields import Spec
 from pipeline.spec import EnvSpec, JobSpec, Source
 
@@ -59,18 +59,22 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     content = store.to_strict_json(manifest.plain())
     content["files"] = {store.relative(path, folder): store.sha256(path.read_bytes()) for path in files}
-    store.write_document(folder / FILE, "agent", content | {"checksum": store.fingerprint(content)})
+    text = formats.to_json("agent", content | {"checksum": store.fingerprint(content)})
+    (folder / FILE).write_text(text, encoding="utf-8", newline="")
 
 
 def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
     """The manifest, and the checksum of each other file."""
     path = folder / FILE
+
+    def verify(written: formats.Content) -> None:
+        if written.pop("checksum", None) != store.fingerprint(written):
+            raise _altered(path)
+
     try:
-        content = store.read_document(path, "agent")
+        content = formats.read_json(path, "agent", verify)
     except PipelineError as error:
-        raise AgentError(str(error)) from None
-    if content.pop("checksum", None) != store.fingerprint(content):
-        raise _altered(path)
+        raise (DamagedAgent if isinstance(error, DamagedFile) else AgentError)(str(error)) from None
     checksums = content.pop("files", {})
     try:
         return Manifest.model_validate(store.from_strict_json(content)), checksums
@@ -89,15 +93,24 @@ def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
     for name, checksum in checksums.items():
         path = folder / name
         if ".." in path.relative_to(folder).parts or not path.is_file():
-            raise AgentError(f"{path} is missing. Restore it from a copy, or use another checkpoint.")
+            raise DamagedAgent(f"{path} is missing. Restore it from a copy, or use another checkpoint.")
         contents[name] = path.read_bytes()
         if store.sha256(contents[name]) != checksum:
             raise _altered(path)
     return contents
 
 
-def _altered(path: Path) -> AgentError:
-    return AgentError(
+def damage_in(folder: Path) -> str | None:
+    """Checks every file of an agent folder against its checksum."""
+    try:
+        read_files(folder, read_manifest(folder)[1])
+    except (DamagedAgent, OSError) as error:
+        return str(error)
+    return None
+
+
+def _altered(path: Path) -> DamagedAgent:
+    return DamagedAgent(
         f"{path} does not match its checksum, so it was damaged or edited. "
         "Restore it from a copy, or use another checkpoint."
     )

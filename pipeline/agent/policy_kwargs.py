@@ -16,6 +16,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from pipeline.errors import InputError, folded, suggest
 from pipeline.fields import Count, Kwargs, NonNegative, Real, explain
+from pipeline.secrets import concealed, names_in, revealed
 from pipeline.usercode import UserCode, split
 
 _SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
@@ -164,11 +165,9 @@ def _widths(value: Any) -> list[int]:
 
 
 def with_classes(kwargs: Mapping[str, Any], code: UserCode) -> dict[str, Any]:
-    """Canonical kwargs as SB3 takes them. Maps are copied, since SB3 writes into them."""
+    """Canonical kwargs as SB3 takes them. Maps come out as copies, which SB3 may write into."""
     return {
-        key: CLASS_ARGUMENTS[key].load(value, code)
-        if key in CLASS_ARGUMENTS
-        else (dict(value) if isinstance(value, dict) else value)
+        key: CLASS_ARGUMENTS[key].load(value, code) if key in CLASS_ARGUMENTS else revealed(value)
         for key, value in kwargs.items()
     }
 
@@ -179,6 +178,7 @@ def written_out(policy: BasePolicy, given: Mapping[str, Any], typed: Mapping[str
     `given` is what the algorithm passed to the policy, and `typed` how the user named their own classes.
     """
     kwargs: dict[str, Any] = defaults_of(type(policy)) | dict(given) | {"net_arch": policy.net_arch}
+    kwargs |= {key: concealed(kwargs[key]) for key, value in typed.items() if names_in(value)}
     for key, choice in CLASS_ARGUMENTS.items():
         if kwargs.get(key):
             kwargs[key] = typed.get(key) or choice.name_of(kwargs[key])

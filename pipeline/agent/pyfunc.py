@@ -21,8 +21,10 @@ class Predictor:
 
         With several agents, rows and actions are in dicts by agent id.
         """
-        if self.agent.is_multi_agent:
-            return self._by_agent(model_input)
+        with self.agent.lock:  # MLflow's server calls from several threads, and each call is an episode
+            return self._by_agent(model_input) if self.agent.is_multi_agent else self._for_one(model_input)
+
+    def _for_one(self, model_input: Any) -> np.ndarray:
         masks = itertools.repeat(None)
         if self.agent.policy.is_masked and isinstance(model_input, Mapping) and "action_masks" in model_input:
             model_input, masks = model_input["observation"], model_input["action_masks"]

@@ -89,9 +89,9 @@ class Snapshot:
             job=job,
             weights_sha256=self.weights_sha256,
         )
-        with staged(folder) as draft:
+        with staged(folder, durable=False) as draft:  # `Job.end` flushes them together
             draft.mkdir()
             for name, policy in self.policies.items():
                 (draft / f"{name}.safetensors").write_bytes(policy.to_bytes())
-            code.keep(draft)
+            code.keep(draft, durable=False)
             write_manifest(draft, manifest)

@@ -27,6 +27,7 @@ from pipeline.algos.registry import find_algorithm
 from pipeline.envs.spaces import ActionAdapter, Joint, ObservationAdapter, is_image
 from pipeline.envs.vec import SeededVecEnv, stand_in
 from pipeline.errors import InputError, describe, suggest
+from pipeline.secrets import revealed
 from pipeline.seeds import derive, seed_globals
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, calls
 from pipeline.usercode import UserCode, split
@@ -126,7 +127,7 @@ def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
     for reference, kwargs in calls(spec.train.callbacks):
         try:
             path = reference if split(reference)[0] else f"stable_baselines3.common.callbacks:{reference}"
-            callbacks.append(code.load_class(path, BaseCallback)(**kwargs))  # type: ignore[type-abstract]
+            callbacks.append(code.load_class(path, BaseCallback)(**revealed(kwargs)))  # type: ignore[type-abstract]
         except Exception as error:
             raise InputError(f"train.callbacks: {describe(error)}") from error
     return callbacks
@@ -185,7 +186,7 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
 
 
 def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: UserCode) -> dict[str, Any]:
-    arguments = algo.arguments
+    arguments = revealed(algo.arguments)
     noise_std = arguments.pop("noise_std", 0.1)
     for name, value in arguments.items():
         if isinstance(value, str) and value.startswith("lin_"):
@@ -198,8 +199,6 @@ def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: User
             arguments[name] = _NOISES[value](np.zeros(shape), np.full(shape, noise_std))
         elif name == "train_freq" and isinstance(value, list | tuple):
             arguments[name] = tuple(value)
-        elif isinstance(value, dict):
-            arguments[name] = dict(value)
     return arguments
 
 

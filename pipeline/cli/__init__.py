@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pipeline.cli.parser import parse
 from pipeline.errors import InputError, PipelineError
+from pipeline.secrets import masked
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -27,4 +28,4 @@ def main(words: Sequence[str]) -> int:
 
 
 def _complain(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(masked(message), file=sys.stderr)

@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline import secrets
 from pipeline.api import load_agent
 from pipeline.config.command import Command
 from pipeline.errors import InputError
@@ -118,16 +119,18 @@ def export(arguments: Namespace) -> int:
         written = [str(place / name) for name in exporter.FILES if (place / name).exists()]
         whose = f", for the agents {agent.manifest.teams[policy]}" if agent.is_multi_agent else ""
         print(f"Wrote {' and '.join(written)}{whose}", *notes, sep="\n")
+        if exporter is to_sb3 and (names := secrets.names_in(agent.policies[policy].manifest.policy_kwargs)):
+            print(f"Warning: the zip holds the value of {' and '.join(names)}, since SB3 builds the network with it.")
     return 0
 
 
 def ui(arguments: Namespace) -> int:
     from pipeline.config.resolve import sweep_settings
     from pipeline.tracking import ui
-    from pipeline.tracking.location import tracking_uri, without_password
+    from pipeline.tracking.location import is_server, tracking_uri, without_password
 
     uri = tracking_uri(sweep_settings(arguments.overrides))
-    if uri.startswith(("http", "databricks")):
+    if is_server(uri):
         print(f"The tracking server has a UI of its own: {without_password(uri)}")
         return 0
     page, port = ui.first_page(uri), ui.free_port(arguments.port)

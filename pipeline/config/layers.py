@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.config.compose import first_line
+from pipeline.config.environment import with_our_resolvers, with_references
 from pipeline.config.overrides import Setting
 from pipeline.errors import InputError
 
@@ -65,24 +66,31 @@ def interpolated(values: Values, problems: list[str]) -> Values:
     pending = [path for path, text in _texts(values, ()) if "${" in text or text == "???"]
     if not pending:
         return values  # OmegaConf takes ten times as long as all the rest
+    values, broken = copy.deepcopy(values), []
+    for path in pending:
+        _at(values, path[:-1])[path[-1]] = with_our_resolvers(_at(values, path), path)
     try:
         config = OmegaConf.create(values)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {first_line(error)}. Write \\${{ for a literal ${{.") from None
-    values, broken = copy.deepcopy(values), []
     for path in pending:
         try:
             value = _at(config, path)
             if OmegaConf.is_config(value):
                 value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-            _at(values, path[:-1])[path[-1]] = value
+            _at(values, path[:-1])[path[-1]] = with_references(value)
         except OmegaConfBaseException as error:
-            cause = "it is still ???" if isinstance(error, MissingMandatoryValue) else first_line(error)
-            problems.append(f"{'.'.join(map(str, path))}: {cause}. Give it a value.")
+            problems.append(f"{'.'.join(map(str, path))}: {_cause(error)}")
             broken.append(path)
     for path in reversed(broken):  # from the back, so that the places in a list hold
         del _at(values, path[:-1])[path[-1]]
     return values
+
+
+def _cause(error: OmegaConfBaseException) -> str:
+    if ours := first_line(error).partition("InputError raised while resolving interpolation: ")[2]:
+        return ours
+    return f"{'it is still ???' if isinstance(error, MissingMandatoryValue) else first_line(error)}. Give it a value."
 
 
 def _at(node: Any, path: _Path) -> Any:

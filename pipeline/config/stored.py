@@ -1,9 +1,11 @@
 """Lays settings over a stored job's resolved config. No file in `conf/` has a say in its values."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pipeline import secrets
 from pipeline.config import schema
 from pipeline.config.command import CONF, Command
 from pipeline.config.compose import Composer
@@ -75,9 +77,10 @@ def _library_defaults(spec: JobSpec) -> dict[str, object]:
 
 
 def escaped(value: Any) -> Any:
-    """Stored text is already resolved."""
-    if isinstance(value, dict):
-        return {key: escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [escaped(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
+    """Stored text is already resolved, but for its references to secrets."""
+
+    def escape(match: re.Match[str]) -> str:
+        found = secrets.REFERENCE.match(match.string, match.start())
+        return "${" if found and secrets.is_reference(found) else "\\${"
+
+    return secrets.map_text(value, lambda text: re.sub(r"\$\{", escape, text))

@@ -1,6 +1,5 @@
 """Steps several envs in one process. Both kinds of vec env are made of these, and so they agree."""
 
-import pickle
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from pipeline import pickling
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.scorer import find_scorer
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
@@ -87,7 +87,7 @@ class EnvGroup:
         return [dumped(env) for env in self.envs]
 
     def load(self, states: Sequence[bytes]) -> None:
-        envs = [pickle.loads(state) for state in states]
+        envs = [pickling.loads(state) for state in states]
         self.close()
         self.envs, self._scorers = envs, [find_scorer(env) for env in envs]
 

@@ -18,6 +18,7 @@ from pipeline.envs.modernise import constructed, modernised
 from pipeline.envs.roster import find_roster, simultaneous
 from pipeline.envs.scorer import Scorer
 from pipeline.errors import InputError, describe, suggest
+from pipeline.secrets import revealed
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, calls
 from pipeline.usercode import UserCode, split
@@ -41,7 +42,7 @@ class EnvFactory:
     def __call__(self, seed: int | None = None, probation: Probation | None = None) -> gym.Env:
         """With a `seed`, an env that draws from the global generators gets private ones, seeded from it."""
         target = self.registered or resolve(self.spec.id, self.code)
-        wrappers = [(name, self._wrapper(name), kwargs) for name, kwargs in calls(self.spec.wrappers)]
+        wrappers = [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
         build = partial(self._build, target, wrappers)
         if seed is None:
             return build()
@@ -61,7 +62,7 @@ class EnvFactory:
 
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
-            bare = _construct(target, self.spec)
+            bare = _construct(target, self.spec.model_copy(update={"kwargs": revealed(self.spec.kwargs)}))
         env: Any = Scorer(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from pipeline import pickling
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import action_masks, sample_legal
 from pipeline.errors import is_library_file
@@ -22,7 +23,7 @@ _PLAIN = (int, float, list, dict, set, np.ndarray, np.generic, np.random.Generat
 
 def dumped(env: object) -> bytes | None:
     try:
-        return cloudpickle.dumps(env)
+        return pickling.dumps(env)
     except Exception:  # it holds a socket, a lock or a simulator's handle
         return None
 

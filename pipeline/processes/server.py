@@ -29,6 +29,7 @@ from typing import NamedTuple, NoReturn
 import cloudpickle
 
 from pipeline.errors import PipelineError, RunError, describe
+from pipeline.secrets import masked
 
 NUMBER = struct.Struct("i")
 GRACE_SECONDS = 7.0  # from SIGTERM to SIGKILL: time for a job to save
@@ -172,7 +173,8 @@ def _answer(channel: Connection, address: str) -> NoReturn:
             except BaseException as error:  # sys.exit() in a user's env is a failure like any other
                 ours = isinstance(error, PipelineError) and type(error).__module__ == PipelineError.__module__
                 sent = error if ours else RunError(describe(error))
-                reply = pickle.dumps((None, sent, traceback.format_exc()))
+                sent = type(sent)(*map(masked, sent.args))
+                reply = pickle.dumps((None, sent, masked(traceback.format_exc())))
             sys.stdout.flush()
             channel.send_bytes(reply)
     except (EOFError, ConnectionError):

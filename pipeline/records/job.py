@@ -10,8 +10,8 @@ from typing import Any, Literal
 import yaml
 from pydantic import ValidationError
 
-from pipeline import store
-from pipeline.errors import PipelineError
+from pipeline import formats, store
+from pipeline.errors import DamagedFile
 from pipeline.fields import Spec
 from pipeline.provenance import environment
 from pipeline.records.document import Document
@@ -49,11 +49,11 @@ class Progress(Spec):
 def read_config(file: Path) -> JobSpec:
     try:
         document = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return JobSpec.model_validate(store.unstamp("config", document, file))
+        return JobSpec.model_validate(formats.unstamp("config", document, file))
     except OSError as error:
-        raise PipelineError(f"{file} cannot be read: {error.strerror}.") from None
+        raise DamagedFile(f"{file} cannot be read: {error.strerror}.") from None
     except (yaml.YAMLError, ValidationError) as error:
-        raise PipelineError(f"{file} is damaged: {error}") from None
+        raise DamagedFile(f"{file} is damaged: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Job:
     folder: Path
 
     def write_config(self, spec: JobSpec) -> None:
-        text = yaml.safe_dump(store.stamp("config", spec.plain()), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(formats.stamp("config", spec.plain()), sort_keys=False, allow_unicode=True)
         store.write_text(self.config_file, text)
 
     @property
@@ -97,8 +97,8 @@ class Job:
 
     @property
     def result(self) -> JobResult | None:
-        """None until the job has ended."""
-        return JobResult.find(self.folder)
+        """None until the job has ended, and if the file is damaged."""
+        return JobResult.find_intact(self.folder)
 
     @property
     def has_finished(self) -> bool:
@@ -117,8 +117,10 @@ class Job:
     @property
     def pause_step(self) -> int | None:
         """It pauses at the first checkpoint from this step on, for a search to judge it."""
-        file = self.folder / ".pause"
-        return json.loads(file.read_bytes()) if file.exists() else None
+        try:
+            return json.loads((self.folder / ".pause").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
 
     def pause_at(self, step: int | None) -> None:
         store.write_text(self.folder / ".pause", json.dumps(step))
@@ -137,13 +139,17 @@ class Job:
         """None before the job starts and after it ends."""
         try:
             return Progress.model_validate_json((self.folder / ".progress").read_bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValidationError):
             return None
 
     def report_progress(self, progress: Progress) -> None:
-        store.write_text(self.folder / ".progress", progress.model_dump_json())
+        store.write_text(self.folder / ".progress", progress.model_dump_json(), durable=False)
 
     def end(self, result: JobResult) -> None:
+        """A result says that the checkpoints and curves are there, so they reach the disk before it."""
+        for path in (self.folder / "checkpoints", self.metrics_file):
+            if path.exists():
+                store.flush(path)
         result.write(self.folder)
         (self.folder / ".progress").unlink(missing_ok=True)
         if result.status in ("finished", "pruned"):
@@ -168,7 +174,7 @@ class Job:
             )
 
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
-        """The whole lines of `metrics.jsonl` from byte `offset` on, and the offset after them."""
+        """The intact lines of `metrics.jsonl` from byte `offset` on, and the offset after the last line break."""
         try:
             with self.metrics_file.open("rb") as file:
                 file.seek(offset)
@@ -176,4 +182,12 @@ class Job:
         except FileNotFoundError:
             return [], offset
         whole = text[: text.rfind(b"\n") + 1]
-        return [json.loads(line) for line in whole.splitlines()], offset + len(whole)
+        return list(filter(None, map(_metrics_line, whole.splitlines()))), offset + len(whole)
+
+
+def _metrics_line(text: bytes) -> dict[str, Any] | None:
+    try:
+        line = json.loads(text)
+    except ValueError:
+        return None
+    return line if isinstance(line, dict) and line.keys() >= {"step", "time"} else None

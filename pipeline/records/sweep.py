@@ -17,6 +17,7 @@ class SweepRecord(Document):
     """
 
     KIND = "sweep"
+    HAS_BACKUP = True
 
     id: str
     command: tuple[str, ...]

@@ -44,6 +44,7 @@ class SearchRecord(Document):
     """`finalists` and `winner` are trials' numbers. Without a winner, `best.yaml` has the untuned config."""
 
     KIND = "search"
+    HAS_BACKUP = True
 
     settings: SearchSpec
     space: Space

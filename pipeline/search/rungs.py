@@ -71,6 +71,7 @@ def _score(job: Job, rung: Rung) -> Score:
         if rung.step is not None and step >= rung.step:
             break
     picked = job.result.validation_mean if rung.step is None and job.result else None  # from more episodes
+    means = means or [(job.result and job.result.validation_mean) or 0.0]  # it has finished, and its curves are lost
     return Score(max(means) if picked is None else picked, stats.mean(means))
 
 

@@ -57,5 +57,5 @@ def job_entry(job: Job, task: Task, home: Path, labels: Mapping[str, str] | None
             candidates.append(read_candidate(folder, source))
         except PipelineError as error:
             failures.append(Failure(source=source, error=str(error)))
-    played = Scores.find(job.folder)
+    played = Scores.find_intact(job.folder)
     return Entry(job.name, Config.of(job.spec, labels), job.spec.seed, task, tuple(candidates), played), failures

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline import stats, store
+from pipeline.agent.manifest import damage_in
 from pipeline.records import Best, CandidateScore, Failure, Selection, TaskSelection
 from pipeline.selection import verdict
 from pipeline.selection.entries import Entry
@@ -55,10 +56,11 @@ def _select_task(name: str, entries: Sequence[Entry], board: Scoreboard) -> Task
         if entry.played:
             board.adopt(entry.played, entry.candidates)
     owners = {candidate: entry for entry in entries for candidate in entry.candidates}
-    while True:  # an agent that cannot play its test episodes has failed, and the choice is made without it
+    while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = pick_each([entry.candidates for entry in entries], board)
         standings = race(list(owners), board)
         chosen = {*filter(None, picks), *standings[:1]}
+        board.failed |= {each: damage for each in chosen if (damage := damage_in(each.folder))}  # scores are cached
         if len(board.play(list(chosen), "test", board.task.eval.test_episodes)) == len(chosen):
             break
     if not standings:

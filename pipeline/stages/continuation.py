@@ -5,18 +5,16 @@ job, and goes when the job finishes.
 """
 
 import copy
-import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-import cloudpickle
 import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
-from pipeline import store
+from pipeline import pickling, store
 from pipeline.algos.build import Learner
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
@@ -111,16 +109,16 @@ def _helpers(learner: Learner) -> list[Any]:
     return [*(layer for layer in _layers(learner) if "venv" in vars(layer)), *learner.callbacks]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(pickling.Pickler):
     """Refers to the live envs by number, and leaves out the part of a replay buffer that is still empty."""
 
     def __init__(self, stream: IO[bytes], learner: Learner) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        super().__init__(stream)
         self._numbers = {id(layer): number for number, layer in enumerate(_layers(learner))}
         self._buffer: Any = getattr(learner.model, "replay_buffer", None)
 
-    def persistent_id(self, value: Any) -> int | None:
-        return self._numbers.get(id(value))
+    def persistent_id(self, value: Any) -> Any:
+        return self._numbers[id(value)] if id(value) in self._numbers else super().persistent_id(value)
 
     def reducer_override(self, value: Any) -> Any:
         buffer = self._buffer
@@ -137,10 +135,10 @@ def _padded(rows: np.ndarray, length: int) -> np.ndarray:
     return whole
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickling.Unpickler):
     def __init__(self, stream: IO[bytes], learner: Learner) -> None:
         super().__init__(stream)
         self._layers = list(_layers(learner))
 
-    def persistent_load(self, number: int) -> VecEnv:
-        return self._layers[number]
+    def persistent_load(self, key: Any) -> Any:
+        return self._layers[key] if isinstance(key, int) else super().persistent_load(key)

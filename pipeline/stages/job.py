@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
-from pipeline import store
-from pipeline.agent.manifest import read_manifest
+from pipeline import secrets, store
+from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
 from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
@@ -41,17 +41,34 @@ def run_job(job: Job, cores: int = 1) -> None:
     prepare_process(spec.seed)
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
     code = UserCode(spec.sources, kept=job.folder)
-    with _held(job) as stop, code.active(*spec.sources), closing(_Recorder(job, code, stop)) as recorder:
-        with _training_envs(spec, code, cores) as envs:
-            start = _starting_point(job, build_learner(spec, envs, code))
-            log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
-            for doubt in dict.fromkeys(start.position.doubts):
-                recorder.on_warning(f"it was not resumed exactly: {doubt}.")
-            train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
-        if train_seconds is not None:
-            job.end(recorder.conclude(train_seconds, exact=not start.position.doubts))
-    if train_seconds is None:
+    with (
+        secrets.concealed_output(spec.plain()),
+        _held(job) as stop,
+        code.active(*spec.sources),
+        closing(_Recorder(job, code, stop)) as recorder,
+    ):
+        if result := _train_and_score(job, code, cores, recorder, stop):
+            job.end(result)
+    if result is None:
         recorder.on_pause()  # last of all, since the job may be started again at once
+
+
+def _train_and_score(
+    job: Job, code: UserCode, cores: int, recorder: "_Recorder", stop: threading.Event
+) -> JobResult | None:
+    """None if it has paused."""
+    is_trained = job.checkpoints and int(job.checkpoints[-1].name) >= job.spec.train.total_timesteps
+    if is_trained and not job.state_file.exists():
+        recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
+        rates = [line for line in job.metrics()[0] if line.get("time/fps")]
+        return recorder.conclude(rates[-1]["step"] / rates[-1]["time/fps"] if rates else 0.0, exact=None)
+    with _training_envs(job.spec, code, cores) as envs:
+        start = _starting_point(job, build_learner(job.spec, envs, code))
+        log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
+        for doubt in dict.fromkeys(start.position.doubts):
+            recorder.on_warning(f"it was not resumed exactly: {doubt}.")
+        train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
+    return None if train_seconds is None else recorder.conclude(train_seconds, exact=not start.position.doubts)
 
 
 @contextmanager
@@ -108,10 +125,14 @@ class _Recorder:
         self._metrics = MetricsFile(job)
         self._evaluator = Evaluator()
         self._board = Scoreboard(job.spec.task, self._play)
-        earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
-        self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
         self._progress = Progress(phase="training")
         self._first: tuple[int, float] | None = None  # the first step reported, and when
+        for folder in job.checkpoints:
+            if damage := damage_in(folder):
+                store.set_aside(folder)
+                self.on_warning(f"it goes on without checkpoint {folder.name}: {damage}")
+        earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
+        self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
 
     def _play(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[Outcome]]]:
         for request in requests:
@@ -136,7 +157,7 @@ class _Recorder:
 
     def on_warning(self, message: str) -> None:
         log.warning("Warning: %s", message)
-        self._report(warnings=(*self._progress.warnings, message))
+        self._report(warnings=(*self._progress.warnings, secrets.concealed(message)))
 
     def on_checkpoint(self, snapshot: Snapshot) -> None:
         spec, step = self._job.spec, snapshot.step
@@ -156,7 +177,7 @@ class _Recorder:
         log.info("Paused at step %d, for the search to judge it.", self._progress.step)
         self._report(phase="paused")
 
-    def conclude(self, train_seconds: float, exact: bool) -> JobResult:
+    def conclude(self, train_seconds: float, exact: bool | None) -> JobResult:
         self._report(phase="scoring")
         if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")

@@ -19,6 +19,7 @@ from pipeline.spec import JobSpec, SweepSpec
 from pipeline.stages.findings import ASYNCHRONOUS
 from pipeline.sweep import driver, folders
 from pipeline.sweep.plan import Plan
+from pipeline.sweep.repair import repair
 from pipeline.sweep.session import Session
 from pipeline.tracking.location import sqlite_uri
 from pipeline.usercode import UserCode
@@ -29,7 +30,8 @@ _RESUME_KEYS = ("n_jobs", "tracking.uri", "tracking.experiment", "train.timeout"
 
 def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     """Nothing is resolved or checked again: each job's folder has its config and its code."""
-    record = _record(folder := folder.expanduser().resolve())
+    repair(folder := folder.expanduser().resolve(), session.terminal.warn)
+    record = _record(folder)
     keys = [word.lstrip("+").partition("=")[0] for word in words if not is_for_hydra(word)]
     if others := [key for key in keys if key not in _RESUME_KEYS]:
         raise InputError(
@@ -37,7 +39,7 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
             f"with name={folder.name}."
         )
     launcher = launcher_over(record, words)
-    evaluations = {name: own for name, own in record.jobs.items() if (folder / "jobs" / name).exists()}
+    evaluations = {name: own for name, own in record.jobs.items() if Job(folder / "jobs" / name).config_file.exists()}
     if not evaluations:
         raise InputError(f"{store.shown(folder)} has no jobs left. Run its command again.")
     stored = [Job(folder / "jobs" / name).spec for name in evaluations]
@@ -54,7 +56,9 @@ def resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     )
     specs = [old.with_timeout(new.train.timeout) for old, new in zip(stored, resolved.jobs, strict=True)]
     jobs = dict(zip(evaluations, specs, strict=True))
-    plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
+    plan = Plan(
+        record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings, is_resumed=True
+    )
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
         space = search.space.model_copy(update={"start": search.space.start.with_timeout(specs[0].train.timeout)})

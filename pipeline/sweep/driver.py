@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +21,7 @@ from pipeline.sweep.conclusion import conclude, sign_off
 from pipeline.sweep.launch.runner import Runner
 from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.preflight import patience
+from pipeline.sweep.repair import repair
 from pipeline.sweep.search_plan import with_search
 from pipeline.sweep.session import Session
 from pipeline.sweep.terminal import command_line
@@ -40,6 +40,8 @@ def check_sweep(command: Command, session: Session) -> None:
 def run_sweep(command: Command, session: Session) -> Sweep:
     resolved = Resolver(command).resolve()
     warm_up.before_checks(resolved.jobs, session)
+    if resolved.sweep.name and not resolved.problems:
+        repair(folders.choose(resolved.sweep), session.terminal.warn)
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
     import pipeline.tracking.mirror  # noqa: F401
 
@@ -57,13 +59,12 @@ def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Ite
     from pipeline.tracking.connection import connect
     from pipeline.tracking.mirror import Mirror
 
-    terminal, connection = session.terminal, connect(plan.sweep)
-    with folders.claimed(folder := folders.choose(plan.sweep)):
+    terminal, folder = session.terminal, folders.choose(plan.sweep)
+    with connect(plan.sweep, terminal.warn, SweepRecord.find(folder)) as connection, folders.claimed(folder):
         way_on = command_line(["resume", store.shown(folder)])
         try:
             runner = Runner(plan, folder, session)
-            is_copy = partial(connection.is_copy, folder=folder)
-            record = layout.lay_out(plan, folder, runner.cluster.waiting, terminal.warn, is_copy)
+            record = layout.lay_out(plan, folder, runner.cluster.waiting, terminal.warn, connection)
             with Mirror(connection, folder, record, terminal.warn) as mirror:
                 sweep = _train_and_select(plan, folder, record, runner, mirror, session)
                 mirror.selection = sweep.selection

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline import store
+from pipeline import secrets, store
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
 from pipeline.errors import InputError
@@ -37,11 +37,11 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         found = sources.find(named, sweep, folder, Path(scratch))
         gathering = _gather(found, grid[0], command, session, workers, Path(scratch))
         entries = gathering.entries(grid, _env_files(grid, session))
+        secrets.require([entry.task.kwargs for entry in entries])
         if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
             _check_envs(entries, grid, pool)
-        connection = connect(sweep)
-        with folders.claimed(folder):
-            record = folders.new_record(sweep, ("evaluate", *named, *command.words))
+        with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
+            record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
             record.write(folder)
             session.terminal.say(f"Scoring {counted(len(gathering), 'agent')}, into {store.shown(folder)}")
             with Mirror(connection, folder, record, session.terminal.warn) as mirror:

@@ -12,7 +12,7 @@ from pipeline import store
 from pipeline.errors import InputError
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec, TrackingSpec
-from pipeline.tracking.location import experiment_name, sqlite_uri, tracking_uri, without_password
+from pipeline.tracking.location import uri_to_store, without_password
 
 
 def choose(sweep: SweepSpec) -> Path:
@@ -46,15 +46,12 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
 
 
-def new_record(sweep: SweepSpec, command: Sequence[str]) -> SweepRecord:
-    """The default store is not named, so that it is found beside the sweep after a move."""
-    uri = tracking_uri(sweep)
-    named = None if uri == sqlite_uri(sweep.root / "mlflow.db") else without_password(uri)
+def new_record(sweep: SweepSpec, command: Sequence[str], experiment: str) -> SweepRecord:
     return SweepRecord(
         id=uuid.uuid4().hex,
         command=tuple(map(without_password, command)),
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        tracking=TrackingSpec(uri=named, experiment=experiment_name(sweep)),
+        tracking=TrackingSpec(uri=uri_to_store(sweep), experiment=experiment),
         n_jobs=sweep.n_jobs,
     )
 

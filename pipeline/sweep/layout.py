@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline import store
 from pipeline.processes.server import GRACE_SECONDS
@@ -12,13 +13,16 @@ from pipeline.sweep import folders
 from pipeline.sweep.plan import Plan
 from pipeline.usercode import UserCode
 
+if TYPE_CHECKING:
+    from pipeline.tracking.connection import Connection
+
 
 def lay_out(
-    plan: Plan, folder: Path, busy: Collection[Job], warn: Callable[[str], None], is_copy: Callable[[str], bool]
+    plan: Plan, folder: Path, busy: Collection[Job], warn: Callable[[str], None], connection: "Connection"
 ) -> SweepRecord:
     """The record comes last, so that every job that it lists has its folder.
 
-    The jobs in `busy` are with a cluster, and are left alone. `is_copy` judges a sweep's id.
+    The jobs in `busy` are with a cluster, and are left alone.
     """
     earlier = SweepRecord.find(folder)
     evaluations = _evaluations(plan, dict(_still_wanted(plan, folder, earlier, warn)), warn)
@@ -26,17 +30,21 @@ def lay_out(
     await_release(job for job in present if job not in busy)  # those of a driver just killed may still be saving
     store.remove_drafts(folder, but_for={job.folder for job in busy})
     for job in (Job(folder / "jobs" / name) for name in evaluations):
-        if job not in busy and not job.has_finished:
-            if job.name in plan.jobs:
+        if job not in busy and not (job.has_finished and job.config_file.exists()):
+            if plan.is_resumed and job.name in plan.jobs:
+                job.write_config(plan.jobs[job.name])  # train.timeout may have changed
+            elif job.name in plan.jobs:
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
     own = {"launcher": plan.launcher.settings, "buffer_bytes": plan.buffer_bytes, "warnings": plan.warnings}
-    fresh = folders.new_record(plan.sweep, plan.words).model_copy(update={"jobs": evaluations, **own})
+    fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).model_copy(
+        update={"jobs": evaluations, **own}
+    )
     if earlier:
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
         fresh = fresh.model_copy(
             update={
-                "id": fresh.id if is_copy(earlier.id) else earlier.id,
+                "id": connection.sweep_id(earlier, folder) or fresh.id,
                 "started": earlier.started,
                 "earlier_commands": tuple(words for words in commands if words != fresh.command),
                 "buffer_bytes": max(earlier.buffer_bytes, plan.buffer_bytes),
@@ -67,6 +75,8 @@ def _still_wanted(
             yield job, evaluations
         elif not job.folder.exists():
             warn(f"{name} has been deleted, and leaves the sweep.")
+        elif not job.config_file.exists():
+            warn(f"{name} has no config. It leaves the sweep, and its folder stays.")
         elif not job.has_finished and any(
             reference in now and now[reference].digest != source.digest
             for reference, source in job.spec.sources.items()

@@ -35,6 +35,7 @@ class Plan:
     kept: Path | None = None
     teams: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
+    is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
     def at_once(self, workers: int = 1) -> int:
         return self.sweep.n_jobs or capacity.jobs_at_once(self.buffer_bytes, workers)

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.processes import ForkServer
 from pipeline.sweep.terminal import Terminal
+from pipeline.tracking.settings import mlflow_settings
 
 PRELOAD = ("pipeline.stages.job", "pipeline.stages.check", "pipeline.stages.probe")
 
@@ -22,7 +23,7 @@ class Session:
 @contextmanager
 def open_session(quiet: bool = False) -> Iterator[Session]:
     """The server imports torch on another core while the driver gets on with its own imports."""
-    with _orderly_stop(), ForkServer(PRELOAD) as server:
+    with _orderly_stop(), mlflow_settings(), ForkServer(PRELOAD) as server:
         yield Session(server.address, Terminal(quiet))
 
 

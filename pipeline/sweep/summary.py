@@ -6,6 +6,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Column, Table
 
+from pipeline import secrets
 from pipeline.records import Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
@@ -35,6 +36,8 @@ def show_plan(plan: Plan, terminal: Terminal) -> None:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
+    if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
+        terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}", "dim")
     for warning in plan.warnings:
         terminal.warn(warning)
 

@@ -1,64 +1,89 @@
 """Opens the tracking store and its experiment before a launch, so that a fault there is found in time."""
 
+import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
-from pipeline import store
+from pipeline import secrets, store
 from pipeline.errors import InputError
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
-from pipeline.tracking.location import experiment_name, sqlite_file, tracking_uri, without_password
+from pipeline.tracking import sqlite
+from pipeline.tracking.location import default_uri, is_server, registry_uri, sqlite_file, tracking_uri, without_password
 from pipeline.tracking.relocation import artifact_root
-from pipeline.tracking.sqlite import open_client
 
 _KNOCK_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
 SWEEP, JOB, FOLDER, HOST = "pipeline.sweep", "pipeline.job", "pipeline.folder", "pipeline.host"
 TRIAL = "pipeline.trial"
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Connection:
     client: MlflowClient
     experiment_id: str
+    experiment_name: str
+    registry: str
 
-    def runs(self, condition: str = "") -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_runs([self.experiment_id], condition, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+    def runs_of(self, sweep_id: str) -> Iterator[Any]:
+        """Those that the user has deleted too."""
+        return search_runs(self.client, [self.experiment_id], f"tags.`{SWEEP}` = '{sweep_id}'", ViewType.ALL)
 
-    def is_copy(self, sweep_id: str, folder: Path) -> bool:
-        """Whether this store's runs of that id belong to another folder, which is still there and still uses it."""
-        run = next(self.runs(f"tags.`{SWEEP}` = '{sweep_id}'"), None)
+    def sweep_id(self, record: SweepRecord, folder: Path) -> str | None:
+        """The id of the folder's runs. None for a copy of a sweep that is still there, and still uses them."""
+        if not record.id:  # it was lost with the record
+            runs = search_runs(self.client, [self.experiment_id], view=ViewType.ALL)
+            return next((run.data.tags.get(SWEEP) for run in runs if run.data.tags.get(FOLDER) == str(folder)), None)
+        run = next(self.runs_of(record.id), None)
         home = Path(run.data.tags.get(FOLDER, folder)) if run else folder
-        if home == folder or (record := SweepRecord.find(home)) is None or record.id != sweep_id:
-            return False
-        return record.tracking.uri is not None or home.parent == folder.parent  # or the store was copied with it
+        if home == folder or (other := SweepRecord.find_intact(home)) is None or other.id != record.id:
+            return record.id
+        has_own_store = other.tracking.uri is None and home.parent != folder.parent  # which was copied with it
+        return record.id if has_own_store else None
 
 
-def connect(sweep: SweepSpec) -> Connection:
+def search_runs(
+    client: MlflowClient, experiments: Sequence[str], condition: str = "", view: int = ViewType.ACTIVE_ONLY
+) -> Iterator[Any]:
+    """The latest first."""
+    token = None
+    while True:
+        page = client.search_runs(list(experiments), condition, view, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def open_client(uri: str) -> MlflowClient:
+    for each in dict.fromkeys([uri, registry := registry_uri(uri)]):
+        if file := sqlite_file(each):
+            sqlite.prepare(each, file)
+    return MlflowClient(uri, registry)
+
+
+@contextmanager
+def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) -> Iterator[Connection]:
+    """`earlier` is the record of the sweep that goes on."""
     uri = tracking_uri(sweep)
-    name = experiment_name(sweep)
-    file = sqlite_file(uri)
     try:
-        client = open_client(uri, file) if file else MlflowClient(uri, uri)
+        if uri == default_uri(sweep) and sqlite.set_aside_if_damaged(file := sweep.root / "mlflow.db"):
+            warn(f"{store.shown(file)} was damaged, and a new store has its place. Resume a sweep to log it there.")
+        client = open_client(uri)
         if uri.startswith("http"):
             _knock(client)
-        is_server = uri.startswith(("http", "databricks"))  # which has its own place for artifacts
-        artifacts = None if is_server else artifact_root(file or sweep.root / "mlflow.db").as_uri()
-        connection = Connection(client, _experiment_id(client, name, artifacts))
-        _close_abandoned_runs(connection, is_local=file is not None)
+        experiment = _experiment(client, sweep, uri, earlier, warn)
+        _close_abandoned_runs(client, experiment.experiment_id, is_local=sqlite_file(uri) is not None)
     except InputError:
         raise
     except Exception as error:
@@ -66,14 +91,18 @@ def connect(sweep: SweepSpec) -> Connection:
             f"tracking.uri: MLflow at {without_password(uri)} cannot be used: {cause(error)} "
             "Start or repair it, or set tracking.uri to another store."
         ) from None
-    return connection
+    try:
+        yield Connection(client, experiment.experiment_id, experiment.name, registry_uri(uri))
+    finally:
+        for file in filter(None, map(sqlite_file, {uri, registry_uri(uri)})):
+            sqlite.checkpoint(file)
 
 
 def cause(error: BaseException) -> str:
     """The innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph."""
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
-    return without_password(str(error).strip().partition("\n")[0][:300]).rstrip(".") + "."
+    return secrets.masked(without_password(str(error).strip().partition("\n")[0]))[:300].rstrip(".") + "."
 
 
 def _knock(client: MlflowClient) -> None:
@@ -92,13 +121,18 @@ def _knock(client: MlflowClient) -> None:
     outcome.result()
 
 
-def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:
-    experiment = client.get_experiment_by_name(name)
+def _experiment(client: MlflowClient, sweep: SweepSpec, uri: str, earlier: SweepRecord | None, warn: Warn) -> Any:
+    name = sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    name = name or _name_from_id(client, uri == default_uri(sweep), warn) or "pipeline"
+    renamed = earlier and earlier.id and earlier.tracking.experiment == name and _home_of(client, earlier.id, name)
+    experiment = renamed or client.get_experiment_by_name(name)
     if experiment is None:
+        file = sqlite_file(uri) or sweep.root / "mlflow.db"
+        artifacts = None if is_server(uri) else artifact_root(file).as_uri()  # a server has its own place for them
         try:
             # Without this tag the UI opens on its views for language models, not on the runs.
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return client.create_experiment(name, artifacts, tags)
+            return client.get_experiment(client.create_experiment(name, artifacts, tags))
         except MlflowException:  # another sweep may have just made it
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
@@ -107,16 +141,41 @@ def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> st
             f"tracking.experiment: {name} was deleted in MLflow, but still holds its name. Choose another, "
             f"or run `mlflow experiments restore -x {experiment.experiment_id}`."
         )
-    return experiment.experiment_id
+    return experiment
 
 
-def _close_abandoned_runs(connection: Connection, is_local: bool) -> None:
-    """A driver that was killed could not close its runs. It has let go of its folder, though."""
-    for run in list(connection.runs("attributes.status = 'RUNNING'")):
+def _name_from_id(client: MlflowClient, is_default_store: bool, warn: Warn) -> str | None:
+    """A caller's `mlflow.set_experiment` sets the variable too, perhaps for another store than the default one."""
+    if not (wanted := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        return None
+    try:
+        return client.get_experiment(wanted).name
+    except MlflowException as error:
+        problem = f"MLFLOW_EXPERIMENT_ID: the store cannot give the experiment {wanted}: {cause(error)}"
+    if not is_default_store:
+        raise InputError(f"{problem} Correct it, unset it, or set tracking.experiment.")
+    warn(f"{problem} The runs go to the experiment pipeline. For another store, set MLFLOW_TRACKING_URI.")
+    return None
+
+
+def _home_of(client: MlflowClient, sweep_id: str, name: str) -> Any:
+    """The experiment that has a sweep's runs. It may have been renamed since it was called `name`."""
+
+    def candidates() -> Iterator[Any]:
+        yield from filter(None, [client.get_experiment_by_name(name)])
+        yield from client.search_experiments()
+
+    condition = f"tags.`{SWEEP}` = '{sweep_id}'"
+    return next((e for e in candidates() if client.search_runs([e.experiment_id], condition, ViewType.ALL, 1)), None)
+
+
+def _close_abandoned_runs(client: MlflowClient, experiment_id: str, is_local: bool) -> None:
+    """A driver that was killed could not close its runs. Its folder's lock is free, though."""
+    for run in list(search_runs(client, [experiment_id], "attributes.status = 'RUNNING'")):
         tags = run.data.tags
         if tags.get(HOST) == socket.gethostname() and FOLDER in tags:
             folder = Path(tags[FOLDER])
             if not store.is_claimed(folder) if folder.is_dir() else is_local:
-                current = connection.client.get_run(run.info.run_id)  # it may have ended since the search
+                current = client.get_run(run.info.run_id)  # it may have ended since the search
                 if current.info.status == "RUNNING":
-                    connection.client.set_terminated(run.info.run_id, "KILLED")
+                    client.set_terminated(run.info.run_id, "KILLED")

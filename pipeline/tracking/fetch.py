@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from pipeline import store
 from pipeline.errors import InputError, suggest
 from pipeline.spec import SweepSpec
-from pipeline.tracking.connection import JOB, SWEEP, TRIAL, Connection, cause
+from pipeline.tracking.connection import JOB, SWEEP, TRIAL, cause, open_client, search_runs
 from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
-from pipeline.tracking.registry import AGENT_FOLDER
-from pipeline.tracking.sqlite import open_client
+from pipeline.tracking.model import AGENT_FOLDER
+from pipeline.tracking.registry import files_of
 
 
 class Fetcher:
@@ -27,13 +26,13 @@ class Fetcher:
         if (file := sqlite_file(self._uri)) and not file.exists():
             raise InputError(f"there is no MLflow store at {file}. Set MLFLOW_TRACKING_URI or tracking.uri.")
         with self._explained("its store"):
-            self._client = open_client(self._uri, file) if file else MlflowClient(self._uri, self._uri)
+            self._client = open_client(self._uri)
 
     def folder(self, source: str) -> Path:
         """The one folder that a run or a model stands for. A sweep's run has its winners, but not its jobs."""
         with self._explained(source):
             if found := re.fullmatch(r"models:/([^/@]+)([/@])([^/@]+)", source):
-                return self._local(self._model_version(*found.groups()).source) / "data" / AGENT_FOLDER
+                return self._local(files_of(self._client, self._model_version(*found.groups()))) / "data" / AGENT_FOLDER
             if found := re.fullmatch(r"runs:/(\w+)(/.*)?", source):
                 return self._local(self._client.get_run(found[1]).info.artifact_uri + (found[2] or ""))
         raise InputError(f"{source} names no single agent. Write runs:/ID, models:/NAME@ALIAS or models:/NAME/1.")
@@ -53,12 +52,12 @@ class Fetcher:
             if (experiment := self._client.get_experiment_by_name(name)) is None:
                 names = (found.name for found in self._client.search_experiments())
                 raise InputError(f"{source}: there is no such experiment. {suggest(name, names)}")
-            yield from Connection(self._client, experiment.experiment_id).runs()
+            yield from search_runs(self._client, [experiment.experiment_id])
         elif found := re.fullmatch(r"runs:/(\w+)/?", source):
             run = self._client.get_run(found[1])
             if SWEEP in run.data.tags and JOB not in run.data.tags:
                 condition = f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"
-                yield from Connection(self._client, run.info.experiment_id).runs(condition)
+                yield from search_runs(self._client, [run.info.experiment_id], condition)
 
     def _model_version(self, name: str, separator: str, which: str) -> Any:
         names = [model.name for model in self._client.search_registered_models(max_results=1000)]

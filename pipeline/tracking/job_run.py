@@ -1,71 +1,106 @@
-"""One job's run in MLflow. Each sync sends what the job's folder has gained since the last."""
+"""One job's run in MLflow. Each call sends what the job's folder has gained since the last."""
 
-from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path
+import time
 from typing import Any
 
 from mlflow import MlflowClient
 
-from pipeline import store
 from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec, flattened
 from pipeline.tracking import values
+from pipeline.tracking.uploads import Uploads
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "pruned": "FINISHED"}
+_LACKS_ARTIFACTS = "pipeline.lacks_artifacts"  # on a closed run, until a resume has uploaded them
 
 
 class JobRun:
-    def __init__(self, client: MlflowClient, run_id: str, job: Job, known_params: Collection[str]) -> None:
-        """A param can never be changed, so those that an earlier attempt logged are left alone."""
-        self._client, self.run_id, self._job, self._known_params = client, run_id, job, known_params
-        self._offset = 0
-        self._uploaded: dict[Path, int] = {}
-        self.is_closed = False
+    """`run` is as it was found or made. `was_over` says whether the job had ended for good before this command."""
 
-    def sync(self) -> None:
+    def __init__(self, client: MlflowClient, run: Any, job: Job, was_over: bool) -> None:
+        self._client, self._run, self._job, self.run_id = client, run, job, run.info.run_id
+        self._tags, self._status = dict(run.data.tags), run.info.status
+        self._params = set(run.data.params)  # a param can never be changed
+        self._offset = 0
+        self.uploads = Uploads(client, self.run_id, job.folder)
+        is_logged = was_over and self._status == "FINISHED"
+        self._is_closed = is_logged or run.info.lifecycle_stage != "active"
+        self._result: JobResult | None = job.result if is_logged else None
+        self.lacks_artifacts = run.info.lifecycle_stage == "active" and (
+            not is_logged or _LACKS_ARTIFACTS in self._tags
+        )
+
+    def send_metrics(self) -> None:
+        if self._is_closed:
+            return
         job = self._job
-        result = job.result  # read first: whatever a job writes, it writes before its result
+        self._result = job.result  # read first: whatever a job writes, it writes before its result
+        if self._result is None and self._status != "RUNNING":
+            self._reopen()
         lines, offset = job.metrics(self._offset)
         points = [point for line in lines for point in _points(line)]
-        is_new = job.config_file not in self._uploaded
-        settings = values.params(flattened(job.spec.plain(exclude=set(JobSpec.FOUND)))) if is_new else []
-        settings = [param for param in settings if param.key not in self._known_params]
+        settings = [] if self._params else values.params(flattened(job.spec.plain(exclude=set(JobSpec.FOUND))))
         if points or settings:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
-        self._offset = offset
-        for path in (job.config_file, *job.folder.glob("code"), *job.checkpoints):
-            self._upload(path)
-        if result:
-            self._close(result)
+        self._offset, self._params = offset, self._params | {param.key for param in settings}
+
+    def send_artifacts(self, patience: float) -> None:
+        if self.lacks_artifacts:
+            job = self._job
+            files = job.folder.glob("[!.]*") if self._result else (job.config_file, *job.folder.glob("code"))
+            self.uploads.send([*job.checkpoints, *(path for path in files if path.name != "checkpoints")], patience)
+            self.lacks_artifacts = self._result is None or bool(self.uploads.failed)
+
+    def close_if_ended(self) -> None:
+        if self._result and not self._is_closed:
+            self._close(self._result)
+        if not self.lacks_artifacts and self._run.info.lifecycle_stage == "active":
+            self._delete_tags(_LACKS_ARTIFACTS)
+
+    def _reopen(self) -> None:
+        self._client.update_run(self.run_id, status="RUNNING")
+        self._status = "RUNNING"
+        if self._tags.get("status") in _STATUS:
+            self._delete_tags("error", "status")
 
     def _close(self, result: JobResult) -> None:
-        folder = self._job.folder
-        for path in folder.iterdir():
-            if path.name != "checkpoints" and not path.name.startswith("."):
-                self._upload(path)
-        ended = (folder / "result.json").stat().st_mtime
+        ended = JobResult.file(self._job.folder).stat().st_mtime
         scores = result.plain(include={"test_mean", "validation_mean", "best_step", "train_seconds"})
         facts = result.plain(include={"status", "error", "engine", "weights_sha256"})
-        tags = values.tags(
-            facts | {"mlflow.source.git.commit": result.git_commit, "warnings": " ".join(result.warnings) or None}
-        )
+        facts |= {"mlflow.source.git.commit": result.git_commit, "warnings": " ".join(result.warnings) or None}
+        facts |= {_LACKS_ARTIFACTS: "true"} if self.lacks_artifacts else {}
+        if self._tags.get("status", "finished") not in _STATUS:  # the user has written something else there
+            del facts["status"]
+        if result.error is None and self._tags.get("status") in ("failed", "interrupted"):
+            self._delete_tags("error")
+        tags = values.tags(facts)
         self._client.log_batch(self.run_id, metrics=values.metrics(scores, ended), tags=tags)
-        self._client.set_terminated(self.run_id, _STATUS[result.status], round(ended * 1000))
-        self.is_closed = True
+        self._tags |= {tag.key: tag.value for tag in tags}
+        end_time = max(round(ended * 1000), self._run.info.start_time)
+        self._client.set_terminated(self.run_id, _STATUS[result.status], end_time)
+        self._is_closed = True
 
-    def _upload(self, path: Path) -> None:
-        """A resumed job may write its latest checkpoint anew."""
-        with suppress(FileNotFoundError):  # which it is doing this instant
-            if self._uploaded.get(path) != (written := path.stat().st_mtime_ns):
-                upload(self._client, self.run_id, path, self._job.folder)
-                self._uploaded[path] = written
+    def mark_winner(self, checkpoints: dict[str, str]) -> None:
+        """`checkpoints` has a tag for each task that this job has won. Those of an earlier selection go."""
+        if self._run.info.lifecycle_stage != "active":
+            return
+        earlier = [key for key in self._tags if key.partition("/")[0] == "winning_checkpoint"]
+        tags = values.tags({"winner": "true", **checkpoints} if checkpoints else {})
+        self._delete_tags(*{*earlier, *(["winner"] if earlier else [])} - {tag.key for tag in tags})
+        if tags:
+            self._client.log_batch(self.run_id, tags=tags)
+
+    def _delete_tags(self, *keys: str) -> None:
+        for key in keys:
+            if key in self._tags:
+                self._client.delete_tag(self.run_id, key)
+                del self._tags[key]
 
 
-def upload(client: MlflowClient, run_id: str, path: Path, home: Path) -> None:
-    """Logs a file or folder at the place that it has within `home`."""
-    place = None if path.parent == home else store.relative(path.parent, home)
-    client.log_artifact(run_id, str(path), place)
+def start_time(job: Job) -> int:
+    """In milliseconds. A run may be made long after its job ran."""
+    times = [line["time"] for line in job.metrics()[0][:1]]
+    return round(1000 * min([time.time(), *times, *(file.stat().st_mtime for file in job.folder.glob("*.json"))]))
 
 
 def _points(line: dict[str, Any]) -> list[Any]:

@@ -1,33 +1,64 @@
-"""Where the tracking store is. This module does not import MLflow."""
+"""Where the tracking store and the registry are. This module does not import MLflow."""
 
 import os
 import re
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from pipeline import secrets
 from pipeline.errors import InputError
 from pipeline.spec import SweepSpec
 
-_SQLITE = "sqlite:///"
+_SQLITE, _MASK = "sqlite:///", "***"
+# Up to the last @, since a password may hold any character. A database's `user@` is no secret, unlike `TOKEN@`.
+_USER_AND_PASSWORD = re.compile(r"(://(?:[^/:\s{]|\{[^}]*\})*:)(\S*)(?=@)")
+_TOKEN = re.compile(r"(https?://)([^:\s]+)(?=@(?!\S*@))")
+_IN_QUERY = re.compile(r"((?:[?&;]|%3B)[\w-]*(?:password|passwd|pwd|token|secret|key)(?:=|%3D))([^&\s]*)", re.I)
 
 
 def tracking_uri(sweep: SweepSpec) -> str:
-    uri = sweep.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
-    if not uri:
-        return sqlite_uri(sweep.root / "mlflow.db")
-    if ":***@" in uri:
+    uri, from_environment = sweep.tracking.uri, os.environ.get("MLFLOW_TRACKING_URI", "")
+    if not uri or (_MASK in uri and uri == without_password(from_environment)):
+        return _usable(from_environment, "MLFLOW_TRACKING_URI") if from_environment else default_uri(sweep)
+    if _MASK in uri:
         raise InputError(f"tracking.uri: {uri} was stored without its password. Give tracking.uri again.")
+    return _usable(secrets.revealed(uri), "tracking.uri")
+
+
+def registry_uri(tracking: str) -> str:
+    uri = os.environ.get("MLFLOW_REGISTRY_URI")
+    return _usable(uri, "MLFLOW_REGISTRY_URI") if uri else tracking
+
+
+def default_uri(sweep: SweepSpec) -> str:
+    return sqlite_uri(sweep.root / "mlflow.db")
+
+
+def uri_to_store(sweep: SweepSpec) -> str | None:
+    """The default store is not named, so that it is found beside the sweep after a move."""
+    if (uri := tracking_uri(sweep)) == default_uri(sweep):
+        return None
+    return without_password(sweep.tracking.uri if sweep.tracking.uri and secrets.names_in(sweep.tracking.uri) else uri)
+
+
+def _usable(uri: str, key: str) -> str:
     if uri.startswith("file:") or not re.match(r"[\w+-]+://|databricks", uri):
-        key = "tracking.uri" if sweep.tracking.uri else "MLFLOW_TRACKING_URI"
         raise InputError(
-            f"{key}: {uri} is neither a database nor a server. "
+            f"{key}: {without_password(uri)} is neither a database nor a server. "
             "Write sqlite:///path/mlflow.db or http://host:port, or leave it out."
         )
-    return uri if (file := sqlite_file(uri)) is None or "?" in uri else sqlite_uri(file)
+    if file := sqlite_file(uri):
+        return uri if "?" in uri else sqlite_uri(file)
+    return _USER_AND_PASSWORD.sub(_quoted, uri)
 
 
-def experiment_name(sweep: SweepSpec) -> str:
-    return sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "pipeline"
+def _quoted(match: re.Match[str]) -> str:
+    """Or a library would take part of the password for the host. In `host:5000/a@b`, there is no password."""
+    return match[0] if re.match(r"\d+/", match[2]) else match[1] + quote(match[2], safe="%")
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http", "databricks"))
 
 
 def sqlite_uri(file: Path) -> str:
@@ -41,4 +72,7 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
+    """Masks the credentials in every URI. A reference to a secret stays."""
+    for pattern in (_IN_QUERY, _USER_AND_PASSWORD, _TOKEN):
+        text = pattern.sub(lambda match: match[0] if secrets.REFERENCE.fullmatch(match[2]) else match[1] + _MASK, text)
+    return text

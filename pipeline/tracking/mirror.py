@@ -1,4 +1,7 @@
-"""Copies a sweep's folder into MLflow while it runs: a parent run, and a child run for each job."""
+"""Copies a sweep's folder into MLflow while it runs: a parent run, and a child run for each job.
+
+What the user has done there stays: their tags, the names that they gave, and the runs that they deleted.
+"""
 
 import shlex
 import socket
@@ -9,14 +12,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pipeline import store
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.tracking import values
 from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
-from pipeline.tracking.job_run import JobRun, upload
+from pipeline.tracking.job_run import JobRun, start_time
 from pipeline.tracking.registry import register
+from pipeline.tracking.uploads import Uploads
 
 _SYNC_SECONDS = 2.0
 _PATIENCE_WHEN_INTERRUPTED = 15.0
+_UPLOAD_PATIENCE, _LAST_UPLOAD_PATIENCE = 2.0, 30.0  # seconds that failing uploads may take of one pass
+_NAME, _LABEL = "mlflow.runName", "pipeline.label"  # the label that a run's name and `config` were last set from
 
 
 class Mirror:
@@ -31,12 +38,11 @@ class Mirror:
         self.is_complete = False
         self._connection, self._client = connection, connection.client
         self._folder, self._record, self._warn = folder, record, warn
-        self._labels: dict[Job, str] = {}
-        self._ours = f"tags.`{SWEEP}` = '{record.id}'"
-        self._known: dict[str | None, Any] | None = None  # runs by job name, with the parent under None
+        self._jobs: dict[Job, tuple[str, bool]] = {}  # each with its label, and whether it was over already
+        self._known: dict[str | None, Any] = {}  # runs by job name, with the parent under None
         self._parent: Any = None
         self._children: dict[Job, JobRun] = {}
-        self._is_failing = False
+        self._warned: set[str] = set()
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
 
@@ -49,88 +55,140 @@ class Mirror:
         self._thread.join(_PATIENCE_WHEN_INTERRUPTED if error else None)
 
     def follow(self, labels: Mapping[Job, str]) -> None:
-        """Adds jobs, each with its config's label."""
-        self._labels = {**self._labels, **labels}  # a new dict, as the thread may be going through the old
+        """Adds jobs, each with its config's label, before they are launched."""
+        added = {job: (label, job.is_over) for job, label in labels.items()}
+        self._jobs = added | self._jobs  # a new dict, as the thread may be going through the old
 
     def _work(self) -> None:
         while not self._ending.is_set():
-            self._attempt(self._sync)
+            self._attempt(lambda: self._sync(_UPLOAD_PATIENCE))
             self._ending.wait(_SYNC_SECONDS)
         self.is_complete = self._attempt(self._finish) or self._attempt(self._finish)
-        if not self.is_complete:
-            with suppress(Exception):  # the fault may be the folder's, not MLflow's
-                for run in self._connection.runs(f"{self._ours} AND attributes.status = 'RUNNING'"):
+        with suppress(Exception):  # a job that has no result, or a fault that is the folder's and not MLflow's
+            for run in self._connection.runs_of(self._record.id):
+                if run.info.status == "RUNNING" and run.info.lifecycle_stage == "active":
                     self._client.set_terminated(run.info.run_id, "KILLED")
 
-    def _attempt(self, step: Callable[[], None]) -> bool:
+    def _attempt(self, step: Callable[[], bool]) -> bool:
         try:
-            if self._known is None:
-                self._known = {run.data.tags.get(JOB): run for run in self._connection.runs(self._ours)}
-            step()
-            self._is_failing = False
+            return step()
         except Exception as error:
-            if not self._is_failing:
-                self._warn(f"MLflow cannot be updated: {cause(error)} The sweep goes on, and will try again.")
-            # A run may have been made by the very call that seemed to fail, or deleted by the user.
-            self._is_failing, self._known, self._parent, self._children = True, None, None, {}
-        return not self._is_failing
+            self._warn_once("store", f"MLflow cannot be updated: {cause(error)}")
+            self._parent = None  # a run may have been made by the very call that seemed to fail
+            return False
 
-    def _sync(self) -> None:
-        command = shlex.join(["python", "-m", "pipeline", *self._record.command])
-        self._parent = self._parent or self._open(None, self._folder.name, {"command": command}, is_over=False)
-        for job, label in self._labels.items():
-            if job not in self._children and (job.progress or job.log_file.exists()):
-                tags = {JOB: job.name, "config": label, "mlflow.parentRunId": self._parent.info.run_id}
-                tags |= {TRIAL: "true"} if job.folder.parent.name == "trials" else {}
-                run = self._open(job.name, f"{label} seed={job.spec.seed}", tags, job.is_over)
-                self._children[job] = JobRun(self._client, run.info.run_id, job, run.data.params)
-                self._children[job].is_closed = run.info.status == "FINISHED" and job.is_over
-            if (child := self._children.get(job)) and not child.is_closed:
-                child.sync()
+    def _warn_once(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._warn(f"{message} The sweep goes on, and will try again.")
 
-    def _open(self, key: str | None, name: str, own_tags: Mapping[str, Any], is_over: bool) -> Any:
-        """The run as it was found, or a new one."""
-        place = {SWEEP: self._record.id, FOLDER: str(self._folder), HOST: socket.gethostname()}
-        tags = values.tags({**place, **own_tags, "mlflow.runName": name[:240]})
-        if (run := (self._known or {}).get(key)) is None:
-            return self._client.create_run(self._connection.experiment_id, tags={t.key: t.value for t in tags})
-        run_id = run.info.run_id
-        if changed := [tag for tag in tags if run.data.tags.get(tag.key) != tag.value]:
-            self._client.log_batch(run_id, tags=changed)
-        if not (is_over and run.info.status == "FINISHED"):
-            self._client.update_run(run_id, status="RUNNING")
-        for outdated in (
-            tag for tag in run.data.tags if tag.startswith(("error", "status", "winner", "winning_checkpoint"))
-        ):
-            self._client.delete_tag(run_id, outdated)
+    def _look_up(self) -> None:
+        self._known = {run.data.tags.get(JOB): run for run in self._connection.runs_of(self._record.id)}
+
+    def _sync(self, patience: float) -> bool:
+        """Whether all is sent. Every job's metrics go before any artifact."""
+        if self._parent is None:
+            self._look_up()
+            self._parent = self._open_parent()
+        is_sent = self._for_each_run(JobRun.send_metrics)
+        for child in sorted(self._children.values(), key=lambda each: bool(each.uploads.failed)):
+            child.send_artifacts(patience)
+            patience -= child.uploads.seconds_lost
+            is_sent &= self._has_sent(child.uploads)
+        return self._for_each_run(JobRun.close_if_ended) and is_sent
+
+    def _has_sent(self, uploads: Uploads) -> bool:
+        for path, error in uploads.failed.items():
+            self._warn_once("artifacts", f"{store.shown(path)} cannot be uploaded to MLflow: {cause(error)}")
+        return not uploads.failed
+
+    def _for_each_run(self, step: Callable[[JobRun], None]) -> bool:
+        """A fault of one run holds up no other. If it is the store's, looking the runs up again raises too."""
+        is_done = True
+        for job, (label, was_over) in self._jobs.items():
+            try:
+                if job not in self._children and (job.progress or job.log_file.exists() or job.checkpoints):
+                    self._children[job] = JobRun(self._client, self._open_child(job, label), job, was_over)
+                if job in self._children:
+                    step(self._children[job])
+            except Exception as error:
+                self._children.pop(job, None)
+                self._look_up()
+                if (run := self._known.get(job.name)) is None or run.info.lifecycle_stage == "active":
+                    self._warn_once("run", f"MLflow cannot be updated for {job.name}: {cause(error)}")
+                    is_done = False
+        return is_done
+
+    def _open_parent(self) -> Any:
+        tags = {"command": shlex.join(["python", "-m", "pipeline", *self._record.command])}
+        if (run := self._known.get(None)) is None:
+            return self._create({**tags, _NAME: self._folder.name})
+        old_name = Path(run.data.tags.get(FOLDER, "")).name
+        self._update(run, tags | _unless_edited(run, {_NAME: old_name}, {_NAME: self._folder.name}))
+        if run.info.lifecycle_stage == "active":
+            self._client.update_run(run.info.run_id, status="RUNNING")
         return run
 
-    def _finish(self) -> None:
-        self._sync()
-        parent, selection = self._parent.info.run_id, self.selection
-        for path in self._folder.glob("*"):
-            if path.name not in ("jobs", "trials") and not path.name.startswith("."):
-                upload(self._client, parent, path, self._folder)
-        for task in selection.tasks if selection else ():
-            self._log_winner(task, suffix="" if selection and len(selection.tasks) == 1 else f"/{task.name}")
-        self.news = [self._register(parent, task) for task in (selection.tasks if selection else ())]
-        status = "KILLED" if selection is None else "FINISHED" if selection.tasks else "FAILED"
-        self._client.set_terminated(parent, status)
+    def _open_child(self, job: Job, label: str) -> Any:
+        def named(text: str) -> dict[str, str]:
+            return {"config": text, _NAME: f"{text} seed={job.spec.seed}"[:240]}
+
+        if (run := self._known.get(job.name)) is None:
+            tags = {JOB: job.name, _LABEL: label, "mlflow.parentRunId": self._parent.info.run_id, **named(label)}
+            return self._create(tags | ({TRIAL: "true"} if job.folder.parent.name == "trials" else {}), start_time(job))
+        old = run.data.tags.get(_LABEL) or run.data.tags.get("config", "")
+        self._update(run, {_LABEL: label} | _unless_edited(run, named(old), named(label)))
+        return run
+
+    def _place(self) -> dict[str, str]:
+        return {SWEEP: self._record.id, FOLDER: str(self._folder), HOST: socket.gethostname()}
+
+    def _create(self, tags: Mapping[str, str], started: int | None = None) -> Any:
+        fitted = {tag.key: tag.value for tag in values.tags({**self._place(), **tags})}
+        return self._client.create_run(self._connection.experiment_id, started, fitted)
+
+    def _update(self, run: Any, tags: Mapping[str, str]) -> None:
+        changed = [tag for tag in values.tags({**self._place(), **tags}) if run.data.tags.get(tag.key) != tag.value]
+        if changed and run.info.lifecycle_stage == "active":
+            self._client.log_batch(run.info.run_id, tags=changed)
+
+    def _finish(self) -> bool:
+        is_sent, selection = self._sync(_LAST_UPLOAD_PATIENCE), self.selection
+        parent, tasks = self._parent.info.run_id, selection.tasks if selection else ()
+        suffixes = {task.name: f"/{task.name}" if len(tasks) > 1 else "" for task in tasks}
+        for job, child in self._children.items() if selection else ():
+            won = (task for task in tasks if task.best.job == job.name)
+            child.mark_winner({f"winning_checkpoint{suffixes[t.name]}": f"checkpoints/{t.best.step}" for t in won})
+        if self._parent.info.lifecycle_stage != "active":
+            self.news = [
+                f"The sweep's run is deleted, so nothing was registered. `mlflow runs restore` takes {parent}."
+            ]
+            return is_sent
+        uploads = Uploads(self._client, parent, self._folder)
+        files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials"))
+        uploads.send(files, _LAST_UPLOAD_PATIENCE)
+        for task in tasks:
+            self._log_winner(task, suffixes[task.name])
+        self.news = [self._register(parent, task) for task in tasks]
+        self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
+        return self._has_sent(uploads) and is_sent
 
     def _register(self, parent: str, task: TaskSelection) -> str:
         """A server may have no registry, or keep it from this user. The runs are closed all the same."""
         try:
-            return f"Registry: {register(self._client, parent, task, self._folder)}"
+            return f"Registry: {register(self._connection, parent, task, self._folder)}"
         except Exception as error:
             return f"Warning: the winner on {task.name} could not be registered: {cause(error)}"
 
     def _log_winner(self, task: TaskSelection, suffix: str) -> None:
         best, logged = task.best, self._parent.data.metrics
         scores = {f"best_test_mean{suffix}": best.test_mean, f"random_mean{suffix}": task.random_mean}
-        points = values.metrics(scores, time.time(), step=len(self._labels))  # a sweep can gain jobs
+        points = values.metrics(scores, time.time(), step=len(self._jobs))  # a sweep can gain jobs
         points = [point for point in points if logged.get(point.key) != point.value]
         tags = values.tags({f"verdict{suffix}": task.verdict, f"best{suffix}": best.source})
         self._client.log_batch(self._parent.info.run_id, metrics=points, tags=tags)
-        if child := self._children.get(Job(self._folder / "jobs" / best.job)):
-            marks = {"winner": "true", f"winning_checkpoint{suffix}": f"checkpoints/{best.step}"}
-            self._client.log_batch(child.run_id, tags=values.tags(marks))
+
+
+def _unless_edited(run: Any, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """The `new` values of the tags that still have the `old` ones."""
+    return {key: value for key, value in new.items() if run.data.tags.get(key) == values.text(old[key])}

@@ -1,43 +1,69 @@
-"""Registers a task's winner as a pyfunc model, and moves the alias `champion` when it has earned it."""
+"""Registers a task's winner as a model version, and moves the alias `champion` when it has earned it."""
 
 import tempfile
-from importlib import metadata
+import uuid
 from pathlib import Path
 from typing import Any
 
-import mlflow.pyfunc
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from pipeline import store
 from pipeline.agent.manifest import FILE
-from pipeline.provenance import environment
+from pipeline.errors import InputError
 from pipeline.records import TaskSelection
+from pipeline.tracking.connection import Connection
+from pipeline.tracking.location import without_password
+from pipeline.tracking.model import save_model
 
 CHAMPION = "champion"
-AGENT_FOLDER = "agent"  # MLflow puts it under data/
+_AGENT = "agent_sha256"
+_UNRANKED = "pipeline.unranked"  # on a version, until it has been compared with the champion
+_REGISTERED = "pipeline.registered"  # on a sweep's run: a hash for each winner that it has registered
 
 
-def register(client: MlflowClient, run_id: str, task: TaskSelection, folder: Path) -> str:
-    """`folder` is the sweep's. Returns a sentence on what became of the winner."""
-    name = task.model
+def register(connection: Connection, run_id: str, task: TaskSelection, folder: Path) -> str:
+    """`folder` is the sweep's. Returns a sentence on what became of the winner.
+
+    An agent is registered and compared once. If the user then deletes it or moves the alias, that stays.
+    """
+    client, name, agent = connection.client, task.model, folder / task.best.agent
+    identity = store.sha256(name.encode() + (agent / FILE).read_bytes())
     with FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock"):
-        model = _model(client, name)
-        version = _version(client, run_id, task, folder / task.best.agent)
-        holder = model.aliases.get(CHAMPION)
-        if holder is None or _beats(version, client.get_model_version(name, holder)):
-            client.set_registered_model_alias(name, CHAMPION, holder := version.version)
+        run = client.get_run(run_id)
+        registry = "" if connection.registry == client.tracking_uri else without_password(connection.registry)
+        mark, marks = store.fingerprint([identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
+        known = [each for each in client.search_model_versions(f"tags.{_AGENT} = '{identity}'") if each.name == name]
+        if not known and mark in marks:
+            return f"the winner was registered as {name} before, and has since been deleted or renamed."
+        version = min(known, key=lambda each: int(each.version)) if known else _add(client, run, task, agent, identity)
+        if mark not in marks:
+            client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
+        holder = client.get_registered_model(name).aliases.get(CHAMPION)
+        is_better = holder is None or _beats(version, client.get_model_version(name, holder))
+        if _UNRANKED in version.tags:
+            if is_better:
+                client.set_registered_model_alias(name, CHAMPION, holder := version.version)
+            client.delete_model_version_tag(name, version.version, _UNRANKED)
     if str(holder) == str(version.version):
         return f"the winner is models:/{name}@{CHAMPION} (version {holder})."
-    return f"the winner is models:/{name}/{version.version}. It did not beat the {CHAMPION}, version {holder}."
+    standing = "The alias stays as it was set" if is_better else f"It did not beat the {CHAMPION}, version {holder}"
+    return f"the winner is models:/{name}/{version.version}. {standing}."
 
 
-def _model(client: MlflowClient, name: str) -> Any:
-    try:
-        return client.create_registered_model(name)
-    except MlflowException:
-        return client.get_registered_model(name)
+def files_of(client: MlflowClient, version: Any) -> str:
+    """The URI of a version's files. The source of a promoted copy only names its original."""
+    others = client.search_model_versions(f"run_id = '{version.run_id}'") if version.run_id else ()
+    uri = client.get_model_version_download_uri(version.name, version.version)
+    alike = sorted((each for each in others if each.source == uri), key=lambda each: each.creation_timestamp)
+    if alike and _AGENT in version.tags and alike[-1].tags.get(_AGENT, version.tags[_AGENT]) != version.tags[_AGENT]:
+        raise InputError(
+            f"the files of models:/{version.name}/{version.version} were overwritten with those of version "
+            f"{alike[-1].version} by an earlier release. Load the checkpoint from its sweep's folder instead."
+        )
+    return uri
 
 
 def _beats(newcomer: Any, holder: Any) -> bool:
@@ -45,28 +71,19 @@ def _beats(newcomer: Any, holder: Any) -> bool:
     return float(newcomer.tags["validation_mean"]) > float(holder.tags.get("validation_mean", "inf"))
 
 
-def _version(client: MlflowClient, run_id: str, task: TaskSelection, agent: Path) -> Any:
-    """An agent that wins again keeps the version that it has."""
-    identity = store.sha256(task.model.encode() + (agent / FILE).read_bytes())
-    for known in client.search_model_versions(f"tags.agent_sha256 = '{identity}'"):
-        return known
-    place = f"models/{task.name}"
+def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, identity: str) -> Any:
+    """A version only points at its files, so they go where nothing else is ever logged."""
+    try:
+        client.create_registered_model(task.model)
+    except MlflowException:
+        client.get_registered_model(task.model)
+    place, best = f"models/{task.name}-{uuid.uuid4().hex[:8]}", task.best
     with tempfile.TemporaryDirectory() as scratch:
-        store.copy_folder(agent, data := Path(scratch, AGENT_FOLDER))
-        mlflow.pyfunc.save_model(
-            str(model := Path(scratch, "model")),
-            loader_module="pipeline.agent.pyfunc",
-            data_path=str(data),
-            pip_requirements=_requirements(),  # inferring them takes 13 s, and misses torch
-        )
-        client.log_artifacts(run_id, str(model), place)
-    best = task.best
-    tags = {"agent_sha256": identity, "validation_mean": repr(best.validation_mean)}
+        save_model(agent, model := Path(scratch, "model"))
+        client.log_artifacts(run.info.run_id, str(model), place)
+    source = f"{run.info.artifact_uri}/{place}"
+    if source.startswith("file:"):
+        store.flush(Path(local_file_uri_to_path(source)))
+    tags = {_AGENT: identity, _UNRANKED: "true", "validation_mean": repr(best.validation_mean)}
     tags |= {"test_mean": repr(best.test_mean), "config": best.label}
-    source = f"{client.get_run(run_id).info.artifact_uri}/{place}"
-    return client.create_model_version(task.model, source, run_id, tags)
-
-
-def _requirements() -> list[str]:
-    versions = environment()["versions"] | {"mlflow": metadata.version("mlflow")}
-    return [f"{name}=={version.partition('+')[0]}" for name, version in versions.items() if name != "python"]
+    return client.create_model_version(task.model, source, run.info.run_id, tags)

@@ -1,14 +1,13 @@
-"""Creates the embedded store. MLflow's own way breaks for good if interrupted, or done twice at once."""
+"""The embedded store's file. MLflow's own way to create it breaks for good if interrupted, or done twice at once."""
 
 import shutil
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import mlflow
 from filelock import FileLock
-from mlflow import MlflowClient
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service import utils as tracking_utils
@@ -18,7 +17,7 @@ from pipeline.tracking.location import sqlite_uri
 from pipeline.tracking.relocation import APPLICATION_ID, artifact_root, follow_move
 
 
-def open_client(uri: str, file: Path) -> MlflowClient:
+def prepare(uri: str, file: Path) -> None:
     """MLflow remembers connections and artifact paths, which a move or a deletion in a notebook's life outdates."""
     for kind in (SqlAlchemyStore, RegistryStore):
         if engine := getattr(kind, "_engine_map", {}).get(uri):
@@ -26,7 +25,27 @@ def open_client(uri: str, file: Path) -> MlflowClient:
     getattr(tracking_utils, "_artifact_repos_cache", {}).clear()
     ensure_store(file)
     follow_move(file)
-    return MlflowClient(uri, uri)
+
+
+def checkpoint(file: Path) -> None:
+    """Moves the write-ahead log into the file, so that a copy of that alone is complete."""
+    if file.exists():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def set_aside_if_damaged(file: Path) -> bool:
+    try:
+        if file.exists():
+            with closing(sqlite3.connect(file)) as database:
+                database.execute("SELECT count(*) FROM sqlite_master")
+    except sqlite3.OperationalError:  # it is locked, or not ours to read
+        raise
+    except sqlite3.DatabaseError:
+        for suffix in ("-wal", ""):
+            store.set_aside(file.with_name(file.name + suffix))
+        return True
+    return False
 
 
 def ensure_store(file: Path) -> None:

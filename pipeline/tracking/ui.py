@@ -8,8 +8,9 @@ from contextlib import closing
 from typing import NoReturn
 
 from pipeline.errors import InputError
-from pipeline.tracking.location import sqlite_file
+from pipeline.tracking.location import is_server, registry_uri, sqlite_file
 from pipeline.tracking.relocation import follow_move
+from pipeline.tracking.settings import DEFAULTS
 
 HOST = "127.0.0.1"
 FIRST_PORT = 5000
@@ -46,9 +47,10 @@ def first_page(uri: str) -> str:
 
 def serve(uri: str, port: int) -> NoReturn:
     """This process becomes MLflow's, so that Ctrl-C and SIGTERM reach it directly."""
+    registry = uri if is_server(registry_uri(uri)) else registry_uri(uri)
     # By default MLflow starts 16 processes, for work that a page of runs never needs.
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **os.environ}
-    environment |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri}  # may hold a password
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore", **DEFAULTS, **os.environ}
+    environment |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": registry}  # may hold a password
     options = ["--host", HOST, "--port", str(port), "--workers", "1"]
     arguments = ["-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, *arguments], environment)

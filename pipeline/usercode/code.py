@@ -69,11 +69,11 @@ class UserCode:
                     stack.enter_context(pinned(source.digest, files))
             yield names
 
-    def keep(self, folder: Path) -> None:
+    def keep(self, folder: Path, durable: bool = True) -> None:
         """Copies the user's files into `folder`, where `UserCode(sources, kept=folder)` finds them."""
         for source in self.sources.values():
             for each in (source, *source.imports.values()):
-                with staged(folder / _kept_name(each)) as draft:
+                with staged(folder / kept_name(each), durable) as draft:
                     draft.write_bytes(self._file(each).content)
 
     def changed(self) -> list[str]:
@@ -83,14 +83,14 @@ class UserCode:
 
     def _file(self, source: Source) -> File:
         original = Path(source.path)
-        for place in (original, *([self.kept / _kept_name(source)] if self.kept else [])):
+        for place in (original, *([self.kept / kept_name(source)] if self.kept else [])):
             with suppress(OSError):
                 if sha256(content := place.read_bytes()) == source.sha256:
                     return File(original, content, is_unchanged=place == original)
         raise InputError(f"{source.path} has changed or gone since launch. Restore it.")
 
 
-def _kept_name(source: Source) -> str:
+def kept_name(source: Source) -> str:
     return f"code/{source.sha256[:8]}/{Path(source.path).name}"
 
 

@@ -33,7 +33,7 @@ def find_source(reference: str) -> Source | None:
             near = suggest(str(file), map(str, file.parent.glob("*.py")), otherwise="")
             raise InputError(f"there is no file {file} (looking from {Path.cwd()}). {near}".rstrip())
         roots = [file.resolve().parent, Path.cwd()]
-        return _source(file.resolve(), _own_modules(_imported_by(file, ""), roots))
+        return _source(file.resolve(), _own_modules(imported_by(file, ""), roots))
     if _is_library(where):
         return None
     for root in (Path.cwd(), *(Path(entry).absolute() for entry in sys.path)):
@@ -57,7 +57,7 @@ def _own_modules(names: Iterable[str], roots: Sequence[Path]) -> dict[str, Path]
             pending.append(name.rpartition(".")[0])
             if file := _module_file(name, roots):
                 found[name] = file
-                pending += _imported_by(file, name if file.name == "__init__.py" else name.rpartition(".")[0])
+                pending += imported_by(file, name if file.name == "__init__.py" else name.rpartition(".")[0])
     return found
 
 
@@ -73,7 +73,7 @@ def _module_file(name: str, roots: Sequence[Path]) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def _imported_by(file: Path, package: str) -> Iterator[str]:
+def imported_by(file: Path, package: str) -> Iterator[str]:
     """Every name that may be a module, wherever in the file it is imported."""
     try:
         nodes = ast.walk(ast.parse(file.read_bytes()))

@@ -1,3 +1,6 @@
+import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -5,6 +8,7 @@ import pytest
 import torch
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+import pipeline
 from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError
 from pipeline.seeds import GlobalState, env_seed
@@ -132,3 +136,15 @@ def test_make_env_lays_kwargs_over_the_stored_ones(folder):
 def test_act_explains_what_is_not_an_observation(folder, observation, message):
     with pytest.raises(AgentError, match=message):
         Agent.load(folder).act(observation)
+
+
+def test_threads_may_share_an_agent_without_memory_and_a_copy_acts_alike(tmp_path):
+    stored_agent(tmp_path / "agent", tiny_spec("sac"))
+    agent, observations = pipeline.load_agent(tmp_path / "agent"), np.random.default_rng(0).normal(size=(2000, 3))
+    twin, interval = copy.deepcopy(agent), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            np.testing.assert_array_equal(list(pool.map(agent.act, observations)), list(map(twin.act, observations)))
+    finally:
+        sys.setswitchinterval(interval)

@@ -2,16 +2,16 @@ import os
 import shutil
 import socket
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import pipeline
 from pipeline.tracking import values
-from tests.support.sweeps import artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task
+from pipeline.tracking.settings import DEFAULTS, mlflow_settings
+from tests.support.processes import start_script
+from tests.support.sweeps import TINY, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task
 
 
 def test_each_job_is_a_child_run_with_its_params_curves_and_files(runner):
@@ -48,7 +48,7 @@ def test_a_deleted_experiment_is_named_before_the_launch(runner, workdir):
 def test_a_server_that_is_down_is_reported_before_the_launch(runner, workdir):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, but not listening
-        uri = f"http://me:secret@127.0.0.1:{ours.getsockname()[1]}"
+        uri = f"http://me:secret/p@ss@127.0.0.1:{ours.getsockname()[1]}"
         err = runner(f"tracking.uri={uri}", expect=2).err
     assert "tracking.uri" in err and "refused" in err and "secret" not in err
     assert not list(workdir.iterdir())
@@ -66,11 +66,103 @@ def test_a_plain_folder_is_no_store(runner):
     assert "sqlite:///" in runner("check", "tracking.uri=./mlruns", expect=2).err
 
 
-@pytest.mark.parametrize(("setting", "expected"), [({}, "true"), ({"MLFLOW_DISABLE_TELEMETRY": "no"}, "no")])
-def test_telemetry_is_off_unless_the_user_says_otherwise(setting, expected):
-    clean = {key: value for key, value in os.environ.items() if not key.startswith("MLFLOW_")}
-    program = "import os, pipeline.tracking; print(os.environ['MLFLOW_DISABLE_TELEMETRY'])"
-    assert subprocess.check_output([sys.executable, "-c", program], env=clean | setting).strip().decode() == expected
+def test_a_run_has_telemetry_off_from_the_import_on_and_leaves_the_callers_settings_alone(tmp_path, monkeypatch):
+    for name in DEFAULTS:
+        monkeypatch.delenv(name)
+    source = f"""
+import logging, os, sys, pipeline
+def spy(event, arguments):
+    if event == "import" and arguments[0] == "mlflow":
+        print(os.environ.get("MLFLOW_DISABLE_TELEMETRY"))
+sys.addaudithook(spy)
+before = dict(os.environ)
+pipeline.run({[*TINY]}, quiet=True)
+print(dict(os.environ) == before, logging.getLogger("mlflow").level == logging.INFO)
+"""
+    assert start_script(tmp_path, source).communicate()[0].split() == ["true", "True", "True"]
+
+
+def test_a_setting_of_the_users_own_is_kept_and_ours_last_until_the_last_block_ends(monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "7")
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    with mlflow_settings():
+        with mlflow_settings():
+            assert os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] == "7"
+        assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    assert "MLFLOW_DISABLE_TELEMETRY" not in os.environ and os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] == "7"
+
+
+def test_the_environment_can_name_the_registry_and_the_experiment(runner, workdir, monkeypatch):
+    client = mlflow_client(runner.sweep(name="first").parent)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.create_experiment("by id", (workdir / "files").as_uri()))
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "sqlite:///registry/mlflow.db")
+    folder = runner.sweep("seed=1")
+
+    assert len(client.search_runs([os.environ["MLFLOW_EXPERIMENT_ID"]])) == 2
+    assert [len(each.search_model_versions()) for each in (client, mlflow_client(workdir / "registry"))] == [1, 1]
+    assert pipeline.load_agent(f"models:/{only_task(folder).model}@champion").manifest.job.seed == 1
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "77")
+    assert "MLFLOW_EXPERIMENT_ID" in runner("tracking.uri=sqlite:///registry/mlflow.db", expect=2).err
+
+
+def test_what_the_user_did_in_the_ui_stays_when_seeds_are_added(runner):
+    folder = runner.sweep("seed=0,1,2")
+    client, runs = mlflow_client(folder.parent), {run.info.run_name: run.info for run in mlflow_runs(folder.parent)}
+    own = {"status_note": "good", "error_analysis": "none", "winner_of": "March", "config": "baseline"}
+    for name in ("sweep", "ppo seed=0"):
+        client.update_run(runs[name].run_id, name=f"my {name}")
+        for key, value in own.items():
+            client.set_tag(runs[name].run_id, key, value)
+    client.delete_run(runs["ppo seed=1"].run_id)
+    client.rename_experiment(runs["sweep"].experiment_id, "renamed")
+    runner.sweep("algo.gamma=0.5")
+
+    after = {run.info.run_name: run for run in mlflow_runs(folder.parent)}
+    assert after.keys() == {"my sweep", "my ppo seed=0", "ppo gamma=0.99 seed=2", "ppo gamma=0.5 seed=0"}
+    assert all(own.items() <= after[name].data.tags.items() for name in ("my sweep", "my ppo seed=0"))
+    assert [run.data.tags.get("status") for name, run in after.items() if name != "my sweep"] == ["finished"] * 3
+    assert after["my ppo seed=0"].info.end_time == runs["ppo seed=0"].end_time
+    assert {experiment.name for experiment in client.search_experiments()} == {"Default", "renamed"}
+
+    client.delete_run(runs["sweep"].run_id)
+    out = runner("resume", folder).out
+    assert "run is deleted" in out and "Warning" not in out and len(mlflow_runs(folder.parent)) == 3
+
+
+def test_runs_that_are_logged_later_have_their_jobs_times_and_the_file_alone_has_them(runner, workdir):
+    folder = runner.sweep()
+    runner("resume", folder, "tracking.uri=sqlite:///later/mlflow.db")
+    with closing(sqlite3.connect(shutil.copy("later/mlflow.db", workdir))) as database:
+        times = database.execute("SELECT start_time, end_time FROM runs ORDER BY start_time").fetchall()
+    (job,) = jobs_of(folder)
+    assert len(times) == 2 and all(start < end for start, end in times)
+    assert times[0][0] == round(1000 * job.metrics()[0][0]["time"])
+
+
+def test_an_upload_that_keeps_failing_costs_only_itself_and_resume_sends_it(runner, monkeypatch):
+    from mlflow import MlflowClient
+
+    log_artifact = MlflowClient.log_artifact
+
+    def refusing(self, run_id, path, *place):
+        if path.endswith("seed0/checkpoints/64"):
+            raise OSError("the file is too large")
+        return log_artifact(self, run_id, path, *place)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_artifact", refusing)
+        folder = runner.sweep("seed=0,1")
+    out, client = runner.last.out, mlflow_client(folder.parent)
+    assert "seed0/checkpoints/64 cannot be uploaded" in out and "MLflow lacks part" in out and "@champion" in out
+
+    def manifests():
+        runs = sorted((run for run in mlflow_runs(folder.parent) if run.data.params), key=lambda r: r.info.run_name)
+        assert all(run.info.status == "FINISHED" and "test_mean" in run.data.metrics for run in runs)
+        return [sum(path.endswith("manifest.json") for path in artifacts_of(client, run)) for run in runs]
+
+    assert manifests() == [1, 2]
+    assert "lacks" not in runner("resume", folder).out
+    assert manifests() == [2, 2]
 
 
 @given(st.text(min_size=1) | st.text("./a", min_size=1))

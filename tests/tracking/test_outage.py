@@ -1,4 +1,4 @@
-"""Against a real `mlflow server`."""
+"""Against a real `mlflow server`, which keeps the artifacts too."""
 
 import os
 import socket
@@ -6,8 +6,19 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pipeline
 from tests.support.config import write
-from tests.support.sweeps import TINY, answer, artifacts_of, jobs_of, mlflow_client, mlflow_runs, start, wait_until
+from tests.support.sweeps import (
+    TINY,
+    answer,
+    artifacts_of,
+    jobs_of,
+    mlflow_client,
+    mlflow_runs,
+    only_task,
+    start,
+    wait_until,
+)
 
 GATED = """
 import os, time
@@ -51,14 +62,15 @@ def mlflow_server(folder, port):
     wait_until(lambda: not answer(f"http://127.0.0.1:{port}/health"))
 
 
-def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir):
+def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir, monkeypatch):
+    monkeypatch.setenv("LOGIN", "p@ss/word")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     uri, folder = f"http://127.0.0.1:{port}", workdir / "outputs/sweep"
     write(workdir / "gated.py", GATED)
     words = ("env.id=gated.py:Gated", "train.total_timesteps=2048", "train.checkpoint_every=512", "name=sweep")
     with mlflow_server(workdir, port):
-        process = start(workdir, *TINY, *words, f"tracking.uri={uri}")
+        process = start(workdir, *TINY, *words, f"tracking.uri='http://me:${{secret:LOGIN}}@127.0.0.1:{port}'")
         wait_until(lambda: any("validation/mean" in run.data.metrics for run in mlflow_runs(uri)))
     write(workdir / "gate", "")
     out, _ = process.communicate()
@@ -74,6 +86,14 @@ def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(run
         files = (path for path in job.folder.rglob("[!.]*") if path.is_file())
         assert sorted(artifacts_of(client, child)) == sorted(str(path.relative_to(job.folder)) for path in files)
         assert "in 1 of 1" in runner("rerun", f"runs:/{parent.info.run_id}", f"tracking.uri={uri}").out
+
+        assert child.info.artifact_uri.startswith("mlflow-artifacts:")
+        client.copy_model_version(f"models:/{only_task(folder).model}/1", "promoted")
+        assert (
+            pipeline.load_agent("models:/promoted/1", tracking_uri=uri).manifest == pipeline.load_agent(folder).manifest
+        )
+    files = (path for place in ("outputs", "server") for path in (workdir / place).rglob("*") if path.is_file())
+    assert not any(b"p@ss/word" in (content := file.read_bytes()) or b"ss%2Fword" in content for file in files)
 
 
 def test_a_server_that_says_nothing_is_reported_before_the_launch(runner, monkeypatch):

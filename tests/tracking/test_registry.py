@@ -1,7 +1,11 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pytest
 
 import pipeline
-from tests.support.sweeps import mlflow_client, only_task
+from tests.support.sweeps import jobs_of, mlflow_client, only_task
 
 
 def test_the_champion_moves_only_for_a_better_agent(runner, monkeypatch):
@@ -33,3 +37,30 @@ def test_mlflow_loads_the_champion_as_a_model_that_takes_raw_observations(runner
     expected = [agent.act(observation) for observation in observations]
     for batch in (observations, observations.astype(np.float32), pandas.DataFrame(observations), observations.tolist()):
         np.testing.assert_allclose(model.predict(batch), expected, atol=1e-5)
+
+
+def test_a_version_never_changes_and_can_be_promoted_rolled_back_and_deleted(runner):
+    words = ("env=pendulum", "env.max_episode_steps=10")
+    folder = runner.sweep(*words)
+    client, name, first = mlflow_client(folder.parent), only_task(folder).model, pipeline.load_agent(folder).manifest
+    files = Path(client.get_model_version(name, "1").source.removeprefix("file://"))
+    contents = {file: file.read_bytes() for file in files.rglob("*") if file.is_file()}
+    client.copy_model_version(f"models:/{name}/1", "production")
+    assert "@champion (version 1)" in runner("resume", folder).out
+
+    shutil.rmtree(jobs_of(folder)[0].folder)
+    runner.sweep(*words, "seed=1")
+    assert {file: file.read_bytes() for file in files.rglob("*") if file.is_file()} == contents
+    loaded = [pipeline.load_agent(f"models:/{each}").manifest for each in (f"{name}/1", "production/1", f"{name}/2")]
+    assert loaded == [first, first, pipeline.load_agent(folder).manifest] and loaded[2] != first
+
+    client.set_model_version_tag(name, "1", "validation_mean", "-1e9")
+    client.set_registered_model_alias(name, "champion", "1")
+    assert "The alias stays" in runner("resume", folder).out
+    client.delete_model_version(name, "2")
+    assert "has since been deleted" in runner("resume", folder).out
+    assert len(client.search_model_versions(f"name = '{name}'")) == 1
+
+    client.create_model_version(name, files.as_uri(), client.get_model_version(name, "1").run_id, {"agent_sha256": "0"})
+    with pytest.raises(pipeline.InputError, match="overwritten with those of version 3"):
+        pipeline.load_agent(f"models:/{name}/1")

@@ -43,6 +43,7 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
         os.environ.update({name: str(value) for name, value in config.hydra.job.env_set.items()})
         composer, choices = Composer(Command()), {}
         config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
+        HydraConfig.instance().set_config(config)  # it is pickled, and hydra.job.env_copy may have put secrets there
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
     plugin = Plugins.instance().instantiate_launcher(

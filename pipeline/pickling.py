@@ -1,0 +1,42 @@
+"""Pickles that hold each secret as its reference. They load with the variable's value at that time."""
+
+import io
+import os
+import pickle
+from typing import IO, Any
+
+import cloudpickle
+
+from pipeline import secrets
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._has_secrets = secrets.are_in_use()
+
+    def persistent_id(self, value: Any) -> Any:
+        if not self._has_secrets or type(value) not in (str, bytes):
+            return None
+        text = os.fsdecode(value)
+        return (
+            None if (safe := secrets.concealed(text)) == text else (type(value) is bytes, bytearray(os.fsencode(safe)))
+        )
+
+
+class Unpickler(pickle.Unpickler):
+    def persistent_load(self, key: Any) -> Any:
+        is_bytes, safe = key  # not text itself, which would be looked through again
+        text = secrets.revealed(os.fsdecode(bytes(safe)))
+        return os.fsencode(text) if is_bytes else text
+
+
+def dumps(value: Any) -> bytes:
+    if not secrets.are_in_use():
+        return cloudpickle.dumps(value)  # which spares a call for each object
+    Pickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
+def loads(content: bytes) -> Any:
+    return Unpickler(io.BytesIO(content)).load()
