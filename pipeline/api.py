@@ -26,8 +26,8 @@ def run(overrides: Sequence[str] = (), *, config_dir: StrPath | None = None, qui
     `selection.failed`.
     """
     from pipeline.config.command import Command
+    from pipeline.launch.session import open_session
     from pipeline.sweep.driver import run_sweep
-    from pipeline.sweep.session import open_session
 
     words = tuple(word for word in _words(overrides) if word not in ("-m", "--multirun"))
     folders = () if config_dir is None else (os.fspath(config_dir),)
@@ -51,9 +51,9 @@ def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | 
         from pipeline.tracking.settings import mlflow_settings
 
         with mlflow_settings():
-            from pipeline.tracking.fetch import Fetcher
+            from pipeline.tracking.fetch import ArtifactFetcher
 
-            path = Fetcher(validated(SweepSpec, tracking={"uri": tracking_uri})).folder(str(source))
+            path = ArtifactFetcher(validated(SweepSpec, tracking={"uri": tracking_uri})).folder(str(source))
     return Agent.load(agent_folder(path, task))
 
 
@@ -72,7 +72,7 @@ def make_vec_env(
     import joblib
 
     from pipeline.envs.make import EnvFactory
-    from pipeline.envs.spaces import Joint
+    from pipeline.envs.spaces import JointSpace
     from pipeline.envs.vec import make_vec
     from pipeline.fields import validated
     from pipeline.spec import EnvSpec
@@ -82,7 +82,7 @@ def make_vec_env(
     spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
     spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
     envs = make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
-    if isinstance(envs.action_space, Joint):
+    if isinstance(envs.action_space, JointSpace):
         envs.close()
         raise InputError(f"env_id: {env_id} has several agents, which no SB3 VecEnv can hold. Use pipeline.run.")
     return envs

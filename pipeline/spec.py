@@ -30,14 +30,14 @@ def _policies(value: Any) -> str | dict[str, list[AgentId]]:
         return value
     if not (isinstance(value, dict) and value):
         raise ValueError("must be auto, shared, separate, or a map such as {red:[0,1],blue:[2]}")
-    teams = {str(name): list(ids) if isinstance(ids, list | tuple) else [ids] for name, ids in value.items()}
-    if not all(re.fullmatch(r"[\w-]{1,50}", name) for name in teams):
+    policy_agents = {str(name): list(ids) if isinstance(ids, list | tuple) else [ids] for name, ids in value.items()}
+    if not all(re.fullmatch(r"[\w-]{1,50}", name) for name in policy_agents):
         raise ValueError("must name each policy with at most 50 letters, digits, _ and -")
-    if len({TEAM, *map(str.casefold, teams)}) <= len(value):
+    if len({TEAM, *map(str.casefold, policy_agents)}) <= len(value):
         raise ValueError(f"must have names that differ from {TEAM} and from each other, in any letter case")
-    if not all(ids and all(type(each) in (int, str) for each in ids) for ids in teams.values()):
+    if not all(ids and all(type(each) in (int, str) for each in ids) for ids in policy_agents.values()):
         raise ValueError("must give each policy a list of agent ids, which are text or whole numbers")
-    return teams
+    return policy_agents
 
 
 Policies = Annotated[Any, PlainValidator(_policies)]

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, settings
 
+from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer
-from pipeline.sweep.session import PRELOAD
 from pipeline.tracking.settings import DEFAULTS
 from tests.support.sweeps import Runner
 

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 
 from pipeline.agent.manifest import FILE, Manifest, read_files, read_manifest
 from pipeline.agent.mapping import nearest
-from pipeline.agent.policy import Actor, Policy
-from pipeline.envs.game import Game
+from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import checked
-from pipeline.envs.spaces import Joint
+from pipeline.envs.multi_agent import MultiAgentAdapter
+from pipeline.envs.spaces import JointSpace
 from pipeline.errors import AgentError, PipelineError, describe
 from pipeline.spec import AgentId
 from pipeline.usercode import UserCode
@@ -32,7 +32,7 @@ class Agent:
     def __init__(self, folder: Path, manifest: Manifest, policies: dict[str, Policy]) -> None:
         self.folder, self.manifest, self.policies = folder, manifest, policies
         self.mapping: dict[Any, str] = dict(manifest.mapping)
-        self._actors = {agent: Actor(policies[name], rows=1) for agent, name in self.mapping.items()}
+        self._actors = {agent: PolicyRunner(policies[name], rows=1) for agent, name in self.mapping.items()}
         self.lock = threading.RLock()  # for the actors' buffers, and the distribution that an SB3 policy keeps
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Agent:
 
     def _space(self, of: Callable[[Policy], gym.Space]) -> gym.Space:
         by_agent = [(agent, of(self.policy_of(agent))) for agent in self.mapping]
-        return Joint(by_agent) if self.is_multi_agent else by_agent[0][1]
+        return JointSpace(by_agent) if self.is_multi_agent else by_agent[0][1]
 
     def make_env(self, **kwargs: Any) -> Any:
         """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`.
@@ -90,7 +90,7 @@ class Agent:
         With several agents, it has PettingZoo's parallel API.
         """
         env = self.factory(**kwargs)()
-        return env.unwrapped.inner if isinstance(env.unwrapped, Game) else env
+        return env.unwrapped.inner if isinstance(env.unwrapped, MultiAgentAdapter) else env
 
     def factory(self, **kwargs: Any) -> EnvFactory:
         spec = self.manifest.env

@@ -50,7 +50,7 @@ class Manifest(Spec):
     weights_sha256: str
 
     @property
-    def teams(self) -> dict[str, list[Any]]:
+    def policy_agents(self) -> dict[str, list[Any]]:
         return {name: [agent for agent, own in self.mapping if own == name] for name in self.policies}
 
 

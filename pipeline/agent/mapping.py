@@ -9,18 +9,18 @@ import numpy as np
 from gymnasium import spaces
 
 from pipeline import stats
-from pipeline.envs.spaces import Joint, ObservationAdapter, is_image, layout
+from pipeline.envs.spaces import JointSpace, ObservationAdapter, is_image, layout
 from pipeline.errors import InputError, suggest
 from pipeline.spec import TEAM, AgentId
 
 POLICY = "policy"  # the one policy of a single-agent env, whose agent has the id None
-Teams = dict[str, list[Any]]  # by policy: the ids of its agents
+PolicyAgents = dict[str, list[Any]]  # by policy: the ids of its agents
 _Spaces = tuple[Any, Any]  # an env's observation space and action space
 
 
-def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> Teams:
+def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> PolicyAgents:
     """What the key `policies` comes to on an env with these spaces. Agents keep the env's order."""
-    if not isinstance(own[1], Joint):
+    if not isinstance(own[1], JointSpace):
         if policies != "auto":
             raise InputError("policies: applies to an env with several agents, and this one has one. Remove it.")
         return {POLICY: [None]}
@@ -29,17 +29,17 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> Teams:
         return _by_role(agents, own)
     if policies == "separate":
         return _named([(f"agent_{agent}" if isinstance(agent, int) else agent, [agent]) for agent in agents])
-    teams = {"shared": agents} if isinstance(policies, str) else policies
-    if problems := [*_misassigned(teams, agents)] or [*_misfits(teams, own)]:
+    policy_agents = {"shared": agents} if isinstance(policies, str) else policies
+    if problems := [*_misassigned(policy_agents, agents)] or [*_misfits(policy_agents, own)]:
         raise InputError(*(f"policies: {problem}" for problem in problems))
-    return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(teams.items())}
+    return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(policy_agents.items())}
 
 
 def spaces_of(agent: AgentId | None, own: _Spaces) -> tuple[spaces.Space, spaces.Space]:
     return own if agent is None else (own[0][agent], own[1][agent])
 
 
-def _by_role(agents: list[AgentId], own: _Spaces) -> Teams:
+def _by_role(agents: list[AgentId], own: _Spaces) -> PolicyAgents:
     """An agent's role is its id without the number at its end."""
     groups: list[tuple[str, list[AgentId]]] = []
     for agent in agents:
@@ -51,29 +51,29 @@ def _by_role(agents: list[AgentId], own: _Spaces) -> Teams:
     return _named(groups)
 
 
-def _named(groups: list[tuple[str, list[AgentId]]]) -> Teams:
+def _named(groups: list[tuple[str, list[AgentId]]]) -> PolicyAgents:
     """Names that can be those of files, and differ in any letter case."""
-    teams: Teams = {}
+    policy_agents: PolicyAgents = {}
     for wanted, agents in groups:
         name = stem = re.sub(r"[^\w-]+", "_", wanted)[:40] or "agent"
-        taken, number = {TEAM, *map(str.casefold, teams)}, 1
+        taken, number = {TEAM, *map(str.casefold, policy_agents)}, 1
         while name.casefold() in taken:
             name = f"{stem}-{(number := number + 1)}"
-        teams[name] = agents
-    return teams
+        policy_agents[name] = agents
+    return policy_agents
 
 
-def _misassigned(teams: Mapping[str, list[AgentId]], agents: list[AgentId]) -> Iterator[str]:
-    uses = Counter(agent for ids in teams.values() for agent in ids)
+def _misassigned(policy_agents: Mapping[str, list[AgentId]], agents: list[AgentId]) -> Iterator[str]:
+    uses = Counter(agent for ids in policy_agents.values() for agent in ids)
     for agent, count in uses.items():
         if agent not in agents:
             yield f"the env has no agent {agent!r}. {nearest(agent, agents)}"
         elif count > 1:
-            names = " and ".join(name for name, ids in teams.items() if agent in ids)
+            names = " and ".join(name for name, ids in policy_agents.items() if agent in ids)
             yield f"agent {agent!r} is mapped twice, in {names}. Give it one policy."
     for agent in agents:
         if str(agent) not in map(str, uses):
-            yield f"agent {agent!r} has no policy. Add it to {' or '.join(teams)}, or give it one of its own."
+            yield f"agent {agent!r} has no policy. Add it to {' or '.join(policy_agents)}, or give it one of its own."
 
 
 def nearest(wrong: Any, agents: list[AgentId]) -> str:
@@ -83,8 +83,8 @@ def nearest(wrong: Any, agents: list[AgentId]) -> str:
     return suggest(str(wrong), map(str, agents), otherwise=f"The ids are {agents!r:.200}.")
 
 
-def _misfits(teams: Mapping[str, list[AgentId]], own: _Spaces) -> Iterator[str]:
-    for name, (first, *others) in teams.items():
+def _misfits(policy_agents: Mapping[str, list[AgentId]], own: _Spaces) -> Iterator[str]:
+    for name, (first, *others) in policy_agents.items():
         for agent in others:
             if difference := _difference(agent, first, own):
                 yield f"agent {agent!r} does not fit the policy {name}: {difference}. Part them, or use policies=auto."
@@ -108,15 +108,15 @@ def score_key(score: str) -> str:
     return f"mean_per_agent/{score}"
 
 
-def mean_returns(returns: Mapping[AgentId, float], teams: Teams) -> dict[str, float]:
+def mean_returns(returns: Mapping[AgentId, float], policy_agents: PolicyAgents) -> dict[str, float]:
     """For the team and for each policy: the mean return of its agents that took part in the episode."""
-    groups = {TEAM: list(returns), **teams}
+    groups = {TEAM: list(returns), **policy_agents}
     own = {name: [returns[agent] for agent in agents if agent in returns] for name, agents in groups.items()}
     return {score_key(name): stats.mean(values) for name, values in own.items() if values}
 
 
-def check_score(score: str, teams: Teams) -> None:
-    if score != TEAM and None in teams.get(POLICY, ()):
+def check_score(score: str, policy_agents: PolicyAgents) -> None:
+    if score != TEAM and None in policy_agents.get(POLICY, ()):
         raise InputError("eval.score: applies to an env with several agents, and this one has one. Remove it.")
-    if score != TEAM and score not in teams:
-        raise InputError(f"eval.score: there is no policy {score}. Choose from: {', '.join([TEAM, *teams])}.")
+    if score != TEAM and score not in policy_agents:
+        raise InputError(f"eval.score: there is no policy {score}. Choose from: {', '.join([TEAM, *policy_agents])}.")

@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mlp import numpy_forward
-from pipeline.agent.preprocessing import Normalizer, Rows, Stacker, parts_after, space_of
+from pipeline.agent.preprocessing import FrameStacker, Normalizer, Rows, parts_after, space_of
 from pipeline.agent.space_codec import decode_space
 from pipeline.envs.masks import choices
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
@@ -88,7 +88,7 @@ class Policy:
             return network_class(space_of(self.inputs[-1]), self.actions.space, lambda _: 0.0, **kwargs)
 
 
-class Actor:
+class PolicyRunner:
     """Plays `rows` episodes side by side: `observe` each row that is still running, then `act`.
 
     If the policy is masked, set that row of `masks` too.
@@ -98,7 +98,7 @@ class Actor:
         self._policy, self._rows = policy, rows
         self._batch = policy.observations.new_batch(rows)
         self._steps = [
-            Stacker(step, parts, rows) if isinstance(step, Stack) else Normalizer(step, policy.statistics)
+            FrameStacker(step, parts, rows) if isinstance(step, Stack) else Normalizer(step, policy.statistics)
             for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False)
         ]
         self._noise_is_stale = True

@@ -53,7 +53,7 @@ def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
     return parts | changed
 
 
-class Stacker:
+class FrameStacker:
     """Keeps each row's latest frames, oldest first, with zeros before its episode began."""
 
     def __init__(self, step: Stack, parts: Parts, rows: int) -> None:

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import Manifest, Normalize, PolicyManifest, Stack, write_manifest
-from pipeline.agent.mapping import Teams
+from pipeline.agent.mapping import PolicyAgents
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
@@ -69,7 +69,7 @@ class PolicySnapshot:
 @dataclass(frozen=True)
 class Snapshot:
     policies: dict[str, PolicySnapshot]
-    teams: Teams
+    policy_agents: PolicyAgents
     step: int
 
     @cached_property
@@ -84,7 +84,7 @@ class Snapshot:
             env=env,
             sources=dict(code.sources),
             policies={name: policy.manifest for name, policy in self.policies.items()},
-            mapping=tuple((agent, name) for name, agents in self.teams.items() for agent in agents),
+            mapping=tuple((agent, name) for name, agents in self.policy_agents.items() for agent in agents),
             step=self.step,
             job=job,
             weights_sha256=self.weights_sha256,

@@ -21,11 +21,11 @@ from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasse
 from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.devices import uses_gpu
-from pipeline.algos.member import Member
-from pipeline.algos.multi.team import Team
+from pipeline.algos.multi_agent.learner import MultiAgentLearner
+from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
-from pipeline.envs.spaces import ActionAdapter, Joint, ObservationAdapter, is_image
-from pipeline.envs.vec import SeededVecEnv, stand_in
+from pipeline.envs.spaces import ActionAdapter, JointSpace, ObservationAdapter, is_image
+from pipeline.envs.vec import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
 from pipeline.secrets import revealed
 from pipeline.seeds import derive, seed_globals
@@ -43,7 +43,7 @@ _NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.Ornste
 
 @dataclass(frozen=True)
 class Learner:
-    """`model` is a `Team` if the env has several agents, and `preprocessing` is then its members' own."""
+    """`model` is a `MultiAgentLearner` if the env has several agents, and `preprocessing` is then its members' own."""
 
     spec: JobSpec
     model: BaseAlgorithm
@@ -53,15 +53,15 @@ class Learner:
     code: UserCode
 
     @property
-    def members(self) -> dict[str, Member]:
-        if isinstance(self.model, Team):
-            return self.model.members
-        return {POLICY: Member(self.model, [None], self.envs.own_spaces, self.preprocessing)}
+    def learners(self) -> dict[str, PolicyLearner]:
+        if isinstance(self.model, MultiAgentLearner):
+            return self.model.learners
+        return {POLICY: PolicyLearner(self.model, [None], self.envs.own_spaces, self.preprocessing)}
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
-            {name: member.snapshot(self.spec.algo) for name, member in self.members.items()},
-            {name: member.agents for name, member in self.members.items()},
+            {name: member.snapshot(self.spec.algo) for name, member in self.learners.items()},
+            {name: member.agents for name, member in self.learners.items()},
             self.model.num_timesteps,
         )
 
@@ -74,14 +74,14 @@ def prepare_process(seed: int) -> None:
 
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
-    if isinstance(envs.action_space, Joint):
-        members = {}
+    if isinstance(envs.action_space, JointSpace):
+        learners = {}
         for name, agents in assign(spec.policies, envs.own_spaces).items():
             own = spaces_of(agents[0], envs.own_spaces)
-            lanes = stand_in(*_adapted(own), len(agents) * envs.num_envs)
-            model, preprocessing = _build_model(spec, lanes, code, derive(spec.seed, f"learner {name}"))
-            members[name] = Member(model, agents, own, preprocessing)
-        model, preprocessing = _silenced(Team(as_it_is(envs), members)), []
+            slots = spaces_only_env(*_adapted(own), len(agents) * envs.num_envs)
+            model, preprocessing = _build_model(spec, slots, code, derive(spec.seed, f"learner {name}"))
+            learners[name] = PolicyLearner(model, agents, own, preprocessing)
+        model, preprocessing = _silenced(MultiAgentLearner(without_transpose(envs), learners)), []
     else:
         model, preprocessing = _build_model(spec, envs, code, derive(spec.seed, "learner"))
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
@@ -92,7 +92,7 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
     venv, preprocessing = _preprocess(envs, spec)
     model = _engine_class(spec, code)(
         policy=policy_class(spec.algo, envs.observation_space, code),
-        env=as_it_is(venv),
+        env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=seed,
         device="cuda" if uses_gpu(spec, envs.observation_space) else "cpu",
@@ -106,7 +106,7 @@ def _silenced(model: BaseAlgorithm) -> BaseAlgorithm:
     return model
 
 
-def as_it_is(venv: VecEnv) -> VecEnv:
+def without_transpose(venv: VecEnv) -> VecEnv:
     """Channels are first already. This stops SB3 from guessing."""
     has_images = is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict)
     return VecTransposeImage(venv, skip=True) if has_images else venv
@@ -114,8 +114,8 @@ def as_it_is(venv: VecEnv) -> VecEnv:
 
 def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[tuple[spaces.Space, spaces.Space]]:
     """The observations and actions of each policy's network, before preprocessing."""
-    teams = assign(spec.policies, envs.own_spaces).values()
-    return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in teams]
+    policy_agents = assign(spec.policies, envs.own_spaces).values()
+    return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in policy_agents]
 
 
 def _adapted(own: tuple[spaces.Space, spaces.Space]) -> tuple[spaces.Space, spaces.Space]:

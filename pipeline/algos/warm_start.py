@@ -6,14 +6,14 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.preprocessing import load_statistics, moments_of
 from pipeline.algos.build import Learner
-from pipeline.algos.member import Member
+from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.errors import AgentError
 from pipeline.spec import AlgoSpec
 
 
 def warm_start(learner: Learner, folder: Path) -> None:
-    stored, members = Agent.load(folder), learner.members
-    for name, member in members.items():
+    stored, learners = Agent.load(folder), learner.learners
+    for name, member in learners.items():
         # By agent, so that separate policies can all start from a shared one.
         if len(origins := {stored.mapping.get(agent) for agent in member.agents}) > 1 or None in origins:
             whose = "an env with one agent" if member.agents == [None] else f"the agents {member.agents}"
@@ -21,10 +21,10 @@ def warm_start(learner: Learner, folder: Path) -> None:
         try:
             _load(member, stored.policy_of(member.agents[0]), learner.spec.algo)
         except AgentError as error:
-            raise AgentError(f"policy {name}: {error}" if len(members) > 1 else str(error)) from None
+            raise AgentError(f"policy {name}: {error}" if len(learners) > 1 else str(error)) from None
 
 
-def _load(member: Member, stored: Policy, algo: AlgoSpec) -> None:
+def _load(member: PolicyLearner, stored: Policy, algo: AlgoSpec) -> None:
     load_tensors(member.model.policy, network_tensors(stored.network))
     ours = member.snapshot(algo).manifest
     # The same weights would fit all of these, and compute something else.

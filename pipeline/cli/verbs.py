@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def train(arguments: Namespace) -> int:
-    from pipeline.sweep.session import open_session
+    from pipeline.launch.session import open_session
 
     if arguments.cfg or arguments.info:
         return _show(arguments)
@@ -28,7 +28,7 @@ def train(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    from pipeline.sweep.session import open_session
+    from pipeline.launch.session import open_session
 
     if arguments.cfg or arguments.info:
         return _show(arguments)
@@ -40,7 +40,7 @@ def check(arguments: Namespace) -> int:
 
 
 def evaluate(arguments: Namespace) -> int:
-    from pipeline.sweep.session import open_session
+    from pipeline.launch.session import open_session
 
     settings = [word for word in arguments.words if _is_setting(word)]
     sources = [word for word in arguments.words if word not in settings]
@@ -54,19 +54,19 @@ def evaluate(arguments: Namespace) -> int:
 
 
 def resume(arguments: Namespace) -> int:
-    from pipeline.sweep.session import open_session
+    from pipeline.launch.session import open_session
 
     with open_session() as session:
-        from pipeline.sweep import again
+        from pipeline.sweep import resume as again
 
         return 1 if again.resume(arguments.sweep, arguments.overrides, session).selection.failed else 0
 
 
 def rerun(arguments: Namespace) -> int:
-    from pipeline.sweep.session import open_session
+    from pipeline.launch.session import open_session
 
     with open_session() as session:
-        from pipeline.sweep import again
+        from pipeline.sweep import resume as again
 
         command = Command(tuple(arguments.overrides), arguments.multirun)
         return 1 if again.rerun(arguments.source, command, session).selection.failed else 0
@@ -86,7 +86,7 @@ def report(arguments: Namespace) -> int:
 
 def play(arguments: Namespace) -> int:
     from pipeline.config.conditions import resolve_conditions
-    from pipeline.stages.play import play
+    from pipeline.evaluation.play import play
 
     sweep, (conditions,) = resolve_conditions(Command(tuple(arguments.overrides)))
     if idle := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
@@ -117,7 +117,7 @@ def export(arguments: Namespace) -> int:
     for policy, place in places.items():
         notes = exporter.export(agent, agent.policies[policy], place)
         written = [str(place / name) for name in exporter.FILES if (place / name).exists()]
-        whose = f", for the agents {agent.manifest.teams[policy]}" if agent.is_multi_agent else ""
+        whose = f", for the agents {agent.manifest.policy_agents[policy]}" if agent.is_multi_agent else ""
         print(f"Wrote {' and '.join(written)}{whose}", *notes, sep="\n")
         if exporter is to_sb3 and (names := secrets.names_in(agent.policies[policy].manifest.policy_kwargs)):
             print(f"Warning: the zip holds the value of {' and '.join(names)}, since SB3 builds the network with it.")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pipeline.checks.result import NO_GPU
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
-from pipeline.stages.findings import NO_GPU
 from pipeline.usercode.extras import install_hint, is_installed
 
 

@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import pickling
+from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.scorer import find_scorer
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
 
@@ -21,7 +21,7 @@ class EnvGroup:
         self.envs = [factory(seed) for seed in seeds]
         self.observations = ObservationAdapter(self.envs[0].observation_space)
         self.actions = ActionAdapter(self.envs[0].action_space)
-        self._scorers = [find_scorer(env) for env in self.envs]
+        self._statistics = [find_statistics(env) for env in self.envs]
         self._info_keys = factory.spec.info_keys
         self._started = time.monotonic()
 
@@ -32,7 +32,7 @@ class EnvGroup:
         batch, infos = self.observations.new_batch(len(self.envs)), []
         for row, env in enumerate(self.envs):
             observation, info = env.reset(seed=seeds[row], options=options[row] or None)
-            self._scorers[row].completed = None
+            self._statistics[row].completed = None
             self.observations.write(batch, row, observation)
             infos.append(info)
         return batch, infos
@@ -76,10 +76,10 @@ class EnvGroup:
         return reset_info
 
     def _report_episode(self, row: int, info: Info) -> None:
-        scorer = self._scorers[row]
+        statistics = self._statistics[row]
         info.pop("episode", None)  # a monitor among the user's wrappers may have seen shaped rewards
-        if episode := scorer.completed:
-            scorer.completed = None
+        if episode := statistics.completed:
+            statistics.completed = None
             info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
             info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
 
@@ -89,7 +89,7 @@ class EnvGroup:
     def load(self, states: Sequence[bytes]) -> None:
         envs = [pickling.loads(state) for state in states]
         self.close()
-        self.envs, self._scorers = envs, [find_scorer(env) for env in envs]
+        self.envs, self._statistics = envs, [find_statistics(env) for env in envs]
 
     def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
         return [function(self.envs[row]) for row in rows]

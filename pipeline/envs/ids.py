@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from pipeline.envs.roster import TURN_BASED
+from pipeline.envs.agent_spaces import TURN_BASED
 from pipeline.errors import InputError, suggest
 from pipeline.spec import env_family
 from pipeline.usercode import UserCode, split

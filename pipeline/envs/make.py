@@ -11,12 +11,12 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
-from pipeline.envs.game import Game
-from pipeline.envs.generators import PrivateGenerators, Probation
+from pipeline.envs.agent_spaces import find_agent_spaces, simultaneous
+from pipeline.envs.episode_statistics import EpisodeStatistics
+from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, resolve, successor
-from pipeline.envs.modernise import constructed, modernised
-from pipeline.envs.roster import find_roster, simultaneous
-from pipeline.envs.scorer import Scorer
+from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
+from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.errors import InputError, describe, suggest
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
@@ -39,7 +39,7 @@ class EnvFactory:
     code: UserCode = field(default_factory=UserCode)
     registered: Registration | None = None
 
-    def __call__(self, seed: int | None = None, probation: Probation | None = None) -> gym.Env:
+    def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
         """With a `seed`, an env that draws from the global generators gets private ones, seeded from it."""
         target = self.registered or resolve(self.spec.id, self.code)
         wrappers = [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
@@ -47,9 +47,7 @@ class EnvFactory:
         if seed is None:
             return build()
         origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
-        env = (
-            build() if all(map(_is_well_behaved, origins)) else PrivateGenerators(build, seed, probation or Probation())
-        )
+        env = build() if all(map(_is_well_behaved, origins)) else IsolatedRNG(build, seed, usage or RNGUsage())
         env.action_space.seed(derive(seed, "action space"))
         return env
 
@@ -63,7 +61,7 @@ class EnvFactory:
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
             bare = _construct(target, self.spec.model_copy(update={"kwargs": revealed(self.spec.kwargs)}))
-        env: Any = Scorer(bare) if isinstance(bare, gym.Env) else bare
+        env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:
                 env = wrapper(env, **kwargs)
@@ -75,7 +73,7 @@ class EnvFactory:
             return env
         if (wrapped := bare if env is bare else _as_parallel(env, None)) is None:
             raise InputError(f"env.wrappers: they leave an env with one agent. {_PARALLEL_WRAPPERS}")
-        return Scorer(Game(wrapped, bare, self.spec.info_keys))
+        return EpisodeStatistics(MultiAgentAdapter(wrapped, bare, self.spec.info_keys))
 
 
 def _is_well_behaved(origin: Any) -> bool:
@@ -97,7 +95,7 @@ def _registered_kwargs(target: Any) -> dict[str, Any]:
 
 
 def _construct(target: Any, spec: EnvSpec) -> Any:
-    """A Gymnasium env or, if it has several agents, a `Parallel`."""
+    """A Gymnasium env or, if it has several agents, a `ParallelEnvAdapter`."""
     limit = spec.max_episode_steps
     try:
         if isinstance(target, Registration):
@@ -108,7 +106,7 @@ def _construct(target: Any, spec: EnvSpec) -> Any:
         env, mode = constructed(_constructor(target), _registered_kwargs(target) | spec.kwargs)
         if parallel := _as_parallel(env, limit):
             return parallel
-        env = modernised(env, mode, spec.id)
+        env = with_gymnasium_api(env, mode, spec.id)
         if isinstance(target, Registration):
             return gym.make(replace(target, entry_point=lambda **_: env), max_episode_steps=limit, **spec.kwargs)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
@@ -119,11 +117,11 @@ def _construct(target: Any, spec: EnvSpec) -> Any:
 
 
 def _as_parallel(env: Any, limit: int | None) -> Any:
-    if (roster := find_roster(env := simultaneous(env))) is None:
+    if (agent_spaces := find_agent_spaces(env := simultaneous(env))) is None:
         return None
-    from pipeline.envs.parallel import Parallel  # PettingZoo is imported only where it is used
+    from pipeline.envs.parallel_api import ParallelEnvAdapter  # PettingZoo is imported only where it is used
 
-    return Parallel(env, roster, limit)
+    return ParallelEnvAdapter(env, agent_spaces, limit)
 
 
 def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[str]:

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from pipeline.envs.scorer import find_scorer
+from pipeline.envs.episode_statistics import find_statistics
 from pipeline.errors import InputError, RunError
 
 
@@ -17,7 +17,7 @@ def action_masks(env: gym.Env) -> np.ndarray | None:
     if env.has_wrapper_attr("action_masks"):
         masks = env.get_wrapper_attr("action_masks")
         masks = masks() if callable(masks) else masks
-    elif (masks := find_scorer(env).latest_info.get("action_mask")) is None:
+    elif (masks := find_statistics(env).latest_info.get("action_mask")) is None:
         return None
     return checked(masks, env.action_space, RunError)
 

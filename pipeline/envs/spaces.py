@@ -25,7 +25,7 @@ _RESERVED = re.compile(
 )
 
 
-class Joint(spaces.Dict):
+class JointSpace(spaces.Dict):
     """The observation spaces, or the action spaces, of several agents, by their ids."""
 
 
@@ -162,7 +162,7 @@ class ActionAdapter:
     def __init__(self, own_space: spaces.Space) -> None:
         self.own_space = own_space
         self.space: spaces.Space
-        if isinstance(own_space, Joint):  # each policy has an adapter of its own
+        if isinstance(own_space, JointSpace):  # each policy has an adapter of its own
             self.space = own_space
         elif isinstance(own_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             self.space = _flat_from_zero(own_space)
@@ -181,7 +181,7 @@ class ActionAdapter:
         space = self.own_space
         if isinstance(space, spaces.Discrete):
             return (actions + self._start if self._start else actions).ravel()
-        if isinstance(space, Joint):
+        if isinstance(space, JointSpace):
             return actions
         actions = actions.reshape(len(actions), *(space.shape or ())).astype(space.dtype)
         if isinstance(space, spaces.Box):

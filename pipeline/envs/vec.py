@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
-from pipeline.envs.placement import processes_for
 from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
+from pipeline.envs.subprocess_count import processes_for
 from pipeline.envs.workers import InProcess, Subprocesses, Workers
 from pipeline.errors import RunError
 from pipeline.seeds import env_seed
@@ -171,7 +171,7 @@ def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 
     return SeededVecEnv(factory, seed, processes_for(factory, cores, total_steps))
 
 
-def stand_in(observation_space: gym.Space, action_space: gym.Space, count: int = 1) -> VecEnv:
+def spaces_only_env(observation_space: gym.Space, action_space: gym.Space, count: int = 1) -> VecEnv:
     """Envs that have spaces and nothing else, for a model that never steps them."""
 
     def make() -> gym.Env:

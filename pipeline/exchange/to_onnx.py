@@ -73,7 +73,7 @@ def _name(kind: str, key: str) -> str:
 
 
 class _Graph(torch.nn.Module):
-    """What `Actor` does, in torch. Whatever the actor remembers between steps is an input and an output."""
+    """What `PolicyRunner` does, in torch. Whatever the actor remembers between steps is an input and an output."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()

@@ -16,9 +16,9 @@ from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors
 from pipeline.agent.policy_kwargs import with_classes
 from pipeline.agent.preprocessing import Parts, load_statistics, space_of
-from pipeline.algos.build import algorithm_class, as_it_is, constructor_arguments
+from pipeline.algos.build import algorithm_class, constructor_arguments, without_transpose
 from pipeline.algos.registry import find_algorithm
-from pipeline.envs.vec import stand_in
+from pipeline.envs.vec import spaces_only_env
 from pipeline.spec import AlgoSpec
 
 FILES = ("model.zip", "vecnormalize.pkl")
@@ -63,7 +63,7 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(
             type(policy.network),
-            as_it_is(stand_in(space_of(policy.inputs[-1]), policy.actions.space)),
+            without_transpose(spaces_only_env(space_of(policy.inputs[-1]), policy.actions.space)),
             policy_kwargs=kwargs,
             device="cpu",
             **arguments,
@@ -76,7 +76,7 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
 
 def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
     normalizer = VecNormalize(
-        stand_in(space_of(parts), policy.actions.space),
+        spaces_only_env(space_of(parts), policy.actions.space),
         training=False,
         norm_reward=False,
         clip_obs=step.clip,

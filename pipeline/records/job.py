@@ -110,7 +110,7 @@ class Job:
         return (result := self.result) is not None and result.status in ("finished", "pruned")
 
     @property
-    def is_at_rest(self) -> bool:
+    def is_ended_or_paused(self) -> bool:
         """Whether it has ended, or has paused where it was told to."""
         return progress.phase == "paused" if (progress := self.progress) else (self.folder / "result.json").exists()
 

@@ -8,9 +8,9 @@ from typing import Any
 from pipeline import store
 from pipeline.agent.manifest import read_manifest
 from pipeline.errors import PipelineError
+from pipeline.evaluation.score_cache import Candidate, Scores
 from pipeline.records import Failure, Job
 from pipeline.spec import JobSpec, Task, flattened
-from pipeline.stages.scoreboard import Candidate, Scores
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Config:
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunEntry:
     """One training run, entered for one task. A run that failed has no candidates."""
 
     name: str
@@ -44,7 +44,9 @@ def read_candidate(folder: Path, source: str) -> Candidate:
     return Candidate(folder, source, manifest.step, manifest.weights_sha256)
 
 
-def job_entry(job: Job, task: Task, home: Path, labels: Mapping[str, str] | None = None) -> tuple[Entry, list[Failure]]:
+def job_entry(
+    job: Job, task: Task, home: Path, labels: Mapping[str, str] | None = None
+) -> tuple[RunEntry, list[Failure]]:
     """A job of the sweep in `home`. One that did not finish is left out, whatever it had saved by then."""
     candidates, failures = [], []
     result = job.result
@@ -58,4 +60,4 @@ def job_entry(job: Job, task: Task, home: Path, labels: Mapping[str, str] | None
         except PipelineError as error:
             failures.append(Failure(source=source, error=str(error)))
     played = Scores.find_intact(job.folder)
-    return Entry(job.name, Config.of(job.spec, labels), job.spec.seed, task, tuple(candidates), played), failures
+    return RunEntry(job.name, Config.of(job.spec, labels), job.spec.seed, task, tuple(candidates), played), failures

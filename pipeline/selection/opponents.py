@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from pipeline.agent.manifest import read_manifest
 from pipeline.errors import PipelineError
-from pipeline.selection.entries import Entry
+from pipeline.evaluation.score_cache import BLOCK, Candidate, Evaluate, Request
+from pipeline.selection.entries import RunEntry
 from pipeline.spec import TEAM
-from pipeline.stages.scoreboard import BLOCK, Candidate, Play, Request
 
 
-def draw_opponents(entries: Sequence[Entry], play: Play) -> list[Candidate]:
+def draw_opponents(entries: Sequence[RunEntry], play: Evaluate) -> list[Candidate]:
     """The last checkpoint of each run, or of `BLOCK` runs spread over the configs. `entries` share their task.
 
     One that cannot play is passed over, or it would fail everyone who meets it.

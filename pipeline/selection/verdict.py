@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pipeline import stats
+from pipeline.evaluation.successive_halving import TIE_RULE
 from pipeline.records import Best, ConfigScore, Interval, TaskSelection
 from pipeline.spec import Task
-from pipeline.stages.race import TIE_RULE
 
 ENOUGH_SEEDS = 5
 _TOO_MANY_SEEDS = 100

@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.console import summary
+from pipeline.console.terminal import Terminal, command_line
 from pipeline.records import Selection
 from pipeline.report.page import REPORT, write_report
 from pipeline.search.outcome import BEST
-from pipeline.selection.entries import Entry
+from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import save_selection
 from pipeline.spec import SweepSpec
 from pipeline.store import shown
-from pipeline.sweep import summary
-from pipeline.sweep.terminal import Terminal, command_line
 from pipeline.tracking.location import sqlite_uri, without_password
 
 
-def conclude(selection: Selection, entries: Sequence[Entry], folder: Path, terminal: Terminal) -> Selection:
+def conclude(selection: Selection, entries: Sequence[RunEntry], folder: Path, terminal: Terminal) -> Selection:
     save_selection(selection, entries, folder)
     summary.show_selection(selection, folder, terminal)
     write_report([folder], folder / REPORT)
     return selection
 
 
-def sign_off(sweep: SweepSpec, folder: Path, selection: Selection, news: Sequence[str], terminal: Terminal) -> None:
+def show_next_steps(
+    sweep: SweepSpec, folder: Path, selection: Selection, news: Sequence[str], terminal: Terminal
+) -> None:
     for line in news:
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")

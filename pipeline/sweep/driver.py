@@ -6,29 +6,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline import store
+from pipeline.checks.preflight import patience
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
+from pipeline.console import summary
+from pipeline.console.progress import ProgressDisplay
+from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
+from pipeline.launch import warm_up
+from pipeline.launch.runner import JobRunner
+from pipeline.launch.session import Session
 from pipeline.processes import Pool
 from pipeline.records import Failure, Job, Sweep, SweepRecord
-from pipeline.selection.entries import Entry, job_entry
+from pipeline.selection.entries import RunEntry, job_entry
 from pipeline.selection.labels import job_labels
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Task
-from pipeline.sweep import folders, handlers, layout, summary, warm_up
-from pipeline.sweep.conclusion import conclude, sign_off
-from pipeline.sweep.launch.runner import Runner
+from pipeline.sweep import folders, handlers, layout
+from pipeline.sweep.conclusion import conclude, show_next_steps
 from pipeline.sweep.plan import Plan, make_plan
-from pipeline.sweep.preflight import patience
 from pipeline.sweep.repair import repair
 from pipeline.sweep.search_plan import with_search
-from pipeline.sweep.session import Session
-from pipeline.sweep.terminal import command_line
-from pipeline.sweep.watch import Watch
 
 if TYPE_CHECKING:
-    from pipeline.tracking.mirror import Mirror
+    from pipeline.tracking.mirror import MlflowMirror
 
 
 def check_sweep(command: Command, session: Session) -> None:
@@ -45,7 +47,7 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
     import pipeline.tracking.mirror  # noqa: F401
 
-    return conduct(checked_plan(command, resolved, session), session)
+    return run_plan(checked_plan(command, resolved, session), session)
 
 
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
@@ -55,17 +57,17 @@ def checked_plan(command: Command, resolved: Resolved, session: Session, kept: P
     return plan
 
 
-def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Iterable[str]] = lambda _: ()) -> Sweep:
+def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Iterable[str]] = lambda _: ()) -> Sweep:
     from pipeline.tracking.connection import connect
-    from pipeline.tracking.mirror import Mirror
+    from pipeline.tracking.mirror import MlflowMirror
 
     terminal, folder = session.terminal, folders.choose(plan.sweep)
     with connect(plan.sweep, terminal.warn, SweepRecord.find(folder)) as connection, folders.claimed(folder):
         way_on = command_line(["resume", store.shown(folder)])
         try:
-            runner = Runner(plan, folder, session)
-            record = layout.lay_out(plan, folder, runner.cluster.waiting, terminal.warn, connection)
-            with Mirror(connection, folder, record, terminal.warn) as mirror:
+            runner = JobRunner(plan, folder, session)
+            record = layout.lay_out(plan, folder, runner.slurm.waiting, terminal.warn, connection)
+            with MlflowMirror(connection, folder, record, terminal.warn) as mirror:
                 sweep = _train_and_select(plan, folder, record, runner, mirror, session)
                 mirror.selection = sweep.selection
         except (KeyboardInterrupt, SystemExit):
@@ -78,16 +80,16 @@ def conduct(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Ite
             raise RunError(f"{error}. What was saved before is intact. {fix}, then: {way_on}") from error
     if not mirror.is_complete:
         terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {way_on}")
-    sign_off(plan.sweep, folder, sweep.selection, [*mirror.news, *remarks(sweep.jobs)], terminal)
+    show_next_steps(plan.sweep, folder, sweep.selection, [*mirror.news, *remarks(sweep.jobs)], terminal)
     return sweep
 
 
 def _train_and_select(
-    plan: Plan, folder: Path, record: SweepRecord, runner: Runner, mirror: "Mirror", session: Session
+    plan: Plan, folder: Path, record: SweepRecord, runner: JobRunner, mirror: "MlflowMirror", session: Session
 ) -> Sweep:
     search, terminal = None, session.terminal
     if plan.search:
-        from pipeline.sweep.search import Search
+        from pipeline.sweep.search_scheduler import Search
 
         search = Search(plan, folder, session, runner, mirror)
         record = search.run(record)
@@ -98,7 +100,7 @@ def _train_and_select(
     unfinished = {job: title for job, title in titles.items() if not job.has_finished}
     if done := len(jobs) - len(unfinished):
         terminal.say(f"{counted(done, 'job')} of {store.shown(folder)} had finished already.")
-    runner.run(Watch(unfinished, terminal))
+    runner.run(ProgressDisplay(unfinished, terminal))
 
     entries, failures, notes = _entries(record, folder, titles, named)
     notes += search.warnings.values() if search else ()
@@ -113,7 +115,7 @@ def _train_and_select(
 
 def _entries(
     record: SweepRecord, folder: Path, titles: Mapping[Job, str], labels: Mapping[str, str]
-) -> tuple[list[Entry], list[Failure], list[str]]:
+) -> tuple[list[RunEntry], list[Failure], list[str]]:
     """With the jobs that failed, and everything that was warned of."""
     entries, failures, notes = [], list[Failure](), list(record.warnings)
     for job, title in titles.items():

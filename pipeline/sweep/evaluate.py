@@ -4,27 +4,28 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline import secrets, store
+from pipeline import secrets, sources, store
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
 from pipeline.errors import InputError
+from pipeline.evaluation.score_cache import Request
+from pipeline.launch import capacity
+from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool
 from pipeline.records import Selection
-from pipeline.selection.entries import Entry
+from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Source
-from pipeline.stages.scoreboard import Request
-from pipeline.sweep import capacity, folders, handlers, sources
-from pipeline.sweep.conclusion import conclude, sign_off
-from pipeline.sweep.gather import Gathering
-from pipeline.sweep.session import Session
+from pipeline.sweep import folders, handlers
+from pipeline.sweep.conclusion import conclude, show_next_steps
+from pipeline.sweep.stored_runs import StoredRuns
 from pipeline.usercode import find_sources
 
 
 def evaluate_sources(named: Sequence[str], command: Command, session: Session) -> Selection:
     from pipeline.tracking.connection import connect
-    from pipeline.tracking.mirror import Mirror
+    from pipeline.tracking.mirror import MlflowMirror
 
     sweep, grid = resolve_conditions(command)
     if problems := folders.problems(sweep, may_join=False):
@@ -35,40 +36,40 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         Pool(session.address, handlers.evaluate, workers) as pool,
     ):
         found = sources.find(named, sweep, folder, Path(scratch))
-        gathering = _gather(found, grid[0], command, session, workers, Path(scratch))
-        entries = gathering.entries(grid, _env_files(grid, session))
+        runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
+        entries = runs.entries(grid, _env_files(grid, session))
         secrets.require([entry.task.kwargs for entry in entries])
         if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
             _check_envs(entries, grid, pool)
         with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
             record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
             record.write(folder)
-            session.terminal.say(f"Scoring {counted(len(gathering), 'agent')}, into {store.shown(folder)}")
-            with Mirror(connection, folder, record, session.terminal.warn) as mirror:
+            session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
+            with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
                 with session.terminal.counting(pool.map) as play:
-                    selection = select(entries, play, gathering.failures, gathering.notes)
+                    selection = select(entries, play, runs.failures, runs.notes)
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
-    sign_off(sweep, folder, selection, mirror.news, session.terminal)
+    show_next_steps(sweep, folder, selection, mirror.news, session.terminal)
     return selection
 
 
-def _gather(
+def _stored_runs(
     found: sources.Found, conditions: Conditions, command: Command, session: Session, workers: int, scratch: Path
-) -> Gathering:
-    gathering = Gathering()
-    gathering.add_agents(found.agents)
+) -> StoredRuns:
+    runs = StoredRuns()
+    runs.add_agents(found.agents)
     if found.agents and (keys := [key for key in conditions.only_for_zips if _is_typed(key, command)]):
         message = f"{keys[0]}: applies to zips alone. An agent folder always plays with its own."
         if not found.zips:
             raise InputError(message)
-        gathering.notes.append(message)
+        runs.notes.append(message)
     if found.zips:
         session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
         with Pool(session.address, handlers.import_zip, workers) as importers:
-            gathering.add_zips(found.zips, conditions, importers, scratch)
-    return gathering
+            runs.add_zips(found.zips, conditions, importers, scratch)
+    return runs
 
 
 def _is_typed(key: str, command: Command) -> bool:
@@ -85,7 +86,7 @@ def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source
         return child.answer()
 
 
-def _check_envs(entries: Sequence[Entry], grid: Sequence[Conditions], pool: Pool) -> None:
+def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: Pool) -> None:
     """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
     one_each = {entry.task.key: entry for entry in entries}.values()
     requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)

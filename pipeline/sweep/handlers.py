@@ -8,32 +8,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pipeline.checks.result import CheckResult
+    from pipeline.evaluation.evaluator import Evaluator
+    from pipeline.evaluation.score_cache import EpisodeResult, Request
     from pipeline.exchange.imported import Imported, ImportRequest
     from pipeline.records import Job
     from pipeline.spec import JobSpec
-    from pipeline.stages.evaluate import Evaluator
-    from pipeline.stages.findings import Findings
-    from pipeline.stages.scoreboard import Outcome, Request
 
 
 def load(module: str) -> None:
     importlib.import_module(module)
 
 
-def check(spec: JobSpec, kept: Path | None) -> Findings:
-    from pipeline.stages.check import check_config
+def check(spec: JobSpec, kept: Path | None) -> CheckResult:
+    from pipeline.checks.model import check_config
 
     return check_config(spec, kept)
 
 
-def probe(spec: JobSpec, kept: Path | None) -> Findings:
-    from pipeline.stages.probe import probe_env
+def probe(spec: JobSpec, kept: Path | None) -> CheckResult:
+    from pipeline.checks.probe import probe_env
 
     return probe_env(spec, kept)
 
 
 def run(job: Job, cores: int) -> None:
-    from pipeline.stages.job import run_job
+    from pipeline.training.job import run_job
 
     run_job(job, cores)
 
@@ -44,12 +44,12 @@ def import_zip(request: ImportRequest) -> Imported:
     return from_sb3.import_zip(request)
 
 
-def evaluate(request: Request) -> list[Outcome]:
+def evaluate(request: Request) -> list[EpisodeResult]:
     return _evaluator()(request)
 
 
 @cache
 def _evaluator() -> Evaluator:
-    from pipeline.stages.evaluate import Evaluator
+    from pipeline.evaluation.evaluator import Evaluator
 
     return Evaluator()

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from pipeline.agent.locate import agent_folder, is_uri
 from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
+from pipeline.checks.preflight import preflight
+from pipeline.checks.result import CheckResult
 from pipeline.config.command import Command
 from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolved
 from pipeline.errors import InputError, PipelineError, collecting
+from pipeline.launch import capacity
 from pipeline.search.record import SearchRecord
 from pipeline.spec import AgentId, EvalSpec, JobSpec, Source, SweepSpec
-from pipeline.stages.findings import Findings
-from pipeline.sweep import capacity, folders
-from pipeline.sweep.preflight import preflight
+from pipeline.sweep import folders
 from pipeline.tracking.location import tracking_uri
 
 
@@ -33,7 +34,7 @@ class Plan:
     buffer_bytes: int
     warnings: tuple[str, ...]
     kept: Path | None = None
-    teams: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
+    policy_agents: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
@@ -44,14 +45,14 @@ class Plan:
 def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
     problems = list(resolved.problems)
     specs = _with_starts(resolved, problems)
-    findings = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
+    results = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
     launcher, notes = resolved.launcher, list(resolved.notes)
     if launcher:
-        problems += launcher.blocking(problem for found in findings for problem in found.problems)
+        problems += launcher.blocking(problem for found in results for problem in found.problems)
         problems += launcher.problems()
         if launcher.is_submitit and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
-    problems += _unlike_scores(findings)
+    problems += _unlike_scores(results)
     with collecting(problems):
         tracking_uri(resolved.sweep)
     if problems := problems + folders.problems(resolved.sweep, may_join=True):
@@ -59,32 +60,34 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     assert launcher is not None
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
-    for found, asked in zip(findings, resolved.jobs, strict=True):
+    for found, asked in zip(results, resolved.jobs, strict=True):
         spec = found.spec.model_copy(update={"seed": asked.seed})
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
-    warnings = [*notes, *(warning for found in findings for warning in found.warnings)]
-    if repeats := len(findings) - sum(map(len, evaluations.values())):
-        warnings.append(f"{repeats} of the grid's {len(findings)} points would repeat another, and are left out.")
+    warnings = [*notes, *(warning for found in results for warning in found.warnings)]
+    if repeats := len(results) - sum(map(len, evaluations.values())):
+        warnings.append(f"{repeats} of the grid's {len(results)} points would repeat another, and are left out.")
     return Plan(
         words=command.words,
         launcher=launcher,
         sweep=resolved.sweep,
         jobs=jobs,
         evaluations={name: tuple(own.values()) for name, own in evaluations.items()},
-        buffer_bytes=max(found.memory for found in findings),
+        buffer_bytes=max(found.memory for found in results),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
-        teams={found.spec.config_key: found.teams for found in findings},
+        policy_agents={found.spec.config_key: found.policy_agents for found in results},
     )
 
 
-def _unlike_scores(findings: Sequence[Findings]) -> Iterator[str]:
+def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[str]:
     """A policy's name must stand for the same agents in all the jobs that are ranked by it."""
     scored: dict[str, Sequence[AgentId]] = {}
-    for found in findings:
+    for found in results:
         score = found.spec.eval.score
-        if (agents := found.teams.get(score)) and (other := scored.setdefault(found.spec.task.key, agents)) != agents:
+        if (agents := found.policy_agents.get(score)) and (
+            other := scored.setdefault(found.spec.task.key, agents)
+        ) != agents:
             yield f"eval.score: {score} plays {other} in one config, and {agents} in another. Map them alike."
 
 
@@ -110,6 +113,6 @@ def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:
 def _path(source: str, sweep: SweepSpec) -> Path:
     if not is_uri(source):
         return Path(source).expanduser().absolute()
-    from pipeline.tracking.fetch import Fetcher
+    from pipeline.tracking.fetch import ArtifactFetcher
 
-    return Fetcher(sweep).folder(source)
+    return ArtifactFetcher(sweep).folder(source)

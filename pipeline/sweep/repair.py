@@ -12,10 +12,10 @@ from typing import TypeVar
 from pipeline import store
 from pipeline.agent.manifest import damage_in, manifest_sha256, read_manifest
 from pipeline.errors import DamagedFile
+from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
 from pipeline.spec import JobSpec, TrackingSpec
-from pipeline.stages.scoreboard import Scores
 from pipeline.sweep import folders
 from pipeline.usercode.code import kept_name
 

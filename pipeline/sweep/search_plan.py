@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from pipeline import store
+from pipeline.checks.preflight import check_each
 from pipeline.config.resolve import Resolved
 from pipeline.errors import InputError, collecting
 from pipeline.records import SweepRecord
@@ -12,7 +13,6 @@ from pipeline.search.record import SearchRecord
 from pipeline.search.space import Space, make_space
 from pipeline.spec import TEAM
 from pipeline.sweep.plan import Plan
-from pipeline.sweep.preflight import check_each
 from pipeline.usercode.extras import require
 
 _OWN_OPPONENTS = "trials are scored against their own opponents, which flatters weak ones. Only finalists meet a pool."
@@ -70,8 +70,8 @@ def _earlier(plan: Plan) -> SearchRecord | None:
 def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], int]:
     """Warnings, and the largest buffer. A key is a mistake only if none of its values can be built."""
     specs = [spec for dimension in space.dimensions for spec in space.extremes(dimension)]
-    findings = check_each(specs, address, plan.at_once(), None)
-    problems, warnings, rest = list[str](), [], iter(findings)
+    results = check_each(specs, address, plan.at_once(), None)
+    problems, warnings, rest = list[str](), [], iter(results)
     for dimension in space.dimensions:
         own = [plan.launcher.blocking(found.problems) for found in islice(rest, len(dimension.extremes))]
         if all(own):
@@ -80,4 +80,4 @@ def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], in
             warnings += [f"trials with {dimension.key}={value} may fail: {fault}" for fault in faults[:1]]
     if problems:
         raise InputError(*problems)
-    return warnings, max(found.memory for found in findings)
+    return warnings, max(found.memory for found in results)

@@ -22,7 +22,7 @@ from pipeline.tracking import sqlite
 from pipeline.tracking.location import default_uri, is_server, registry_uri, sqlite_file, tracking_uri, without_password
 from pipeline.tracking.relocation import artifact_root
 
-_KNOCK_SECONDS = 6
+_PING_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
 SWEEP, JOB, FOLDER, HOST = "pipeline.sweep", "pipeline.job", "pipeline.folder", "pipeline.host"
 TRIAL = "pipeline.trial"
@@ -81,7 +81,7 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
             warn(f"{store.shown(file)} was damaged, and a new store has its place. Resume a sweep to log it there.")
         client = open_client(uri)
         if uri.startswith("http"):
-            _knock(client)
+            _ping(client)
         experiment = _experiment(client, sweep, uri, earlier, warn)
         _close_abandoned_runs(client, experiment.experiment_id, is_local=sqlite_file(uri) is not None)
     except InputError:
@@ -105,7 +105,7 @@ def cause(error: BaseException) -> str:
     return secrets.masked(without_password(str(error).strip().partition("\n")[0]))[:300].rstrip(".") + "."
 
 
-def _knock(client: MlflowClient) -> None:
+def _ping(client: MlflowClient) -> None:
     """A server that says nothing would hold a call for most of a minute."""
     outcome: Future[Any] = Future()
 
@@ -116,8 +116,8 @@ def _knock(client: MlflowClient) -> None:
             outcome.set_exception(error)
 
     threading.Thread(target=call, daemon=True).start()
-    if not wait([outcome], _KNOCK_SECONDS).done:
-        raise TimeoutError(f"it gave no answer in {_KNOCK_SECONDS} seconds")
+    if not wait([outcome], _PING_SECONDS).done:
+        raise TimeoutError(f"it gave no answer in {_PING_SECONDS} seconds")
     outcome.result()
 
 

@@ -18,7 +18,7 @@ from pipeline.tracking.model import AGENT_FOLDER
 from pipeline.tracking.registry import files_of
 
 
-class Fetcher:
+class ArtifactFetcher:
     """Artifacts on this machine are read in place. Others are downloaded into `scratch`."""
 
     def __init__(self, sweep: SweepSpec, scratch: Path | None = None) -> None:

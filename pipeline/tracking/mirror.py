@@ -26,7 +26,7 @@ _UPLOAD_PATIENCE, _LAST_UPLOAD_PATIENCE = 2.0, 30.0  # seconds that failing uplo
 _NAME, _LABEL = "mlflow.runName", "pipeline.label"  # the label that a run's name and `config` were last set from
 
 
-class Mirror:
+class MlflowMirror:
     """It works in a thread of its own, so a slow or absent server holds up nothing else.
 
     Runs that MLflow has of this sweep are taken up where they were left. Set `selection` before leaving the block.
@@ -46,7 +46,7 @@ class Mirror:
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
 
-    def __enter__(self) -> "Mirror":
+    def __enter__(self) -> "MlflowMirror":
         self._thread.start()
         return self
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from pipeline.evaluation.score_cache import ScoreCache
+from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer, Pool
 from pipeline.records import Job
 from pipeline.selection.entries import read_candidate
-from pipeline.stages.scoreboard import Scoreboard
 from pipeline.sweep import handlers
-from pipeline.sweep.session import PRELOAD
 from scripts.benchmarks.measure import pipeline
 from scripts.benchmarks.peer import bare_rate
 from scripts.benchmarks.training import FEW_EPISODES, REPEATS
@@ -31,9 +31,9 @@ def rate(scratch: Path) -> Iterator[str]:
 
     def steps_a_second(workers: int) -> float:
         with Pool(server.address, handlers.evaluate, workers) as pool:
-            board, started = Scoreboard(job.spec.task, pool.map), time.perf_counter()
-            board.play(candidates, "validation", 10)
-            return sum(sum(board.scores(c, "validation")) for c in candidates) / (time.perf_counter() - started)
+            cache, started = ScoreCache(job.spec.task, pool.map), time.perf_counter()
+            cache.play(candidates, "validation", 10)
+            return sum(sum(cache.scores(c, "validation")) for c in candidates) / (time.perf_counter() - started)
 
     with ForkServer(PRELOAD) as server:
         steps_a_second(1)

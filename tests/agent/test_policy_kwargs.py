@@ -1,7 +1,7 @@
 import pytest
 from torch import nn
 
-from pipeline.stages.check import check_config
+from pipeline.checks.model import check_config
 from tests.support.jobs import new_learner, settled, tiny_spec
 
 

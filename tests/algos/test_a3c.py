@@ -11,8 +11,8 @@ import torch
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import nn
 
-from pipeline.algos.a3c.mailbox import Mailbox
-from pipeline.algos.a3c.training import RESTARTS, Post
+from pipeline.algos.a3c.parameter_server import RESTARTS, RemoteWorker
+from pipeline.algos.a3c.shared_gradients import SharedGradients
 from pipeline.errors import RunError, Stopped
 from pipeline.processes import Child, Origin
 from pipeline.sweep import handlers
@@ -31,8 +31,8 @@ def network(order, width=3):
 
 def test_reordered_parameters_and_integer_buffers_synchronise(tmp_path):
     shared, local = network(["a", "b", "norm"]), network(["norm", "b", "a"])
-    ours = Mailbox(shared, {}, tmp_path / "box")
-    theirs = Mailbox(local, {}, tmp_path / "box", ours.layout)
+    ours = SharedGradients(shared, {}, tmp_path / "box")
+    theirs = SharedGradients(local, {}, tmp_path / "box", ours.layout)
     shared.big += 2
     ours.post()
     theirs.collect()
@@ -41,7 +41,7 @@ def test_reordered_parameters_and_integer_buffers_synchronise(tmp_path):
     local.norm(local.a(torch.randn(4, 3))).square().sum().backward()
     local.big = local.big + 1
     shared.norm.num_batches_tracked += 5  # by other workers, meanwhile
-    ours.absorb(theirs.contribute())
+    ours.read_gradients(theirs.write_gradients())
     assert shared.a.weight.grad.equal(local.a.weight.grad) and shared.b.weight.grad is None
     assert shared.big.item() == 2**60 + 4 and shared.norm.num_batches_tracked.item() == 6
     torch.testing.assert_close(shared.norm.running_mean, local.norm.running_mean)
@@ -56,16 +56,16 @@ def test_reordered_parameters_and_integer_buffers_synchronise(tmp_path):
     ],
 )
 def test_a_mismatched_tensor_is_named(tmp_path, local, message):
-    layout = Mailbox(network(["a", "b", "norm"]), {}, tmp_path / "box").layout
+    layout = SharedGradients(network(["a", "b", "norm"]), {}, tmp_path / "box").layout
     with pytest.raises(RunError, match=message):
-        Mailbox(local, {}, tmp_path / "box", layout)
+        SharedGradients(local, {}, tmp_path / "box", layout)
 
 
 def test_the_shared_statistics_are_those_of_all_workers_samples(tmp_path):
     shared, whole, pairs = RunningMeanStd(shape=(2,)), RunningMeanStd(shape=(2,)), []
     for name in "ab":
-        ours, local = Mailbox(nn.Identity(), {"x": shared}, tmp_path / name), RunningMeanStd(shape=(2,))
-        pairs.append((ours, Mailbox(nn.Identity(), {"x": local}, tmp_path / name, ours.layout), local))
+        ours, local = SharedGradients(nn.Identity(), {"x": shared}, tmp_path / name), RunningMeanStd(shape=(2,))
+        pairs.append((ours, SharedGradients(nn.Identity(), {"x": local}, tmp_path / name, ours.layout), local))
     for samples in np.random.default_rng(0).normal(100, 3, (4, 2, 5, 2)):
         for (ours, theirs, local), own in zip(pairs, samples, strict=True):
             ours.post()
@@ -73,14 +73,14 @@ def test_the_shared_statistics_are_those_of_all_workers_samples(tmp_path):
             local.update(own)
             whole.update(own)
         for ours, theirs, _ in pairs:
-            ours.absorb(theirs.contribute())
+            ours.read_gradients(theirs.write_gradients())
     assert np.allclose([shared.mean, shared.var], [whole.mean, whole.var]) and np.isclose(shared.count, whole.count)
 
 
 def test_one_workers_gradient_is_a2cs(warm_server, tmp_path):
     settings = {"algo": {"ent_coef": 0.01, "gae_lambda": 0.9}, "env": {"n_envs": 3}}
     shared = new_learner(tiny_spec("a3c", **settings))
-    with closing(Post(shared, 0, Origin(warm_server.address, None), tmp_path, pytest.fail)) as post:
+    with closing(RemoteWorker(shared, 0, Origin(warm_server.address, None), tmp_path, pytest.fail)) as post:
         assert post.receive().steps == 24
         sent = {name: parameter.grad.clone() for name, parameter in shared.model.policy.named_parameters()}
     a2c = new_learner(tiny_spec("a2c", **settings, train={"engine": "sb3"}, seed=post.seed)).model

@@ -16,8 +16,8 @@ from pipeline.agent.policy import network_tensors
 from pipeline.algos.fused import cache, rollout
 from pipeline.algos.fused.network import tanh
 from pipeline.algos.samples import Samples
+from pipeline.checks.model import check_config
 from pipeline.errors import RunError
-from pipeline.stages.check import check_config
 from tests.support.jobs import ENVS, finished_job, new_learner, settled, tiny_spec
 
 widths = st.lists(st.integers(1, 20), max_size=3)

@@ -4,9 +4,9 @@ import pytest
 import sb3_contrib
 
 import pipeline
+from pipeline.checks.model import check_config
 from pipeline.exchange import to_onnx, to_sb3
 from pipeline.exchange.zip_reader import Zip
-from pipeline.stages.check import check_config
 from tests.support.config import write
 from tests.support.jobs import finished_job, tiny_spec
 from tests.support.sweeps import jobs_of

@@ -11,8 +11,8 @@ from torch.nn.utils import parameters_to_vector
 
 from pipeline import load_agent
 from pipeline.algos.kfac import KFAC
+from pipeline.checks.model import check_config
 from pipeline.exchange import to_sb3
-from pipeline.stages.check import check_config
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, finished_job, new_learner, tiny_spec
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pipeline.checks.model import check_config
 from pipeline.spec import calls
-from pipeline.stages.check import check_config
 from tests.support.config import job, problem, resolved, write
 
 ON_POLICY = """
@@ -53,10 +53,10 @@ def test_an_on_policy_entry_is_read_unchanged(tmp_path):
         "lin_0.001",
         2048,
     ]
-    findings = check_config(spec)
-    assert findings.problems == []
-    assert findings.spec.algo.policy_kwargs["activation_fn"] == "torch.nn.GELU"
-    assert findings.spec.algo.policy_kwargs["net_arch"] == {"pi": [8], "vf": [8, 8]}
+    results = check_config(spec)
+    assert results.problems == []
+    assert results.spec.algo.policy_kwargs["activation_fn"] == "torch.nn.GELU"
+    assert results.spec.algo.policy_kwargs["net_arch"] == {"pi": [8], "vf": [8, 8]}
 
 
 def test_an_off_policy_entry_is_read_unchanged(tmp_path):

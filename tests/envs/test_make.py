@@ -1,7 +1,7 @@
 import pytest
 
+from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.scorer import find_scorer
 from pipeline.errors import InputError
 from pipeline.spec import EnvSpec
 from tests.support.envs import Steady
@@ -39,7 +39,7 @@ def test_every_form_of_id_gets_its_kwargs_and_time_limit(env_id):
 
 @pytest.mark.parametrize(("env_id", "limited"), [("CartPole-v1", True), (f"{ENVS}:Steady", False)])
 def test_the_scorer_knows_whether_the_env_has_a_time_limit(env_id, limited):
-    assert find_scorer(make(id=env_id)).has_time_limit == limited
+    assert find_statistics(make(id=env_id)).has_time_limit == limited
 
 
 def test_wrappers_apply_innermost_first():

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.selection.entries import Config, Entry
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult
+from pipeline.selection.entries import Config, RunEntry
 from pipeline.selection.select import select
 from pipeline.spec import EnvSpec, EvalSpec, Task
-from pipeline.stages.scoreboard import Candidate, Outcome
 
 
 class World:
@@ -26,14 +26,14 @@ class World:
         candidates = [Candidate(Path(), f"{name}/{step}", step, "") for step in range(len(means))]
         self.truth |= {candidate.source: mean for candidate, mean in zip(candidates, means, strict=True)}
         settings = {"algo.name": config, "train.total_timesteps": 1}
-        self.entries.append(Entry(name, Config(config, settings), seed, self.task, tuple(candidates)))
+        self.entries.append(RunEntry(name, Config(config, settings), seed, self.task, tuple(candidates)))
 
     def play(self, requests):
         for request in requests:
             source, episodes = request.candidate.source, request.episodes
             scores = self.truth[source] + self.noise(source, request.split)[episodes.start : episodes.stop]
             self.validation_episodes += len(episodes) * (request.split == "validation")
-            yield request, [Outcome(score, False, {}) for score in scores.tolist()]
+            yield request, [EpisodeResult(score, False, {}) for score in scores.tolist()]
 
     def select(self):
         return select(self.entries, self.play).tasks[0]

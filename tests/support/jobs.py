@@ -3,12 +3,12 @@
 from contextlib import closing
 
 from pipeline.algos.build import build_learner
+from pipeline.checks.model import check_config
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
 from pipeline.records import Job
 from pipeline.spec import JobSpec
-from pipeline.stages.check import check_config
-from pipeline.stages.job import run_job
+from pipeline.training.job import run_job
 from pipeline.usercode import UserCode
 
 ENVS = "tests.support.envs"
@@ -43,9 +43,9 @@ def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0,
 
 
 def settled(spec):
-    findings = check_config(spec)
-    assert not findings.problems, findings.problems
-    return findings.spec
+    results = check_config(spec)
+    assert not results.problems, results.problems
+    return results.spec
 
 
 def finished_job(sweep_folder, spec):

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.cli import main
+from pipeline.launch import session
 from pipeline.records import Job, Selection
-from pipeline.sweep import session
 from tests.support.processes import ROOT
 
 FAULTY = "env.id=tests.support.envs:Faulty"

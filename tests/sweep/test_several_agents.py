@@ -65,7 +65,7 @@ def store_duellists(name, seed, bids):
     )
     for policy, bid in bids.items():
         with torch.no_grad():
-            learner.members[policy].model.policy.action_net.bias[bid] = 100
+            learner.learners[policy].model.policy.action_net.bias[bid] = 100
     learner.snapshot().save(Path("agents", name), learner.spec.env, UserCode(learner.spec.sources), learner.spec)
 
 

@@ -99,6 +99,6 @@ def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(run
 def test_a_server_that_says_nothing_is_reported_before_the_launch(runner, monkeypatch):
     from pipeline.tracking import connection
 
-    monkeypatch.setattr(connection, "_KNOCK_SECONDS", 1)
+    monkeypatch.setattr(connection, "_PING_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert "no answer" in runner(f"tracking.uri=http://127.0.0.1:{silent.getsockname()[1]}", expect=2).err

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from pipeline.agent.preprocessing import moments_of
-from pipeline.algos.a3c.mailbox import Layout, Mailbox
+from pipeline.algos.a3c.shared_gradients import Layout, SharedGradients
 from pipeline.algos.build import Learner, build_learner, prepare_process
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
@@ -26,14 +26,14 @@ class Report(NamedTuple):
     metrics: dict[str, Any]
 
 
-def open_mailbox(learner: Learner, file: Path, layout: Layout | None = None) -> Mailbox:
+def open_shared_gradients(learner: Learner, file: Path, layout: Layout | None = None) -> SharedGradients:
     moments: dict[str, RunningMeanStd] = {}
-    for name, member in learner.members.items():
+    for name, member in learner.learners.items():
         if normalizer := member.normalizer:
             moments[f"{name}/returns"] = normalizer.ret_rms
             seen = moments_of(normalizer) if normalizer.norm_obs else {}
             moments |= {f"{name}/observations/{key}": each for key, each in seen.items()}
-    return Mailbox(learner.model.policy, moments, file, layout)
+    return SharedGradients(learner.model.policy, moments, file, layout)
 
 
 class Worker:
@@ -51,14 +51,14 @@ class Worker:
         if self._model is None:
             self._start()
         model, before = self._model, self._model.num_timesteps
-        self._mailbox.collect()
+        self._shared.collect()
         model.policy.zero_grad()
         model.collect_rollouts(model.env, self._callback, model.rollout_buffer, model.n_steps)
         model.train()
         news = list(model.ep_info_buffer), list(model.ep_success_buffer), dict(model.logger.name_to_value)
         model.ep_info_buffer.clear()
         model.ep_success_buffer.clear()
-        return Report(model.num_timesteps - before, self._mailbox.contribute(), *news)
+        return Report(model.num_timesteps - before, self._shared.write_gradients(), *news)
 
     def _start(self) -> None:
         spec, code = self._spec, self._code
@@ -67,10 +67,10 @@ class Worker:
         self._held.enter_context(code.active(*spec.sources))
         envs = self._held.enter_context(closing(make_vec(EnvFactory(spec.env, code), spec.seed)))
         learner = build_learner(spec, envs, code)
-        for member in learner.members.values():
+        for member in learner.learners.values():
             member.model.policy.optimizer = _NoStep()
-        self._model, self._mailbox = learner.model, open_mailbox(learner, self._file, self._layout)
-        self._mailbox.collect()  # the first observations are scaled by the shared statistics
+        self._model, self._shared = learner.model, open_shared_gradients(learner, self._file, self._layout)
+        self._shared.collect()  # the first observations are scaled by the shared statistics
         _, self._callback = self._model._setup_learn(spec.train.total_timesteps)
 
 

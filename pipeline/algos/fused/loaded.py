@@ -23,12 +23,12 @@ def _call_each_kernel() -> None:
     layer, no_parts, unscaled = np.ones((1, 3), np.int64), np.zeros(0, np.int64), np.zeros((4, 0))
     network = Network(floats(3), layer, layer, False, no_parts, no_parts)
     table, dones = floats(1, 1), np.zeros((1, 1), bool)
-    tape = steps.Tape(
+    buffer = steps.RolloutBuffer(
         floats(2, 1, 1), np.zeros((1, 1, 1)), floats(1, 1, 1), table, dones, np.zeros((1, 3)), unscaled, unscaled, 0.0
     )
-    steps.advance(network, tape, 0)
+    steps.advance(network, buffer, 0)
     steps.actions_of(network, table, np.zeros((1, 1)))
-    steps.advantages_of(table, floats(2, 1), dones, 0.0, 0.0)
+    steps.compute_gae(table, floats(2, 1), dones, 0.0, 0.0)
     samples = Samples(
         table, table, steps.values_of(network, table), steps.log_probs_of(network, table, table), floats(1), floats(1)
     )

@@ -19,7 +19,7 @@ from pipeline.envs.masks import choices
 from pipeline.envs.spaces import Batch
 
 
-class Fused(OnPolicyAlgorithm):
+class FusedOnPolicy(OnPolicyAlgorithm):
     samples: Samples | None = None
 
     def _setup_model(self) -> None:
@@ -71,7 +71,7 @@ class Fused(OnPolicyAlgorithm):
             self.logger.record(f"train/{name}", value)
 
 
-class FusedA2C(Fused, A2C):
+class FusedA2C(FusedOnPolicy, A2C):
     def train(self) -> None:
         assert self.samples is not None
         count, never = len(self.samples.returns), math.inf
@@ -87,7 +87,7 @@ class FusedA2C(Fused, A2C):
         )
 
 
-class FusedPPO(Fused, PPO):
+class FusedPPO(FusedOnPolicy, PPO):
     def train(self) -> None:
         assert self.samples is not None
         count = len(self.samples.returns)

@@ -13,7 +13,7 @@ MEAN, VARIANCE, COUNT, CLIP = range(4)  # the rows of a table of running moments
 EPSILON = 1e-8
 
 
-class Tape(NamedTuple):
+class RolloutBuffer(NamedTuple):
     """A rollout, by step and env. `observations` has one step more. An empty table of moments scales nothing."""
 
     observations: Array
@@ -28,36 +28,36 @@ class Tape(NamedTuple):
 
 
 @kernel
-def advance(network: Network, tape: Tape, step: int) -> bool:
+def advance(network: Network, buffer: RolloutBuffer, step: int) -> bool:
     """Takes in what the envs answered to the step before, and acts. False if any value is not finite."""
-    check = _take_in(tape, step) if step > 0 else 0.0
-    if step < len(tape.actions):
-        outputs = forward(network, network.actor, features(network, tape.observations[step]))[-1]
-        distributions.sample(network, outputs, tape.noise[step], tape.actions[step])
-        for action in tape.actions[step].flat:
+    check = _record_step(buffer, step) if step > 0 else 0.0
+    if step < len(buffer.actions):
+        outputs = forward(network, network.actor, features(network, buffer.observations[step]))[-1]
+        distributions.sample(network, outputs, buffer.noise[step], buffer.actions[step])
+        for action in buffer.actions[step].flat:
             check += action
     return math.isfinite(check)
 
 
 @kernel
-def _take_in(tape: Tape, step: int) -> float:
-    latest, moments, returns = tape.latest, tape.observation_moments, tape.return_moments
+def _record_step(buffer: RolloutBuffer, step: int) -> float:
+    latest, moments, returns = buffer.latest, buffer.observation_moments, buffer.return_moments
     width, check = latest.shape[1] - 2, 0.0
     for env in range(len(latest)):
-        latest[env, width + 1] = latest[env, width + 1] * tape.gamma + latest[env, width]
+        latest[env, width + 1] = latest[env, width + 1] * buffer.gamma + latest[env, width]
     _track(moments, latest, 0)
     _track(returns, latest, width + 1)
     for env in range(len(latest)):
         for column in range(width):
             value = latest[env, column]
             check += value
-            tape.observations[step, env, column] = (
+            buffer.observations[step, env, column] = (
                 _scaled(value - moments[MEAN, column], moments, column) if moments.size else value
             )
         reward = latest[env, width]
         check += reward
-        tape.rewards[step - 1, env] = _scaled(reward, returns, 0) if returns.size else reward
-        if tape.dones[step - 1, env]:
+        buffer.rewards[step - 1, env] = _scaled(reward, returns, 0) if returns.size else reward
+        if buffer.dones[step - 1, env]:
             latest[env, width + 1] = 0
     return check
 
@@ -106,14 +106,14 @@ def log_probs_of(network: Network, observations: Array, actions: Array) -> Array
 
 
 @kernel
-def advantages_of(rewards: Array, values: Array, dones: Array, gamma: float, gae_lambda: float) -> Array:
+def compute_gae(rewards: Array, values: Array, dones: Array, gamma: float, gae_lambda: float) -> Array:
     """Generalised advantage estimates (Schulman et al., 2016). `values` has one step more than the rest."""
     advantages = np.empty(rewards.shape, f32)
     for env in range(rewards.shape[1]):
         advantage = 0.0
         for step in range(len(rewards) - 1, -1, -1):
             discount = 0.0 if dones[step, env] else gamma
-            surprise = rewards[step, env] + discount * values[step + 1, env] - values[step, env]
-            advantage = surprise + discount * gae_lambda * advantage
+            td_error = rewards[step, env] + discount * values[step + 1, env] - values[step, env]
+            advantage = td_error + discount * gae_lambda * advantage
             advantages[step, env] = advantage
     return advantages

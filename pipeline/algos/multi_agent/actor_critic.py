@@ -1,0 +1,64 @@
+"""What a squad needs of its model. The fused models have it themselves, and SB3's get it from here."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.utils import obs_as_tensor
+
+from pipeline.algos.samples import Samples
+from pipeline.envs.spaces import Batch, unbatch
+
+_ROWS_AT_ONCE = 1024  # a whole rollout of images might not fit in memory as floats
+
+
+@runtime_checkable
+class Engine(Protocol):
+    """Actions are float32, with a flat row each."""
+
+    def sample_actions(self, observations: Batch) -> np.ndarray: ...
+
+    def values_of(self, observations: Batch) -> np.ndarray: ...
+
+    def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray: ...
+
+    def take(self, samples: Samples) -> None:
+        """Makes them what the next `train()` learns from."""
+
+
+class TorchActorCritic:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def sample_actions(self, observations: Batch) -> np.ndarray:
+        self._model.policy.set_training_mode(False)
+        with torch.no_grad():
+            actions = self._model.policy._predict(obs_as_tensor(unbatch(observations), self._model.device))
+        return actions.reshape(len(actions), -1).float().cpu().numpy()
+
+    def values_of(self, observations: Batch) -> np.ndarray:
+        return self._in_parts(observations, lambda seen, _: self._model.policy.predict_values(seen))
+
+    def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray:
+        taken = torch.as_tensor(actions, device=self._model.device)
+        taken = taken.long().flatten() if isinstance(self._model.action_space, spaces.Discrete) else taken
+        return self._in_parts(
+            observations, lambda seen, rows: self._model.policy.evaluate_actions(seen, taken[rows])[1]
+        )
+
+    def _in_parts(self, observations: Batch, function: Callable[[Any, slice], torch.Tensor]) -> np.ndarray:
+        results = []
+        for start in range(0, len(next(iter(observations.values()))), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            part = unbatch({key: values[rows] for key, values in observations.items()})
+            with torch.no_grad():
+                results.append(function(obs_as_tensor(part, self._model.device), rows).flatten().cpu().numpy())
+        return np.concatenate(results)
+
+    def take(self, samples: Samples) -> None:
+        """SB3's buffer, as it is once it has been filled and flattened."""
+        buffer = self._model.rollout_buffer
+        vars(buffer).update(samples._asdict(), buffer_size=len(samples.returns), n_envs=1)
+        buffer.full = buffer.generator_ready = True

@@ -1,0 +1,41 @@
+"""Generalised advantage estimates (Schulman et al., 2016) for agents that come, go, and wait for their turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Trajectories(NamedTuple):
+    """Each is by step and lane. `final_values` are zero but where an agent was truncated."""
+
+    acted: np.ndarray
+    values: np.ndarray
+    rewards: np.ndarray
+    ended: np.ndarray
+    final_values: np.ndarray
+
+
+def compute_gae(
+    outcomes: Trajectories, next_values: np.ndarray, gamma: float, gae_lambda: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The advantages, and where they are known. Time is counted in an agent's own actions.
+
+    An action earns every reward until the agent's next one. `next_values` is NaN for a lane that does not act
+    right after the rollout: unless it has ended, the outcome of its last action is not in yet.
+    """
+    advantages, is_known = np.zeros(outcomes.acted.shape, np.float32), np.zeros(outcomes.acted.shape, bool)
+    has_next = ~np.isnan(next_values)
+    next_value, advantage, earned = np.nan_to_num(next_values), np.zeros(len(next_values)), np.zeros(len(next_values))
+    for step in reversed(range(len(advantages))):
+        acted, value, reward, ended, final_value = (column[step] for column in outcomes)
+        next_value[ended], advantage[ended], earned[ended], has_next[ended] = final_value[ended], 0, 0, True
+        earned += reward
+        is_known[step] = acted & has_next
+        advantages[step] = (earned + gamma * (next_value + gae_lambda * advantage) - value) * is_known[step]
+        next_value[acted], advantage[acted], earned[acted], has_next[acted] = (
+            value[acted],
+            advantages[step, acted],
+            0,
+            True,
+        )
+    return advantages, is_known

@@ -1,0 +1,159 @@
+"""The agents that share a policy, in all the parallel envs. A lane is one of them in one env."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from pipeline.agent.manifest import Stack
+from pipeline.agent.preprocessing import FrameStacker, moments_of
+from pipeline.algos.multi_agent.actor_critic import Engine, TorchActorCritic
+from pipeline.algos.multi_agent.gae import Trajectories, compute_gae
+from pipeline.algos.policy_learner import PolicyLearner
+from pipeline.algos.samples import Samples
+from pipeline.envs.multi_agent import ACTS_NEXT, REWARD, TERMINATED, TRUNCATED
+from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.vec import NaNAction
+
+
+class _Step(NamedTuple):
+    """Observations and actions have a row for each lane that acted, or was truncated. The rest have one for all."""
+
+    observations: Batch
+    actions: np.ndarray
+    final_observations: Batch | None
+    acted: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class PolicyGroup:
+    """Call `act` and `record` in turn, and `learn` after some steps. Only lanes that act reach the statistics."""
+
+    def __init__(self, member: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
+        self._learner, self._normalizer, self._slots = member, member.normalizer, n_envs * len(member.agents)
+        self._engine: Engine = member.model if isinstance(member.model, Engine) else TorchActorCritic(member.model)
+        self._actions, parts = ActionAdapter(member.own_spaces[1]), ObservationAdapter(member.own_spaces[0]).parts
+        self._columns = [list(joint_space).index(agent) for agent in member.agents]
+        by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
+        self._keys = {key: [by_path[(agent, *part.path)] for agent in member.agents] for key, part in parts.items()}
+        stack = next((step for step in member.preprocessing if isinstance(step, Stack)), None)
+        self._stacker = stack and FrameStacker(stack, {key: part.space for key, part in parts.items()}, self._slots)
+        self._steps: list[_Step] = []
+
+    def start(self, batch: Batch, acting: np.ndarray) -> None:
+        self._steps = []
+        self._end(np.ones(self._slots, bool))
+        self._observe(batch, acting[:, self._columns].ravel())
+
+    def act(self, joint_actions: np.ndarray) -> None:
+        """Writes its agents' actions into each env's dict."""
+        model, agents = self._learner.model, self._learner.agents
+        if model.use_sde and len(self._steps) % (model.sde_sample_freq if model.sde_sample_freq > 0 else 2**62) == 0:
+            model.policy.reset_noise(self._slots)
+        actions = self._taken = self._engine.sample_actions(self._seen)
+        if isinstance(space := self._actions.space, spaces.Box):
+            if np.isnan(actions).any():
+                raise NaNAction("an action is NaN, so the env was not stepped")
+            actions = actions.reshape(-1, *space.shape)
+            actions = (model.policy.unscale_action(actions) if model.policy.squash_output else actions).clip(
+                space.low, space.high
+            )
+        else:
+            actions = actions.astype(np.int64)
+        for slot, action in enumerate(self._actions.to_env(actions)):
+            joint_actions[slot // len(agents)][agents[slot % len(agents)]] = action
+
+    def record(self, turns: np.ndarray, last: Batch, batch: Batch) -> None:
+        """`last` has the observations that the step led to, and `batch` those after any reset."""
+        turn = turns[:, :, self._columns].transpose(1, 0, 2).reshape(-1, self._slots)
+        acted, terminated, truncated = self._acting, turn[TERMINATED] > 0, turn[TRUNCATED] > 0
+        final = _rows(self._normalized(self._stacked(last, truncated)), truncated) if truncated.any() else None
+        taken = _rows(self._seen, acted), self._taken[acted]
+        self._steps.append(_Step(*taken, final, acted, self._scaled(turn[REWARD]), terminated, truncated))
+        self._end(terminated | truncated)
+        self._observe(batch, turn[ACTS_NEXT] > 0)
+
+    def learn(self) -> None:
+        if (samples := self.samples()) and len(samples.returns) >= 1 + self._learner.model.normalize_advantage:
+            self._engine.take(samples)
+            self._learner.model.train()
+
+    def samples(self) -> Samples | None:
+        """The steps since the last call whose outcome is known. The others wait for the next call."""
+        steps, self._steps, engine = self._steps, [], self._engine
+        acted, rewards, terminated, truncated = (np.array(column) for column in list(zip(*steps, strict=True))[3:])
+        if not acted.any():
+            return None
+        observations, actions = _joined([s.observations for s in steps]), np.concatenate([s.actions for s in steps])
+        values, final_values = np.zeros(acted.shape, np.float32), np.zeros(acted.shape, np.float32)
+        values[acted] = engine.values_of(observations)
+        if truncated.any():  # a time limit is no ending, so what would have followed is estimated
+            final_values[truncated] = engine.values_of(_joined([s.final_observations for s in steps]))
+        next_values = np.where(self._acting, engine.values_of(self._seen), np.nan)
+        outcomes = Trajectories(acted, values, rewards, terminated | truncated, final_values)
+        model = self._learner.model
+        advantages, is_known = (
+            each[acted] for each in compute_gae(outcomes, next_values, model.gamma, model.gae_lambda)
+        )
+        if not is_known.all():
+            self._steps = [_pending(outcomes, observations, actions, np.flatnonzero(~is_known))]
+        observations, actions = _rows(observations, is_known), actions[is_known]
+        advantages, values = advantages[is_known], values[acted][is_known]
+        if not is_known.any():
+            return None
+        log_probs = engine.log_probs_of(observations, actions)
+        return Samples(unbatch(observations), actions, values, log_probs, advantages, advantages + values)
+
+    def _observe(self, batch: Batch, acting: np.ndarray) -> None:
+        seen = self._stacked(batch, acting)
+        if self._normalizer and self._normalizer.norm_obs and acting.any():
+            for key, moments in moments_of(self._normalizer).items():
+                moments.update(seen[key][acting])
+        self._seen, self._acting = self._normalized(seen), acting
+
+    def _stacked(self, batch: Batch, fresh: np.ndarray) -> Batch:
+        by_agent = {key: np.stack([batch[own] for own in keys], 1) for key, keys in self._keys.items()}
+        seen = {key: part.reshape(self._slots, *part.shape[2:]) for key, part in by_agent.items()}
+        return self._stacker(seen, fresh) if self._stacker else seen
+
+    def _normalized(self, seen: Batch) -> Batch:
+        if not (self._normalizer and self._normalizer.norm_obs):
+            return seen
+        normalizer: Any = self._normalizer
+        scaled = {key: normalizer._normalize_obs(seen[key], each) for key, each in moments_of(normalizer).items()}
+        return seen | {key: part.astype(np.float32) for key, part in scaled.items()}
+
+    def _scaled(self, rewards: np.ndarray) -> np.ndarray:
+        if not ((normalizer := self._normalizer) and normalizer.norm_reward):
+            return rewards
+        normalizer.returns = np.where(self._acting, normalizer.returns * normalizer.gamma, normalizer.returns) + rewards
+        if self._acting.any():
+            normalizer.ret_rms.update(normalizer.returns[self._acting])
+        return normalizer.normalize_reward(rewards)
+
+    def _end(self, slots: np.ndarray) -> None:
+        if self._stacker:
+            self._stacker.reset(slots)
+        if self._normalizer:
+            self._normalizer.returns[slots] = 0
+
+
+def _pending(outcomes: Trajectories, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:
+    """One step that has the action of each lane that is waiting for its turn, with all that it has earned since."""
+    steps, slots = (index[rows] for index in np.nonzero(outcomes.acted))
+    rows, none = rows[np.argsort(slots)], np.zeros(outcomes.acted.shape[1], bool)
+    acted, earned = none.copy(), np.zeros(len(none))
+    acted[slots] = True
+    earned[slots] = [outcomes.rewards[step:, slot].sum() for step, slot in zip(steps, slots, strict=True)]
+    return _Step(_rows(observations, rows), actions[rows], None, acted, earned, none, none)
+
+
+def _rows(batch: Batch, rows: np.ndarray) -> Batch:
+    return {key: part[rows] for key, part in batch.items()}
+
+
+def _joined(batches: list[Any]) -> Batch:
+    present = [batch for batch in batches if batch]
+    return {key: np.concatenate([batch[key] for batch in present]) for key in present[0]}

@@ -1,0 +1,29 @@
+"""One policy in training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+
+from pipeline.agent.manifest import Stack
+from pipeline.agent.snapshot import PolicySnapshot
+from pipeline.spec import AlgoSpec
+
+
+@dataclass(frozen=True)
+class PolicyLearner:
+    """An SB3 model, the ids of the agents that it plays, and what stands between their observations and it."""
+
+    model: Any
+    agents: list[Any]
+    own_spaces: tuple[spaces.Space, spaces.Space]
+    preprocessing: list[Stack | VecNormalize]
+
+    @property
+    def normalizer(self) -> VecNormalize | None:
+        return next((step for step in self.preprocessing if isinstance(step, VecNormalize)), None)
+
+    def snapshot(self, algo: AlgoSpec) -> PolicySnapshot:
+        model = self.model
+        return PolicySnapshot.take(model.policy, model.policy_kwargs, algo, self.own_spaces, self.preprocessing)

@@ -1,0 +1,97 @@
+"""Shows the progress that jobs write into their folders: live bars on a terminal, plain lines in a pipe."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+
+from pipeline.console.terminal import SECONDS_BETWEEN_LINES, Terminal
+from pipeline.records import Job, JobResult, Progress
+from pipeline.selection.verdict import number
+
+
+class ProgressDisplay:
+    """`titles` names each job for people. With `announces`, each job's warnings and its end get a line."""
+
+    def __init__(self, titles: Mapping[Job, str], terminal: Terminal, announces: bool = True) -> None:
+        self._titles, self._terminal, self.announces = titles, terminal, announces
+        self.jobs = titles.keys()
+        self._open = list(titles)
+        self._next_line: dict[Job, float] = {}
+        self._warned = dict.fromkeys(titles, 0)
+        self._live = Live(console=terminal.console, auto_refresh=False, transient=True)
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._terminal.is_live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def update(self) -> None:
+        running = {}
+        for job in list(self._open):
+            if (progress := job.progress) and progress.phase == "paused":
+                self._open.remove(job)
+            elif progress:
+                running[job] = progress
+                self._warn(job, progress.warnings)
+            elif result := job.result:
+                self._open.remove(job)
+                self._warn(job, result.warnings)
+                if self.announces:
+                    self._announce(job, result)
+        if self._terminal.is_live:
+            self._live.update(self._bars(running), refresh=True)
+        else:
+            self._lines(running)
+
+    def _warn(self, job: Job, warnings: Sequence[str]) -> None:
+        for warning in warnings[self._warned[job] :] if self.announces else ():
+            self._terminal.warn(f"{self._titles[job]}: {warning}")
+        self._warned[job] = len(warnings)
+
+    def _announce(self, job: Job, result: JobResult) -> None:
+        head = f"[{len(self._titles) - len(self._open)}/{len(self._titles)}] {self._titles[job]}"
+        if result.test_mean is None:
+            cause = (result.error or "").partition("\n")[0]
+            self._terminal.say(f"{head} {result.status}: {cause}", "red")
+        else:
+            work = f"{result.timesteps:,} steps in {result.train_seconds:.1f} s"
+            self._terminal.say(f"{head} finished: test mean {number(result.test_mean)}, {work}")
+
+    def _lines(self, running: Mapping[Job, Progress]) -> None:
+        now = time.monotonic()
+        for job, progress in running.items():
+            if now >= self._next_line.setdefault(job, now + SECONDS_BETWEEN_LINES):
+                del self._next_line[job]
+                self._terminal.say(f"{self._titles[job]}: {', '.join(filter(None, _facts(job, progress)))}")
+
+    def _bars(self, running: Mapping[Job, Progress]) -> Table:
+        facts = (Column(justify="right", no_wrap=True) for _ in range(4))
+        table = Table.grid(Column(overflow="fold"), Column(ratio=1), *facts, padding=(0, 2), expand=True)
+        for job, progress in running.items():
+            bar = ProgressBar(job.spec.train.total_timesteps, progress.step)
+            table.add_row(self._terminal.text(self._titles[job]), bar, *_facts(job, progress))
+        total = len(self._titles)
+        table.add_row(f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open)))
+        return table
+
+
+def _facts(job: Job, progress: Progress) -> list[str]:
+    """The share done, the rate, the time left and the latest score."""
+    total = job.spec.train.total_timesteps
+    rate = progress.rate
+    left: str = progress.phase
+    if rate and progress.phase == "training":
+        left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
+    return [
+        f"{min(1, progress.step / total):.0%}",
+        f"{rate:,.0f} steps/s" if rate else "",
+        left,
+        "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}",
+    ]

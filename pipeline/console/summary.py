@@ -1,0 +1,100 @@
+"""What the terminal says before a launch, and after the selection."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.table import Column, Table
+
+from pipeline import secrets
+from pipeline.console.terminal import Terminal
+from pipeline.records import Failure, Job, Selection, TaskSelection
+from pipeline.search import outcome
+from pipeline.search.record import SearchRecord
+from pipeline.selection import tables
+from pipeline.selection.labels import job_labels
+from pipeline.selection.verdict import best_agent, counted
+from pipeline.store import shown
+from pipeline.sweep.plan import Plan
+
+_MOST_CONFIGS = 20
+
+
+def show_plan(plan: Plan, terminal: Terminal) -> None:
+    by_label: dict[str, list[str]] = {}
+    for name, label in job_labels(plan.jobs, {}).items():
+        by_label.setdefault(label, []).append(name)
+    for label, names in list(by_label.items())[:_MOST_CONFIGS]:
+        spec = plan.jobs[names[0]]
+        seeds = counted(len(plan.search.space.seeds if plan.search else names), "seed")
+        trials = f"{counted(plan.search.settings.trials or 0, 'trial')}, each " if plan.search else ""
+        work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
+        terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
+        if policy_agents := plan.policy_agents.get(spec.config_key):
+            terminal.say(f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in policy_agents.items())}")
+    if len(by_label) > _MOST_CONFIGS:
+        terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
+    for dimension in plan.search.space.dimensions if plan.search else ():
+        terminal.say(f"  {dimension.key}: {dimension}")
+    if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
+        terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}", "dim")
+    for warning in plan.warnings:
+        terminal.warn(warning)
+
+
+def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
+    terminal.say()
+    terminal.say(" ".join(outcome.tally(search)))
+    if search.finalists:
+        terminal.show(_table(*outcome.trials_table(search, len(search.finalists)), terminal))
+    seeds = search.fresh_seeds
+    who = "The finalists and the untuned config now train" if search.finalists else "The untuned config now trains"
+    terminal.say(f"{who} on fresh seeds, {seeds[0]} to {seeds[-1]}.")
+
+
+def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:
+    for task in selection.tasks:
+        _show_task(task, folder, terminal)
+    if selection.across_tasks:
+        terminal.say()
+        terminal.say("Across tasks", "bold")
+        terminal.show(_table(*tables.across_tasks(selection), terminal))
+    for note in selection.notes:
+        terminal.say(note, "dim")
+    if selection.failed:
+        terminal.say()
+        terminal.say(f"{counted(len(selection.failed), 'failure')}:", "bold red")
+    for failure in selection.failed:
+        _show_failure(failure, folder, terminal)
+    if not selection.tasks:
+        terminal.say("There is no winner, since nothing could be scored.", "bold red")
+
+
+def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
+    terminal.say()
+    terminal.say(task.heading, "bold")
+    header, rows = tables.leaderboard(task)
+    terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
+    if len(rows) > _MOST_CONFIGS:
+        terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
+    terminal.say(task.verdict, "bold")
+    for note in task.notes:
+        terminal.say(note, "dim")
+    terminal.say()
+    terminal.say(f"Winner: {shown(folder / task.best.agent)}", "bold green")
+    terminal.say(best_agent(task))
+
+
+def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:
+    source = shown((folder / failure.source).resolve()) if failure.source.startswith("..") else failure.source
+    terminal.say(f"  {failure.label or source}: {failure.error}".replace("\n", "\n    "))
+    if (log := Job(folder / failure.source).log_file).exists():
+        terminal.say(f"    See {shown(log)}", "dim")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], terminal: Terminal) -> Table:
+    columns = (Column(name, overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*map(terminal.text, row))
+    return table

@@ -1,0 +1,81 @@
+"""Keeps the env's own score, beneath wrappers that clip or shape rewards or end episodes early."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from pipeline.envs.multi_agent import MultiAgentAdapter
+
+# The scorer's own attributes must not hide an env's of the same name, such as CartPole's `length`.
+_OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
+
+
+class Episode(NamedTuple):
+    score: float
+    length: int
+
+
+class EpisodeStatistics(gym.Wrapper):
+    """Sums the raw rewards of the running episode, and leaves each completed one in `completed`.
+
+    While `whole_episodes` is set, a reset from above in mid-episode only hands back the latest observation.
+    The wrappers above start afresh, and the env plays on to its own ending.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.score, self.length = 0.0, 0
+        self.running = self.whole_episodes = False
+        self.completed: Episode | None = None
+        self._latest: tuple[Any, dict[str, Any]] = (None, {})
+
+    @property
+    def has_time_limit(self) -> bool:
+        env = self.env
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+            env = env.env
+        own = getattr(self.unwrapped.spec, "kwargs", {}).get("max_num_frames_per_episode")  # Atari's
+        return (
+            isinstance(env, gym.wrappers.TimeLimit)
+            or bool(own)
+            or (isinstance(env, MultiAgentAdapter) and env.has_time_limit)
+        )
+
+    @property
+    def latest_info(self) -> dict[str, Any]:
+        return self._latest[1]
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name) if name in _OWN else super().has_wrapper_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return self.env.get_wrapper_attr(name) if name in _OWN else super().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+        setter = self.env.set_wrapper_attr if name in _OWN else super().set_wrapper_attr
+        return setter(name, value, **options)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self.running and self.whole_episodes:
+            return self._latest
+        if self.running and self.length:
+            self.completed = Episode(self.score, self.length)
+        self.score, self.length, self.running = 0.0, 0, True
+        self._latest = self.env.reset(seed=seed, options=options)
+        return self._latest
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        reward = float(reward)
+        self.score += reward
+        self.length += 1
+        self._latest = observation, info
+        if terminated or truncated:
+            self.running, self.completed = False, Episode(self.score, self.length)
+        return observation, reward, terminated, truncated, info
+
+
+def find_statistics(env: gym.Env) -> EpisodeStatistics:
+    while not isinstance(env, EpisodeStatistics):
+        env = env.env  # type: ignore[attr-defined]
+    return env

@@ -1,0 +1,80 @@
+"""An env with several agents as one Gymnasium env, so that the vec env, its workers and the probe can run it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from pipeline import stats
+from pipeline.envs.spaces import JointSpace
+
+if TYPE_CHECKING:
+    from pipeline.envs.parallel_api import ByAgent, ParallelEnvAdapter
+
+TURN, RETURNS = "turn", "returns"  # in every info; in that of an episode's last step
+REWARD, TERMINATED, TRUNCATED, ACTS_NEXT = range(4)  # the rows of a turn, which has a column for each agent
+
+
+class MultiAgentAdapter(gym.Env):
+    """Its observation has each agent's latest, and its action may have any agents' besides those that act.
+
+    What happened to whom is in the info. `inner` has the user's wrappers, and `unshaped` lies beneath them.
+    """
+
+    def __init__(self, inner: ParallelEnvAdapter, unshaped: ParallelEnvAdapter, info_keys: Sequence[str]) -> None:
+        self.inner, self.unshaped, self._info_keys = inner, unshaped, info_keys
+        self.observation_space = JointSpace([(agent, own[0]) for agent, own in inner.agent_spaces.items()])  # type: ignore[misc]
+        self.action_space = JointSpace([(agent, copy.deepcopy(own[1])) for agent, own in inner.agent_spaces.items()])  # type: ignore[misc]
+        self.metadata, self.render_mode = inner.metadata, inner.render_mode
+        self.has_time_limit = bool(unshaped.limit or getattr(unshaped.unwrapped, "max_cycles", None))
+        (blanks := copy.deepcopy(self.observation_space)).seed(0)
+        self._blanks: dict[Any, Any] = dict(blanks.sample())  # they stand in for agents that have yet to appear
+        self._latest, self._infos = self._blanks, dict[Any, Any]()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, _ = self.inner.reset(seed=seed, options=options)
+        self._latest, self._infos = self._blanks | observations, {}
+        return self._latest, {TURN: self._turn({}, {}, {})}
+
+    def step(self, action: Any) -> Any:
+        observations, rewards, terminations, truncations, infos = self.inner.step(action)
+        self._latest = self._latest | observations
+        self._infos |= infos
+        info = {TURN: self._turn(rewards, terminations, truncations)}
+        if self.inner.is_over:
+            info = self.summary() | info
+        return self._latest, sum(rewards.values()), self.inner.is_over, False, info
+
+    def summary(self) -> dict[str, Any]:
+        """The episode so far: each agent's return, and for each info key the mean over the agents that gave it."""
+        found: dict[str, Any] = {}
+        infos = [info for info in (self._infos, *self._infos.values()) if isinstance(info, Mapping)]
+        for key in self._info_keys:
+            with suppress(TypeError, ValueError, ZeroDivisionError):
+                found[key] = stats.mean([float(info[key]) for info in infos if key in info])
+        return found | {RETURNS: dict(self.unshaped.returns)}
+
+    def _turn(self, *rows: ByAgent) -> np.ndarray:
+        agents, acting = self.inner.possible_agents, set(self.inner.agents)
+        return np.array([*([row.get(a, 0) for a in agents] for row in rows), [a in acting for a in agents]], float)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self.inner, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def set_wrapper_attr(self, name: str, value: Any, **_: Any) -> bool:
+        setattr(self.inner.unwrapped, name, value)
+        return True
+
+    def render(self) -> Any:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,0 +1,1 @@
+"""Plays stored agents on seeded episodes, and remembers their scores."""

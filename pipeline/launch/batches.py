@@ -1,0 +1,52 @@
+"""Divides jobs among calls to the launcher, and sets the launcher for each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+
+from pipeline.config.launcher import Launcher
+from pipeline.launch import capacity
+from pipeline.launch.supervision import supervise, supervise_on_node
+from pipeline.records import Job
+from pipeline.sweep.plan import Plan
+
+_LONGEST_ARRAY = 1000  # what Slurm allows by default
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`share` is how much of this machine it takes. `at_once` is for the jobs with its number of workers."""
+
+    jobs: Sequence[Job]
+    launcher: Launcher
+    work: Callable[[Job], None]
+    at_once: int
+    share: Fraction = Fraction(1)
+
+
+def batches(jobs: Sequence[Job], plan: Plan, address: str) -> Iterator[Batch]:
+    """Jobs with asynchronous workers go apart, since each needs a core for every worker."""
+    launcher = plan.launcher
+    for workers in sorted({job.spec.workers for job in jobs}):
+        alike = [job for job in jobs if job.spec.workers == workers]
+        at_once = min(plan.at_once(workers), len(alike))
+        cores = max(1, capacity.usable_cores() // at_once)
+        if launcher.is_slurm:
+            yield from _arrays(alike, launcher, workers, plan.sweep.n_jobs)
+        elif launcher.is_submitit:  # which would start them all together, and give them all up if one were lost
+            work = partial(supervise_on_node, cores=cores, is_slurm=False)
+            yield from (Batch([job], launcher, work, at_once, Fraction(1, at_once)) for job in alike)
+        else:
+            own = launcher.with_settings(n_jobs=at_once, batch_size="1") if launcher.is_joblib else launcher
+            yield Batch(alike, own, partial(supervise, address=address, cores=cores), at_once)
+
+
+def _arrays(jobs: Sequence[Job], launcher: Launcher, workers: int, n_jobs: int | None) -> Iterator[Batch]:
+    asked = launcher.settings.get("cpus_per_task")
+    cores = max(workers, asked if isinstance(asked, int) else 1)
+    changes = {"cpus_per_task": cores if workers > 1 else None, "array_parallelism": n_jobs}
+    launcher = launcher.with_settings(**{key: value for key, value in changes.items() if value})
+    for start in range(0, len(jobs), _LONGEST_ARRAY):
+        array = jobs[start : start + _LONGEST_ARRAY]
+        yield Batch(array, launcher, partial(supervise_on_node, cores=cores, is_slurm=True), len(array))

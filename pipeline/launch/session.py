@@ -1,0 +1,51 @@
+"""What one command holds from start to end: a warm fork server, the terminal, and the stop signals."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.console.terminal import Terminal
+from pipeline.processes import ForkServer
+from pipeline.tracking.settings import mlflow_settings
+
+PRELOAD = ("pipeline.training.job", "pipeline.checks.model", "pipeline.checks.probe")
+
+
+@dataclass(frozen=True)
+class Session:
+    address: str  # of the fork server
+    terminal: Terminal
+
+
+@contextmanager
+def open_session(quiet: bool = False) -> Iterator[Session]:
+    """The server imports torch on another core while the driver gets on with its own imports."""
+    with _orderly_stop(), mlflow_settings(), ForkServer(PRELOAD) as server:
+        yield Session(server.address, Terminal(quiet))
+
+
+@contextmanager
+def _orderly_stop() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind the stack as Ctrl-C does. A repeat does not cut the clean-up short."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    ours = {
+        number: handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if in_main_thread and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
+    }
+
+    def stop(number: int, _: Any) -> None:
+        for each in ours:
+            signal.signal(each, lambda *_: None)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    for number in ours:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number, handler in ours.items():
+            signal.signal(number, handler)

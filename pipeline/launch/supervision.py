@@ -1,0 +1,61 @@
+"""What a launcher's worker does with one job."""
+
+import signal
+import time
+from contextlib import ExitStack
+from typing import NoReturn
+
+from pipeline import store
+from pipeline.errors import PipelineError, RunError, Stopped
+from pipeline.processes import Child, ForkServer
+from pipeline.records import Job, Progress
+from pipeline.sweep import handlers
+
+_WAIT_FOR_SLURM_SECONDS = 120
+
+
+def supervise(job: Job, address: str, cores: int) -> None:
+    """Runs a job in a child of its own. However that ends, the job's folder says so."""
+    timeout = job.spec.train.timeout
+    job.report_progress(Progress())
+    try:
+        with Child(address, handlers.run, job.log_file) as child:
+            child.ask(job, cores)
+            if not child.ready(timeout):
+                raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Resume with a higher one.")
+            child.answer()
+    except PipelineError as error:
+        job.end_early(
+            "interrupted" if isinstance(error, Stopped) else "failed", str(error), log=str(error.__cause__ or "")
+        )
+
+
+class _Terminated(BaseException):
+    """SIGTERM has come."""
+
+
+def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
+    """Under submitit, far from the driver's fork server. Each start goes on from what the last one saved.
+
+    A signal makes the job save, and leaves it without a result: whether it runs again is for Slurm to say. Ahead
+    of the time limit that signal is SIGUSR2, on which submitit has the job requeued, and exits.
+    """
+
+    def terminate(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise _Terminated
+
+    while not (job.is_ended_or_paused or store.is_claimed(job.folder)):
+        try:
+            signal.signal(signal.SIGTERM, terminate)
+            job.reopen()
+            with ExitStack() as stack:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])  # for good, in the server and its children
+                server = stack.enter_context(ForkServer())
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR2])
+                supervise(job, server.address, cores)
+            return
+        except _Terminated:
+            if not is_slurm:
+                return
+            time.sleep(_WAIT_FOR_SLURM_SECONDS)  # a job that exits now may count as complete, and not be requeued

@@ -1,0 +1,43 @@
+"""Appends to a job's `metrics.jsonl`: a line for each point, with its `step`, its `time` and its values."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from pipeline import stats
+from pipeline.evaluation.envs import numbers_in
+from pipeline.records import Job
+
+
+class MetricsFile:
+    """A resumed job passes some steps a second time. Their points are there already, and MLflow may have them."""
+
+    def __init__(self, job: Job) -> None:
+        self._file = job.metrics_file
+        self._reached = {_is_validation(line): line["step"] for line in job.metrics()[0]}
+
+    def append(self, step: int, values: Mapping[str, Any]) -> None:
+        if step > self._reached.get(_is_validation(values), -1):
+            line = {"step": step, "time": round(time.time(), 3), **numbers_in(values, list(values))}
+            with self._file.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line, allow_nan=False) + "\n")
+
+
+def _is_validation(values: Mapping[str, Any]) -> bool:
+    return "validation/mean" in values
+
+
+def training_metrics(model: BaseAlgorithm) -> dict[str, Any]:
+    """What the algorithm has logged since the last call, and means over the latest training episodes."""
+    values = dict(model.logger.name_to_value)
+    model.logger.dump()
+    episodes = [numbers_in(episode, list(episode)) for episode in model.ep_info_buffer or ()]
+    for key in dict.fromkeys(key for episode in episodes for key in episode if key != "t"):
+        name = {"r": "ep_rew_mean", "l": "ep_len_mean"}.get(key, key)
+        values[f"rollout/{name}"] = stats.mean([episode[key] for episode in episodes if key in episode])
+    if model.ep_success_buffer:
+        values["rollout/success_rate"] = stats.mean(model.ep_success_buffer)
+    return values

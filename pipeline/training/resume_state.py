@@ -1,0 +1,148 @@
+"""Saves all that training depends on between two rollouts, and restores it, so that a job continues exactly.
+
+Unlike an agent folder, this state is a pickle: an env's state can be had no other way. It is private to its
+job, and goes when the job finishes.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.vec_env import VecEnv
+
+from pipeline import pickling, store
+from pipeline.algos.build import Learner
+from pipeline.checks.result import ASYNCHRONOUS
+from pipeline.provenance import environment
+from pipeline.seeds import GlobalState, derive
+
+_NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
+
+
+@dataclass(frozen=True)
+class LoopState:
+    """How far the training loop had come. `inexact_reasons` has each reason why it may have left its exact course."""
+
+    seconds: float = 0.0
+    next_checkpoint: int = 0
+    inexact_reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """`learn` disturbs a few things on its way to the first rollout. Call `settle` as that starts."""
+
+    learner: Learner
+    position: LoopState
+    settle: Callable[[], None] = lambda: None
+
+
+def save(file: Path, learner: Learner, position: LoopState) -> None:
+    state = {
+        "versions": environment()["versions"],
+        "position": position,
+        "model": learner.model,
+        "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],
+        "envs": learner.envs.dump(),
+        "generators": GlobalState.capture(),
+        "gpu": torch.cuda.get_rng_state(learner.model.device) if learner.model.device.type == "cuda" else None,
+    }
+    with store.staged(file) as draft, draft.open("wb") as stream:
+        _Pickler(stream, learner).dump(state)
+
+
+def restore(file: Path, fresh: Learner) -> StartingPoint:
+    """`fresh` is a learner just built from the same spec. Its envs and wrappers take on the saved state."""
+    with file.open("rb") as stream:
+        state = _Unpickler(stream, fresh).load()
+    model, position = state["model"], state["position"]
+    for helper, values in zip(_helpers(fresh), state["helpers"], strict=True):
+        vars(helper).update(values)
+    buffer = getattr(model, "replay_buffer", None)
+    if hasattr(buffer, "set_env"):  # HER's leaves its env out of its pickle
+        buffer.set_env(model.env)  # type: ignore[union-attr]
+    inexact_reasons = [] if state["versions"] == environment()["versions"] else ["library versions have changed"]
+    if fresh.spec.workers > 1:
+        inexact_reasons.append(f"{ASYNCHRONOUS}, and they went on from new episodes")
+    elif not fresh.envs.load(state["envs"]):
+        inexact_reasons.append("the env's state cannot be restored, so it went on from new episodes")
+        start_new_episodes(replace(fresh, model=model))
+    noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))
+
+    def settle() -> None:
+        state["generators"].restore()
+        if state["gpu"] is not None:
+            torch.cuda.set_rng_state(state["gpu"], model.device)
+        vars(_distribution(model)).update(exploration)  # gSDE's noise
+        if noise:
+            vars(model.action_noise).update(vars(noise))
+
+    return StartingPoint(
+        replace(fresh, model=model),
+        replace(position, inexact_reasons=(*position.inexact_reasons, *inexact_reasons)),
+        settle,
+    )
+
+
+def start_new_episodes(learner: Learner) -> None:
+    model: Any = learner.model
+    model._last_obs = None
+    learner.envs.seed(derive(learner.spec.seed, f"resumed at {model.num_timesteps}"))
+    if hasattr(getattr(model, "replay_buffer", None), "truncate_last_trajectory"):
+        model.replay_buffer.truncate_last_trajectory()
+
+
+def _distribution(model: Any) -> Any:
+    return getattr(getattr(model.policy, "actor", model.policy), "action_dist", LoopState())
+
+
+def _layers(learner: Learner) -> Iterator[VecEnv]:
+    """Each model's vec wrappers from the outside in, and then its vec env itself."""
+    for model in dict.fromkeys([learner.model, *(member.model for member in learner.learners.values())]):
+        layer = model.env
+        while layer is not None:
+            yield layer
+            layer = vars(layer).get("venv")
+
+
+def _helpers(learner: Learner) -> list[Any]:
+    return [*(layer for layer in _layers(learner) if "venv" in vars(layer)), *learner.callbacks]
+
+
+class _Pickler(pickling.Pickler):
+    """Refers to the live envs by number, and leaves out the part of a replay buffer that is still empty."""
+
+    def __init__(self, stream: IO[bytes], learner: Learner) -> None:
+        super().__init__(stream)
+        self._numbers = {id(layer): number for number, layer in enumerate(_layers(learner))}
+        self._buffer: Any = getattr(learner.model, "replay_buffer", None)
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._numbers[id(value)] if id(value) in self._numbers else super().persistent_id(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        buffer = self._buffer
+        if buffer is not None and type(value) is np.ndarray and value.shape[:2] == (buffer.buffer_size, buffer.n_envs):
+            used = buffer.pos + 1  # with optimize_memory_usage, the next observation is there already
+            if not buffer.full and used < len(value) and not value[used : used + 1].any() and value.dtype != object:
+                return _padded, (value[:used], len(value))
+        return super().reducer_override(value)
+
+
+def _padded(rows: np.ndarray, length: int) -> np.ndarray:
+    whole = np.zeros((length, *rows.shape[1:]), rows.dtype)
+    whole[: len(rows)] = rows
+    return whole
+
+
+class _Unpickler(pickling.Unpickler):
+    def __init__(self, stream: IO[bytes], learner: Learner) -> None:
+        super().__init__(stream)
+        self._layers = list(_layers(learner))
+
+    def persistent_load(self, key: Any) -> Any:
+        return self._layers[key] if isinstance(key, int) else super().persistent_load(key)

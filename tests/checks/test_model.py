@@ -1,0 +1,94 @@
+import pytest
+import torch
+
+from pipeline.checks.model import check_config
+from pipeline.store import sha256
+from tests.support.jobs import ENVS, settled, tiny_spec
+
+
+def shaped(**kwargs):
+    return {"id": f"{ENVS}:Shaped", "kwargs": kwargs}
+
+
+@pytest.mark.parametrize(
+    ("name", "sections", "message"),
+    [
+        (
+            "sac",
+            {"env": {"id": "CartPole-v1"}},
+            "sac needs continuous (Box) actions, and the env's are Discrete",
+        ),
+        ("dqn", {"env": {"id": "Pendulum-v1"}}, "Use one of a2c, ppo, sac, td3, ddpg,"),
+        ("ppo", {"algo": {"name": "ppo2"}}, "algo.name: there is no algorithm ppo2. Did you mean ppo?"),
+        ("ppo", {"env": {"id": "CartPol-v1"}}, "Did you mean CartPole-v1?"),
+        ("ppo", {"env": shaped(actions="unbounded")}, "env: its actions are unbounded"),
+        ("ppo", {"env": shaped(observations="text")}, "is a Text space"),
+        ("ppo", {"algo": {"policy": "MlpPolcy"}}, "Did you mean MlpPolicy?"),
+        ("ppo", {"algo": {"policy": "CnnPolicy"}}, "Use MlpPolicy, or auto."),
+        ("ppo", {"algo": {"use_sde": True}}, "algo.use_sde: needs continuous actions"),
+        ("ppo", {"algo": {"policy_kwargs": {"squash_output": True}}}, "works only with algo.use_sde=true"),
+        ("ppo", {"algo": {"n_steps": 1}}, "algo.n_steps: normalize_advantage needs two samples"),
+        ("ppo", {"algo": {"batch_size": 1}}, "algo.batch_size: normalize_advantage needs two samples"),
+        ("td3", {"algo": {"train_freq": [1, "episode"]}, "env": {"n_envs": 2}}, "needs env.n_envs=1"),
+        ("td3", {"algo": {"train_freq": (1, "episode")}, "env": {"n_envs": 2}}, "needs env.n_envs=1"),
+        ("dqn", {"algo": {"replay_buffer_class": "ReplayBufer"}}, "Did you mean ReplayBuffer?"),
+        ("ppo", {"algo": {"policy_kwargs": {"optimizer_kwargs": {"epz": 1}}}}, "ppo cannot be built with"),
+        ("ppo", {"env": shaped(observations="dict") | {"frame_stack": 2}}, "only Box observations can be"),
+        ("ppo", {"env": {"normalize": {"norm_obs_keys": ["speed"]}}}, "has no parts to choose from"),
+        (
+            "ppo",
+            {"env": shaped(observations="dict") | {"normalize": {"norm_obs_keys": ["sped"]}}},
+            "Did you mean speed?",
+        ),
+        (
+            "sac",
+            {"eval": {"env_kwargs": {"gg": 1}}},
+            "eval.env_kwargs.gg: Pendulum-v1 takes no such argument",
+        ),
+        ("ppo", {"env": {"id": f"{ENVS}:Steady"}, "eval": {"env_kwargs": {"width": 3}}}, "change a space"),
+    ],
+)
+def test_a_config_that_cannot_run_gets_one_clear_problem(name, sections, message):
+    (problem,) = check_config(tiny_spec(name, **sections)).problems
+    assert message in problem
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine with no GPU")
+def test_cuda_is_refused_without_a_gpu():
+    (problem,) = check_config(tiny_spec(train={"device": "cuda"})).problems
+    assert problem.startswith("train.device")
+
+
+def test_independent_mistakes_are_reported_together():
+    sections = {"algo": {"policy_kwargs": {"net_arch": [0]}}, "eval": {"env_kwargs": {"gg": 1}}}
+    problems = check_config(tiny_spec("sac", env={"id": "CartPole-v1"}, **sections)).problems
+    assert {problem.split(":")[0] for problem in problems} == {
+        "eval.env_kwargs.gg",
+        "algo",
+        "algo.policy_kwargs.net_arch",
+    }
+
+
+def test_one_step_rollouts_are_fine_when_several_envs_fill_them():
+    assert settled(tiny_spec(algo={"n_steps": 1}, env={"n_envs": 4})).algo.arguments["n_steps"] == 1
+
+
+def test_settling_is_done_once_and_for_all():
+    spec = settled(tiny_spec(algo={"policy_kwargs": {"activation_fn": "relu"}}, env={"id": f"{ENVS}:Steady"}))
+    assert settled(spec) == spec
+
+
+def test_the_users_files_are_hashed_and_an_edit_makes_another_job(workdir):
+    def spec_with(text):
+        (workdir / "maze.py").write_text(text)
+        return settled(tiny_spec(env={"id": "maze.py:Steady", "wrappers": "RecordEpisodeStatistics"}))
+
+    text = "from tests.support.envs import Steady\n"
+    first, edited = spec_with(text), spec_with(text + "# edited\n")
+    assert {key: source.sha256 for key, source in first.sources.items()} == {"maze.py:Steady": sha256(text.encode())}
+    assert first.name != edited.name
+
+
+def test_memory_counts_only_the_part_of_the_buffer_that_will_fill():
+    spec = tiny_spec("dqn", algo={"buffer_size": 10**9}, train={"total_timesteps": 1000})
+    assert check_config(spec).memory == 1000 * 2 * 4 * 4

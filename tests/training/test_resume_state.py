@@ -1,0 +1,117 @@
+"""A job that is stopped and run again ends as one that was left alone."""
+
+import os
+import signal
+import threading
+
+import pytest
+from stable_baselines3.common.callbacks import BaseCallback
+
+from pipeline.errors import RunError, Stopped
+from pipeline.training import job as job_stage
+from pipeline.training.job import run_job
+from tests.support.envs import Steady
+from tests.support.games import GAMES
+from tests.support.jobs import ENVS, finished_job, new_job, tiny_spec
+
+SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
+PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 20}
+CASES = {
+    "fused ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "normalize": True}, {}),
+    "sb3 ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "frame_stack": 2}, SB3),
+    "normalised a2c": ("a2c", {}, PENDULUM | {"normalize": True}, SB3),
+    "gsde": ("ppo", {"use_sde": True}, PENDULUM, {}),
+    "dqn": ("dqn", {"target_update_interval": 10}, {}, {}),
+    "dqn, full buffer": ("dqn", {"buffer_size": 40}, {"normalize": True}, {}),
+    "sac": ("sac", {"use_sde": True}, {}, {}),
+    "td3": ("td3", {"action_noise": "ornstein-uhlenbeck"}, {"n_envs": 2}, {}),
+    "recurrent": ("recurrent_ppo", {"policy_kwargs": {"lstm_hidden_size": 4}}, {}, {}),
+    "her": ("dqn", {"replay_buffer_class": "HerReplayBuffer"}, {"id": "tests.support.own_envs:Flip"}, {}),
+    "global draws in workers": ("a2c", {}, {"id": f"{ENVS}:GlobalDraws", "n_envs": 2, "vec": "subproc"}, {}),
+    "several agents": ("ppo", {}, {"id": f"{GAMES}:Relay", "n_envs": 2, "normalize": True}, {}),
+    "several agents, stacked": ("a2c", {}, {"id": f"{GAMES}:Relay", "normalize": True, "frame_stack": 2}, {}),
+    "vpg": ("vpg", {"use_baseline": False}, {}, {}),
+    "a3c, one worker": ("a3c", {"workers": 1}, {}, {}),
+    "acktr": ("acktr", {}, PENDULUM, {}),
+    "callback": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Annealer"]}),
+}
+
+
+class Annealer(BaseCallback):
+    def _on_step(self):
+        self.model.ent_coef = 1 / self.n_calls
+        return True
+
+
+class Locked(Steady):
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+
+class Counted(Steady):
+    total = 0
+
+    def step(self, action):
+        Counted.total += 1
+        return super().step(action)
+
+
+def disturb(job, monkeypatch, at_step, how):
+    """Runs the job until `at_step`, where it gets SIGTERM or dies."""
+    on_metrics = job_stage._Recorder.on_metrics
+
+    def spy(self, step, values):
+        on_metrics(self, step, values)
+        if step >= at_step:
+            if how == "die":
+                raise RunError("dead")
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(RunError if how == "die" else Stopped):
+        patch.setattr(job_stage._Recorder, "on_metrics", spy)
+        run_job(job)
+    job.reopen()
+
+
+def record(job):
+    steps = [(line["step"], line.get("validation/mean"), line.get("rollout/ep_rew_mean")) for line in job.metrics()[0]]
+    facts = job.result.plain(exclude={"train_seconds", "versions"})
+    return facts, steps, [folder.name for folder in job.checkpoints]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_ends_with_the_same_weights_points_and_checkpoints(workdir, monkeypatch, case):
+    name, algo, env, train = CASES[case]
+    spec = tiny_spec(name, algo=algo, env=env, train=LONG | train)
+    undisturbed, job = finished_job(workdir / "a", spec), new_job(workdir / "b", spec)
+    for at_step, how in ((20, "stop"), (100, "die"), (192, "die")):
+        disturb(job, monkeypatch, at_step, how)
+    run_job(job)
+
+    assert record(job) == record(undisturbed)
+    assert job.result.exact and not job.state_file.exists()
+
+
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5", f"{__name__}:Locked", f"{__name__}:Counted"])
+def test_an_env_that_loses_its_state_goes_on_from_new_episodes_and_says_so(workdir, monkeypatch, env_id):
+    job = new_job(workdir, tiny_spec(env={"id": env_id, "max_episode_steps": 20}, train=LONG))
+    disturb(job, monkeypatch, 100, "stop")
+    run_job(job)
+    assert (job.result.exact, job.result.timesteps) == (False, 192)
+    assert "new episodes" in job.result.warnings[0]
+
+
+def test_an_unreadable_state_costs_only_what_the_last_checkpoint_lacks(workdir, monkeypatch):
+    job = new_job(workdir, tiny_spec(env={"normalize": True}, train=LONG))
+    disturb(job, monkeypatch, 150, "die")
+    job.state_file.write_bytes(b"from another release")
+    run_job(job)
+    assert not job.result.exact and "only the weights of step 128" in job.result.warnings[0]
+    assert [folder.name for folder in job.checkpoints] == ["64", "128", "192"]
+
+
+def test_an_empty_replay_buffer_takes_no_room(workdir, monkeypatch):
+    job = new_job(workdir, tiny_spec("dqn", algo={"buffer_size": 1_000_000}, train=LONG))
+    disturb(job, monkeypatch, 100, "stop")
+    assert job.state_file.stat().st_size < 200_000
