@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from pipeline.config.yaml_files import MAX_DEPTH
@@ -115,7 +115,7 @@ def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
         raise InputError(f"{word}: {error}.") from None
     if not 0 < len(values) <= MAX_JOBS:
         raise InputError(f"{word} must give from 1 to {MAX_JOBS:,} values, the limit on jobs in a sweep.")
-    return [_unescaped(Override._convert_value(value)) for value in values]
+    return _unescaped(values)
 
 
 def _interval(word: str, sweep: Any) -> Interval:
@@ -135,6 +135,8 @@ def _escaped(word: str) -> str:
 
 
 def _unescaped(value: Any) -> Any:
+    if isinstance(value, QuotedString):
+        return _unescaped(value.text)
     if isinstance(value, dict):
         return {_unescaped(key): _unescaped(item) for key, item in value.items()}
     if isinstance(value, list):
