@@ -123,8 +123,9 @@ class _Graph(torch.nn.Module):
             parts = logits.masked_fill(~given["action_masks"], -torch.inf).split(choices(network.action_space), 1)
             return torch.stack([part.argmax(1) for part in parts], 1)
         memory = tuple(given[name].transpose(0, 1) for name in ("lstm_hidden", "lstm_cell"))
-        output, memory = network.lstm_actor(features.unsqueeze(0), memory)
-        state["lstm_hidden"], state["lstm_cell"] = (part.transpose(0, 1) for part in memory)
+        output, after = network.lstm_actor(features.unsqueeze(0), memory)
+        # The reshape is for torch 2.6, which traces the new state with one axis too many.
+        state["lstm_hidden"], state["lstm_cell"] = (part.reshape(memory[0].shape).transpose(0, 1) for part in after)
         return network._get_action_dist_from_latent(network.mlp_extractor.forward_actor(output[0])).mode()
 
     def _adapt(self, given: Tensors) -> Tensors:
