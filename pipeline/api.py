@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import InputError
@@ -42,19 +41,11 @@ def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | 
     has several tasks.
     """
     from pipeline.agent.agent import Agent
-    from pipeline.agent.locate import agent_folder, is_uri
+    from pipeline.fields import validated
+    from pipeline.sources import agent_folder
+    from pipeline.spec import SweepSpec
 
-    path = Path(source).expanduser().absolute()
-    if is_uri(source):
-        from pipeline.fields import validated
-        from pipeline.spec import SweepSpec
-        from pipeline.tracking.settings import mlflow_settings
-
-        with mlflow_settings():
-            from pipeline.tracking.fetch import ArtifactFetcher
-
-            path = ArtifactFetcher(validated(SweepSpec, tracking={"uri": tracking_uri})).folder(str(source))
-    return Agent.load(agent_folder(path, task))
+    return Agent.load(agent_folder(source, validated(SweepSpec, tracking={"uri": tracking_uri or None}), task))
 
 
 def make_vec_env(
@@ -78,13 +69,13 @@ def make_vec_env(
     from pipeline.spec import EnvSpec
 
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
-        raise InputError(f"seed: must be a whole number of at least 0, not {seed!r}.")
+        raise InputError.of("seed", f"must be a whole number of at least 0, not {seed!r}.")
     spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
     spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
     envs = make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
     if isinstance(envs.action_space, JointSpace):
         envs.close()
-        raise InputError(f"env_id: {env_id} has several agents, which no SB3 VecEnv can hold. Use pipeline.run.")
+        raise InputError.of("env_id", f"{env_id} has several agents, which no SB3 VecEnv can hold. Use pipeline.run.")
     return envs
 
 
@@ -93,5 +84,5 @@ def _words(overrides: Sequence[str]) -> Sequence[str]:
         return shlex.split(overrides)
     words = list(overrides)
     if isinstance(overrides, dict) or not all(isinstance(word, str) for word in words):
-        raise InputError('overrides: must be a list of KEY=VALUE texts, such as ["algo=ppo", "seed=0,1"].')
+        raise InputError.of("overrides", 'must be a list of KEY=VALUE texts, such as ["algo=ppo", "seed=0,1"].')
     return words

@@ -6,20 +6,41 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 
 class PipelineError(Exception):
     """Base class. The message names the cause and, where there is one, the fix."""
 
 
+class Problem(str):
+    """One mistake, as people read it. Code goes by its `key`, which names the setting, and by its `code`."""
+
+    key: str
+    message: str
+    code: Literal["invalid", "no_gpu"]
+
+    def __new__(cls, key: str, message: str, code: Literal["invalid", "no_gpu"] = "invalid") -> "Problem":
+        problem = super().__new__(cls, f"{key}: {message}" if key else message)
+        problem.key, problem.message, problem.code = key, message, code
+        return problem
+
+    def __reduce__(self) -> tuple[type["Problem"], tuple[str, str, str]]:
+        return Problem, (self.key, self.message, self.code)
+
+
 class InputError(PipelineError):
     """Bad input, found before anything was started. `problems` has one entry for each mistake."""
 
     def __init__(self, *problems: str) -> None:
-        super().__init__(*dict.fromkeys(problems))
+        super().__init__(*dict.fromkeys(each if isinstance(each, Problem) else Problem("", each) for each in problems))
+
+    @classmethod
+    def of(cls, key: str, message: str) -> "InputError":
+        return cls(Problem(key, message))
 
     @property
-    def problems(self) -> tuple[str, ...]:
+    def problems(self) -> tuple[Problem, ...]:
         return self.args
 
     def __str__(self) -> str:
@@ -27,7 +48,7 @@ class InputError(PipelineError):
 
 
 @contextmanager
-def collecting(problems: list[str]) -> Iterator[None]:
+def collecting(problems: list[Problem]) -> Iterator[None]:
     """Notes the mistakes that end the block and goes on after it, so that all are reported together."""
     try:
         yield

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
 from pipeline.seeds import MAX_EPISODES
 
 
@@ -62,7 +62,7 @@ def validated(model: type[S], **values: Any) -> S:
     try:
         return model.model_validate(values)
     except ValidationError as failure:
-        raise InputError(*(f"{error['loc'][0]}: {explain(error)}" for error in failure.errors())) from None
+        raise InputError(*(Problem(str(error["loc"][0]), explain(error)) for error in failure.errors())) from None
 
 
 def explain(error: ErrorDetails) -> str:

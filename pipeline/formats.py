@@ -15,6 +15,7 @@ MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "agent": (),
     "config": (),
     "result": (),
+    "resume": (),
     "scores": (),
     "search": (),
     "selection": (),

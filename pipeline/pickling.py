@@ -8,6 +8,7 @@ from typing import IO, Any
 import cloudpickle
 
 from pipeline import secrets
+from pipeline.renamed import ATTRIBUTES, CLASSES
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -25,6 +26,20 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Unpickler(pickle.Unpickler):
+    """It also reads a pickle that has earlier names for classes of ours and for their attributes."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        module, _, name = CLASSES.get(f"{module}:{name}", f"{module}:{name}").partition(":")
+        return super().find_class(module, name)
+
+    def load(self) -> Any:
+        value = super().load()
+        for each in (each for each in self.memo.copy().values() if type(each).__module__.startswith("pipeline.")):
+            for old, new in ATTRIBUTES.get(type(each).__name__, {}).items():
+                if old in vars(each):
+                    vars(each)[new] = vars(each).pop(old)
+        return value
+
     def persistent_load(self, key: Any) -> Any:
         is_bytes, safe = key  # not text itself, which would be looked through again
         text = secrets.revealed(os.fsdecode(bytes(safe)))

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 from urllib.parse import quote
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
 
 REFERENCE = re.compile(r"\$\{(secret|oc\.env):([^\s{}$:,]+)\}")
 _SECRET_NAME = re.compile(
@@ -78,6 +78,8 @@ def concealed(value: Any) -> Any:
 
 def masked(message: str) -> str:
     """As `concealed`, and also where a secret is spelt as in a repr or a URL."""
+    if isinstance(message, Problem):
+        return Problem(message.key, masked(message.message), message.code)
     spellings = ((value, repr(value)[1:-1], quote(value, safe=""), *value.splitlines()) for value in _in_use)
     return _replaced(
         message, {each: own for forms, own in zip(spellings, _in_use.values(), strict=True) for each in forms}

@@ -1,14 +1,18 @@
-"""Finds the stored agents that `evaluate` was pointed at."""
+"""What a source stands for. A source is a path, a glob, an MLflow URI or a run's id, and every verb finds it here."""
 
 import glob
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline import store
-from pipeline.agent.locate import is_agent, is_uri
-from pipeline.errors import InputError, collecting, suggest
+from pipeline.agent.manifest import FILE
+from pipeline.errors import InputError, Problem, collecting, suggest
+from pipeline.records import Job, Selection, TaskSelection
 from pipeline.spec import SweepSpec
+from pipeline.tracking.settings import mlflow_settings
 
 # Folders that a search for agents passes over, each with the neighbour that shows it to be one of ours.
 _BESIDE = {
@@ -20,6 +24,64 @@ _BESIDE = {
 }
 
 
+def locate(source: str, sweep: SweepSpec, scratch: Path | None = None, as_jobs: bool = False) -> dict[str, Path]:
+    """The local paths of a source, each under its URI, or else its own path. `sweep` says where MLflow is.
+
+    With `as_jobs`, a sweep's run or an experiment stands for its jobs. Downloads go into `scratch`.
+    """
+    path = Path(source).expanduser()
+    if re.fullmatch(r"[0-9a-f]{32}", source) and not path.exists():
+        source = f"runs:/{source}"
+    if source.startswith(("runs:", "models:", "mlflow:")):
+        with mlflow_settings():
+            from pipeline.tracking.fetch import ArtifactFetcher
+
+            fetcher = ArtifactFetcher(sweep, scratch)
+            return fetcher.folders(source) if as_jobs else {source: fetcher.folder(source)}
+    paths = [path] if path.exists() else list(map(Path, sorted(glob.glob(str(path), recursive=True))))  # noqa: PTH207
+    if not paths:
+        near = suggest(source, map(str, path.parent.glob("*")), otherwise="")
+        raise InputError(f"there is no {source} (looking from {Path.cwd()}). {near}".rstrip())
+    return {str(path.absolute()): path.absolute() for path in paths}
+
+
+def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | None = None) -> Path:
+    """The one agent of a source. A sweep stands for its winner, and a job for the checkpoint that it picked."""
+    path, *others = locate(os.fspath(source), sweep).values()
+    if others:
+        raise InputError(f"{source} matches {1 + len(others)} paths. Name one, such as {store.shown(path)}.")
+    if selection := Selection.find(path):
+        return path / _task(selection, task, path).best.agent
+    if (path / "sweep.json").exists():
+        raise InputError(f"{path} has no winner, since it has not finished. Resume it, or name a checkpoint.")
+    if Job(path).config_file.exists():
+        return _pick(Job(path))
+    if _is_agent(path):
+        return path
+    if path.suffix == ".zip":
+        raise InputError(f"{path} is a zip. `python -m pipeline evaluate {path.name} env.id=...` imports it.")
+    raise InputError(f"{path} is not a sweep, a job or an agent folder. Name one, such as outputs/NAME.")
+
+
+def _task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection:
+    if not selection.tasks:
+        raise InputError(f"{path} has no winner, since every job failed. Its selection.json has the causes.")
+    found = [task for task in selection.tasks if wanted in (None, task.name, task.env)]
+    if len(found) != 1:
+        fault = "has several tasks" if found else f"has no task {wanted}"
+        names = "; ".join(task.heading for task in selection.tasks)
+        raise InputError(f"{path} {fault}. Give --task, or task= in Python, one of these names: {names}.")
+    return found[0]
+
+
+def _pick(job: Job) -> Path:
+    result = job.result
+    if result is None or result.best_step is None:
+        fix = f"Name a checkpoint, such as {job.checkpoints[-1]}." if job.checkpoints else "It saved none."
+        raise InputError(f"{job.folder} did not finish, so it picked no checkpoint. {fix}")
+    return job.checkpoint(result.best_step)
+
+
 @dataclass
 class Found:
     """Each agent folder and zip, with its name in the selection."""
@@ -27,19 +89,18 @@ class Found:
     agents: dict[Path, str] = field(default_factory=dict)
     zips: dict[Path, str] = field(default_factory=dict)
 
-    def __len__(self) -> int:
-        return len(self.agents) + len(self.zips)
 
-
-def find(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Path) -> Found:
-    """Paths are named from `home`, the folder that the selection goes to."""
-    everything, problems = Found(), list[str]()
+def all_agents(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Path) -> Found:
+    """Every agent beneath the sources. Paths are named from `home`, the folder that the selection goes to."""
+    everything, problems = Found(), list[Problem]()
     for source in sorted(set(sources)):
         found = Found()
         with collecting(problems):
-            for name, path in _places(source, sweep, home, scratch).items():
-                _search(path, name, found, set())
-            if not found:
+            for name, path in locate(source, sweep, scratch, as_jobs=True).items():
+                _search(
+                    path.resolve(), store.relative(path.resolve(), home) if name == str(path) else name, found, set()
+                )
+            if found == Found():
                 raise InputError(f"{source} holds no agent folder and no zip.")
         everything.agents |= found.agents
         everything.zips |= found.zips
@@ -48,23 +109,19 @@ def find(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Path) ->
     return everything
 
 
-def _places(source: str, sweep: SweepSpec, home: Path, scratch: Path) -> dict[str, Path]:
-    if is_uri(source):
-        from pipeline.tracking.fetch import ArtifactFetcher
-
-        return ArtifactFetcher(sweep, scratch).folders(source)
-    path = Path(source).expanduser()
-    paths = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not paths:
-        near = suggest(source, map(str, path.parent.glob("*")), otherwise="")
-        raise InputError(f"there is no {source} (looking from {Path.cwd()}). {near}".rstrip())
-    return {store.relative(path.resolve(), home): path.resolve() for path in paths}
+def _is_agent(path: Path) -> bool:
+    """A damaged one counts, so that it is named rather than passed over. Other programs have manifests too."""
+    if (path / "policy.safetensors").exists() or (
+        path.parent.name == "checkpoints" and Job(path.parents[1]).config_file.exists()
+    ):
+        return path.is_dir()
+    return (path / FILE).is_file() and b'"format": "agent"' in (path / FILE).read_bytes()[:100]
 
 
 def _search(path: Path, name: str, found: Found, visited: set[Path]) -> None:
     if path.suffix == ".zip" and path.is_file():
         found.zips[path] = name
-    elif is_agent(path):
+    elif _is_agent(path):
         found.agents[path] = name
     elif path.is_dir() and (real := path.resolve()) not in visited:  # links may run in a circle
         visited.add(real)

@@ -23,6 +23,10 @@ from pipeline.store import fingerprint, slug
 
 AgentId = int | str
 TEAM = "team"  # as `eval.score`: every agent's return counts
+REWARDS_CANCEL = (
+    "the agents' rewards cancel, so the team's score says nothing about skill. Give each side a policy of its own "
+    "(policies=separate, or a map), and name one with eval.score."
+)
 
 
 def _policies(value: Any) -> str | dict[str, list[AgentId]]:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from pipeline import stats
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, is_image, layout
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, Problem, suggest
 from pipeline.spec import TEAM, AgentId
 
 POLICY = "policy"  # the one policy of a single-agent env, whose agent has the id None
@@ -22,7 +22,7 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> PolicyA
     """What the key `policies` comes to on an env with these spaces. Agents keep the env's order."""
     if not isinstance(own[1], JointSpace):
         if policies != "auto":
-            raise InputError("policies: applies to an env with several agents, and this one has one. Remove it.")
+            raise InputError.of("policies", "applies to an env with several agents, and this one has one. Remove it.")
         return {POLICY: [None]}
     agents: list[Any] = list(own[1])
     if policies == "auto":
@@ -31,7 +31,7 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> PolicyA
         return _named([(f"agent_{agent}" if isinstance(agent, int) else agent, [agent]) for agent in agents])
     policy_agents = {"shared": agents} if isinstance(policies, str) else policies
     if problems := [*_misassigned(policy_agents, agents)] or [*_misfits(policy_agents, own)]:
-        raise InputError(*(f"policies: {problem}" for problem in problems))
+        raise InputError(*(Problem("policies", problem) for problem in problems))
     return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(policy_agents.items())}
 
 
@@ -117,6 +117,8 @@ def mean_returns(returns: Mapping[AgentId, float], policy_agents: PolicyAgents) 
 
 def check_score(score: str, policy_agents: PolicyAgents) -> None:
     if score != TEAM and None in policy_agents.get(POLICY, ()):
-        raise InputError("eval.score: applies to an env with several agents, and this one has one. Remove it.")
+        raise InputError.of("eval.score", "applies to an env with several agents, and this one has one. Remove it.")
     if score != TEAM and score not in policy_agents:
-        raise InputError(f"eval.score: there is no policy {score}. Choose from: {', '.join([TEAM, *policy_agents])}.")
+        raise InputError.of(
+            "eval.score", f"there is no policy {score}. Choose from: {', '.join([TEAM, *policy_agents])}."
+        )

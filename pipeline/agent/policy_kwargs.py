@@ -14,7 +14,7 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from pipeline.errors import InputError, folded, suggest
+from pipeline.errors import InputError, Problem, folded, suggest
 from pipeline.fields import Count, Kwargs, NonNegative, Real, explain
 from pipeline.secrets import concealed, names_in, revealed
 from pipeline.usercode import UserCode, split
@@ -111,7 +111,7 @@ def validate(
             if value is not None:
                 canonical[key] = _canonical(key, value, defaults, code)
         except InputError as error:
-            problems += [f"algo.policy_kwargs.{key}: {problem}" for problem in error.problems]
+            problems += [Problem(f"algo.policy_kwargs.{key}", problem) for problem in error.problems]
     if problems:
         raise InputError(*problems)
     return canonical

@@ -21,6 +21,7 @@ from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasse
 from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.devices import uses_gpu
+from pipeline.algos.engines import ENGINES
 from pipeline.algos.multi_agent.learner import MultiAgentLearner
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
@@ -90,7 +91,7 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
 
 def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, list[Stack | VecNormalize]]:
     venv, preprocessing = _preprocess(envs, spec)
-    model = _engine_class(spec, code)(
+    model = ENGINES[spec.train.engine].model_class(algorithm_class(spec.algo, code))(
         policy=policy_class(spec.algo, envs.observation_space, code),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
@@ -129,7 +130,7 @@ def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
             path = reference if split(reference)[0] else f"stable_baselines3.common.callbacks:{reference}"
             callbacks.append(code.load_class(path, BaseCallback)(**revealed(kwargs)))  # type: ignore[type-abstract]
         except Exception as error:
-            raise InputError(f"train.callbacks: {describe(error)}") from error
+            raise InputError.of("train.callbacks", describe(error)) from error
     return callbacks
 
 
@@ -143,14 +144,6 @@ def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
         *(algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS),
         *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
     ]
-
-
-def _engine_class(spec: JobSpec, code: UserCode) -> Any:
-    if spec.train.engine != "fused":
-        return algorithm_class(spec.algo, code)
-    from pipeline.algos.fused.loaded import MODELS  # Numba is imported only where it is used
-
-    return MODELS[spec.algo.name]
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:
@@ -174,14 +167,14 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
     kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
     fitting = next((name for name in aliases if name.startswith(kind)), None)
     if fitting is None:
-        raise InputError(f"algo.policy: {algo.name} has no {kind}Policy. Name a policy class by its import path.")
+        raise InputError.of("algo.policy", f"{algo.name} has no {kind}Policy. Name a policy class by its import path.")
     if algo.policy == "auto":
         return fitting
     if algo.policy not in aliases:
-        raise InputError(f"algo.policy: {algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
+        raise InputError.of("algo.policy", f"{algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
     needs_picture = algo.policy.startswith("Cnn") and "features_extractor_class" not in algo.policy_kwargs
     if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not is_picture):
-        raise InputError(f"algo.policy: {algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
+        raise InputError.of("algo.policy", f"{algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
     return algo.policy
 
 
@@ -211,16 +204,16 @@ def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNo
     steps: list[Stack | VecNormalize] = []
     if (frames := spec.env.frame_stack) > 1:
         if not all(isinstance(part, spaces.Box) for part in parts.values()):
-            raise InputError(f"env.frame_stack: only Box observations can be stacked, not {space}. Set it to 1.")
+            raise InputError.of("env.frame_stack", f"only Box observations can be stacked, not {space}. Set it to 1.")
         orders = {key: "first" if stack_axis(part) == 0 else "last" for key, part in parts.items()}
         venv = VecFrameStack(venv, frames, channels_order=orders if is_dict else orders[""])
         steps.append(Stack(frames=frames))
     if settings := spec.env.normalize:
         keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not is_image(part)]
         if settings.norm_obs_keys and not (is_dict and keys):
-            raise InputError(f"env.normalize.norm_obs_keys: {space} has no parts to choose from. Remove it.")
+            raise InputError.of("env.normalize.norm_obs_keys", f"{space} has no parts to choose from. Remove it.")
         if unknown := set(settings.norm_obs_keys or ()) - set(keys):
-            raise InputError(f"env.normalize.norm_obs_keys: {suggest(min(unknown), keys)}")
+            raise InputError.of("env.normalize.norm_obs_keys", suggest(min(unknown), keys))
         keys = list(settings.norm_obs_keys or keys)
         venv = normalizer = VecNormalize(
             venv,

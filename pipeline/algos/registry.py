@@ -38,7 +38,7 @@ def find_algorithm(name: str) -> Algorithm:
     if ":" in name:  # a class of the user's own, which checks the spaces itself
         return Algorithm(name, _ANY)
     if name not in ALGORITHMS:
-        raise InputError(f"algo.name: there is no algorithm {name}. {suggest(name, ALGORITHMS)}")
+        raise InputError.of("algo.name", f"there is no algorithm {name}. {suggest(name, ALGORITHMS)}")
     return ALGORITHMS[name]
 
 
@@ -47,12 +47,12 @@ def check_action_space(name: str, space: spaces.Space) -> None:
     if not isinstance(space, supported):
         kinds = " or ".join("continuous (Box)" if kind is spaces.Box else kind.__name__ for kind in supported)
         others = [other for other, entry in ALGORITHMS.items() if isinstance(space, entry.action_spaces)]
-        raise InputError(
-            f"algo: {name} needs {kinds} actions, and the env's are {space}. Use one of {', '.join(others)}."
+        raise InputError.of(
+            "algo", f"{name} needs {kinds} actions, and the env's are {space}. Use one of {', '.join(others)}."
         )
 
 
 def check_multi_agent(name: str) -> None:
     if not find_algorithm(name).is_multi_agent:
         able = [other for other, entry in ALGORITHMS.items() if entry.is_multi_agent]
-        raise InputError(f"algo: {name} trains one agent, and the env has several. Use one of {', '.join(able)}.")
+        raise InputError.of("algo", f"{name} trains one agent, and the env has several. Use one of {', '.join(able)}.")

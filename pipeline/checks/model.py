@@ -22,19 +22,19 @@ from pipeline.algos.build import (
     policy_spaces,
     references,
 )
-from pipeline.algos.fused.support import choose_engine
+from pipeline.algos.engines import ENGINES, choose_engine
 from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.algos.warm_start import warm_start
-from pipeline.checks.result import NO_GPU, CheckResult
+from pipeline.checks.result import CheckResult
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import AgentError, InputError, PipelineError, collecting, describe, folded, suggest
+from pipeline.errors import AgentError, InputError, PipelineError, Problem, collecting, describe, folded, suggest
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
 _Spaces = tuple[spaces.Space, spaces.Space]
-_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init"}  # by policy_kwargs.validate
+_NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="no_gpu")
 
 
 def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
@@ -43,7 +43,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     A stored spec comes with `sources`, whose copies are in `kept`.
     """
     code = UserCode(spec.sources, kept)
-    problems = [NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
+    problems = [_NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
     try:
         envs = _build_env(spec.env, code)
     except InputError as error:
@@ -66,9 +66,10 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     return CheckResult(spec, problems)
 
 
-def _naming(env_id: str, problem: str) -> str:
+def _naming(env_id: str, problem: Problem) -> Problem:
     """A sweep may have several envs."""
-    return f"env: {env_id}: {problem[5:]}" if problem.startswith("env: ") and env_id not in problem else problem
+    is_vague = problem.key == "env" and env_id not in problem.message
+    return Problem("env", f"{env_id}: {problem.message}") if is_vague else problem
 
 
 def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
@@ -81,14 +82,15 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode)
     try:
         envs = _build_env(spec.env.model_copy(update={"kwargs": spec.task.kwargs}), code)
     except InputError as error:
-        renamed = (re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", problem) for problem in error.problems)
+        renamed = (Problem(re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", p.key), p.message) for p in error.problems)
         raise InputError(*renamed) from None
     with closing(envs):
         for ours, theirs in zip(training.own_spaces, envs.own_spaces, strict=True):
             if layout(ours) != layout(theirs):
-                raise InputError(
-                    f"eval.env_kwargs: they change a space from {ours} to {theirs}, which the trained agent "
-                    "could not use. Change only what keeps the spaces' shapes."
+                raise InputError.of(
+                    "eval.env_kwargs",
+                    f"they change a space from {ours} to {theirs}, which the trained agent "
+                    "could not use. Change only what keeps the spaces' shapes.",
                 )
 
 
@@ -111,72 +113,76 @@ def _settle_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces],
             try:
                 settled[name] = BUFFER_CLASSES.canonical(value, code)
             except InputError as error:
-                problems.append(f"algo.{name}: {error}")
+                problems.append(Problem(f"algo.{name}", str(error)))
     if problems:
         raise InputError(*problems)
     return algo.model_copy(update=settled)
 
 
-def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[str]:
+def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
     """For a class of the user's own. The config has checked the others."""
     try:
         takes = policy_kwargs.defaults_of(algorithm_class(algo, code))
     except InputError as error:
-        raise InputError(f"algo: {error}") from None
+        raise InputError.of("algo", str(error)) from None
     for name in sorted(algo.arguments.keys() - takes.keys() - {"noise_std", "use_sde"}):
-        yield f"algo.{name}: {algo.name} takes no such argument. {suggest(name, takes)}"
+        yield Problem(f"algo.{name}", f"{algo.name} takes no such argument. {suggest(name, takes)}")
 
 
-def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[str]:
+def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     """What HER and MaskablePPO ask of an env."""
     if folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
         keys = getattr(envs.observation_space, "spaces", {}).keys()
         if not (keys >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
             yield (
-                "algo.replay_buffer_class: HER needs a goal env: Dict observations with achieved_goal and "
-                "desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method that takes batches."
+                Problem(
+                    "algo.replay_buffer_class",
+                    "HER needs a goal env: Dict observations with achieved_goal and "
+                    "desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method that takes batches.",
+                )
             )
         if spec.env.frame_stack > 1:
-            yield "env.frame_stack: HER would relabel stacked goals. Set it to 1."
+            yield Problem("env.frame_stack", "HER would relabel stacked goals. Set it to 1.")
     if spec.algo.name == "maskable_ppo" and not isinstance(envs.action_space, spaces.Box):
         envs.reset()
         try:
             envs.env_method("action_masks")
         except PipelineError as error:
-            yield str(error)
+            yield from error.problems if isinstance(error, InputError) else [Problem("", str(error))]
 
 
-def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[str]:
+def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Problem]:
     """Arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
-        yield f"env: its actions are unbounded, {action_space}. Give the action space finite bounds."
+        yield Problem("env", f"its actions are unbounded, {action_space}. Give the action space finite bounds.")
     if arguments.get("use_sde") and not isinstance(action_space, spaces.Box):
-        yield f"algo.use_sde: needs continuous actions, and the env's are {action_space}. Set it to false."
+        yield Problem("algo.use_sde", f"needs continuous actions, and the env's are {action_space}. Set it to false.")
     if spec.algo.policy_kwargs.get("squash_output") and not arguments.get("use_sde"):
-        yield "algo.policy_kwargs.squash_output: works only with algo.use_sde=true."
+        yield Problem("algo.policy_kwargs.squash_output", "works only with algo.use_sde=true.")
     if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list | tuple) and freq[1] == "episode":
-        yield "algo.train_freq: counting in episodes needs env.n_envs=1. Or count in steps."
+        yield Problem("algo.train_freq", "counting in episodes needs env.n_envs=1. Or count in steps.")
     if arguments.get("normalize_advantage"):
         if arguments.get("n_steps", 2) * n_envs < 2:
-            yield "algo.n_steps: normalize_advantage needs two samples or more. Raise it, or env.n_envs."
+            yield Problem("algo.n_steps", "normalize_advantage needs two samples or more. Raise it, or env.n_envs.")
         if arguments.get("batch_size", 2) < 2:
-            yield "algo.batch_size: normalize_advantage needs two samples or more. Raise it."
+            yield Problem("algo.batch_size", "normalize_advantage needs two samples or more. Raise it.")
     if spec.workers > 1 and spec.train.callbacks:
-        yield "train.callbacks: they cannot reach the workers' envs or networks. Remove them, or set algo.workers=1."
+        yield Problem(
+            "train.callbacks", "they cannot reach the workers' envs or networks. Remove them, or set algo.workers=1."
+        )
     if spec.workers > 1 and spec.train.device == "cuda":
-        yield "train.device: asynchronous workers run on the CPU. Use auto, or set algo.workers=1."
+        yield Problem("train.device", "asynchronous workers run on the CPU. Use auto, or set algo.workers=1.")
     if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
-        yield f"algo.policy_kwargs.{keys[0]}: acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*."
+        yield Problem(f"algo.policy_kwargs.{keys[0]}", "acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*.")
 
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     """SB3 has the last word. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
-    is_plain = spec.algo.policy_kwargs.keys() <= _CHECKED_IN_FULL and not spec.start
-    if spec.train.engine == "fused" and is_plain and not (spec.env.normalize and spec.env.normalize.norm_obs_keys):
-        return  # nothing is left for SB3 to refuse, and its optimiser would cost seconds of imports
+    if not ENGINES[spec.train.engine].needs_trial_build(spec):
+        return
     trial = {
         "algo": spec.algo.model_copy(update=small),
         "train": spec.train.model_copy(update={"device": "cpu", "engine": "sb3"}),
@@ -192,9 +198,11 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     except InputError:
         raise
     except AgentError as error:
-        raise InputError(f"train.init_from: {error}") from None
+        raise InputError.of("train.init_from", str(error)) from None
     except Exception as error:
-        raise InputError(f"algo: {spec.algo.name} cannot be built with these settings: {describe(error)}") from None
+        raise InputError.of(
+            "algo", f"{spec.algo.name} cannot be built with these settings: {describe(error)}"
+        ) from None
 
 
 def _sources(spec: JobSpec) -> dict[str, Source]:

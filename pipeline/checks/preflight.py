@@ -7,24 +7,23 @@ from pathlib import Path
 
 from pipeline import store
 from pipeline.checks.result import CheckResult
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, Problem
 from pipeline.processes import Pool
 from pipeline.spec import JobSpec
-from pipeline.sweep import handlers
 
-_LEAST_PATIENCE = 10.0  # seconds; a first import may take longer than a short job
+_SHORTEST_TIMEOUT = 10.0  # seconds; a first import may take longer than a short job
 
 
-def patience(jobs: Sequence[JobSpec]) -> float | None:
+def request_timeout(jobs: Sequence[JobSpec]) -> float | None:
     """How long a check or an evaluation may take: as long as a whole job."""
     timeouts = [spec.train.timeout or 0 for spec in jobs]
-    return max([*timeouts, _LEAST_PATIENCE]) if all(timeouts) else None
+    return max([*timeouts, _SHORTEST_TIMEOUT]) if all(timeouts) else None
 
 
 def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
     """The findings for each job, short of trying out its env."""
     keys = [store.fingerprint(spec.plain(exclude={"seed"})) for spec in jobs]
-    checks = _answers(handlers.check, dict(zip(keys, jobs, strict=True)), address, workers, kept)
+    checks = _answers(_check, dict(zip(keys, jobs, strict=True)), address, workers, kept)
     return [_or_problem(checks[key], spec) for key, spec in zip(keys, jobs, strict=True)]
 
 
@@ -32,16 +31,28 @@ def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | 
     """The findings for each job."""
     results = check_each(jobs, address, workers, kept)
     envs = {_env_key(found.spec): found.spec for found in results if found.has_env}
-    probes = _answers(handlers.probe, envs, address, workers, kept)
+    probes = _answers(_probe, envs, address, workers, kept)
     is_hopeless = all(isinstance(answer, PipelineError) for answer in probes.values())
     return [_with_probe(found, probes.get(_env_key(found.spec)), is_hopeless) for found in results]
+
+
+def _check(spec: JobSpec, kept: Path | None) -> CheckResult:
+    from pipeline.checks.model import check_config  # in the child, so that the driver never loads torch
+
+    return check_config(spec, kept)
+
+
+def _probe(spec: JobSpec, kept: Path | None) -> CheckResult:
+    from pipeline.checks.probe import probe_env
+
+    return probe_env(spec, kept)
 
 
 def _answers(
     handler: Callable[..., CheckResult], specs: Mapping[str, JobSpec], address: str, workers: int, kept: Path | None
 ) -> dict[str, CheckResult | PipelineError]:
     keys = {id(spec): key for key, spec in specs.items()}
-    with Pool(address, partial(handler, kept=kept), workers, patience(list(specs.values()))) as pool:
+    with Pool(address, partial(handler, kept=kept), workers, request_timeout(list(specs.values()))) as pool:
         return {keys[id(spec)]: answer for spec, answer in pool.map(specs.values())}
 
 
@@ -52,7 +63,7 @@ def _env_key(spec: JobSpec) -> str:
 
 def _or_problem(answer: CheckResult | PipelineError, spec: JobSpec) -> CheckResult:
     if isinstance(answer, PipelineError):
-        return CheckResult(spec, [f"env: building {spec.env.id} failed: {answer}"], has_env=False)
+        return CheckResult(spec, [Problem("env", f"building {spec.env.id} failed: {answer}")], has_env=False)
     return answer
 
 
@@ -62,7 +73,9 @@ def _with_probe(found: CheckResult, probe: CheckResult | PipelineError | None, i
         env = found.spec.env
         message = f"{env.id}{f' with {env.kwargs}' if env.kwargs else ''} failed under random actions: {probe}"
         probe = (
-            CheckResult(found.spec, [f"env: {message}"]) if is_hopeless else CheckResult(found.spec, warnings=[message])
+            CheckResult(found.spec, [Problem("env", message)])
+            if is_hopeless
+            else CheckResult(found.spec, warnings=[message])
         )
     if probe is None:
         return found

@@ -14,15 +14,15 @@ from gymnasium import spaces
 
 from pipeline import stats, store
 from pipeline.agent.space_codec import decode_space, encode_space
-from pipeline.checks.result import REWARDS_CANCEL, CheckResult
+from pipeline.checks.result import CheckResult
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import action_masks, sample_legal
 from pipeline.envs.multi_agent import REWARD, TURN
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
-from pipeline.errors import InputError, RunError, describe
+from pipeline.errors import InputError, Problem, RunError, describe
 from pipeline.evaluation.envs import DEFAULT_CAP
-from pipeline.spec import TEAM, JobSpec
+from pipeline.spec import REWARDS_CANCEL, TEAM, JobSpec
 from pipeline.usercode import UserCode
 
 MOST_STEPS = 1000
@@ -52,7 +52,7 @@ def probe_env(spec: JobSpec, kept: Path | None = None) -> CheckResult:
         with closing(factory(1)) as twin, closing(factory(2)) as stranger:
             again, other = _try(twin, 1, steps).trace, _try(stranger, 2, steps).trace
     except InputError as error:
-        return CheckResult(spec, [f"env: {name}: {problem}" for problem in error.problems])
+        return CheckResult(spec, [Problem("env", f"{name}: {problem}") for problem in error.problems])
     warnings = [*first.warnings.values(), *_seeding(first.trace, again, other, () if spec.env.wrappers else reused)]
     if not first.episodes and not first.is_limited:
         warnings.append(

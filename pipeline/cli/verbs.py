@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline import secrets
-from pipeline.api import load_agent
 from pipeline.config.command import Command
 from pipeline.errors import InputError
 
@@ -57,19 +56,19 @@ def resume(arguments: Namespace) -> int:
     from pipeline.launch.session import open_session
 
     with open_session() as session:
-        from pipeline.sweep import resume as again
+        from pipeline.sweep.resume import resume_sweep
 
-        return 1 if again.resume(arguments.sweep, arguments.overrides, session).selection.failed else 0
+        return 1 if resume_sweep(arguments.sweep, arguments.overrides, session).selection.failed else 0
 
 
 def rerun(arguments: Namespace) -> int:
     from pipeline.launch.session import open_session
 
     with open_session() as session:
-        from pipeline.sweep import resume as again
+        from pipeline.sweep.rerun import rerun_source
 
         command = Command(tuple(arguments.overrides), arguments.multirun)
-        return 1 if again.rerun(arguments.source, command, session).selection.failed else 0
+        return 1 if rerun_source(arguments.source, command, session).selection.failed else 0
 
 
 def report(arguments: Namespace) -> int:
@@ -78,7 +77,7 @@ def report(arguments: Namespace) -> int:
     folders = list(dict.fromkeys(folder.resolve() for folder in arguments.sweeps))
     file = arguments.out or (arguments.sweeps[0] if len(folders) == 1 else Path()) / REPORT
     if file.is_dir():
-        raise InputError(f"--out: {file} is a folder. Name a file, such as {file / REPORT}.")
+        raise InputError.of("--out", f"{file} is a folder. Name a file, such as {file / REPORT}.")
     write_report(folders, file.resolve())
     print(f"Wrote {file}")
     return 0
@@ -109,11 +108,11 @@ def export(arguments: Namespace) -> int:
     exporter = to_sb3 if arguments.format == "sb3" else to_onnx
     agent, folder = _agent(arguments, sweep_settings(arguments.overrides)), arguments.out
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out: {folder} is a file. Name a folder.")
+        raise InputError.of("--out", f"{folder} is a file. Name a folder.")
     places = {name: folder / name if agent.is_multi_agent else folder for name in agent.policies}
     # A leftover vecnormalize.pkl would pass for the new model's.
     if taken := [place / name for place in places.values() for name in exporter.FILES if (place / name).exists()]:
-        raise InputError(f"--out: {taken[0]} exists. Remove it, or choose another folder.")
+        raise InputError.of("--out", f"{taken[0]} exists. Remove it, or choose another folder.")
     for policy, place in places.items():
         notes = exporter.export(agent, agent.policies[policy], place)
         written = [str(place / name) for name in exporter.FILES if (place / name).exists()]
@@ -139,10 +138,10 @@ def ui(arguments: Namespace) -> int:
 
 
 def _agent(arguments: Namespace, sweep: "SweepSpec") -> "Agent":
-    from pipeline.tracking.location import tracking_uri
+    from pipeline.agent.agent import Agent
+    from pipeline.sources import agent_folder
 
-    store = tracking_uri(sweep) if ":/" in arguments.agent else None
-    return load_agent(arguments.agent, task=arguments.task, tracking_uri=store)
+    return Agent.load(agent_folder(arguments.agent, sweep, arguments.task))
 
 
 def _is_setting(word: str) -> bool:

@@ -117,7 +117,7 @@ def check_argument(name: str, value: Any, default: Any) -> Any:
     try:
         return _adapter(name, default == "auto", isinstance(default, bool)).validate_python(value)
     except ValidationError as error:
-        raise InputError(f"algo.{name}: {explain(error.errors()[0])}") from None
+        raise InputError.of(f"algo.{name}", explain(error.errors()[0])) from None
 
 
 @cache

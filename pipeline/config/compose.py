@@ -103,14 +103,14 @@ class Composer:
             if (file := Path(str(name)).expanduser()).is_file():
                 return _FILE + os.fsencode(file.absolute()).hex()
             if str(name).removesuffix(".yaml") not in self.options(group):
-                raise InputError(f"experiment: there is no file {name} (looking from {Path.cwd()}).")
+                raise InputError.of("experiment", f"there is no file {name} (looking from {Path.cwd()}).")
         options = self.options(group)
         typed = _ALIASES.get(str(name), str(name).removesuffix(".yaml"))
         for option in (typed, *options):
             if option in options and folded(option) == folded(typed):
                 return option
         near = suggest(typed, options) if options else ""
-        raise InputError(f"{group}: there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}")
+        raise InputError.of(group, f"there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}")
 
     def group_words(self, choices: Choices) -> list[str]:
         """The overrides that make Hydra compose these choices."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolver
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
 
 _FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
@@ -53,7 +53,8 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
         key for key in typed & (resolved.given | {"search"}) - _FOR_ZIPS - _FOR_ALL if key.partition(".")[0] not in free
     }
     problems = [
-        f"{key}: has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*." for key in sorted(idle)
+        Problem(key, "has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*.")
+        for key in sorted(idle)
     ]
     if problems := resolved.problems or problems:
         raise InputError(*problems)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline.checks.result import NO_GPU
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
+from pipeline.errors import Problem
 from pipeline.usercode.extras import install_hint, is_installed
 
 
@@ -43,24 +43,26 @@ class Launcher:
         given = (f"{key} {value}" for key, value in self.settings.items() if value and key != "name")
         return any("gpu" in setting for setting in given)
 
-    def blocking(self, problems: Iterable[str]) -> list[str]:
+    def blocking(self, problems: Iterable[Problem]) -> list[Problem]:
         """Of those that a check found here, the ones that hold where the jobs will run."""
-        return [problem for problem in problems if not (self.is_slurm and problem == NO_GPU)]
+        return [problem for problem in problems if not (self.is_slurm and problem.code == "no_gpu")]
 
-    def problems(self) -> Iterator[str]:
+    def problems(self) -> Iterator[Problem]:
         if not self.is_submitit:
             return
         if not is_installed("hydra_plugins.hydra_submitit_launcher"):
-            yield f"hydra/launcher: it needs Hydra's submitit launcher. {install_hint('submitit')}"
+            yield Problem("hydra/launcher", f"it needs Hydra's submitit launcher. {install_hint('submitit')}")
         if self.is_slurm and not shutil.which("sbatch"):
-            yield "hydra/launcher: there is no sbatch here. Use a login node, or hydra/launcher=joblib."
+            yield Problem("hydra/launcher", "there is no sbatch here. Use a login node, or hydra/launcher=joblib.")
         for key in ("nodes", "tasks_per_node"):
             if self.settings.get(key, 1) != 1:
-                yield f"hydra.launcher.{key}: must be 1, since each job is one task. Raise cpus_per_task instead."
+                yield Problem(
+                    f"hydra.launcher.{key}", "must be 1, since each job is one task. Raise cpus_per_task instead."
+                )
         for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
             value = self.settings.get(key)
             if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
-                yield f"hydra.launcher.{key}: must be a whole number of at least 1, not {value!r}."
+                yield Problem(f"hydra.launcher.{key}", f"must be a whole number of at least 1, not {value!r}.")
 
 
 def is_for_launcher(word: str) -> bool:

@@ -12,7 +12,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pipeline.config.compose import first_line
 from pipeline.config.environment import with_our_resolvers, with_references
 from pipeline.config.overrides import Setting
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
 
 Values = dict[str, Any]
 _Path = tuple[Any, ...]
@@ -57,11 +57,11 @@ def _place(node: Any, part: str, setting: Setting) -> Any:
     if not isinstance(node, list):
         return part
     if not part.isdecimal() or int(part) >= len(node):
-        raise InputError(f"{setting.key}: the list {node} has no item {part}. Set the whole list.")
+        raise InputError.of(setting.key, f"the list {node} has no item {part}. Set the whole list.")
     return int(part)
 
 
-def interpolated(values: Values, problems: list[str]) -> Values:
+def interpolated(values: Values, problems: list[Problem]) -> Values:
     """`values` with every `${...}` worked out. A key that fails, or is `???`, is reported and dropped."""
     pending = [path for path, text in _texts(values, ()) if "${" in text or text == "???"]
     if not pending:
@@ -72,7 +72,7 @@ def interpolated(values: Values, problems: list[str]) -> Values:
     try:
         config = OmegaConf.create(values)
     except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {first_line(error)}. Write \\${{ for a literal ${{.") from None
+        raise InputError.of(str(error.full_key), f"{first_line(error)}. Write \\${{ for a literal ${{.") from None
     for path in pending:
         try:
             value = _at(config, path)
@@ -80,7 +80,7 @@ def interpolated(values: Values, problems: list[str]) -> Values:
                 value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
             _at(values, path[:-1])[path[-1]] = with_references(value)
         except OmegaConfBaseException as error:
-            problems.append(f"{'.'.join(map(str, path))}: {_cause(error)}")
+            problems.append(Problem(".".join(map(str, path)), _cause(error)))
             broken.append(path)
     for path in reversed(broken):  # from the back, so that the places in a list hold
         del _at(values, path[:-1])[path[-1]]

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from pipeline.config.yaml_files import MAX_DEPTH
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, Problem, collecting
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
@@ -51,7 +51,7 @@ def is_for_hydra(word: str) -> bool:
 
 def parse_axes(words: Sequence[str], loader: ConfigLoader, multirun: bool) -> list[Axis]:
     """The values of each word."""
-    parser, axes, problems = OverridesParser.create(loader), [], list[str]()
+    parser, axes, problems = OverridesParser.create(loader), [], list[Problem]()
     for word in words:
         with collecting(problems):
             axes.append(_parse(word, parser, multirun))
@@ -69,9 +69,10 @@ def latest(axes: Sequence[Axis]) -> list[Axis]:
 def grid(axes: Sequence[Axis]) -> Iterator[tuple[Setting, ...]]:
     axes = latest(axes)
     if keys := [axis[0].key for axis in axes if isinstance(axis[0].value, Interval)]:
-        raise InputError(
-            f"{keys[0]}: a grid needs separate values. List them, or use range(start,stop,step). "
-            "To search the interval, add search.trials=30."
+        raise InputError.of(
+            keys[0],
+            "a grid needs separate values. List them, or use range(start,stop,step). "
+            "To search the interval, add search.trials=30.",
         )
     if (size := math.prod(map(len, axes))) > MAX_JOBS:
         raise InputError(f"this sweep has {size:,} jobs, and the limit is {MAX_JOBS:,}. Split it.")
@@ -98,10 +99,10 @@ def _parse(word: str, parser: OverridesParser, multirun: bool) -> Axis:
 
 def _check_size(key: str, text: str) -> None:
     if len(key) + len(text) > MAX_WORD:
-        raise InputError(f"{key[:80]}: the setting is longer than the limit of {MAX_WORD:,} characters.")
+        raise InputError.of(key[:80], f"the setting is longer than the limit of {MAX_WORD:,} characters.")
     depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in text)
     if key.count(".") + max(depths, default=0) > MAX_DEPTH:
-        raise InputError(f"{key[:80]}: the setting nests deeper than the limit of {MAX_DEPTH} levels.")
+        raise InputError.of(key[:80], f"the setting nests deeper than the limit of {MAX_DEPTH} levels.")
 
 
 def _choices(word: str, override: Override, multirun: bool) -> list[Any]:

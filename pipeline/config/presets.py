@@ -50,7 +50,7 @@ class Presets:
         files = [place for place in places if place.is_file()]
         if not files and preset != "auto":
             near = suggest(preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file.")
-            raise InputError(f"preset: there is no file {preset}. {near}")
+            raise InputError.of("preset", f"there is no file {preset}. {near}")
         note, family = None, env_family(env_id)
         keys = [env_id, f"{family}-ram" if is_ram else family, "default"]
         for file in files:
@@ -59,7 +59,9 @@ class Presets:
             if key := next((key for key in keys if key and key in entries), None):
                 return Preset(name, _translate(entries[key], f"{name}, {key}"), note)
         if preset != "auto":
-            raise InputError(f"preset: {note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto.")
+            raise InputError.of(
+                "preset", f"{note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto."
+            )
         return Preset(note=note and f"{note} No preset is used.")
 
 
@@ -75,13 +77,13 @@ def _other_version(name: str, entries: dict[Any, Any], env_id: str) -> str | Non
 
 def _translate(entry: Any, where: str) -> dict[str, dict[str, Any]]:
     if not isinstance(entry, dict):
-        raise InputError(f"preset: {where} must be a map of hyperparameters.")
+        raise InputError.of("preset", f"{where} must be a map of hyperparameters.")
     values: dict[str, dict[str, Any]] = {}
     for key, value in entry.items():
         if key in _EXPRESSIONS and isinstance(value, str):
-            value = _parse_expression(value, f"preset: {where}, {key}")
+            value = _parse_expression(value, f"{where}, {key}")
         if key == "monitor_kwargs":
-            parsed = _parse_expression(value, f"preset: {where}, {key}") if isinstance(value, str) else value
+            parsed = _parse_expression(value, f"{where}, {key}") if isinstance(value, str) else value
             key, value = "info_keys", parsed.get("info_keywords") if isinstance(parsed, dict) else parsed
         section, name = _PLACES.get(key, ("algo", key))
         values.setdefault(section, {})[name] = value
@@ -93,7 +95,7 @@ def _parse_expression(text: str, where: str) -> Any:
 
     def value(node: ast.expr | None, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise InputError(f"{where}: nests deeper than the limit of {MAX_DEPTH} levels.")
+            raise InputError.of("preset", f"{where}: nests deeper than the limit of {MAX_DEPTH} levels.")
         match node:
             case ast.Constant():
                 return node.value
@@ -108,9 +110,9 @@ def _parse_expression(text: str, where: str) -> Any:
             case ast.Name() | ast.Attribute() if re.fullmatch(r"[\w.]+", ast.unparse(node)):
                 return ast.unparse(node)
         shown = ast.unparse(node) if node else text
-        raise InputError(f"{where}: {shown} is code, and presets are never run. Write its value instead.")
+        raise InputError.of("preset", f"{where}: {shown} is code, and presets are never run. Write its value instead.")
 
     try:
         return value(ast.parse(text.strip(), mode="eval").body, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"{where}: cannot be read: {getattr(error, 'msg', error)}.") from None
+        raise InputError.of("preset", f"{where}: cannot be read: {getattr(error, 'msg', error)}.") from None

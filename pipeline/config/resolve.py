@@ -11,7 +11,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Interval, Setting, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, Problem, collecting
 from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
@@ -31,7 +31,7 @@ class Resolved:
     given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
     searched: list[Axis] = field(default_factory=list)  # in a search, `jobs` is its starting config on each seed
     links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -46,10 +46,10 @@ class Resolver:
         first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
         if first.sweep.search.trials:
             return self._search(axes)
-        if problems := [problem for problem in first.problems if problem.startswith("search")]:
+        if problems := [problem for problem in first.problems if problem.key.startswith("search")]:
             raise InputError(*problems)
         if first.sweep.search != SearchSpec():
-            raise InputError("search.trials: the other search.* keys need it. Add search.trials=30.")
+            raise InputError.of("search.trials", "the other search.* keys need it. Add search.trials=30.")
         return self._grid(axes) if any(map(is_swept, axes)) else first
 
     def _search(self, axes: Sequence[Axis]) -> Resolved:
@@ -57,9 +57,11 @@ class Resolver:
         typed = latest([axis for axis in axes if is_swept(axis) and axis[0].key != "seed"])
         fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key == "seed"]
         if groups := [axis[0].key for axis in typed if axis[0].key in _BASES or self._is_group(axis[0].key)]:
-            raise InputError(*(f"{key}: a search takes one value of it. Run a search for each." for key in groups))
+            raise InputError(
+                *(Problem(key, "a search takes one value of it. Run a search for each.") for key in groups)
+            )
         if any(isinstance(axis[0].value, Interval) for axis in fixed):
-            raise InputError("seed: seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
+            raise InputError.of("seed", "seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
         resolved = self._grid(fixed)
         if resolved.jobs:
             space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.name, {})
@@ -71,7 +73,7 @@ class Resolver:
     def _grid(self, axes: Sequence[Axis]) -> Resolved:
         resolved = Resolved()
         for settings in grid(axes):
-            problems: list[str] = []
+            problems: list[Problem] = []
             with collecting(problems):
                 self._add(resolved, settings, problems)
             resolved.problems += problems
@@ -85,7 +87,7 @@ class Resolver:
         """Two of Hydra's settings have counterparts among our keys."""
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
-                resolved.problems.append(f"{key}: a sweep's folder is <output_dir>/<name>. Set those instead.")
+                resolved.problems.append(Problem(key, "a sweep's folder is <output_dir>/<name>. Set those instead."))
         resolved.launcher = Launcher.composed(self.composer, resolved.choices)
         asked = resolved.launcher.settings.get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
@@ -106,13 +108,13 @@ class Resolver:
         axes = parse_axes(words, composer.loader, multirun)
         shared = [axis[0].key for axis in axes if is_swept(axis) and _is_sweep_key(axis[0].key)]
         if shared:
-            raise InputError(*(f"{key}: belongs to the whole sweep, so it takes one value." for key in shared))
+            raise InputError(*(Problem(key, "belongs to the whole sweep, so it takes one value.") for key in shared))
         return axes
 
     def _is_group(self, key: str) -> bool:
         return key in GROUPS or (key not in schema.defaults() and bool(self.composer.options(key)))
 
-    def _split(self, settings: Sequence[Setting], problems: list[str]) -> tuple[Choices, list[Setting]]:
+    def _split(self, settings: Sequence[Setting], problems: list[Problem]) -> tuple[Choices, list[Setting]]:
         """The choices among config groups, and the settings of single values."""
         choices, rest = {}, []
         for setting in settings:
@@ -132,7 +134,7 @@ class Resolver:
         del files["hydra"]
         for group, key in (("algo", "name"), ("env", "id")):
             if not isinstance(files.get(group), dict):
-                raise InputError(f"{group}: a config file sets it to {files.get(group)!r}. It must be a map.")
+                raise InputError.of(group, f"a config file sets it to {files.get(group)!r}. It must be a map.")
             if group in choices:  # typed on the command line, so it beats what an experiment file names
                 files[group][key] = self.composer.values({group: choices[group]})[group].get(key)
         files["algo"].pop(_LIBRARY, None)
@@ -152,7 +154,7 @@ class Resolver:
         library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
         return library["name"], library.get(_LIBRARY, {})
 
-    def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[str]) -> None:
+    def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[Problem]) -> None:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
@@ -169,12 +171,9 @@ class Resolver:
             values["algo"] = {}  # whose arguments these are is unknown
         if _is_class(name):  # it takes whatever it is given, until the check has read its signature
             arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
-        defaults = merged(schema.defaults(), {"algo": arguments})
         fixed = {"algo": {"name": name}, "preset": preset.name}
         links = {key: text for key, text in flattened(values).items() if "${" in repr(text)}
-        values = merged(defaults, interpolated(merged(defaults, values, fixed), problems))
-        sweep = schema.sweep_spec(values, problems)
-        job = schema.job_spec(values, arguments, problems)
+        sweep, job = schema.specs(merged({"algo": arguments}, values, fixed), arguments, problems)
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
@@ -191,7 +190,7 @@ def sweep_settings(words: Sequence[str]) -> SweepSpec:
     return resolved.sweep
 
 
-def _applied(values: Values, settings: Sequence[Setting], problems: list[str]) -> Values:
+def _applied(values: Values, settings: Sequence[Setting], problems: list[Problem]) -> Values:
     values = merged(values)
     for setting in settings:
         with collecting(problems):
@@ -207,16 +206,16 @@ def _is_ram(typed: Values) -> bool:
     return _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
 
 
-def _keys(problems: Sequence[str]) -> set[str]:
-    return {problem.partition(":")[0] for problem in problems}
+def _keys(problems: Sequence[Problem]) -> set[str]:
+    return {problem.key for problem in problems}
 
 
-def _traced(problem: str, preset: Preset, typed: Values) -> str:
+def _traced(problem: Problem, preset: Preset, typed: Values) -> Problem:
     """Names the preset in a problem with one of its values, which the user never typed."""
-    path = problem.partition(":")[0].split(".")
+    path = problem.key.split(".")
     if _find(preset.values, path) is None or _is_set(typed, path):
         return problem
-    return f"{problem} It comes from the preset {preset.name}."
+    return Problem(problem.key, f"{problem.message} It comes from the preset {preset.name}.")
 
 
 def _is_set(values: Any, path: Sequence[str]) -> bool:
@@ -237,8 +236,8 @@ def _find(values: Any, path: Sequence[str]) -> Any:
 def _lookup(typed: Values, *path: str) -> Any:
     values = merged(schema.defaults(), typed)
     if "${" in str(_find(values, path)):
-        problems: list[str] = []
+        problems: list[Problem] = []
         values = interpolated(values, problems)
-        if own := [problem for problem in problems if problem.startswith(f"{'.'.join(path)}:")]:
+        if own := [problem for problem in problems if problem.key == ".".join(path)]:
             raise InputError(*own)
     return _find(values, path)

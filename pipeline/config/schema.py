@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.config.arguments import check_argument
-from pipeline.config.layers import Values
-from pipeline.errors import InputError, suggest
+from pipeline.config.layers import Values, interpolated, merged
+from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
 from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
 
@@ -35,13 +35,15 @@ def defaults() -> Values:
     return copy.deepcopy(_defaults())
 
 
-def sweep_spec(values: Values, problems: list[str]) -> SweepSpec:
-    own = {key: value for key, value in values.items() if key in SweepSpec.model_fields}
-    return _validate(SweepSpec, own, problems, ())
+def specs(values: Values, arguments: Mapping[str, Any], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
+    """The last step for typed and stored settings alike. `arguments` are the algorithm's own, with their defaults."""
+    base = merged(defaults(), {"algo": {key: value for key, value in arguments.items() if key in values["algo"]}})
+    values = merged(base, interpolated(merged(base, values), problems))
+    sweep = _validate(SweepSpec, {key: values[key] for key in SweepSpec.model_fields}, problems, ())
+    return sweep, _job_spec(values, arguments, problems)
 
 
-def job_spec(values: Values, arguments: Mapping[str, Any], problems: list[str]) -> JobSpec:
-    """`arguments` are the algorithm's own, with their defaults."""
+def _job_spec(values: Values, arguments: Mapping[str, Any], problems: list[Problem]) -> JobSpec:
     values = {key: value for key, value in values.items() if key not in SweepSpec.model_fields}
     names = [f"algo.{name}" for name in arguments]
     problems += [_unknown((key,), names) for key in JobSpec.FOUND if values.pop(key, None) is not None]
@@ -59,7 +61,7 @@ def job_spec(values: Values, arguments: Mapping[str, Any], problems: list[str]) 
     return _validate(JobSpec, values, problems, names)
 
 
-def _validate(model: type[S], values: Values, problems: list[str], arguments: Any) -> S:
+def _validate(model: type[S], values: Values, problems: list[Problem], arguments: Any) -> S:
     while True:
         try:
             return model.model_validate(values)
@@ -76,11 +78,11 @@ def _validate(model: type[S], values: Values, problems: list[str], arguments: An
         if error["type"] in ("extra_forbidden", "invalid_key"):
             problems.append(_unknown(names, arguments))
         else:
-            problems.append(f"{'.'.join(names)}: {explain(error)}")
+            problems.append(Problem(".".join(names), explain(error)))
         del node[path[-1]]
 
 
-def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> str:
+def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> Problem:
     key = ".".join(map(str, path))
     nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
     known = [*_defaults(), *arguments, *nested, "experiment"]
@@ -89,4 +91,4 @@ def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) ->
     siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
     moved = [other for other in known if other.rpartition(".")[2] == path[-1]] or [_ELSEWHERE.get(path[-1])]
     fix = f"Did you mean {moved[0]}?" if moved[0] else suggest(str(path[-1]), siblings)
-    return f"{key}: {f'{owner} takes no such argument' if owner else 'there is no such key'}. {fix}"
+    return Problem(key, f"{f'{owner} takes no such argument' if owner else 'there is no such key'}. {fix}")

@@ -42,6 +42,6 @@ def _node(values: Any, package: Any) -> Any:
     for name in package.split("."):
         keys = values if isinstance(values, dict) else {}
         if name not in keys:
-            raise InputError(f"--package: there is no {package}. {suggest(name, keys)}")
+            raise InputError.of("--package", f"there is no {package}. {suggest(name, keys)}")
         values = values[name]
     return values

@@ -10,11 +10,11 @@ from pipeline.config import schema
 from pipeline.config.command import CONF, Command
 from pipeline.config.compose import Composer
 from pipeline.config.launcher import Launcher, is_for_launcher
-from pipeline.config.layers import apply, interpolated, merged
+from pipeline.config.layers import apply, merged
 from pipeline.config.overrides import Setting, grid, is_for_hydra, parse_axes
 from pipeline.config.resolve import Resolved
 from pipeline.config.yaml_files import read_yaml
-from pipeline.errors import InputError, collecting, suggest
+from pipeline.errors import InputError, Problem, collecting, suggest
 from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
 
@@ -25,9 +25,9 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
     words, composer = [word for word in command.overrides if not is_for_hydra(word)], Composer(command)
     axes = parse_axes(words, composer.loader, command.multirun)
     if choices := [axis[0].key for axis in axes if axis[0].key in _CHOICES]:
-        raise InputError(f"{choices[0]}: a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
+        raise InputError.of(choices[0], "a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
-        raise InputError(f"{keys[0]}: a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
+        raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
     resolved = Resolved(launcher=Launcher.composed(composer, {}))
     for settings in grid(axes):
         for spec in stored:
@@ -47,27 +47,27 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     values = {"hydra": {"launcher": merged(record.launcher)}}
     for (setting,) in parse_axes(list(filter(is_for_launcher, words)), composer.loader, multirun=False):
         if (name := setting.key.split(".")[2:3]) and name[0] not in record.launcher:
-            raise InputError(f"{setting.key}: the launcher has no such key. {suggest(name[0], record.launcher)}")
+            raise InputError.of(setting.key, f"the launcher has no such key. {suggest(name[0], record.launcher)}")
         apply(values, setting)
     return replace(launcher, settings=values["hydra"]["launcher"])
 
 
-def laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[str]) -> tuple[SweepSpec, JobSpec]:
+def laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
     values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
     for setting in settings:
         with collecting(problems):
             apply(values, setting)
-    values = interpolated(merged(schema.defaults(), values), problems)
+    values = merged(schema.defaults(), values)
     own = values["algo"] if ":" in spec.algo.name else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
-    job = schema.job_spec(values, arguments | _library_defaults(spec), problems)
+    sweep, job = schema.specs(values, arguments | _library_defaults(spec), problems)
     # A file that is named again is meant as it is now.
     named = repr([setting.value for setting in settings])
     kept = {
         "sources": {reference: source for reference, source in spec.sources.items() if reference not in named},
         "start": None if any(setting.key == "train.init_from" for setting in settings) else spec.start,
     }
-    return schema.sweep_spec(values, problems), job.model_copy(update=kept)
+    return sweep, job.model_copy(update=kept)
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Column, Table
@@ -15,12 +16,14 @@ from pipeline.selection import tables
 from pipeline.selection.labels import job_labels
 from pipeline.selection.verdict import best_agent, counted
 from pipeline.store import shown
-from pipeline.sweep.plan import Plan
+
+if TYPE_CHECKING:
+    from pipeline.sweep.plan import Plan
 
 _MOST_CONFIGS = 20
 
 
-def show_plan(plan: Plan, terminal: Terminal) -> None:
+def show_plan(plan: "Plan", terminal: Terminal) -> None:
     by_label: dict[str, list[str]] = {}
     for name, label in job_labels(plan.jobs, {}).items():
         by_label.setdefault(label, []).append(name)
@@ -31,7 +34,9 @@ def show_plan(plan: Plan, terminal: Terminal) -> None:
         work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if policy_agents := plan.policy_agents.get(spec.config_key):
-            terminal.say(f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in policy_agents.items())}")
+            terminal.say(
+                f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in policy_agents.items())}"
+            )
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for dimension in plan.search.space.dimensions if plan.search else ():

@@ -30,14 +30,14 @@ def simultaneous(env: Any) -> Any:
     try:
         return aec_to_parallel(env)
     except (AssertionError, AttributeError):
-        raise InputError(f"env: {TURN_BASED}") from None
+        raise InputError.of("env", TURN_BASED) from None
 
 
 def find_agent_spaces(env: Any) -> AgentSpaces | None:
     """None for an env with one agent."""
     if callable(getattr(env, "observation_space", None)):  # PettingZoo's way
         if not (ids := _ids(getattr(env, "possible_agents", None))):
-            raise InputError("env: it has no possible_agents. List every agent's id there, in its __init__.")
+            raise InputError.of("env", "it has no possible_agents. List every agent's id there, in its __init__.")
     elif not (ids := _dict_style_ids(env)):
         return None
     return {agent: (_space(env, "observation", agent, ids), _space(env, "action", agent, ids)) for agent in ids}
@@ -91,7 +91,7 @@ def _is_id(value: Any) -> bool:
 def _ids(found: Any) -> list[AgentId]:
     ids = [] if found is None else sorted(found, key=repr) if isinstance(found, set | frozenset) else list(found)
     if odd := [each for each in ids if not _is_id(each)]:
-        raise InputError(f"env: an agent has the id {odd[0]!r:.80}. Use text or whole numbers as ids.")
+        raise InputError.of("env", f"an agent has the id {odd[0]!r:.80}. Use text or whole numbers as ids.")
     return [str(each) if isinstance(each, str) else int(each) for each in ids]
 
 
@@ -109,5 +109,7 @@ def _space(env: Any, kind: str, agent: AgentId, ids: list[AgentId]) -> spaces.Sp
         if by_agent.keys() >= set(ids):
             return converted(by_agent[agent])
     if space is None:
-        raise InputError(f"env: agent {agent!r} has no {kind} space. Set self.{kind}_spaces to a dict by agent id.")
+        raise InputError.of(
+            "env", f"agent {agent!r} has no {kind} space. Set self.{kind}_spaces to a dict by agent id."
+        )
     return converted(space)

@@ -10,7 +10,7 @@ from pipeline.envs.multi_agent import MultiAgentAdapter
 _OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
 
 
-class Episode(NamedTuple):
+class EpisodeTotals(NamedTuple):
     score: float
     length: int
 
@@ -26,7 +26,7 @@ class EpisodeStatistics(gym.Wrapper):
         super().__init__(env)
         self.score, self.length = 0.0, 0
         self.running = self.whole_episodes = False
-        self.completed: Episode | None = None
+        self.completed: EpisodeTotals | None = None
         self._latest: tuple[Any, dict[str, Any]] = (None, {})
 
     @property
@@ -59,7 +59,7 @@ class EpisodeStatistics(gym.Wrapper):
         if self.running and self.whole_episodes:
             return self._latest
         if self.running and self.length:
-            self.completed = Episode(self.score, self.length)
+            self.completed = EpisodeTotals(self.score, self.length)
         self.score, self.length, self.running = 0.0, 0, True
         self._latest = self.env.reset(seed=seed, options=options)
         return self._latest
@@ -71,7 +71,7 @@ class EpisodeStatistics(gym.Wrapper):
         self.length += 1
         self._latest = observation, info
         if terminated or truncated:
-            self.running, self.completed = False, Episode(self.score, self.length)
+            self.running, self.completed = False, EpisodeTotals(self.score, self.length)
         return observation, reward, terminated, truncated, info
 
 

@@ -1,99 +1,36 @@
-"""Steps several envs in one process. Both kinds of vec env are made of these, and so they agree."""
+"""What a vec env needs of the envs that one process steps."""
 
-import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
-from pipeline import pickling
-from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
-from pipeline.envs.state import dumped
+from pipeline.envs.spaces import Batch
 
 Info = dict[str, Any]
 
 
-class EnvGroup:
-    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
-        self.envs = [factory(seed) for seed in seeds]
-        self.observations = ObservationAdapter(self.envs[0].observation_space)
-        self.actions = ActionAdapter(self.envs[0].action_space)
-        self._statistics = [find_statistics(env) for env in self.envs]
-        self._info_keys = factory.spec.info_keys
-        self._started = time.monotonic()
+class EnvGroup(Protocol):
+    """It takes the network's actions and gives the network's observations, with a row for each env."""
 
-    def own_spaces(self) -> tuple[gym.Space, gym.Space]:
-        return self.observations.own_space, self.actions.own_space
+    def own_spaces(self) -> tuple[gym.Space, gym.Space]: ...
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]:
-        batch, infos = self.observations.new_batch(len(self.envs)), []
-        for row, env in enumerate(self.envs):
-            observation, info = env.reset(seed=seeds[row], options=options[row] or None)
-            self._statistics[row].completed = None
-            self.observations.write(batch, row, observation)
-            infos.append(info)
-        return batch, infos
+    def new_batch(self) -> Batch: ...
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]: ...
 
     def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
-        """Steps every env and resets those that end, with the `info` entries that SB3 expects."""
-        rows = len(self.envs)
-        batch, rewards, dones = self.observations.new_batch(rows), np.empty(rows, np.float32), np.zeros(rows, bool)
-        infos, reset_infos = [], {}
-        for row, action in enumerate(self.actions.to_env(actions)):
-            observation, rewards[row], terminated, truncated, info = self.envs[row].step(action)
-            info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
-            self.observations.write(batch, row, observation)
-            if terminated or truncated:
-                dones[row], reset_infos[row] = True, self._restart(batch, row, info)
-            infos.append(info)
-        return batch, rewards, dones, infos, reset_infos
+        """Resets the envs that end. Returns what SB3's `step` does, and then the infos of those resets."""
 
     def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
         """The same with no copies: it fills the arrays given, and returns the infos of ended episodes alone."""
-        endings, envs, write = {}, self.envs, self.observations.write
-        for row, action in enumerate(self.actions.to_env(actions)):
-            observation, rewards[row], terminated, truncated, info = envs[row].step(action)
-            write(batch, row, observation)
-            if terminated or truncated:
-                endings[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
-                self._restart(batch, row, endings[row])
-        return endings
-
-    def step_lean(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, dict[int, Info]]:
-        """`step_into`, for a caller in another process."""
-        batch, rewards = self.observations.new_batch(len(self.envs)), np.empty(len(self.envs))
-        return batch, rewards, self.step_into(actions, batch, rewards)
-
-    def _restart(self, batch: Batch, row: int, info: Info) -> Info:
-        """Completes the `info` of an episode's last step, and returns that of the reset."""
-        info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
-        observation, reset_info = self.envs[row].reset()
-        self.observations.write(batch, row, observation)
-        self._report_episode(row, info)
-        return reset_info
-
-    def _report_episode(self, row: int, info: Info) -> None:
-        statistics = self._statistics[row]
-        info.pop("episode", None)  # a monitor among the user's wrappers may have seen shaped rewards
-        if episode := statistics.completed:
-            statistics.completed = None
-            info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
-            info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
 
     def dump(self) -> list[bytes | None]:
-        return [dumped(env) for env in self.envs]
+        """Each env's state, or None where it cannot be saved."""
 
-    def load(self, states: Sequence[bytes]) -> None:
-        envs = [pickling.loads(state) for state in states]
-        self.close()
-        self.envs, self._statistics = envs, [find_statistics(env) for env in envs]
+    def load(self, states: Sequence[bytes]) -> None: ...
 
-    def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
-        return [function(self.envs[row]) for row in rows]
+    def apply(self, function: Callable[[gym.Env], Any], rows: Sequence[int]) -> list[Any]: ...
 
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
+    def close(self) -> None: ...

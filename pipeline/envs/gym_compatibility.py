@@ -20,9 +20,9 @@ def constructed(constructor: Any, kwargs: dict[str, Any]) -> tuple[Any, str | No
 
 def with_gymnasium_api(env: Any, old_render_mode: str | None, name: str) -> gym.Env:
     if missing := [part for part in ("reset", "step") if not hasattr(env, part)]:
-        raise InputError(f"env.id: {name} gave a {type(env).__name__}. It must give a gymnasium.Env.")
+        raise InputError.of("env.id", f"{name} gave a {type(env).__name__}. It must give a gymnasium.Env.")
     if missing := [part for part in ("observation_space", "action_space") if getattr(env, part, None) is None]:
-        raise InputError(f"env.id: {name} has no {missing[0]}. Set self.{missing[0]} in its __init__.")
+        raise InputError.of("env.id", f"{name} has no {missing[0]}. Set self.{missing[0]} in its __init__.")
     return GymCompatibility(env if isinstance(env, gym.Env) else _NonGymnasiumEnv(env), old_render_mode)
 
 
@@ -123,4 +123,4 @@ def converted(space: Any) -> spaces.Space:
             return spaces.Tuple([converted(part) for part in space.spaces])
         case "Dict":
             return spaces.Dict([(key, converted(part)) for key, part in space.spaces.items()])
-    raise InputError(f"env: {space!r:.80} is not a space. Use one from gymnasium.spaces.")
+    raise InputError.of("env", f"{space!r:.80} is not a space. Use one from gymnasium.spaces.")

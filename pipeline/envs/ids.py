@@ -26,7 +26,7 @@ def resolve(env_id: str, code: UserCode) -> Any:
             return code.load(env_id)
         return _registration(name, code)
     except InputError as error:
-        raise InputError(f"env.id: {error}") from error
+        raise InputError.of("env.id", str(error)) from error
 
 
 def _registration(env_id: str, code: UserCode) -> Any:

@@ -17,7 +17,7 @@ from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, resolve, successor
 from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
 from pipeline.envs.multi_agent import MultiAgentAdapter
-from pipeline.errors import InputError, describe, suggest
+from pipeline.errors import InputError, Problem, describe, suggest
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, calls
@@ -56,7 +56,7 @@ class EnvFactory:
             home = "stable_baselines3.common.atari_wrappers" if reference == "AtariWrapper" else "gymnasium.wrappers"
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
         except InputError as error:
-            raise InputError(f"env.wrappers: {error}") from error
+            raise InputError.of("env.wrappers", str(error)) from error
 
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
@@ -68,11 +68,11 @@ class EnvFactory:
             except Exception as error:
                 hint = install_hint("cv2") if "opencv" in str(error) else ""
                 hint = hint if isinstance(bare, gym.Env) else _PARALLEL_WRAPPERS
-                raise InputError(f"env.wrappers: {reference} raised {describe(error)} {hint}".rstrip()) from error
+                raise InputError.of("env.wrappers", f"{reference} raised {describe(error)} {hint}".rstrip()) from error
         if isinstance(bare, gym.Env):
             return env
         if (wrapped := bare if env is bare else _as_parallel(env, None)) is None:
-            raise InputError(f"env.wrappers: they leave an env with one agent. {_PARALLEL_WRAPPERS}")
+            raise InputError.of("env.wrappers", f"they leave an env with one agent. {_PARALLEL_WRAPPERS}")
         return EpisodeStatistics(MultiAgentAdapter(wrapped, bare, self.spec.info_keys))
 
 
@@ -124,30 +124,30 @@ def _as_parallel(env: Any, limit: int | None) -> Any:
     return ParallelEnvAdapter(env, agent_spaces, limit)
 
 
-def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[str]:
+def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[Problem]:
     """Why the constructor failed, in terms of the config where that is the cause."""
     missing = error if isinstance(error, ImportError) else error.__cause__
     if isinstance(missing, ImportError) and (hint := install_hint(missing.name)):
-        return [f"env.id: {spec.id} needs {missing.name}. {hint}"]
+        return [Problem("env.id", f"{spec.id} needs {missing.name}. {hint}")]
     if isinstance(missing, ImportError) and (fix := successor(spec.id)):
-        return [f"env.id: {spec.id} is retired. {fix}"]
+        return [Problem("env.id", f"{spec.id} is retired. {fix}")]
     problems = _misfit_kwargs(target, spec) if isinstance(error, TypeError) else []
-    return problems or [f"env: building {spec.id} raised {describe(error)}"]
+    return problems or [Problem("env", f"building {spec.id} raised {describe(error)}")]
 
 
-def _misfit_kwargs(target: Any, spec: EnvSpec) -> list[str]:
+def _misfit_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
     if not callable(constructor := _constructor(target)):
-        return [f"env.id: {spec.id} is neither a class nor a function. {OWN_ENV}"]
+        return [Problem("env.id", f"{spec.id} is neither a class nor a function. {OWN_ENV}")]
     parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     given = _registered_kwargs(target) | spec.kwargs
     problems = [
-        f"env.kwargs.{name}: {spec.id} requires this argument. Set it."
+        Problem(f"env.kwargs.{name}", f"{spec.id} requires this argument. Set it.")
         for name, parameter in named.items()
         if parameter.default is parameter.empty and name not in given
     ]
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
         for key in sorted(spec.kwargs.keys() - named.keys()):
             fix = suggest(key, named) if named else "It takes none."
-            problems.append(f"env.kwargs.{key}: {spec.id} takes no such argument. {fix}")
+            problems.append(Problem(f"env.kwargs.{key}", f"{spec.id} takes no such argument. {fix}"))
     return problems

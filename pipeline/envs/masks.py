@@ -24,9 +24,10 @@ def action_masks(env: gym.Env) -> np.ndarray | None:
 
 def required_masks(env: gym.Env) -> np.ndarray:
     if (masks := action_masks(env)) is None:
-        raise InputError(
-            "algo: maskable_ppo needs to know the legal actions. Give the env an action_masks() method, or put "
-            '"action_mask" in the info of reset() and step().'
+        raise InputError.of(
+            "algo",
+            "maskable_ppo needs to know the legal actions. Give the env an action_masks() method, or put "
+            '"action_mask" in the info of reset() and step().',
         )
     return masks
 

@@ -98,9 +98,10 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
         start = getattr(space, "start", 0)
         yield Part(path, space.shape or (), _flat_from_zero(space), start if np.any(start) else None)
     else:
-        raise InputError(
-            f"env: {_spelt(path)} is a {type(space).__name__} space, which no network here can read. "
-            "Remove or encode it with a wrapper (env.wrappers)."
+        raise InputError.of(
+            "env",
+            f"{_spelt(path)} is a {type(space).__name__} space, which no network here can read. "
+            "Remove or encode it with a wrapper (env.wrappers).",
         )
 
 
@@ -170,9 +171,10 @@ class ActionAdapter:
             low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (own_space.low, own_space.high))
             self.space = spaces.Box(low, high)
         else:
-            raise InputError(
-                f"env: no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary "
-                "or a Box of floats, in the env or through a wrapper (env.wrappers)."
+            raise InputError.of(
+                "env",
+                f"no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary "
+                "or a Box of floats, in the env or through a wrapper (env.wrappers).",
             )
         self._start = getattr(own_space, "start", 0)
 

@@ -1,6 +1,7 @@
 """The seed-aware SB3 `VecEnv`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from pipeline.envs.env_list import EnvList
 from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
@@ -32,7 +34,8 @@ class SeededVecEnv(VecEnv):
     def __init__(self, factory: EnvFactory, seed: int, processes: int = 0) -> None:
         n_envs = factory.spec.n_envs
         seeds = [env_seed("train", seed, index) for index in range(n_envs)]
-        self.workers: Workers = Subprocesses(factory, seeds, processes) if processes else InProcess(factory, seeds)
+        make = partial(EnvList, factory)
+        self.workers: Workers = Subprocesses(make, seeds, processes) if processes else InProcess(make, seeds)
         self.workers.send("own_spaces", [()] * len(self.workers.shares))
         self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
@@ -79,7 +82,7 @@ class SeededVecEnv(VecEnv):
         self._steps += self.num_envs
         if self._group:
             return self._group.step_into(actions, batch, rewards)
-        self.workers.send("step_lean", [(actions[share.start : share.stop],) for share in self.workers.shares])
+        self.workers.send("step_into", [(actions[share.start : share.stop],) for share in self.workers.shares])
         endings: dict[int, Info] = {}
         for share, (parts, gains, own) in zip(self.workers.shares, self.workers.receive(), strict=True):
             rewards[share.start : share.stop] = gains

@@ -1,16 +1,18 @@
 """Where a vec env's groups run: in this process, or each in a child of its own."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
+import numpy as np
+
 from pipeline.envs.group import EnvGroup
-from pipeline.envs.make import EnvFactory
 from pipeline.errors import InputError, PipelineError, RunError
 from pipeline.processes import Child, ForkServer
 
 _CLOSE_SECONDS = 5.0
+MakeGroup = Callable[[Sequence[int]], EnvGroup]  # from a seed for each env
 
 
 class Workers(Protocol):
@@ -25,8 +27,8 @@ class Workers(Protocol):
 
 
 class InProcess:
-    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
-        self.group = EnvGroup(factory, seeds)
+    def __init__(self, make: MakeGroup, seeds: Sequence[int]) -> None:
+        self.group = make(seeds)
         self.shares = [range(len(seeds))]
 
     def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
@@ -42,8 +44,8 @@ class InProcess:
 class _Host:
     """The handler in a worker process. It builds its group on the first request."""
 
-    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
-        self.factory, self.seeds = factory, seeds
+    def __init__(self, make: MakeGroup, seeds: Sequence[int]) -> None:
+        self.make, self.seeds = make, seeds
         self.group: EnvGroup | None = None
 
     def __call__(self, method: str, *arguments: Any) -> Any:
@@ -51,16 +53,19 @@ class _Host:
             # Or a worker that is woken takes its caller's core before the other workers have been asked.
             with suppress(AttributeError, OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            self.group = EnvGroup(self.factory, self.seeds)
+            self.group = self.make(self.seeds)
+        if method == "step_into":  # the caller's arrays are in another process
+            batch, rewards = self.group.new_batch(), np.empty(len(self.seeds))
+            return batch, rewards, self.group.step_into(arguments[0], batch, rewards)
         return getattr(self.group, method)(*arguments)
 
 
 class Subprocesses:
-    def __init__(self, factory: EnvFactory, seeds: Sequence[int], count: int) -> None:
+    def __init__(self, make: MakeGroup, seeds: Sequence[int], count: int) -> None:
         bounds = [len(seeds) * index // count for index in range(count + 1)]
         self.shares = [range(bounds[index], bounds[index + 1]) for index in range(count)]
-        self._server = ForkServer(preload=[__name__])
-        self.children = [Child(self._server.address, _Host(factory, seeds[s.start : s.stop])) for s in self.shares]
+        self._server = ForkServer(preload=["pipeline.envs.env_list", __name__])
+        self.children = [Child(self._server.address, _Host(make, seeds[s.start : s.stop])) for s in self.shares]
         self._closed = False
 
     def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:

@@ -1,6 +1,5 @@
-"""Instances of one env, in which a block of episodes is played side by side."""
+"""The env instances that evaluation episodes are played in, and the result that each episode leaves there."""
 
-import copy
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -8,123 +7,81 @@ from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from pipeline.agent.agent import Agent
-from pipeline.agent.policy import Policy, PolicyRunner
+from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
 from pipeline.envs.episode_statistics import EpisodeStatistics, find_statistics
 from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import choices, required_masks, sample_legal
+from pipeline.envs.multi_agent import RETURNS, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, layout
 from pipeline.errors import AgentError, RunError
-from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
+from pipeline.evaluation.score_cache import EpisodeResult
 from pipeline.seeds import derive
-from pipeline.spec import EvalSpec, Task
+from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
 _QUICK_TO_BUILD = 1.0  # seconds
 
 
-class RandomActor:
-    def __init__(self, policy: Policy) -> None:
-        self._space = copy.deepcopy(policy.actions.own_space)
-        self.masks = np.ones((BLOCK, sum(choices(self._space))), bool) if policy.is_masked else None
+class EvaluationEnvs:
+    """An instance for each slot of a block. With `just_one`, as for a window, it plays every episode in turn."""
 
-    def reset(self, row: Any = ...) -> None:
-        if row is ...:
-            self._space.seed(int(np.random.randint(2**31)))
-
-    def observe(self, row: int, observation: Any) -> None:
-        """Random actions need no observations."""
-
-    def act(self, deterministic: bool, observed: Any = ...) -> list[Any]:
-        return [sample_legal(self._space, None if self.masks is None else self.masks[row]) for row in range(BLOCK)]
-
-
-class Arena:
-    """Up to `BLOCK` instances of one env."""
-
-    def __init__(self, key: str, factory: EnvFactory, task: Task) -> None:
-        self.key, self._factory, self.task = key, factory, task
-        self._instances: dict[int, tuple[gym.Env, EpisodeStatistics]] = {}
+    def __init__(
+        self, factory: EnvFactory, settings: EvalSpec, policy_agents: PolicyAgents, just_one: bool = False
+    ) -> None:
+        self._factory, self._settings, self._policy_agents, self._just_one = factory, settings, policy_agents, just_one
+        self._instances: dict[int, gym.Env] = {}
         self._usage, self._build_seconds = RNGUsage(), math.inf
-        env, statistics = self._instance(0)
+        env = self.instance(0)
         self._spaces = env.observation_space, env.action_space
-        self.cap = step_cap(task.eval, statistics)
+        self.cap = settings.max_episode_steps or (math.inf if find_statistics(env).has_time_limit else DEFAULT_CAP)
 
-    def _instance(self, row: int) -> tuple[gym.Env, EpisodeStatistics]:
-        if row not in self._instances:
+    def instance(self, slot: int) -> gym.Env:
+        if (slot := 0 if self._just_one else slot) not in self._instances:
             started = time.monotonic()
-            env = self._factory(derive(self.task.eval.seed, f"evaluation env {row}"), self._usage)
+            self._instances[slot] = self._factory(derive(self._settings.seed, f"evaluation env {slot}"), self._usage)
             self._build_seconds = min(self._build_seconds, time.monotonic() - started)
-            statistics = find_statistics(env)
-            statistics.whole_episodes = True
-            self._instances[row] = env, statistics
-        return self._instances[row]
+        return self._instances[slot]
 
     def check_fit(self, agent: Agent) -> None:
         own = agent.observation_space, agent.action_space
         ids = [sorted(map(repr, each)) if isinstance(each, JointSpace) else [] for each in (own[1], self._spaces[1])]
         if ids[0] != ids[1]:
             ours_, theirs_ = (f"the agents {', '.join(each)}" if each else "one agent" for each in ids)
-            raise AgentError(f"it plays {ours_}, but {self.task.id} has {theirs_}.")
+            raise AgentError(f"it plays {ours_}, but {self._factory.spec.id} has {theirs_}.")
         for what, ours, theirs in zip(("observations", "actions"), own, self._spaces, strict=True):
             if layout(ours) != layout(theirs):
-                raise AgentError(f"its {what} are {ours}, but those of {self.task.id} are {theirs}.")
+                raise AgentError(f"its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
 
-    def play(self, actor: PolicyRunner | RandomActor, seeds: Mapping[int, int]) -> list[EpisodeResult]:
-        """`seeds` has the seed of each episode of a block, by its number. All are played in step."""
-        actor.reset()
-        running = []
-        for number, seed in seeds.items():
-            env, statistics, observation = self.start(row := number % BLOCK, seed)
-            actor.observe(row, observation)
-            running.append((row, env, statistics))
-        outcomes: dict[int, EpisodeResult] = {}
-        deterministic, cap, observe = self.task.eval.deterministic, self.cap, actor.observe
-        while running:
-            if actor.masks is not None:
-                for row, env, _ in running:
-                    actor.masks[row] = required_masks(env)
-            actions = actor.act(deterministic)
-            for row, env, statistics in running:
-                observation, _, terminated, truncated, info = env.step(actions[row])
-                if statistics.completed or statistics.length >= cap:
-                    outcomes[row] = self.conclude(row, info)
-                    running = [entry for entry in running if entry[0] != row]
-                    continue
-                if terminated or truncated:  # by a wrapper, as on a lost life: the env itself plays on
-                    observation, _ = env.reset()
-                    actor.reset(row)
-                observe(row, observation)
-        return [outcomes[number % BLOCK] for number in seeds]
-
-    def start(self, row: int, seed: int) -> tuple[gym.Env, EpisodeStatistics, Any]:
-        env, statistics = self._instance(row)
-        statistics.running = False
-        observation, _ = env.reset(seed=seed)
+    def start(self, slot: int, seed: int, options: dict[str, Any] | None) -> tuple[gym.Env, EpisodeStatistics, Any]:
+        statistics = find_statistics(env := self.instance(slot))
+        statistics.whole_episodes, statistics.running = True, False
+        observation, _ = env.reset(seed=seed, options=options)
         statistics.completed = None
         return env, statistics, observation
 
-    def conclude(self, row: int, info: Mapping[str, Any]) -> EpisodeResult:
-        statistics = self._instances[row][1]
+    def finish(self, slot: int, info: Mapping[str, Any]) -> EpisodeResult:
+        """`info` is that of the episode's last step."""
+        statistics, spec = find_statistics(env := self.instance(slot)), self._factory.spec
         score, length = statistics.completed or (statistics.score, statistics.length)
         if not math.isfinite(score):
             raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
+        means, returns = {}, tuple[float, ...]()
+        if isinstance(env.unwrapped, MultiAgentAdapter):
+            info = env.unwrapped.summary()
+            means = mean_returns(info[RETURNS], self._policy_agents)
+            score = means.get(score_key(self._settings.score), 0.0)
+            returns = tuple(info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents)
         # A wrapper or a user's env may carry state past a reset, such as running statistics or a curriculum.
-        is_own = isinstance(self._instances[row][0], IsolatedRNG)
-        if self._factory.spec.wrappers or (is_own and self._build_seconds < _QUICK_TO_BUILD):
-            self._instances.pop(row)[0].close()
-        return EpisodeResult(score, statistics.completed is None, numbers_in(info, self._factory.spec.info_keys))
+        may_have_state = spec.wrappers or (isinstance(env, IsolatedRNG) and self._build_seconds < _QUICK_TO_BUILD)
+        if may_have_state and not self._just_one:
+            self._instances.pop(slot).close()
+        return EpisodeResult(score, statistics.completed is None, numbers_in(info, spec.info_keys) | means, returns)
 
     def close(self) -> None:
-        for env, _ in self._instances.values():
+        for env in self._instances.values():
             env.close()
-
-
-def step_cap(settings: EvalSpec, statistics: EpisodeStatistics) -> float:
-    return settings.max_episode_steps or (math.inf if statistics.has_time_limit else DEFAULT_CAP)
 
 
 def numbers_in(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:

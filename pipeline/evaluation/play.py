@@ -2,37 +2,39 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from pipeline.agent.agent import Agent
-from pipeline.agent.mapping import mean_returns, score_key
-from pipeline.envs.episode_statistics import Episode, EpisodeStatistics, find_statistics
-from pipeline.envs.masks import action_masks
-from pipeline.envs.multi_agent import TERMINATED, TRUNCATED, TURN, MultiAgentAdapter
+from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
 from pipeline.errors import InputError
 from pipeline.evaluation import video
-from pipeline.evaluation.envs import step_cap
+from pipeline.evaluation.envs import EvaluationEnvs
+from pipeline.evaluation.episodes import Episode, run_episodes
+from pipeline.evaluation.players import player_for
 from pipeline.seeds import env_seed
 from pipeline.spec import EvalSpec
 
 
 def play(
     agent: Agent, file: Path | None, episodes: int, settings: EvalSpec, kwargs: dict[str, Any]
-) -> Iterator[Episode]:
+) -> Iterator[EpisodeTotals]:
     """Plays the test episodes, from the first."""
     if file:
         video.check(file)
     _prepare_display(windowed=file is None)
+    kwargs = kwargs | {"render_mode": "rgb_array" if file else "human"}
     with ExitStack() as stack:
-        env = stack.enter_context(closing(_rendering_env(agent, "rgb_array" if file else "human", kwargs)))
-        record = file and stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30))
-        for index in range(episodes):
-            yield _episode(agent, env, env_seed("test", settings.seed, index), settings, record or None)
+        envs = stack.enter_context(closing(_rendering_envs(agent, settings, kwargs)))
+        envs.check_fit(agent)
+        env, player = envs.instance(0), player_for(agent, settings)
+        record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
+        for number in range(episodes):
+            episode = Episode(number, env_seed("test", settings.seed, number))
+            (result,) = run_episodes(player, envs, [episode], (lambda env: record(env.render())) if record else None)
+            yield EpisodeTotals(result.score, (find_statistics(env).completed or find_statistics(env)).length)
 
 
 def _prepare_display(windowed: bool) -> None:
@@ -46,50 +48,13 @@ def _prepare_display(windowed: bool) -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-def _rendering_env(agent: Agent, mode: str, kwargs: dict[str, Any]) -> gym.Env:
+def _rendering_envs(agent: Agent, settings: EvalSpec, kwargs: dict[str, Any]) -> EvaluationEnvs:
     try:
-        return agent.factory(**kwargs | {"render_mode": mode})()
+        return EvaluationEnvs(agent.factory(**kwargs), settings, agent.manifest.policy_agents, just_one=True)
     except InputError as error:
-        if "render_mode" not in str(error):
+        if all(problem.key != "env.kwargs.render_mode" for problem in error.problems):
             raise
         raise InputError(
             f"{agent.manifest.env.id} cannot be shown. Give its constructor a render_mode argument, and have "
             'render() return a picture when that is "rgb_array".'
         ) from None
-
-
-def _episode(
-    agent: Agent, env: gym.Env, seed: int, settings: EvalSpec, record: Callable[[Any], None] | None
-) -> Episode:
-    statistics = find_statistics(env)
-    statistics.whole_episodes, statistics.running = True, False
-    observation, _ = env.reset(seed=seed)
-    statistics.completed = None
-    agent.reset()
-    cap = step_cap(settings, statistics)
-    while True:
-        if record:
-            record(env.render())
-        if statistics.completed or statistics.length >= cap:
-            return _result(statistics, agent, settings.score)
-        if isinstance(game := env.unwrapped, MultiAgentAdapter):
-            observation = {each: observation[each] for each in game.inner.agents}
-        masks = action_masks(env) if not agent.is_multi_agent and agent.policy.is_masked else None
-        action = agent.act(observation, deterministic=settings.deterministic, action_masks=masks)
-        observation, _, terminated, truncated, info = env.step(action)
-        for each, turn in (
-            zip(game.inner.agent_spaces, info[TURN].T, strict=True) if isinstance(game, MultiAgentAdapter) else ()
-        ):
-            if turn[TERMINATED] or turn[TRUNCATED]:
-                agent.reset(each)
-        if (terminated or truncated) and not statistics.completed:  # by a wrapper, as on a lost life
-            observation, _ = env.reset()
-            agent.reset()
-
-
-def _result(statistics: EpisodeStatistics, agent: Agent, score: str) -> Episode:
-    if not isinstance(game := statistics.unwrapped, MultiAgentAdapter):
-        return statistics.completed or Episode(statistics.score, statistics.length)
-    return Episode(
-        mean_returns(game.unshaped.returns, agent.manifest.policy_agents).get(score_key(score), 0.0), statistics.length
-    )

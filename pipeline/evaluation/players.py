@@ -1,70 +1,107 @@
-"""Episodes with several agents. The candidate plays those that are scored, and opponents take turns at the rest."""
+"""What chooses the actions in an episode: a policy, random play, or one of those for each of several agents."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Sequence
+from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
 
 from pipeline.agent.agent import Agent
-from pipeline.agent.mapping import mean_returns, score_key
-from pipeline.agent.policy import PolicyRunner
-from pipeline.envs.multi_agent import ACTS_NEXT, RETURNS, TERMINATED, TRUNCATED, TURN
-from pipeline.errors import AgentError
-from pipeline.evaluation.envs import Arena, RandomActor
-from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
-from pipeline.spec import AgentId
-
-Seats = dict[AgentId, PolicyRunner | RandomActor]
+from pipeline.agent.policy import Policy, PolicyRunner
+from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.masks import choices, required_masks, sample_legal
+from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED, TURN
+from pipeline.evaluation.score_cache import BLOCK
+from pipeline.spec import AgentId, EvalSpec
 
 
-class Match:
-    """Episode i is against opponent i modulo their number. With none, the candidate plays every agent."""
+class Player(Protocol):
+    """It plays a block of episodes at once. Episode `number` has the slot `number % BLOCK`."""
 
-    def __init__(self, arena: Arena, agent: Agent, opponents: Sequence[Agent], at_random: bool) -> None:
-        self._arena, self._policy_agents, self._score = arena, agent.manifest.policy_agents, arena.task.eval.score
-        scored = self._policy_agents.get(self._score, list(agent.mapping))
-        for opponent in opponents:
-            try:
-                arena.check_fit(opponent)
-            except AgentError as error:
-                raise AgentError(f"its opponent {opponent.folder} cannot play under its wrappers: {error}") from None
-        own: Seats = {
-            a: RandomActor(agent.policy_of(a)) if at_random else PolicyRunner(agent.policy_of(a), BLOCK) for a in scored
-        }
-        self._lineups: list[Seats] = [
-            {each: own.get(each) or PolicyRunner(other.policy_of(each), BLOCK) for each in agent.mapping}
-            for other in opponents or [agent]
-        ]
+    def reset(self, number: int | None = None) -> None:
+        """Forgets one episode so far, or all."""
 
-    def play(self, seeds: Mapping[int, int]) -> list[EpisodeResult]:
-        """As `Arena.play`."""
-        arena, deterministic = self._arena, self._arena.task.eval.deterministic
-        seats = {number % BLOCK: self._lineups[number % len(self._lineups)] for number in seeds}
-        actors = list(dict.fromkeys(actor for lineup in self._lineups for actor in lineup.values()))
-        for actor in actors:
-            actor.reset()
-        running = {number % BLOCK: arena.start(number % BLOCK, seed) for number, seed in seeds.items()}
-        outcomes = {}
-        while running:
-            observed = {actor: np.zeros(BLOCK, bool) for actor in actors}
-            for row, (_, statistics, observations) in running.items():
-                for agent, turn in zip(statistics.action_space, statistics.latest_info[TURN].T, strict=True):  # type: ignore[call-overload]
-                    if turn[TERMINATED] or turn[TRUNCATED]:
-                        seats[row][agent].reset(row)
-                    if turn[ACTS_NEXT]:
-                        seats[row][agent].observe(row, observations[agent])
-                        observed[seats[row][agent]][row] = True
-            # Every actor draws at every step, so that an episode's draws do not depend on its neighbours.
-            actions = {a: a.act(deterministic, rows) for a, rows in observed.items() if rows.any() or not deterministic}
-            for row, (env, statistics, _) in list(running.items()):
-                joint = {agent: actions[actor][row] for agent, actor in seats[row].items() if observed[actor][row]}
-                running[row] = env, statistics, env.step(joint)[0]
-                if statistics.completed or statistics.length >= arena.cap:
-                    outcomes[row] = self._conclude(row, running.pop(row)[0].unwrapped)
-        return [outcomes[number % BLOCK] for number in seeds]
+    def observe(self, number: int, observation: Any, env: gym.Env) -> None:
+        """This comes straight after the env's step, since another instance may reuse the observation's buffer."""
 
-    def _conclude(self, row: int, game: Any) -> EpisodeResult:
-        info = game.summary()
-        outcome, means = self._arena.conclude(row, info), mean_returns(info[RETURNS], self._policy_agents)
-        returns = tuple(info[RETURNS].get(agent, 0.0) for agent in game.action_space)
-        return EpisodeResult(means.get(score_key(self._score), 0.0), outcome.capped, outcome.info | means, returns)
+    def act(self) -> Any:
+        """By slot, an action for each episode that was observed."""
+
+
+class PolicyPlayer:
+    def __init__(self, policy: Policy, deterministic: bool) -> None:
+        self._runner, self._deterministic = PolicyRunner(policy, BLOCK), deterministic
+
+    def reset(self, number: int | None = None) -> None:
+        self._runner.reset(... if number is None else number % BLOCK)
+
+    def observe(self, number: int, observation: Any, env: gym.Env) -> None:
+        self._runner.observe(number % BLOCK, observation)
+        if self._runner.masks is not None:
+            self._runner.masks[number % BLOCK] = required_masks(env)
+
+    def act(self, observed: Any = ...) -> Any:
+        return self._runner.act(self._deterministic, observed)
+
+
+class RandomPlayer:
+    """It has the policy's action space, and keeps to the masks if the policy does."""
+
+    def __init__(self, policy: Policy, deterministic: bool) -> None:
+        self._space, self._is_masked = copy.deepcopy(policy.actions.own_space), policy.is_masked
+        self._masks = [np.ones(sum(choices(self._space)), bool) if self._is_masked else None] * BLOCK
+
+    def reset(self, number: int | None = None) -> None:
+        if number is None:
+            self._space.seed(int(np.random.randint(2**31)))
+
+    def observe(self, number: int, observation: Any, env: gym.Env) -> None:
+        if self._is_masked:
+            self._masks[number % BLOCK] = required_masks(env)
+
+    def act(self, observed: Any = ...) -> list[Any]:
+        return [sample_legal(self._space, masks) for masks in self._masks]
+
+
+class MultiAgentPlayer:
+    """`lineups` have a player for each agent. Episode i is played by lineup i modulo their number."""
+
+    def __init__(self, lineups: Sequence[dict[AgentId, PolicyPlayer | RandomPlayer]], deterministic: bool) -> None:
+        self._lineups, self._deterministic = lineups, deterministic
+        self._observed = {player: np.zeros(BLOCK, bool) for lineup in lineups for player in lineup.values()}
+        self._waiting: dict[int, dict[AgentId, PolicyPlayer | RandomPlayer]] = {}  # by slot: those who act next
+
+    def reset(self, number: int | None = None) -> None:
+        for player in self._observed:
+            player.reset(number)
+
+    def observe(self, number: int, observation: Any, env: Any) -> None:
+        lineup, acting = self._lineups[number % len(self._lineups)], self._waiting.setdefault(number % BLOCK, {})
+        for agent, turn in zip(env.action_space, find_statistics(env).latest_info[TURN].T, strict=True):
+            if turn[TERMINATED] or turn[TRUNCATED]:
+                lineup[agent].reset(number)
+            if turn[ACTS_NEXT]:
+                lineup[agent].observe(number, observation[agent], env)
+                acting[agent], self._observed[lineup[agent]][number % BLOCK] = lineup[agent], True
+
+    def act(self) -> dict[int, dict[AgentId, Any]]:
+        """Every sampling player draws at every step, so that an episode's draws do not depend on its neighbours."""
+        observed, self._observed = self._observed, {player: np.zeros(BLOCK, bool) for player in self._observed}
+        actions = {each: each.act(slots) for each, slots in observed.items() if slots.any() or not self._deterministic}
+        waiting, self._waiting = self._waiting, {}
+        return {slot: {agent: actions[each][slot] for agent, each in own.items()} for slot, own in waiting.items()}
+
+
+def player_for(agent: Agent, settings: EvalSpec, opponents: Sequence[Agent] = (), at_random: bool = False) -> Player:
+    """`agent`, or random play in its place, plays those who are scored. `opponents` take turns to play the others."""
+    kind, deterministic = RandomPlayer if at_random else PolicyPlayer, settings.deterministic
+    if not agent.is_multi_agent:
+        return kind(agent.policy, deterministic)
+    scored = agent.manifest.policy_agents.get(settings.score, agent.mapping)
+    own = {each: kind(agent.policy_of(each), deterministic) for each in scored}
+    lineups = [
+        {each: own.get(each) or PolicyPlayer(other.policy_of(each), deterministic) for each in agent.mapping}
+        for other in opponents or [agent]
+    ]
+    return MultiAgentPlayer(lineups, deterministic)

@@ -19,7 +19,7 @@ Record = Callable[[np.ndarray], None]
 
 def check(file: Path) -> None:
     if file.suffix.lower() not in (".gif", ".mp4"):
-        raise InputError(f"--video: {file} must end in .gif or .mp4.")
+        raise InputError.of("--video", f"{file} must end in .gif or .mp4.")
     if file.suffix.lower() == ".mp4":
         require("imageio_ffmpeg", "an mp4, unlike a gif,")
 

@@ -54,7 +54,7 @@ def import_zip(request: ImportRequest) -> Imported:
 
 def _env_spec(given: dict[str, Any], record: dict[str, Any]) -> EnvSpec:
     if "id" not in given and "env" not in record:
-        raise InputError("env.id: a plain zip does not say which env it plays. Add env.id=...")
+        raise InputError.of("env.id", "a plain zip does not say which env it plays. Add env.id=...")
     values = {"id": record.get("env"), "wrappers": record.get("env_wrapper")} | given
     own_kwargs = record["env_kwargs"] if record.get("env") == str(values["id"]).rpartition(":")[2] else {}
     kept = {key: values[key] for key in ("id", "wrappers", "max_episode_steps") if key in values}

@@ -6,10 +6,9 @@ from fractions import Fraction
 from functools import partial
 
 from pipeline.config.launcher import Launcher
-from pipeline.launch import capacity
+from pipeline.launch.capacity import Capacity, usable_cores
 from pipeline.launch.supervision import supervise, supervise_on_node
 from pipeline.records import Job
-from pipeline.sweep.plan import Plan
 
 _LONGEST_ARRAY = 1000  # what Slurm allows by default
 
@@ -25,15 +24,14 @@ class Batch:
     share: Fraction = Fraction(1)
 
 
-def batches(jobs: Sequence[Job], plan: Plan, address: str) -> Iterator[Batch]:
+def batches(jobs: Sequence[Job], launcher: Launcher, capacity: Capacity, address: str) -> Iterator[Batch]:
     """Jobs with asynchronous workers go apart, since each needs a core for every worker."""
-    launcher = plan.launcher
     for workers in sorted({job.spec.workers for job in jobs}):
         alike = [job for job in jobs if job.spec.workers == workers]
-        at_once = min(plan.at_once(workers), len(alike))
-        cores = max(1, capacity.usable_cores() // at_once)
+        at_once = min(capacity.at_once(workers), len(alike))
+        cores = max(1, usable_cores() // at_once)
         if launcher.is_slurm:
-            yield from _arrays(alike, launcher, workers, plan.sweep.n_jobs)
+            yield from _arrays(alike, launcher, workers, capacity.n_jobs)
         elif launcher.is_submitit:  # which would start them all together, and give them all up if one were lost
             work = partial(supervise_on_node, cores=cores, is_slurm=False)
             yield from (Batch([job], launcher, work, at_once, Fraction(1, at_once)) for job in alike)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import psutil
@@ -23,6 +24,13 @@ def usable_memory() -> int:
     return min(limits)
 
 
-def jobs_at_once(buffer_bytes: int, workers: int = 1) -> int:
-    """Each of a job's asynchronous workers takes as much as a job that has none."""
-    return max(1, min(usable_cores(), usable_memory() // (_BYTES_PER_JOB + buffer_bytes)) // workers)
+class Capacity(NamedTuple):
+    """`n_jobs` is what the user asked for, and `buffer_bytes` the largest job's buffer."""
+
+    n_jobs: int | None
+    buffer_bytes: int = 0
+
+    def at_once(self, workers: int = 1) -> int:
+        """Each of a job's asynchronous workers takes as much as a job that has none."""
+        fitting = min(usable_cores(), usable_memory() // (_BYTES_PER_JOB + self.buffer_bytes))
+        return self.n_jobs or max(1, fitting // workers)

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline import store
+from pipeline.config.launcher import Launcher
 from pipeline.console.progress import ProgressDisplay
 from pipeline.errors import PipelineError
 from pipeline.launch import warm_up
 from pipeline.launch.batches import Batch, batches
+from pipeline.launch.capacity import Capacity
 from pipeline.launch.hydra_launcher import launch
 from pipeline.launch.session import Session
 from pipeline.launch.slurm import SlurmQueue, arrays
 from pipeline.processes import Child, ready_among
+from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job
 from pipeline.selection.verdict import counted
-from pipeline.sweep import layout
-from pipeline.sweep.plan import Plan
 
 _POLL_SECONDS, _CLUSTER_POLL_SECONDS = 0.25, 1.0
 
@@ -25,8 +26,9 @@ _POLL_SECONDS, _CLUSTER_POLL_SECONDS = 0.25, 1.0
 class JobRunner:
     """Local jobs end with the driver. Those in `slurm` go on without it."""
 
-    def __init__(self, plan: Plan, folder: Path, session: Session) -> None:
-        self._plan, self._folder, self._session, self._terminal = plan, folder, session, session.terminal
+    def __init__(self, launcher: Launcher, capacity: Capacity, folder: Path, session: Session) -> None:
+        self._launcher, self._capacity, self._folder = launcher, capacity, folder
+        self._session, self._terminal = session, session.terminal
         self._log = folder / "launcher.log"
         self._launches: dict[Child, tuple[Batch, Path | None]] = {}  # each with its submission's folder
         self._failure: str | None = None
@@ -63,10 +65,10 @@ class JobRunner:
         except PipelineError as error:
             self._fail(jobs, error)
             return deque()
-        pending = deque(batches(jobs, self._plan, self._session.address))
+        pending = deque(batches(jobs, self._launcher, self._capacity, self._session.address))
         if pending and is_announced:
             paces = " or ".join(dict.fromkeys(str(batch.at_once) for batch in pending))
-            how = " through Slurm" if self._plan.launcher.is_slurm else f", {paces} at a time"
+            how = " through Slurm" if self._launcher.is_slurm else f", {paces} at a time"
             self._terminal.say(f"Running {counted(len(jobs), 'job')}{how}, in {store.shown(self._folder)}")
         return pending
 
@@ -94,7 +96,7 @@ class JobRunner:
             elif child in ready:
                 try:
                     child.answer()
-                    failure = PipelineError("it let go of the job, which had no result")
+                    failure = PipelineError("the launcher exited, and the job has no result")
                 except PipelineError as error:
                     failure = error
                 self._close(child)
@@ -124,5 +126,12 @@ class JobRunner:
     def _left_over(self, jobs: Iterable[Job]) -> list[Job]:
         """Those that nothing is running and that are not at rest, once they have saved."""
         ours = [job for job in jobs if job not in self.slurm.waiting]
-        layout.await_release(ours)
+        await_release(ours)
         return [job for job in ours if not job.is_ended_or_paused]
+
+
+def await_release(jobs: Iterable[Job]) -> None:
+    deadline = time.monotonic() + 2 * GRACE_SECONDS
+    for job in jobs:
+        while store.is_claimed(job.folder) and time.monotonic() < deadline:
+            time.sleep(0.05)

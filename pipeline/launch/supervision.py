@@ -9,7 +9,6 @@ from pipeline import store
 from pipeline.errors import PipelineError, RunError, Stopped
 from pipeline.processes import Child, ForkServer
 from pipeline.records import Job, Progress
-from pipeline.sweep import handlers
 
 _WAIT_FOR_SLURM_SECONDS = 120
 
@@ -19,7 +18,7 @@ def supervise(job: Job, address: str, cores: int) -> None:
     timeout = job.spec.train.timeout
     job.report_progress(Progress())
     try:
-        with Child(address, handlers.run, job.log_file) as child:
+        with Child(address, run_in_child, job.log_file) as child:
             child.ask(job, cores)
             if not child.ready(timeout):
                 raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Resume with a higher one.")
@@ -28,6 +27,12 @@ def supervise(job: Job, address: str, cores: int) -> None:
         job.end_early(
             "interrupted" if isinstance(error, Stopped) else "failed", str(error), log=str(error.__cause__ or "")
         )
+
+
+def run_in_child(job: Job, cores: int) -> None:
+    from pipeline.training.job import run_job  # here, so that the launcher's worker never loads torch
+
+    run_job(job, cores)
 
 
 class _Terminated(BaseException):

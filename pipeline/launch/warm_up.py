@@ -1,45 +1,42 @@
 """Has the fork server import, once, what each job would otherwise import for itself."""
 
+import importlib
 import os
 from collections.abc import Collection
 
-from pipeline.algos.fused import cache
+from pipeline import store
+from pipeline.algos.engines import ENGINES, likely_engine
 from pipeline.errors import PipelineError, RunError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, preload
 from pipeline.spec import JobSpec
-from pipeline.sweep import handlers
-
-_OPTIMISERS = "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
-_KERNELS = "pipeline.algos.fused.loaded"
 
 
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
-    """A guess at the engines, so that the server can work while the driver imports MLflow."""
-    may_be_fused = {spec.algo.name in ("a2c", "ppo") and spec.train.engine != "sb3" for spec in jobs}
+    """So that the server can work while the driver imports MLflow."""
     preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
-    if False in may_be_fused:
-        preload(session.address, _OPTIMISERS)
-    if True in may_be_fused and cache.marker().exists():
-        preload(session.address, _KERNELS)
+    for engine in dict.fromkeys(map(likely_engine, jobs)):
+        if engine.is_compiled():
+            preload(session.address, engine.module)
 
 
 def before_launch(jobs: Collection[JobSpec], session: Session) -> None:
-    engines = {spec.train.engine for spec in jobs}
-    if "sb3" in engines:
-        preload(session.address, _OPTIMISERS)
-    if "fused" in engines:
-        if not cache.marker().exists():
-            _compile(session)
-        preload(session.address, _KERNELS)
+    for name in sorted({spec.train.engine for spec in jobs}):
+        if not ENGINES[name].is_compiled():
+            _compile(name, session)
+        preload(session.address, ENGINES[name].module)
 
 
-def _compile(session: Session) -> None:
+def _compile(engine: str, session: Session) -> None:
     """In a child, since a server that is busy importing cannot be stopped."""
-    session.terminal.say(f"Compiling the fused engine. This happens once, into {cache.folder().parent}")
-    with session.terminal.busy("Compiling"), Child(session.address, handlers.load, os.devnull) as child:
-        child.ask(_KERNELS)
+    session.terminal.say(f"Compiling the {engine} engine. This happens once, into {store.cache_folder()}")
+    with session.terminal.busy("Compiling"), Child(session.address, _import, os.devnull) as child:
+        child.ask(ENGINES[engine].module)
         try:
             child.answer()
         except PipelineError as error:
-            raise RunError(f"the fused engine cannot be compiled: {error}. Add train.engine=sb3.") from error
+            raise RunError(f"the {engine} engine cannot be compiled: {error}. Add train.engine=sb3.") from error
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.config.overrides import Axis, Interval, Setting
 from pipeline.config.resolve import Resolved
 from pipeline.config.stored import laid_over
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, Problem, collecting
 from pipeline.fields import Spec
 from pipeline.selection.labels import value_text
 from pipeline.spec import JobSpec
@@ -57,7 +57,7 @@ class Space(Spec):
     links: dict[str, Any] = {}
 
     def spec(self, point: Point) -> JobSpec:
-        problems: list[str] = []
+        problems: list[Problem] = []
         _, spec = laid_over(self.start, [Setting(*pair) for pair in {**self.links, **point}.items()], problems)
         if problems:
             raise InputError(*problems)
@@ -70,15 +70,16 @@ class Space(Spec):
 def make_space(resolved: Resolved, start: JobSpec) -> Space:
     """Each dimension is tried at its extremes, so that a mistake in it shows before anything is trained."""
     if not resolved.searched:
-        raise InputError(
-            f"search: there is nothing to search for {start.algo.name}. Give a key a range, as in "
-            "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default."
+        raise InputError.of(
+            "search",
+            f"there is nothing to search for {start.algo.name}. Give a key a range, as in "
+            "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default.",
         )
     seeds = tuple(dict.fromkeys(spec.seed for spec in resolved.jobs))
     links = _links(resolved.links, [axis[0].key for axis in resolved.searched])
     space = Space(start=start, seeds=seeds, dimensions=(), links=links)
     dimensions = tuple(_whole_if_need_be(Dimension.of(axis), space) for axis in resolved.searched)
-    problems: list[str] = []
+    problems: list[Problem] = []
     for dimension in dimensions:
         with collecting(problems):
             problems += _unfit(dimension.key, space.extremes(dimension), start)
@@ -104,12 +105,12 @@ def _whole_if_need_be(dimension: Dimension, space: Space) -> Dimension:
     return dimension
 
 
-def _unfit(key: str, specs: Sequence[JobSpec], start: JobSpec) -> Iterator[str]:
+def _unfit(key: str, specs: Sequence[JobSpec], start: JobSpec) -> Iterator[Problem]:
     if any(spec.task.key != start.task.key for spec in specs):
         name = key.removeprefix("env.kwargs.")
         fix = "Give it one value." if name == key else f"Fix it for evaluation, with eval.env_kwargs.{name}=VALUE."
-        yield f"{key}: it changes what trials are scored on, so they could not be compared. {fix}"
+        yield Problem(key, f"it changes what trials are scored on, so they could not be compared. {fix}")
     elif any(spec.train.total_timesteps != start.train.total_timesteps for spec in specs):
-        yield f"{key}: trials are compared on one budget. Give it one value."
+        yield Problem(key, "trials are compared on one budget. Give it one value.")
     elif len(specs) > 1 and len({spec.config_key for spec in specs}) == 1:
-        yield f"{key}: it has no effect on the weights, so there is nothing to search. Give it one value."
+        yield Problem(key, "it has no effect on the weights, so there is nothing to search. Give it one value.")

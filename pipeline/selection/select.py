@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pipeline import stats, store
 from pipeline.agent.manifest import damage_in
-from pipeline.checks.result import REWARDS_CANCEL
 from pipeline.evaluation.score_cache import Candidate, Evaluate, ScoreCache, info_means
 from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
 from pipeline.records import Best, CandidateScore, Failure, Selection, TaskSelection
@@ -16,7 +15,7 @@ from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
 from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
-from pipeline.spec import TEAM
+from pipeline.spec import REWARDS_CANCEL, TEAM
 
 
 def select(

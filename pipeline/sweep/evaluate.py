@@ -7,9 +7,11 @@ from pathlib import Path
 from pipeline import secrets, sources, store
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
+from pipeline.evaluation import worker
 from pipeline.evaluation.score_cache import Request
-from pipeline.launch import capacity
+from pipeline.exchange.imported import import_in_child
+from pipeline.launch.capacity import Capacity
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool
 from pipeline.records import Selection
@@ -17,7 +19,7 @@ from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Source
-from pipeline.sweep import folders, handlers
+from pipeline.sweep import folders
 from pipeline.sweep.conclusion import conclude, show_next_steps
 from pipeline.sweep.stored_runs import StoredRuns
 from pipeline.usercode import find_sources
@@ -30,12 +32,12 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     sweep, grid = resolve_conditions(command)
     if problems := folders.problems(sweep, may_join=False):
         raise InputError(*problems)
-    folder, workers = folders.choose(sweep), sweep.n_jobs or capacity.jobs_at_once(0)
+    folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
     with (
         tempfile.TemporaryDirectory(prefix="pipeline-") as scratch,
-        Pool(session.address, handlers.evaluate, workers) as pool,
+        Pool(session.address, worker.evaluate, workers) as pool,
     ):
-        found = sources.find(named, sweep, folder, Path(scratch))
+        found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
         secrets.require([entry.task.kwargs for entry in entries])
@@ -61,13 +63,13 @@ def _stored_runs(
     runs = StoredRuns()
     runs.add_agents(found.agents)
     if found.agents and (keys := [key for key in conditions.only_for_zips if _is_typed(key, command)]):
-        message = f"{keys[0]}: applies to zips alone. An agent folder always plays with its own."
+        message = Problem(keys[0], "applies to zips alone. An agent folder always plays with its own.")
         if not found.zips:
             raise InputError(message)
         runs.notes.append(message)
     if found.zips:
         session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
-        with Pool(session.address, handlers.import_zip, workers) as importers:
+        with Pool(session.address, import_in_child, workers) as importers:
             runs.add_zips(found.zips, conditions, importers, scratch)
     return runs
 
@@ -91,7 +93,7 @@ def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: P
     one_each = {entry.task.key: entry for entry in entries}.values()
     requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)
     problems = {p for _, answer in pool.map(requests) if isinstance(answer, InputError) for p in answer.problems}
-    for key in (key for conditions in grid for key in conditions.eval.get("env_kwargs", {})):
-        problems = {problem.replace(f"env.kwargs.{key}:", f"eval.env_kwargs.{key}:") for problem in problems}
+    typed = {f"env.kwargs.{key}": f"eval.env_kwargs.{key}" for each in grid for key in each.eval.get("env_kwargs", {})}
+    problems = {Problem(typed.get(problem.key, problem.key), problem.message) for problem in problems}
     if problems:
         raise InputError(*sorted(problems))

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from pipeline import store
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Problem
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec, TrackingSpec
 from pipeline.tracking.location import uri_to_store, without_password
@@ -19,14 +19,14 @@ def choose(sweep: SweepSpec) -> Path:
     return sweep.root / (sweep.name or f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
 
 
-def problems(sweep: SweepSpec, may_join: bool) -> list[str]:
+def problems(sweep: SweepSpec, may_join: bool) -> list[Problem]:
     """With `may_join`, the folder may be that of an earlier sweep."""
     folder = sweep.root / (sweep.name or "")
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not existing.is_dir():
-        return [f"output_dir: {existing} is not a folder. Choose another output_dir or name."]
+        return [Problem("output_dir", f"{existing} is not a folder. Choose another output_dir or name.")]
     if not os.access(existing, os.W_OK | os.X_OK):
-        return [f"output_dir: {existing} cannot be written to. Choose another, or change its permissions."]
+        return [Problem("output_dir", f"{existing} cannot be written to. Choose another, or change its permissions.")]
     if not sweep.name or existing != folder or not any(folder.iterdir()):
         return []
     if store.is_claimed(folder):
@@ -34,7 +34,7 @@ def problems(sweep: SweepSpec, may_join: bool) -> list[str]:
     record = SweepRecord.find(folder)
     if may_join and (record.jobs if record else (folder / ".lock").exists()):
         return []
-    return [f"name: {store.shown(folder)} is in use. Choose another name, or leave it out to get a new one."]
+    return [Problem("name", f"{store.shown(folder)} is in use. Choose another name, or leave it out to get a new one.")]
 
 
 @contextmanager
@@ -56,5 +56,5 @@ def new_record(sweep: SweepSpec, command: Sequence[str], experiment: str) -> Swe
     )
 
 
-def _busy(folder: Path) -> str:
-    return f"name: {store.shown(folder)} is being run by another process. Wait for it, or stop it first."
+def _busy(folder: Path) -> Problem:
+    return Problem("name", f"{store.shown(folder)} is being run by another process. Wait for it, or stop it first.")

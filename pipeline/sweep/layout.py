@@ -1,12 +1,11 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline import store
-from pipeline.processes.server import GRACE_SECONDS
+from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
 from pipeline.spec import EvalSpec, JobSpec
 from pipeline.sweep import folders
@@ -55,13 +54,6 @@ def lay_out(
         plan.search.write(folder)
     fresh.write(folder)
     return fresh
-
-
-def await_release(jobs: Iterable[Job]) -> None:
-    deadline = time.monotonic() + 2 * GRACE_SECONDS
-    for job in jobs:
-        while store.is_claimed(job.folder) and time.monotonic() < deadline:
-            time.sleep(0.05)
 
 
 def _still_wanted(

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.agent.locate import agent_folder, is_uri
 from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
 from pipeline.checks.preflight import preflight
 from pipeline.checks.result import CheckResult
 from pipeline.config.command import Command
 from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, PipelineError, collecting
-from pipeline.launch import capacity
+from pipeline.errors import InputError, PipelineError, Problem, collecting
+from pipeline.launch.capacity import Capacity
 from pipeline.search.record import SearchRecord
+from pipeline.sources import agent_folder
 from pipeline.spec import AgentId, EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.sweep import folders
 from pipeline.tracking.location import tracking_uri
@@ -38,14 +38,15 @@ class Plan:
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
-    def at_once(self, workers: int = 1) -> int:
-        return self.sweep.n_jobs or capacity.jobs_at_once(self.buffer_bytes, workers)
+    @property
+    def capacity(self) -> Capacity:
+        return Capacity(self.sweep.n_jobs, self.buffer_bytes)
 
 
 def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
     problems = list(resolved.problems)
     specs = _with_starts(resolved, problems)
-    results = preflight(specs, address, resolved.sweep.n_jobs or capacity.jobs_at_once(0), kept)
+    results = preflight(specs, address, Capacity(resolved.sweep.n_jobs).at_once(), kept)
     launcher, notes = resolved.launcher, list(resolved.notes)
     if launcher:
         problems += launcher.blocking(problem for found in results for problem in found.problems)
@@ -80,7 +81,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     )
 
 
-def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[str]:
+def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:
     """A policy's name must stand for the same agents in all the jobs that are ranked by it."""
     scored: dict[str, Sequence[AgentId]] = {}
     for found in results:
@@ -88,31 +89,28 @@ def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[str]:
         if (agents := found.policy_agents.get(score)) and (
             other := scored.setdefault(found.spec.task.key, agents)
         ) != agents:
-            yield f"eval.score: {score} plays {other} in one config, and {agents} in another. Map them alike."
+            yield Problem(
+                "eval.score", f"{score} plays {other} in one config, and {agents} in another. Map them alike."
+            )
 
 
-def _with_starts(resolved: Resolved, problems: list[str]) -> list[JobSpec]:
+def _with_starts(resolved: Resolved, problems: list[Problem]) -> list[JobSpec]:
     """Each job, with the agent that its `train.init_from` stands for now."""
     starts = {}
     for source in {spec.train.init_from for spec in resolved.jobs if spec.train.init_from and not spec.start}:
         try:
-            folder = agent_folder(_path(source, resolved.sweep))
+            folder = agent_folder(source, resolved.sweep)
             read_manifest(folder)
             starts[source] = Source(path=str(folder), sha256=manifest_sha256(folder))
         except PipelineError as error:
-            problems.append(f"train.init_from: {error}")
+            problems.append(Problem("train.init_from", str(error)))
     for start in {spec.start.path: spec.start for spec in resolved.jobs if spec.start}.values():
         if not Path(start.path, FILE).is_file() or manifest_sha256(Path(start.path)) != start.sha256:
             problems.append(
-                f"train.init_from: {start.path} is no longer the agent that the job started from. Rerun the job's "
-                "folder, which has a copy, or set train.init_from."
+                Problem(
+                    "train.init_from",
+                    f"{start.path} is no longer the agent that the job started from. Rerun the job's "
+                    "folder, which has a copy, or set train.init_from.",
+                )
             )
     return [s.model_copy(update={"start": s.start or starts.get(s.train.init_from or "")}) for s in resolved.jobs]
-
-
-def _path(source: str, sweep: SweepSpec) -> Path:
-    if not is_uri(source):
-        return Path(source).expanduser().absolute()
-    from pipeline.tracking.fetch import ArtifactFetcher
-
-    return ArtifactFetcher(sweep).folder(source)

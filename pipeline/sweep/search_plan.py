@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline import store
 from pipeline.checks.preflight import check_each
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, collecting
+from pipeline.errors import InputError, Problem, collecting
 from pipeline.records import SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.search.space import Space, make_space
@@ -25,7 +25,7 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
         return plan
     name, checked = next(iter(plan.jobs.items()))
     start = resolved.jobs[0].model_copy(update={"sources": checked.sources, "start": checked.start})
-    problems: list[str] = []
+    problems: list[Problem] = []
     with collecting(problems):
         require("optuna", "search.trials: a search")
     with collecting(problems):
@@ -38,9 +38,10 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     settings = plan.sweep.search.model_copy(update={"spaces": {}})
     record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:
-        raise InputError(
-            f"name: {plan.sweep.name} holds another search. To go on with that one, repeat its command, in which "
-            "only search.trials, search.finalists and search.fresh_seeds may change. Or choose another name."
+        raise InputError.of(
+            "name",
+            f"{plan.sweep.name} holds another search. To go on with that one, repeat its command, in which "
+            "only search.trials, search.finalists and search.fresh_seeds may change. Or choose another name.",
         )
     record = record.with_trials(*earlier.trials) if earlier else record
     fresh = [checked.model_copy(update={"seed": seed}) for seed in record.fresh_seeds]
@@ -61,17 +62,19 @@ def _earlier(plan: Plan) -> SearchRecord | None:
     folder: Path = plan.sweep.root / plan.sweep.name
     found = SearchRecord.find(folder)
     if found and not plan.sweep.search.trials:
-        raise InputError(f"name: {store.shown(folder)} holds a search, which other jobs cannot join. Choose another.")
+        raise InputError.of(
+            "name", f"{store.shown(folder)} holds a search, which other jobs cannot join. Choose another."
+        )
     if plan.sweep.search.trials and not found and SweepRecord.find(folder):
-        raise InputError(f"name: {store.shown(folder)} holds a sweep, which a search cannot join. Choose another.")
+        raise InputError.of("name", f"{store.shown(folder)} holds a sweep, which a search cannot join. Choose another.")
     return found
 
 
 def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], int]:
     """Warnings, and the largest buffer. A key is a mistake only if none of its values can be built."""
     specs = [spec for dimension in space.dimensions for spec in space.extremes(dimension)]
-    results = check_each(specs, address, plan.at_once(), None)
-    problems, warnings, rest = list[str](), [], iter(results)
+    results = check_each(specs, address, plan.capacity.at_once(), None)
+    problems, warnings, rest = list[Problem](), [], iter(results)
     for dimension in space.dimensions:
         own = [plan.launcher.blocking(found.problems) for found in islice(rest, len(dimension.extremes))]
         if all(own):

@@ -87,9 +87,10 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"tracking.uri: MLflow at {without_password(uri)} cannot be used: {cause(error)} "
-            "Start or repair it, or set tracking.uri to another store."
+        raise InputError.of(
+            "tracking.uri",
+            f"MLflow at {without_password(uri)} cannot be used: {cause(error)} "
+            "Start or repair it, or set tracking.uri to another store.",
         ) from None
     try:
         yield Connection(client, experiment.experiment_id, experiment.name, registry_uri(uri))
@@ -137,9 +138,10 @@ def _experiment(client: MlflowClient, sweep: SweepSpec, uri: str, earlier: Sweep
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
     if experiment.lifecycle_stage != "active":
-        raise InputError(
-            f"tracking.experiment: {name} was deleted in MLflow, but still holds its name. Choose another, "
-            f"or run `mlflow experiments restore -x {experiment.experiment_id}`."
+        raise InputError.of(
+            "tracking.experiment",
+            f"{name} was deleted in MLflow, but still holds its name. Choose another, "
+            f"or run `mlflow experiments restore -x {experiment.experiment_id}`.",
         )
     return experiment
 

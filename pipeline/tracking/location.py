@@ -21,7 +21,7 @@ def tracking_uri(sweep: SweepSpec) -> str:
     if not uri or (_MASK in uri and uri == without_password(from_environment)):
         return _usable(from_environment, "MLFLOW_TRACKING_URI") if from_environment else default_uri(sweep)
     if _MASK in uri:
-        raise InputError(f"tracking.uri: {uri} was stored without its password. Give tracking.uri again.")
+        raise InputError.of("tracking.uri", f"{uri} was stored without its password. Give tracking.uri again.")
     return _usable(secrets.revealed(uri), "tracking.uri")
 
 
@@ -43,9 +43,10 @@ def uri_to_store(sweep: SweepSpec) -> str | None:
 
 def _usable(uri: str, key: str) -> str:
     if uri.startswith("file:") or not re.match(r"[\w+-]+://|databricks", uri):
-        raise InputError(
-            f"{key}: {without_password(uri)} is neither a database nor a server. "
-            "Write sqlite:///path/mlflow.db or http://host:port, or leave it out."
+        raise InputError.of(
+            key,
+            f"{without_password(uri)} is neither a database nor a server. "
+            "Write sqlite:///path/mlflow.db or http://host:port, or leave it out.",
         )
     if file := sqlite_file(uri):
         return uri if "?" in uri else sqlite_uri(file)

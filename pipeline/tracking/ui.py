@@ -27,7 +27,7 @@ def free_port(wanted: int | None) -> int:
             except (OSError, OverflowError):
                 continue
             return probe.getsockname()[1]
-    raise InputError(f"--port: {wanted or FIRST_PORT} is in use or not allowed. Choose another.")
+    raise InputError.of("--port", f"{wanted or FIRST_PORT} is in use or not allowed. Choose another.")
 
 
 def first_page(uri: str) -> str:

@@ -51,7 +51,7 @@ def train(
 
     Once `stop` is set, it saves and raises `Stopped`.
     """
-    learner, schedule = start.learner, _Schedule(start, observer, state_file, stop, pause_step)
+    learner, schedule = start.learner, _LoopCallback(start, observer, state_file, stop, pause_step)
     steps = learner.spec.train.total_timesteps - learner.model.num_timesteps
     try:
         if learner.spec.workers > 1:
@@ -80,7 +80,7 @@ def _diverged(learner: Learner) -> RunError:
     )
 
 
-class _Schedule(BaseCallback):
+class _LoopCallback(BaseCallback):
     """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
     def __init__(
@@ -94,12 +94,12 @@ class _Schedule(BaseCallback):
         self._checkpoint_every = settings.checkpoint_every or -(-settings.total_timesteps // CHECKPOINTS)
         self._next_point = _next_multiple(step, self._point_every)
         self._next_checkpoint = min(
-            start.position.next_checkpoint or math.inf, _next_multiple(step, self._checkpoint_every)
+            start.loop.next_checkpoint or math.inf, _next_multiple(step, self._checkpoint_every)
         )
-        self._started, self._paused = time.monotonic(), -start.position.seconds
+        self._started, self._paused = time.monotonic(), -start.loop.seconds
         self._next_heartbeat, self._next_save = self._started, self._started + _SAVE_SECONDS
         self._identical_envs = IdenticalEnvsDetector(start.learner.model)
-        self._is_settled, self._can_save = False, True
+        self._has_started, self._can_save = False, True
 
     @property
     def train_seconds(self) -> float:
@@ -115,9 +115,9 @@ class _Schedule(BaseCallback):
         return True
 
     def _on_rollout_start(self) -> None:
-        if not self._is_settled:
-            self._is_settled = True
-            self._start.settle()
+        if not self._has_started:
+            self._has_started = True
+            self._start.restore_rng()
         is_due = self.model.num_timesteps >= self._next_checkpoint
         if is_due or self._stop.is_set() or time.monotonic() >= self._next_save:
             self._save()  # first, so that no checkpoint is ever ahead of the state
@@ -146,10 +146,10 @@ class _Schedule(BaseCallback):
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
         paused_at = time.monotonic()
-        position = replace(self._start.position, seconds=self.train_seconds, next_checkpoint=int(self._next_checkpoint))
+        loop = replace(self._start.loop, seconds=self.train_seconds, next_checkpoint=int(self._next_checkpoint))
         try:
             if self._can_save:
-                resume_state.save(self._state_file, self._learner, position)
+                resume_state.save(self._state_file, self._learner, loop)
         except (OSError, RunError):
             raise
         except Exception as error:

@@ -1,22 +1,26 @@
 """Saves all that training depends on between two rollouts, and restores it, so that a job continues exactly.
 
-Unlike an agent folder, this state is a pickle: an env's state can be had no other way. It is private to its
-job, and goes when the job finishes.
+The file is a zip, whose checksums show damage. `state.json` has named fields and a format version. `objects.pkl` has
+the model, the envs and the callbacks, since their state can be had no other way. It goes when the job finishes.
 """
 
 import copy
-from collections.abc import Callable, Iterator
+import json
+import pickle
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
-from pipeline import pickling, store
+from pipeline import formats, pickling, store
+from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.algos.build import Learner
-from pipeline.checks.result import ASYNCHRONOUS
+from pipeline.errors import DamagedFile
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
 
@@ -25,67 +29,77 @@ _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
 
 @dataclass(frozen=True)
 class LoopState:
-    """How far the training loop had come. `inexact_reasons` has each reason why it may have left its exact course."""
+    """How far the training loop had come, and each reason why it may differ from an undisturbed one."""
 
     seconds: float = 0.0
     next_checkpoint: int = 0
-    inexact_reasons: tuple[str, ...] = ()
+    inexact_reasons: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """`learn` disturbs a few things on its way to the first rollout. Call `settle` as that starts."""
+    """`learn` disturbs the generators on its way to the first rollout. Call `restore_rng` as that starts."""
 
     learner: Learner
-    position: LoopState
-    settle: Callable[[], None] = lambda: None
+    loop: LoopState
+    restore_rng: Callable[[], None] = lambda: None
 
 
-def save(file: Path, learner: Learner, position: LoopState) -> None:
-    state = {
-        "versions": environment()["versions"],
-        "position": position,
+def save(file: Path, learner: Learner, loop: LoopState) -> None:
+    objects = {
         "model": learner.model,
         "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],
         "envs": learner.envs.dump(),
-        "generators": GlobalState.capture(),
+        "generators": tuple(GlobalState.capture()),
         "gpu": torch.cuda.get_rng_state(learner.model.device) if learner.model.device.type == "cuda" else None,
     }
-    with store.staged(file) as draft, draft.open("wb") as stream:
-        _Pickler(stream, learner).dump(state)
+    with store.staged(file) as draft, ZipFile(draft, "w") as archive:
+        archive.writestr("state.json", formats.to_json("resume", {"versions": environment()["versions"], **vars(loop)}))
+        with archive.open("objects.pkl", "w", force_zip64=True) as stream:
+            _Pickler(stream, learner).dump(objects)
+
+
+def _read(file: Path, fresh: Learner) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The named fields, and the objects."""
+    with file.open("rb") as whole:
+        if whole.peek(1).startswith(pickle.PROTO):  # release 9f9f46e wrote one pickle, with no version
+            objects = _Unpickler(whole, fresh).load()
+            return {"versions": objects["versions"], **vars(objects["position"])}, objects
+        with ZipFile(whole) as archive, archive.open("objects.pkl") as stream:
+            fields = formats.unstamp("resume", json.loads(archive.read("state.json")), file)
+            if archive.testzip():
+                raise DamagedFile("it does not match its checksum")
+            return fields, _Unpickler(stream, fresh).load()
 
 
 def restore(file: Path, fresh: Learner) -> StartingPoint:
     """`fresh` is a learner just built from the same spec. Its envs and wrappers take on the saved state."""
-    with file.open("rb") as stream:
-        state = _Unpickler(stream, fresh).load()
-    model, position = state["model"], state["position"]
+    fields, state = _read(file, fresh)
+    model, versions = state["model"], fields.pop("versions")
+    reasons = list(fields.pop("inexact_reasons"))
     for helper, values in zip(_helpers(fresh), state["helpers"], strict=True):
         vars(helper).update(values)
     buffer = getattr(model, "replay_buffer", None)
     if hasattr(buffer, "set_env"):  # HER's leaves its env out of its pickle
         buffer.set_env(model.env)  # type: ignore[union-attr]
-    inexact_reasons = [] if state["versions"] == environment()["versions"] else ["library versions have changed"]
+    if versions != environment()["versions"]:
+        reasons.append("library versions have changed")
     if fresh.spec.workers > 1:
-        inexact_reasons.append(f"{ASYNCHRONOUS}, and they went on from new episodes")
+        reasons.append(f"{NOT_REPRODUCIBLE}, and they went on from new episodes")
     elif not fresh.envs.load(state["envs"]):
-        inexact_reasons.append("the env's state cannot be restored, so it went on from new episodes")
+        reasons.append("the env's state cannot be restored, so it went on from new episodes")
         start_new_episodes(replace(fresh, model=model))
     noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))
 
-    def settle() -> None:
-        state["generators"].restore()
+    def restore_rng() -> None:
+        GlobalState(*state["generators"]).restore()
         if state["gpu"] is not None:
             torch.cuda.set_rng_state(state["gpu"], model.device)
         vars(_distribution(model)).update(exploration)  # gSDE's noise
         if noise:
             vars(model.action_noise).update(vars(noise))
 
-    return StartingPoint(
-        replace(fresh, model=model),
-        replace(position, inexact_reasons=(*position.inexact_reasons, *inexact_reasons)),
-        settle,
-    )
+    return StartingPoint(replace(fresh, model=model), LoopState(**fields, inexact_reasons=reasons), restore_rng)
 
 
 def start_new_episodes(learner: Learner) -> None:

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from pipeline.evaluation import worker
 from pipeline.evaluation.score_cache import ScoreCache
 from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer, Pool
 from pipeline.records import Job
 from pipeline.selection.entries import read_candidate
-from pipeline.sweep import handlers
 from scripts.benchmarks.measure import pipeline
 from scripts.benchmarks.peer import bare_rate
 from scripts.benchmarks.training import FEW_EPISODES, REPEATS
@@ -30,7 +30,7 @@ def rate(scratch: Path) -> Iterator[str]:
     candidates = [read_candidate(folder, folder.name) for folder in job.checkpoints]
 
     def steps_a_second(workers: int) -> float:
-        with Pool(server.address, handlers.evaluate, workers) as pool:
+        with Pool(server.address, worker.evaluate, workers) as pool:
             cache, started = ScoreCache(job.spec.task, pool.map), time.perf_counter()
             cache.play(candidates, "validation", 10)
             return sum(sum(cache.scores(c, "validation")) for c in candidates) / (time.perf_counter() - started)

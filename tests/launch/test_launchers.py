@@ -12,7 +12,6 @@ from pipeline.launch import capacity, slurm
 from pipeline.launch.batches import batches
 from pipeline.launch.slurm import SlurmQueue
 from pipeline.records import Job, SweepRecord
-from pipeline.sweep.plan import Plan
 from tests.support.config import resolved, write
 from tests.support.sweeps import TINY, jobs_of, weights_of
 
@@ -39,7 +38,7 @@ def planned(folder, *words):
     jobs = [Job(folder / "jobs" / spec.name) for spec in found.jobs]
     for job, spec in zip(jobs, found.jobs, strict=True):
         job.write_config(spec)
-    return jobs, Plan((), found.launcher, found.sweep, {}, {}, 0, ())
+    return jobs, (found.launcher, capacity.Capacity(found.sweep.n_jobs))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def test_workers_count_against_the_cores(tmp_path, monkeypatch, words, key, expe
     monkeypatch.setattr(capacity, "usable_cores", lambda: 6)
     monkeypatch.setattr(capacity, "usable_memory", lambda: 2**40)
     jobs, plan = planned(tmp_path, "algo=a3c", "algo.workers=2,1,8", "seed=range(6)", *words)
-    assert [batch.launcher.settings[key] for batch in batches(jobs, plan, "")] == expected
+    assert [batch.launcher.settings[key] for batch in batches(jobs, *plan, "")] == expected
 
 
 def test_under_submitit_a_lost_job_fails_alone_and_a_timed_out_one_is_requeued(runner, workdir):

@@ -8,7 +8,7 @@ import pytest
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.errors import RunError, Stopped
-from pipeline.training import job as job_stage
+from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.job import run_job
 from tests.support.envs import Steady
 from tests.support.games import GAMES
@@ -59,7 +59,7 @@ class Counted(Steady):
 
 def disturb(job, monkeypatch, at_step, how):
     """Runs the job until `at_step`, where it gets SIGTERM or dies."""
-    on_metrics = job_stage._Recorder.on_metrics
+    on_metrics = JobRecorder.on_metrics
 
     def spy(self, step, values):
         on_metrics(self, step, values)
@@ -69,7 +69,7 @@ def disturb(job, monkeypatch, at_step, how):
             os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(RunError if how == "die" else Stopped):
-        patch.setattr(job_stage._Recorder, "on_metrics", spy)
+        patch.setattr(JobRecorder, "on_metrics", spy)
         run_job(job)
     job.reopen()
 

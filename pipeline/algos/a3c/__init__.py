@@ -5,3 +5,5 @@ its own envs with a local network, and leaves the gradient in its mailbox. That 
 others are doing, and the worker goes on from the newest parameters. As one process makes every update, a checkpoint
 falls between two of them, and a worker that stops or dies holds no lock and tears nothing.
 """
+
+NOT_REPRODUCIBLE = "with several asynchronous workers no run is bit-reproducible"

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 1024  # a whole rollout of images might not fit in memory as flo
 
 
 @runtime_checkable
-class Engine(Protocol):
+class ActorCritic(Protocol):
     """Actions are float32, with a flat row each."""
 
     def sample_actions(self, observations: Batch) -> np.ndarray: ...

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from pipeline.agent.manifest import Stack
 from pipeline.agent.preprocessing import FrameStacker, moments_of
-from pipeline.algos.multi_agent.actor_critic import Engine, TorchActorCritic
+from pipeline.algos.multi_agent.actor_critic import ActorCritic, TorchActorCritic
 from pipeline.algos.multi_agent.gae import Trajectories, compute_gae
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.samples import Samples
@@ -33,7 +33,9 @@ class PolicyGroup:
 
     def __init__(self, member: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
         self._learner, self._normalizer, self._slots = member, member.normalizer, n_envs * len(member.agents)
-        self._engine: Engine = member.model if isinstance(member.model, Engine) else TorchActorCritic(member.model)
+        self._actor_critic: ActorCritic = (
+            member.model if isinstance(member.model, ActorCritic) else TorchActorCritic(member.model)
+        )
         self._actions, parts = ActionAdapter(member.own_spaces[1]), ObservationAdapter(member.own_spaces[0]).parts
         self._columns = [list(joint_space).index(agent) for agent in member.agents]
         by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
@@ -52,7 +54,7 @@ class PolicyGroup:
         model, agents = self._learner.model, self._learner.agents
         if model.use_sde and len(self._steps) % (model.sde_sample_freq if model.sde_sample_freq > 0 else 2**62) == 0:
             model.policy.reset_noise(self._slots)
-        actions = self._taken = self._engine.sample_actions(self._seen)
+        actions = self._taken = self._actor_critic.sample_actions(self._seen)
         if isinstance(space := self._actions.space, spaces.Box):
             if np.isnan(actions).any():
                 raise NaNAction("an action is NaN, so the env was not stepped")
@@ -77,21 +79,21 @@ class PolicyGroup:
 
     def learn(self) -> None:
         if (samples := self.samples()) and len(samples.returns) >= 1 + self._learner.model.normalize_advantage:
-            self._engine.take(samples)
+            self._actor_critic.take(samples)
             self._learner.model.train()
 
     def samples(self) -> Samples | None:
         """The steps since the last call whose outcome is known. The others wait for the next call."""
-        steps, self._steps, engine = self._steps, [], self._engine
+        steps, self._steps, actor_critic = self._steps, [], self._actor_critic
         acted, rewards, terminated, truncated = (np.array(column) for column in list(zip(*steps, strict=True))[3:])
         if not acted.any():
             return None
         observations, actions = _joined([s.observations for s in steps]), np.concatenate([s.actions for s in steps])
         values, final_values = np.zeros(acted.shape, np.float32), np.zeros(acted.shape, np.float32)
-        values[acted] = engine.values_of(observations)
+        values[acted] = actor_critic.values_of(observations)
         if truncated.any():  # a time limit is no ending, so what would have followed is estimated
-            final_values[truncated] = engine.values_of(_joined([s.final_observations for s in steps]))
-        next_values = np.where(self._acting, engine.values_of(self._seen), np.nan)
+            final_values[truncated] = actor_critic.values_of(_joined([s.final_observations for s in steps]))
+        next_values = np.where(self._acting, actor_critic.values_of(self._seen), np.nan)
         outcomes = Trajectories(acted, values, rewards, terminated | truncated, final_values)
         model = self._learner.model
         advantages, is_known = (
@@ -103,7 +105,7 @@ class PolicyGroup:
         advantages, values = advantages[is_known], values[acted][is_known]
         if not is_known.any():
             return None
-        log_probs = engine.log_probs_of(observations, actions)
+        log_probs = actor_critic.log_probs_of(observations, actions)
         return Samples(unbatch(observations), actions, values, log_probs, advantages, advantages + values)
 
     def _observe(self, batch: Batch, acting: np.ndarray) -> None:

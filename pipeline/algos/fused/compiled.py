@@ -11,7 +11,7 @@ from pipeline.algos.fused.network import Network
 from pipeline.algos.fused.optimiser import Optimiser
 from pipeline.algos.samples import Samples
 
-MODELS = {"a2c": FusedA2C, "ppo": FusedPPO}
+MODELS = {"A2C": FusedA2C, "PPO": FusedPPO}
 
 
 def _call_each_kernel() -> None:

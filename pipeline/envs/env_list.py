@@ -1,0 +1,94 @@
+"""An `EnvGroup` that steps a list of Gymnasium envs in turn."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pipeline import pickling
+from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.group import Info
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.state import dumped
+
+
+class EnvList:
+    def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
+        self.envs = [factory(seed) for seed in seeds]
+        self.observations = ObservationAdapter(self.envs[0].observation_space)
+        self.actions = ActionAdapter(self.envs[0].action_space)
+        self._statistics = [find_statistics(env) for env in self.envs]
+        self._info_keys = factory.spec.info_keys
+        self._started = time.monotonic()
+
+    def own_spaces(self) -> tuple[gym.Space, gym.Space]:
+        return self.observations.own_space, self.actions.own_space
+
+    def new_batch(self) -> Batch:
+        return self.observations.new_batch(len(self.envs))
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]:
+        batch, infos = self.new_batch(), []
+        for row, env in enumerate(self.envs):
+            observation, info = env.reset(seed=seeds[row], options=options[row] or None)
+            self._statistics[row].completed = None
+            self.observations.write(batch, row, observation)
+            infos.append(info)
+        return batch, infos
+
+    def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
+        rows = len(self.envs)
+        batch, rewards, dones = self.new_batch(), np.empty(rows, np.float32), np.zeros(rows, bool)
+        infos, reset_infos = [], {}
+        for row, action in enumerate(self.actions.to_env(actions)):
+            observation, rewards[row], terminated, truncated, info = self.envs[row].step(action)
+            info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+            self.observations.write(batch, row, observation)
+            if terminated or truncated:
+                dones[row], reset_infos[row] = True, self._restart(batch, row, info)
+            infos.append(info)
+        return batch, rewards, dones, infos, reset_infos
+
+    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
+        endings, envs, write = {}, self.envs, self.observations.write
+        for row, action in enumerate(self.actions.to_env(actions)):
+            observation, rewards[row], terminated, truncated, info = envs[row].step(action)
+            write(batch, row, observation)
+            if terminated or truncated:
+                endings[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+                self._restart(batch, row, endings[row])
+        return endings
+
+    def _restart(self, batch: Batch, row: int, info: Info) -> Info:
+        """Completes the `info` of an episode's last step, and returns that of the reset."""
+        info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
+        observation, reset_info = self.envs[row].reset()
+        self.observations.write(batch, row, observation)
+        self._report_episode(row, info)
+        return reset_info
+
+    def _report_episode(self, row: int, info: Info) -> None:
+        statistics = self._statistics[row]
+        info.pop("episode", None)  # a monitor among the user's wrappers may have seen shaped rewards
+        if episode := statistics.completed:
+            statistics.completed = None
+            info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
+            info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
+
+    def dump(self) -> list[bytes | None]:
+        return [dumped(env) for env in self.envs]
+
+    def load(self, states: Sequence[bytes]) -> None:
+        envs = [pickling.loads(state) for state in states]
+        self.close()
+        self.envs, self._statistics = envs, [find_statistics(env) for env in envs]
+
+    def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
+        return [function(self.envs[row]) for row in rows]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()

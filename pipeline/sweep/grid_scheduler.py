@@ -1,0 +1,60 @@
+"""A scheduler says which jobs run next, given the results so far. That of a grid has one round: all its jobs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline import store
+from pipeline.console.terminal import Terminal
+from pipeline.records import Failure, Job, Selection, SweepRecord
+from pipeline.selection.entries import RunEntry, job_entry
+from pipeline.selection.labels import job_labels
+from pipeline.selection.verdict import counted
+from pipeline.spec import Task
+
+
+class Round(NamedTuple):
+    """Jobs, each with its config's label, and those of them that must run now.
+
+    Trials are not announced one by one, and a fault from outside ends the command rather than count against them.
+    """
+
+    labels: Mapping[Job, str]
+    due: Collection[Job]
+    are_trials: bool = False
+
+    def title(self, job: Job) -> str:
+        return f"{self.labels[job]} seed={job.spec.seed}"
+
+
+class GridScheduler:
+    """Another scheduler derives from it, puts its own rounds first, and adds the jobs to be ranked to `record`."""
+
+    def __init__(self, record: SweepRecord, folder: Path, terminal: Terminal) -> None:
+        self.record, self.folder, self.terminal = record, folder, terminal
+        self.labels: dict[str, str] = {}  # by config key, where the settings are not to make the label
+        self.notes: list[str] = []
+
+    def rounds(self) -> Iterator[Round]:
+        """The driver asks for the next when the jobs of the last have ended or paused."""
+        jobs = [Job(self.folder / "jobs" / name) for name in self.record.jobs]
+        due = [job for job in jobs if not job.has_finished]
+        if done := len(jobs) - len(due):
+            self.terminal.say(f"{counted(done, 'job')} of {store.shown(self.folder)} had finished already.")
+        yield Round(job_labels({job: job.spec for job in jobs}, self.labels), due)
+
+    def entries(self, last: Round) -> tuple[list[RunEntry], list[Failure], list[str]]:
+        """What selection chooses among, the jobs that failed, and everything that was warned of."""
+        entries, failures, notes = [], list[Failure](), list(self.record.warnings)
+        for job in last.labels:
+            notes += [f"{last.title(job)}: {warning}" for warning in (job.result.warnings if job.result else ())]
+            for settings in self.record.jobs[job.name]:
+                entry, failed = job_entry(
+                    job, Task.of(job.spec.env, settings, job.spec.sources), self.folder, self.labels
+                )
+                entries.append(entry)
+                failures += [failure.model_copy(update={"label": last.title(job)}) for failure in failed]
+        return entries, failures, notes + self.notes
+
+    def conclude(self, selection: Selection) -> Selection:
+        return selection

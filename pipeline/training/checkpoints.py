@@ -1,0 +1,112 @@
+"""Records what training reports. It saves and validates each checkpoint, and at the end picks one and tests it."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pipeline import secrets, store
+from pipeline.agent.manifest import damage_in, read_manifest
+from pipeline.agent.snapshot import Snapshot
+from pipeline.errors import Stopped
+from pipeline.evaluation.evaluator import Evaluator
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache, info_means
+from pipeline.evaluation.successive_halving import pick_each
+from pipeline.provenance import environment
+from pipeline.records import Job, JobResult, Progress
+from pipeline.spec import TEAM
+from pipeline.training.metrics import MetricsFile
+from pipeline.usercode import UserCode
+
+log = logging.getLogger(__name__)
+
+
+class JobRecorder:
+    """A checkpoint is scored as it was stored, by loading it."""
+
+    def __init__(self, job: Job, code: UserCode, stop: threading.Event) -> None:
+        self._job, self._code, self._stop = job, code, stop
+        self._metrics = MetricsFile(job)
+        self._evaluator = Evaluator()
+        self._cache = ScoreCache(job.spec.task, self._play)
+        self._progress = Progress(phase="training")
+        self._first: tuple[int, float] | None = None  # the first step reported, and when
+        for folder in job.checkpoints:
+            if damage := damage_in(folder):
+                store.set_aside(folder)
+                self.on_warning(f"it goes on without checkpoint {folder.name}: {damage}")
+        earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
+        self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
+
+    def _play(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[EpisodeResult]]]:
+        for request in requests:
+            if self._stop.is_set() and self._progress.phase == "scoring":
+                raise Stopped("it was stopped by SIGTERM.")
+            yield request, self._evaluator(request)
+
+    def _report(self, **changes: Any) -> None:
+        step, now = changes.get("step", self._progress.step), time.monotonic()
+        if step and not self._first:
+            self._first = step, now
+        if self._first and step > self._first[0] and self._progress.phase == "training":
+            changes["rate"] = (step - self._first[0]) / (now - self._first[1])
+        self._progress = self._progress.model_copy(update=changes)
+        self._job.report_progress(self._progress)
+
+    def on_heartbeat(self, step: int) -> None:
+        self._report(step=step)
+
+    def on_metrics(self, step: int, values: dict[str, Any]) -> None:
+        self._metrics.append(step, values)
+
+    def on_warning(self, message: str) -> None:
+        log.warning("Warning: %s", message)
+        self._report(warnings=(*self._progress.warnings, secrets.concealed(message)))
+
+    def on_checkpoint(self, snapshot: Snapshot) -> None:
+        spec, step = self._job.spec, snapshot.step
+        folder = self._job.checkpoint(step)
+        snapshot.save(folder, spec.env, self._code, spec)
+        candidate = Candidate(folder, str(step), step, snapshot.weights_sha256)
+        self._checkpoints[step] = candidate
+        self._cache.play([candidate], "validation", spec.eval.episodes)
+        mean = self._cache.mean(candidate, "validation")
+        extras = info_means(self._cache.outcomes(candidate, "validation"))
+        values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
+        self._metrics.append(step, values)
+        self._report(step=step, validation_mean=mean)
+        log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, spec.eval.episodes)
+
+    def on_pause(self) -> None:
+        log.info("Paused at step %d, for the search to judge it.", self._progress.step)
+        self._report(phase="paused")
+
+    def conclude(self, train_seconds: float, exact: bool | None) -> JobResult:
+        self._report(phase="scoring")
+        if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
+            self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
+        cache, last = self._cache, self._checkpoints[step]
+        if cache.task.eval.score != TEAM and len(read_manifest(last.folder)[0].policies) > 1:
+            cache = ScoreCache(cache.task, self._play, [last])  # or an early checkpoint's weak opponent flatters it
+        (pick,) = pick_each([list(self._checkpoints.values())], cache)
+        assert pick is not None  # a failed evaluation has raised
+        cache.play([pick], "test", cache.task.eval.test_episodes)
+        cache.to_scores().write(self._job.folder)
+        log.info("Picked checkpoint %d: test mean %.6g", pick.step, cache.mean(pick, "test"))
+        return JobResult(
+            status="finished",
+            timesteps=last.step,
+            train_seconds=train_seconds,
+            engine=self._job.spec.train.engine,
+            weights_sha256=last.weights_sha256,
+            exact=exact,
+            best_step=pick.step,
+            validation_mean=cache.mean(pick, "validation"),
+            test_mean=cache.mean(pick, "test"),
+            warnings=self._progress.warnings,
+            **environment(),
+        )
+
+    def close(self) -> None:
+        self._evaluator.close()
