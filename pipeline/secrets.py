@@ -17,10 +17,11 @@ from pipeline.errors import InputError, Problem
 
 REFERENCE = re.compile(r"\$\{(secret|oc\.env):([^\s{}$:,]+)\}")
 _SECRET_NAME = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|(API|ACCESS|PRIVATE|LICEN[CS]E)_?KEY"
-    r"|(^|_)(KEY|PASS|AUTH|PAT|COOKIE)(_?\d*)$|_PWD$"
+    r"(SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|TOKEN|(API|ACCESS|SECRET|PRIVATE|LICEN[CS]E)_?KEY"
+    r"|(DB|SQL|PG|USER|ADMIN)_?(PASS|PWD))(_?\d+|_PROD|_DEV|_TEST|_STAGING)?$"
 )
-_PLACE_NAME = re.compile(r"(FILE|PATH|DIR|FOLDER|ID)$")
+_URI_PASSWORD = re.compile(r"://[^/:\s]*:(?!\d+/)(\S+)@|https?://([^/\s]+)@|[?&;](?:password|\w*token)=([^&;\s]+)")
+_PASSWORD_OF = "#password"  # after a variable's name: just that part of its URI, which code may have parsed out
 _SHORTEST_WITHIN_WORDS = 8  # a shorter value is looked for only as a whole word
 _DRAIN_SECONDS = 1.0
 
@@ -29,7 +30,12 @@ _in_use: dict[str, str] = {}  # each value that this process has resolved, with 
 
 def is_secret_name(name: str) -> bool:
     """Stored references depend on this, so it may come to take more names, but never fewer."""
-    return bool(_SECRET_NAME.search(name.upper())) and not _PLACE_NAME.search(name.upper())
+    return bool(_SECRET_NAME.search(name.upper()))
+
+
+def password_in(value: str) -> str | None:
+    """If the value is a URI with credentials."""
+    return next(filter(None, found.groups())) if (found := _URI_PASSWORD.search(value)) else None
 
 
 def reference_to(name: str) -> str:
@@ -54,21 +60,27 @@ def require(value: Any) -> None:
         raise InputError(*problems)
 
 
-def revealed(value: Any) -> Any:
+def revealed(data: Any) -> Any:
     """Plain data, with each reference replaced by its variable's value."""
 
     def look_up(match: re.Match[str]) -> str:
         if not is_reference(match):
             return match[0]
-        require(match[0])
-        _in_use[os.environ[match[2]]] = match[0]
-        return os.environ[match[2]]
+        require(reference := reference_to(name := match[2].removesuffix(_PASSWORD_OF)))
+        password = password_in(value := os.environ[name]) or value
+        _in_use.update({password: f"${{secret:{name}{_PASSWORD_OF}}}"} | {value: reference})
+        return value if name == match[2] else password
 
-    return map_text(value, lambda text: REFERENCE.sub(look_up, text))
+    return map_text(data, lambda text: REFERENCE.sub(look_up, text))
 
 
 def are_in_use() -> bool:
     return any(_in_use)
+
+
+def are_ambiguous() -> bool:
+    """Whether one is so short that other text may have been taken for it."""
+    return any(0 < len(value) < _SHORTEST_WITHIN_WORDS for value in _in_use)
 
 
 def concealed(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.errors import Problem
+from pipeline.secrets import masked
 from pipeline.spec import AgentId, JobSpec
 
 
@@ -19,3 +20,7 @@ class CheckResult:
     policy_agents: Mapping[str, Sequence[AgentId]] = field(
         default_factory=dict
     )  # by policy, if there are several agents
+
+    def __post_init__(self) -> None:
+        """Only the child that used a secret can recognise it, in an error of the user's code."""
+        vars(self).update(problems=list(map(masked, self.problems)), warnings=list(map(masked, self.warnings)))

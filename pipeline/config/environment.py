@@ -9,21 +9,23 @@ from omegaconf import OmegaConf
 
 from pipeline import secrets
 from pipeline.errors import InputError
-from pipeline.tracking.location import without_password
 
 # The settings that are handed on as they are, to code that can resolve a reference as it uses them.
 _MAY_HOLD_SECRETS = ("algo.", "env.kwargs", "env.wrappers", "eval.env_kwargs", "train.callbacks", "tracking.uri")
 # OmegaConf's resolvers are global. Ours have names of their own, so that a caller's Hydra app keeps its `oc.env`.
 _OURS = {"${oc.env:": "${pipeline.env:", "${secret:": "${pipeline.secret:"}
+# Names such as OPENAI_KEY and SORT_KEY may be either. They are secrets if the value looks generated.
+_DOUBTFUL_NAME = re.compile(r"(^|_)(KEY|PASS|AUTH|PAT|COOKIE|TOKEN|SECRET|PASSWORD)(?!.*_(FILE|PATH|DIR|ID)$)(_|$)")
+_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s/.~][^\s]{11,}")
 
 
 def with_our_resolvers(text: str, path: Sequence[Any]) -> str:
     """`text` is the value at `path`, before interpolation."""
-    if not ".".join(map(str, path)).startswith(_MAY_HOLD_SECRETS):
-        return text
-    if secrets.is_secret_name(str(path[-1])):
-        text = re.sub(r"(?<!\\)\$\{oc\.env:", "${secret:", text)
-    return _renamed(text, _OURS)
+    if ".".join(map(str, path)).startswith(_MAY_HOLD_SECRETS):
+        if secrets.is_secret_name(str(path[-1])) or path[-1] == "pwd":
+            text = re.sub(r"(?<!\\)\$\{oc\.env:", "${secret:", text)
+        text = _renamed(text, _OURS)
+    return re.sub(r"(?<!\\)\$\{plain:", "${oc.env:", text)
 
 
 def with_references(value: Any) -> Any:
@@ -50,7 +52,8 @@ def _variable(name: str, *default: Any) -> Any:
         return _secret(name, *default)
     if (value := os.environ.get(name)) is None:
         raise InputError(f"the environment variable {name} is not set. Export it.")
-    return value if without_password(value) == value else _secret(name)
+    looks_secret = secrets.password_in(value) or (_DOUBTFUL_NAME.search(name.upper()) and _GENERATED.fullmatch(value))
+    return _secret(name) if looks_secret else value
 
 
 OmegaConf.register_new_resolver("pipeline.env", _variable, replace=True)

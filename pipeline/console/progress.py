@@ -61,7 +61,7 @@ class ProgressDisplay:
             cause = (result.error or "").partition("\n")[0]
             self._terminal.say(f"{head} {result.status}: {cause}", "red")
         else:
-            work = f"{result.timesteps:,} steps in {result.train_seconds:.1f} s"
+            work = f"{result.timesteps:,} steps" + (f" in {result.train_seconds:.1f} s" if result.train_seconds else "")
             self._terminal.say(f"{head} finished: test mean {number(result.test_mean)}, {work}")
 
     def _lines(self, running: Mapping[Job, Progress]) -> None:

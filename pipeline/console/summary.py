@@ -42,7 +42,8 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
     if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
-        terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}", "dim")
+        fix = "For an ordinary value, write ${plain:NAME}."
+        terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}. {fix}")
     for warning in plan.warnings:
         terminal.warn(warning)
 

@@ -5,9 +5,11 @@ process group, and end with it however the driver ends.
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
@@ -15,6 +17,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from pipeline import secrets
 from pipeline.config.command import Command
 from pipeline.config.compose import Composer
 from pipeline.config.launcher import Launcher
@@ -44,6 +47,8 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
         composer, choices = Composer(Command()), {}
         config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
         HydraConfig.instance().set_config(config)  # it is pickled, and hydra.job.env_copy may have put secrets there
+        if setup := launcher.settings.get("setup"):
+            launcher = launcher.with_settings(setup=_for_shell(setup))
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
     plugin = Plugins.instance().instantiate_launcher(
@@ -62,6 +67,15 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
     callbacks.on_multirun_end(config=config, config_name=launcher.command.config_name)
     for outcome in returns:
         outcome.return_value  # noqa: B018 (reading it raises what the task raised)
+
+
+def _for_shell(lines: Any) -> Any:
+    """They are written into the sweep's folder, so a secret is left for the node's shell, which has the variable."""
+
+    def variable(match: re.Match[str]) -> str:
+        return f"${match[2]}" if secrets.is_reference(match) else match[0]
+
+    return secrets.map_text(lines, lambda line: secrets.REFERENCE.sub(variable, line))
 
 
 @dataclass(frozen=True)

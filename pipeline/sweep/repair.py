@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pipeline import store
 from pipeline.agent.manifest import damage_in, manifest_sha256, read_manifest
-from pipeline.errors import DamagedFile
+from pipeline.errors import DamagedFile, InputError
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
@@ -44,6 +44,8 @@ def repair(folder: Path, warn: Warn) -> None:
                 f"{_lost(SweepRecord.file(folder))}, and has been rebuilt from the jobs. Any launcher, tracking.* "
                 "or later eval.* that the sweep had must be given again."
             )
+            if (folder / ".submitit").exists() and not all(job.has_finished for job in jobs):
+                raise InputError("nothing was launched, since it ran through submitit. Resume with its launcher.")
 
 
 def _lost(file: Path) -> str:

@@ -39,7 +39,9 @@ class SearchScheduler(GridScheduler):
         self._home = Job(folder / "jobs" / untuned[0])
 
     def rounds(self) -> Iterator[Round]:
-        yield self._round(self._retry_failed(), due=())
+        ended = self._retry_failed()
+        finished = (job for trial in ended if trial.status == "finished" for job in self._jobs(trial))
+        yield self._round(ended, due=[job for job in finished if job.checkpoints and not job.result])  # a lost result
         while True:
             trials, settings = self._search.trials, self._search.settings
             if running := [trial for trial in trials if trial.status == "running"]:

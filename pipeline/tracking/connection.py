@@ -33,7 +33,7 @@ Warn = Callable[[str], None]
 class Connection:
     client: MlflowClient
     experiment_id: str
-    experiment_name: str
+    experiment_name: str  # as it was asked for; the user may have renamed it since
     registry: str
 
     def runs_of(self, sweep_id: str) -> Iterator[Any]:
@@ -82,7 +82,9 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
         client = open_client(uri)
         if uri.startswith("http"):
             _ping(client)
-        experiment = _experiment(client, sweep, uri, earlier, warn)
+        name = sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        name = name or _name_from_id(client, uri == default_uri(sweep), warn) or "pipeline"
+        experiment = _experiment(client, name, sweep, earlier)
         _close_abandoned_runs(client, experiment.experiment_id, is_local=sqlite_file(uri) is not None)
     except InputError:
         raise
@@ -93,7 +95,7 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
             "Start or repair it, or set tracking.uri to another store.",
         ) from None
     try:
-        yield Connection(client, experiment.experiment_id, experiment.name, registry_uri(uri))
+        yield Connection(client, experiment.experiment_id, name, registry_uri(uri))
     finally:
         for file in filter(None, map(sqlite_file, {uri, registry_uri(uri)})):
             sqlite.checkpoint(file)
@@ -122,13 +124,11 @@ def _ping(client: MlflowClient) -> None:
     outcome.result()
 
 
-def _experiment(client: MlflowClient, sweep: SweepSpec, uri: str, earlier: SweepRecord | None, warn: Warn) -> Any:
-    name = sweep.tracking.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-    name = name or _name_from_id(client, uri == default_uri(sweep), warn) or "pipeline"
+def _experiment(client: MlflowClient, name: str, sweep: SweepSpec, earlier: SweepRecord | None) -> Any:
     renamed = earlier and earlier.id and earlier.tracking.experiment == name and _home_of(client, earlier.id, name)
     experiment = renamed or client.get_experiment_by_name(name)
     if experiment is None:
-        file = sqlite_file(uri) or sweep.root / "mlflow.db"
+        file = sqlite_file(uri := tracking_uri(sweep)) or sweep.root / "mlflow.db"
         artifacts = None if is_server(uri) else artifact_root(file).as_uri()  # a server has its own place for them
         try:
             # Without this tag the UI opens on its views for language models, not on the runs.

@@ -80,8 +80,9 @@ class JobRun:
         self._client.set_terminated(self.run_id, _STATUS[result.status], end_time)
         self._is_closed = True
 
-    def mark_winner(self, checkpoints: dict[str, str]) -> None:
-        """`checkpoints` has a tag for each task that this job has won. Those of an earlier selection go."""
+    def mark_winner(self, marks: list[tuple[str, str, str]]) -> None:
+        """`marks` has each task's winning job, with a tag's key and value. Those of an earlier selection go."""
+        checkpoints = {key: value for job, key, value in marks if job == self._job.name}
         if self._run.info.lifecycle_stage != "active":
             return
         earlier = [key for key in self._tags if key.partition("/")[0] == "winning_checkpoint"]

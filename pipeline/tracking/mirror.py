@@ -136,7 +136,7 @@ class MlflowMirror:
         if (run := self._known.get(job.name)) is None:
             tags = {JOB: job.name, _LABEL: label, "mlflow.parentRunId": self._parent.info.run_id, **named(label)}
             return self._create(tags | ({TRIAL: "true"} if job.folder.parent.name == "trials" else {}), start_time(job))
-        old = run.data.tags.get(_LABEL) or run.data.tags.get("config", "")
+        old = run.data.tags.get(_LABEL) or run.info.run_name.rpartition(" seed=")[0]  # a released run lacks the tag
         self._update(run, {_LABEL: label} | _unless_edited(run, named(old), named(label)))
         return run
 
@@ -156,9 +156,9 @@ class MlflowMirror:
         is_sent, selection = self._sync(_LAST_UPLOAD_PATIENCE), self.selection
         parent, tasks = self._parent.info.run_id, selection.tasks if selection else ()
         suffixes = {task.name: f"/{task.name}" if len(tasks) > 1 else "" for task in tasks}
-        for job, child in self._children.items() if selection else ():
-            won = (task for task in tasks if task.best.job == job.name)
-            child.mark_winner({f"winning_checkpoint{suffixes[t.name]}": f"checkpoints/{t.best.step}" for t in won})
+        if selection:
+            marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
+            is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
             self.news = [
                 f"The sweep's run is deleted, so nothing was registered. `mlflow runs restore` takes {parent}."

@@ -35,14 +35,16 @@ def register(connection: Connection, run_id: str, task: TaskSelection, folder: P
         run = client.get_run(run_id)
         registry = "" if connection.registry == client.tracking_uri else without_password(connection.registry)
         mark, marks = store.fingerprint([identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
-        known = [each for each in client.search_model_versions(f"tags.{_AGENT} = '{identity}'") if each.name == name]
+        alike = client.search_model_versions(f"tags.{_AGENT} = '{identity}'")
+        known = [each for each in alike if each.name == name and not _is_overwritten(client, each)]
         if not known and mark in marks:
             return f"the winner was registered as {name} before, and has since been deleted or renamed."
         version = min(known, key=lambda each: int(each.version)) if known else _add(client, run, task, agent, identity)
         if mark not in marks:
             client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
         holder = client.get_registered_model(name).aliases.get(CHAMPION)
-        is_better = holder is None or _beats(version, client.get_model_version(name, holder))
+        champion = holder and client.get_model_version(name, holder)
+        is_better = not champion or _beats(version, champion) or _is_overwritten(client, champion)
         if _UNRANKED in version.tags:
             if is_better:
                 client.set_registered_model_alias(name, CHAMPION, holder := version.version)
@@ -55,15 +57,20 @@ def register(connection: Connection, run_id: str, task: TaskSelection, folder: P
 
 def files_of(client: MlflowClient, version: Any) -> str:
     """The URI of a version's files. The source of a promoted copy only names its original."""
-    others = client.search_model_versions(f"run_id = '{version.run_id}'") if version.run_id else ()
-    uri = client.get_model_version_download_uri(version.name, version.version)
-    alike = sorted((each for each in others if each.source == uri), key=lambda each: each.creation_timestamp)
-    if alike and _AGENT in version.tags and alike[-1].tags.get(_AGENT, version.tags[_AGENT]) != version.tags[_AGENT]:
+    if _is_overwritten(client, version):
         raise InputError(
-            f"the files of models:/{version.name}/{version.version} were overwritten with those of version "
-            f"{alike[-1].version} by an earlier release. Load the checkpoint from its sweep's folder instead."
+            f"the files of models:/{version.name}/{version.version} were overwritten with a later version's by an "
+            "earlier release. Load the checkpoint from its sweep's folder, or evaluate that to register it again."
         )
-    return uri
+    return client.get_model_version_download_uri(version.name, version.version)
+
+
+def _is_overwritten(client: MlflowClient, version: Any) -> bool:
+    """Release 9f9f46e logged each winner of a sweep to the same place."""
+    uri, own = client.get_model_version_download_uri(version.name, version.version), version.tags.get(_AGENT)
+    others = client.search_model_versions(f"run_id = '{version.run_id}'") if version.run_id and own else ()
+    last = max((each for each in others if each.source == uri), key=lambda v: v.creation_timestamp, default=version)
+    return last.tags.get(_AGENT, own) != own
 
 
 def _beats(newcomer: Any, holder: Any) -> bool:

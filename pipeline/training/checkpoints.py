@@ -82,7 +82,7 @@ class JobRecorder:
         log.info("Paused at step %d, for the search to judge it.", self._progress.step)
         self._report(phase="paused")
 
-    def conclude(self, train_seconds: float, exact: bool | None) -> JobResult:
+    def conclude(self, train_seconds: float, exact: bool) -> JobResult:
         self._report(phase="scoring")
         if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")

@@ -14,6 +14,7 @@ from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import SeededVecEnv, make_vec
 from pipeline.errors import RunError, describe
+from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec
 from pipeline.training import resume_state
@@ -49,11 +50,13 @@ def _train_and_score(
     job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: threading.Event
 ) -> JobResult | None:
     """None if it has paused."""
-    is_trained = job.checkpoints and int(job.checkpoints[-1].name) >= job.spec.train.total_timesteps
+    is_trained = job.checkpoints and (
+        Scores.file(job.folder).exists() or int(job.checkpoints[-1].name) >= job.spec.train.total_timesteps
+    )
     if is_trained and not job.state_file.exists():
         recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
-        rates = [line for line in job.metrics()[0] if line.get("time/fps")]
-        return recorder.conclude(rates[-1]["step"] / rates[-1]["time/fps"] if rates else 0.0, exact=None)
+        unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
+        return recorder.conclude(0, exact=False).model_copy(update=unknown)
     with _training_envs(job.spec, code, cores) as envs:
         start = _starting_point(job, build_learner(job.spec, envs, code))
         log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
-from pipeline import formats, pickling, store
+from pipeline import formats, pickling, secrets, store
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.algos.build import Learner
 from pipeline.errors import DamagedFile
@@ -46,6 +46,8 @@ class StartingPoint:
 
 
 def save(file: Path, learner: Learner, loop: LoopState) -> None:
+    if secrets.are_ambiguous():
+        loop = replace(loop, inexact_reasons=(*loop.inexact_reasons, "a secret is too short to tell from other state"))
     objects = {
         "model": learner.model,
         "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],

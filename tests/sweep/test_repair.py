@@ -176,3 +176,21 @@ def test_a_search_goes_on_after_damage_to_its_record_and_its_trials(runner):
     runner("resume", folder)
     record = SearchRecord.read(folder)
     assert [trial.status for trial in record.trials] == ["finished"] * 2 and record.verdict.startswith("Tuning")
+
+    (trial,) = SearchRecord.read(folder).jobs(record.trials[0], folder)
+    before = trial.result.test_mean
+    damage(trial.folder / "result.json", "empty")
+    runner("resume", folder)
+    assert trial.result.test_mean == before and {run.info.status for run in mlflow_runs(folder.parent)} == {"FINISHED"}
+
+
+def test_a_job_that_a_callback_ended_trains_no_further_when_its_result_is_lost(runner):
+    (job,) = jobs_of(runner.sweep("train.callbacks=[{StopTrainingOnMaxEpisodes:{max_episodes:2}}]"))
+    before = job.result
+    damage(job.folder / "result.json", "missing")
+    runner("resume", job.folder.parents[1])
+    assert (job.result.timesteps, job.result.test_mean) == (
+        before.timesteps,
+        before.test_mean,
+    )
+    assert before.timesteps < 128

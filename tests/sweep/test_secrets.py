@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import pipeline
+from pipeline import pickling, secrets
 from pipeline.tracking.location import without_password
 from tests.support.config import job, problem, write
 from tests.support.sweeps import jobs_of, only_task
@@ -24,6 +26,8 @@ def admit(token):
 class Guarded(Steady):
     def __init__(self, url, token):
         super().__init__()
+        if os.path.exists("locked"):
+            raise PermissionError(f"401 for {url}")
         self.token, self.header = token, f"Bearer {token}".encode()
         admit(url.removeprefix("sim://host/"))
         os.write(2, f"logged in with {token}\\n".encode())
@@ -78,6 +82,9 @@ def test_a_secret_is_used_everywhere_stored_nowhere_and_may_be_rotated(runner, w
     write(workdir / "guarded.yaml", EXPERIMENT)
     words = ("experiment=guarded.yaml", "algo=a2c", "train.total_timesteps=1024", "train.checkpoint_every=512")
     monkeypatch.setenv("MY_TOKEN", SECRET)
+    locked = write(workdir / "locked", "")
+    assert "401 for sim://host/${oc.env:MY_TOKEN}" in runner("check", *words, expect=2).err
+    locked.unlink()
     fault = write(workdir / "fault", "")
     folder = runner.sweep(*words, expect=1)
     (stopped,) = jobs_of(folder)
@@ -113,10 +120,15 @@ def test_a_secret_is_used_everywhere_stored_nowhere_and_may_be_rotated(runner, w
         ("password=${oc.env:MINE}", "abc", "${secret:MINE}"),
         ("x=${secret:MINE}", "abc", "${secret:MINE}"),
         ("x=${oc.env:DATABASE}", "postgresql://me:abc@host/db", "${secret:DATABASE}"),
+        ("x=${oc.env:BROKER_KEY}", "sk-4f9a8b7c6d5e", "${secret:BROKER_KEY}"),
+        ("pwd=${oc.env:MINE}", "abc", "${secret:MINE}"),
+        ("x=${oc.env:SORT_KEY}", "price", "price"),
+        ("token=${plain:START_TOKEN}", "go", "go"),
+        ("x=${oc.env:DATA}", "http://host:8000/prices@v1?key=train", "http://host:8000/prices@v1?key=train"),
         ("x=${oc.env:DATA_DIR}", "/data", "/data"),
         ("x=${oc.env:PWD}", "/data", "/data"),
         ("x=${oc.env:TOKEN_FILE}", "/data", "/data"),
-        ("x=${oc.decode:${oc.env:MAX_TOKENS}}", "5", 5),
+        ("x=${oc.decode:${oc.env:TOKEN_BUDGET}}", "5", 5),
     ],
 )
 def test_only_an_ordinary_value_is_stored_and_tells_configs_apart(monkeypatch, setting, value, stored):
@@ -127,6 +139,25 @@ def test_only_an_ordinary_value_is_stored_and_tells_configs_apart(monkeypatch, s
         keys.append((spec := job(f"env.kwargs.{key}='{text}'")).config_key)
     assert list(spec.env.kwargs.values()) == [stored]
     assert (keys[0] == keys[1]) == str(stored).startswith("${")
+
+
+def test_the_password_of_a_uri_is_kept_out_of_a_pickle_once_code_has_parsed_it(monkeypatch):
+    monkeypatch.setattr(secrets, "_in_use", {})
+    monkeypatch.setenv("DB", "postgresql://me:first-password@host/db")
+    content = pickling.dumps({"password": urlsplit(secrets.revealed("${secret:DB}")).password})
+    assert b"first-password" not in content and not secrets.are_ambiguous()
+    monkeypatch.setenv("DB", "postgresql://me:next@host/db")
+    assert pickling.loads(content) == {"password": "next"} and secrets.are_ambiguous()
+
+
+def test_slurms_script_takes_a_secret_from_the_shell(runner, workdir, monkeypatch):
+    write(workdir / "bin/sbatch", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workdir / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    setup = 'hydra.launcher.setup=["login ${oc.env:MY_TOKEN}"]'
+    runner.sweep("hydra/launcher=submitit_slurm", setup, "hydra.job.env_copy=[MY_TOKEN]", expect=1)
+    assert any("login $MY_TOKEN" in file.read_text() for file in Path("outputs").rglob("*.sh"))
+    assert holders(SECRET) == []
 
 
 def test_an_unset_variable_is_named_unless_it_has_a_default():

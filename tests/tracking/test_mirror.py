@@ -11,7 +11,7 @@ import pipeline
 from pipeline.tracking import values
 from pipeline.tracking.settings import DEFAULTS, mlflow_settings
 from tests.support.processes import start_script
-from tests.support.sweeps import TINY, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task
+from tests.support.sweeps import TINY, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task, wait_until
 
 
 def test_each_job_is_a_child_run_with_its_params_curves_and_files(runner):
@@ -115,6 +115,7 @@ def test_what_the_user_did_in_the_ui_stays_when_seeds_are_added(runner):
             client.set_tag(runs[name].run_id, key, value)
     client.delete_run(runs["ppo seed=1"].run_id)
     client.rename_experiment(runs["sweep"].experiment_id, "renamed")
+    runner("resume", folder)
     runner.sweep("algo.gamma=0.5")
 
     after = {run.info.run_name: run for run in mlflow_runs(folder.parent)}
@@ -127,6 +128,21 @@ def test_what_the_user_did_in_the_ui_stays_when_seeds_are_added(runner):
     client.delete_run(runs["sweep"].run_id)
     out = runner("resume", folder).out
     assert "run is deleted" in out and "Warning" not in out and len(mlflow_runs(folder.parent)) == 3
+
+
+def test_deleting_the_winners_run_while_the_sweep_runs_does_not_stop_its_registration(runner, workdir, monkeypatch):
+    from pipeline.sweep import driver
+
+    def deleting(*arguments):
+        finished = lambda: [run for run in mlflow_runs(workdir / "outputs") if run.info.status == "FINISHED"]  # noqa: E731
+        mlflow_client(workdir / "outputs").delete_run(wait_until(finished)[0].info.run_id)
+        return conclude(*arguments)
+
+    conclude = driver.conclude
+    monkeypatch.setattr(driver, "conclude", deleting)
+    folder = runner.sweep()
+    assert "@champion" in runner.last.out and "Warning" not in runner.last.out
+    assert [run.info.status for run in mlflow_runs(folder.parent)] == ["FINISHED"]
 
 
 def test_runs_that_are_logged_later_have_their_jobs_times_and_the_file_alone_has_them(runner, workdir):

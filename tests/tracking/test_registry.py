@@ -62,5 +62,6 @@ def test_a_version_never_changes_and_can_be_promoted_rolled_back_and_deleted(run
     assert len(client.search_model_versions(f"name = '{name}'")) == 1
 
     client.create_model_version(name, files.as_uri(), client.get_model_version(name, "1").run_id, {"agent_sha256": "0"})
-    with pytest.raises(pipeline.InputError, match="overwritten with those of version 3"):
+    with pytest.raises(pipeline.InputError, match="were overwritten"):
         pipeline.load_agent(f"models:/{name}/1")
+    assert "@champion (version 4)" in runner("evaluate", files / "data/agent").out
