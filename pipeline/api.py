@@ -71,7 +71,7 @@ def make_vec_env(
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError.of("seed", f"must be a whole number of at least 0, not {seed!r}.")
     spec = validated(EnvSpec, id=env_id, n_envs=n_envs, vec=vec, wrappers=wrappers, max_episode_steps=max_episode_steps)
-    spec = spec.model_copy(update={"kwargs": dict(kwargs or {})})  # never stored, so any object will do
+    spec = spec.replace(kwargs=dict(kwargs or {}))  # never stored, so any object will do
     envs = make_vec(EnvFactory(spec, registered=gym.registry.get(env_id)), int(seed), joblib.cpu_count())
     if isinstance(envs.action_space, JointSpace):
         envs.close()

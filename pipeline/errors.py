@@ -3,10 +3,12 @@
 import difflib
 import errno
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
+
+Warn = Callable[[str], None]
 
 
 class PipelineError(Exception):
@@ -54,6 +56,20 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
         yield
     except InputError as error:
         problems += error.problems
+
+
+def raise_if_any(problems: Sequence[str]) -> None:
+    if problems:
+        raise InputError(*problems)
+
+
+@contextmanager
+def under_key(key: str) -> Iterator[None]:
+    """The mistakes that end the block are those of that setting."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(*(Problem(key, problem) for problem in error.problems)) from error
 
 
 class AgentError(PipelineError):

@@ -50,6 +50,10 @@ Calls = Annotated[tuple[str | dict[str, Kwargs], ...], BeforeValidator(_listed)]
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def replace(self: "S", **changes: Any) -> "S":
+        """A copy with those fields changed, which are not validated."""
+        return self.model_copy(update=changes)
+
     def plain(self, **options: Any) -> dict[str, Any]:
         return _plain(self.model_dump(**options))
 

@@ -36,10 +36,8 @@ def unstamp(kind: str, document: Any, path: Path, verify: Callable[[Content], No
     if not isinstance(document, dict) or document.get("format") != kind or not _is_version(document.get("version")):
         raise DamagedFile(f"{path} is not in the {kind} format. Restore it from a copy.")
     if (version := document["version"]) > version_of(kind):
-        raise PipelineError(
-            f"{path} is in {kind} format version {version}, and this release reads up to version "
-            f"{version_of(kind)}. Upgrade rl-pipeline."
-        )
+        fix = f"this release reads up to version {version_of(kind)}. Upgrade rl-pipeline."
+        raise PipelineError(f"{path} is in {kind} format version {version}, and {fix}")
     content = {key: value for key, value in document.items() if key not in ("format", "version")}
     verify(content)
     for migrate in MIGRATIONS[kind][version - 1 :]:

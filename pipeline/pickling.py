@@ -19,10 +19,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: Any) -> Any:
         if not self._has_secrets or type(value) not in (str, bytes):
             return None
-        text = os.fsdecode(value)
-        return (
-            None if (safe := secrets.concealed(text)) == text else (type(value) is bytes, bytearray(os.fsencode(safe)))
-        )
+        safe = os.fsencode(secrets.concealed(os.fsdecode(value)))
+        return None if safe == os.fsencode(value) else (type(value) is bytes, bytearray(safe))
 
 
 class Unpickler(pickle.Unpickler):

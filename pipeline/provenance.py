@@ -32,9 +32,7 @@ def _version(package: str) -> str | None:
 def _git_commit(folder: Path) -> str | None:
     """The commit checked out in the current directory, which is where the user's own code is."""
     try:
-        command = ["git", "rev-parse", "HEAD"]
-        return subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
-        ).stdout.strip()
+        output = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=folder, stderr=subprocess.PIPE, timeout=10)
+        return output.decode().strip()
     except (OSError, subprocess.SubprocessError):
         return None

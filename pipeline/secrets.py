@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 from urllib.parse import quote
 
-from pipeline.errors import InputError, Problem
+from pipeline.errors import Problem, raise_if_any
 
 REFERENCE = re.compile(r"\$\{(secret|oc\.env):([^\s{}$:,]+)\}")
 _SECRET_NAME = re.compile(
@@ -56,8 +56,7 @@ def missing(name: str) -> str:
 
 
 def require(value: Any) -> None:
-    if problems := [missing(name) for name in names_in(value) if name not in os.environ]:
-        raise InputError(*problems)
+    raise_if_any([missing(name) for name in names_in(value) if name not in os.environ])
 
 
 def revealed(data: Any) -> Any:
@@ -92,10 +91,10 @@ def masked(message: str) -> str:
     """As `concealed`, and also where a secret is spelt as in a repr or a URL."""
     if isinstance(message, Problem):
         return Problem(message.key, masked(message.message), message.code)
-    spellings = ((value, repr(value)[1:-1], quote(value, safe=""), *value.splitlines()) for value in _in_use)
-    return _replaced(
-        message, {each: own for forms, own in zip(spellings, _in_use.values(), strict=True) for each in forms}
-    )
+    references: dict[str, str] = {}
+    for value, reference in _in_use.items():
+        references |= dict.fromkeys([value, repr(value)[1:-1], quote(value, safe=""), *value.splitlines()], reference)
+    return _replaced(message, references)
 
 
 def _replaced(text: str, references: dict[str, str]) -> str:

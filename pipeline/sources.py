@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline import store
 from pipeline.agent.manifest import FILE
-from pipeline.errors import InputError, Problem, collecting, suggest
+from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
 from pipeline.records import Job, Selection, TaskSelection
 from pipeline.spec import SweepSpec
 from pipeline.tracking.settings import mlflow_settings
@@ -97,23 +97,20 @@ def all_agents(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Pa
         found = Found()
         with collecting(problems):
             for name, path in locate(source, sweep, scratch, as_jobs=True).items():
-                _search(
-                    path.resolve(), store.relative(path.resolve(), home) if name == str(path) else name, found, set()
-                )
+                real = path.resolve()
+                _search(real, store.relative(real, home) if name == str(path) else name, found, set())
             if found == Found():
                 raise InputError(f"{source} holds no agent folder and no zip.")
         everything.agents |= found.agents
         everything.zips |= found.zips
-    if problems:
-        raise InputError(*problems)
+    raise_if_any(problems)
     return everything
 
 
 def _is_agent(path: Path) -> bool:
     """A damaged one counts, so that it is named rather than passed over. Other programs have manifests too."""
-    if (path / "policy.safetensors").exists() or (
-        path.parent.name == "checkpoints" and Job(path.parents[1]).config_file.exists()
-    ):
+    is_checkpoint = path.parent.name == "checkpoints" and Job(path.parents[1]).config_file.exists()
+    if is_checkpoint or (path / "policy.safetensors").exists():
         return path.is_dir()
     return (path / FILE).is_file() and b'"format": "agent"' in (path / FILE).read_bytes()[:100]
 

@@ -9,13 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    field_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
 
 from pipeline.fields import Calls, Count, Episodes, Fraction, Kwargs, Names, Natural, Positive, Spec, Text
 from pipeline.seeds import MAX_ENVS
@@ -205,7 +199,7 @@ class Task(Spec):
             id=env.id,
             kwargs=env.kwargs | settings.env_kwargs,
             max_episode_steps=env.max_episode_steps,
-            eval=settings.model_copy(update=settled),
+            eval=settings.replace(**settled),
             sources={key: source for key, source in sources.items() if key == env.id},
         )
 
@@ -270,7 +264,7 @@ class JobSpec(Spec):
         return 1 if ":" in self.algo.name else self.algo.arguments.get("workers", 1)
 
     def with_timeout(self, timeout: float | None) -> "JobSpec":
-        return self.model_copy(update={"train": self.train.model_copy(update={"timeout": timeout})})
+        return self.replace(train=self.train.replace(timeout=timeout))
 
     @property
     def task(self) -> Task:

@@ -94,7 +94,7 @@ class Agent:
 
     def factory(self, **kwargs: Any) -> EnvFactory:
         spec = self.manifest.env
-        return EnvFactory(spec.model_copy(update={"kwargs": spec.kwargs | kwargs}), self.code)
+        return EnvFactory(spec.replace(kwargs=spec.kwargs | kwargs), self.code)
 
     def reset(self, agent_id: AgentId | None = None) -> None:
         """Forgets the episode so far. Call it whenever the env is reset, or with the id of an agent that has left."""

@@ -110,7 +110,5 @@ def damage_in(folder: Path) -> str | None:
 
 
 def _altered(path: Path) -> DamagedAgent:
-    return DamagedAgent(
-        f"{path} does not match its checksum, so it was damaged or edited. "
-        "Restore it from a copy, or use another checkpoint."
-    )
+    fix = "Restore it from a copy, or use another checkpoint."
+    return DamagedAgent(f"{path} does not match its checksum, so it was damaged or edited. {fix}")

@@ -119,6 +119,5 @@ def check_score(score: str, policy_agents: PolicyAgents) -> None:
     if score != TEAM and None in policy_agents.get(POLICY, ()):
         raise InputError.of("eval.score", "applies to an env with several agents, and this one has one. Remove it.")
     if score != TEAM and score not in policy_agents:
-        raise InputError.of(
-            "eval.score", f"there is no policy {score}. Choose from: {', '.join([TEAM, *policy_agents])}."
-        )
+        names = ", ".join([TEAM, *policy_agents])
+        raise InputError.of("eval.score", f"there is no policy {score}. Choose from: {names}.")

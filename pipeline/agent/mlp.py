@@ -23,12 +23,9 @@ Layer = Callable[[np.ndarray], np.ndarray]
 def numpy_forward(network: BasePolicy) -> Layer | None:
     """Maps a batch of observations to actions, or is None for a network that needs torch."""
     observations, actions = network.observation_space, network.action_space
-    if (
-        network.features_extractor_class is not FlattenExtractor
-        or not isinstance(observations, spaces.Box)
-        or is_image(observations)
-        or not isinstance(actions, spaces.Box | spaces.Discrete)
-    ):
+    is_vector = isinstance(observations, spaces.Box) and not is_image(observations)
+    is_flattened = is_vector and network.features_extractor_class is FlattenExtractor
+    if not (is_flattened and isinstance(actions, spaces.Box | spaces.Discrete)):
         return None
     found = [_layer(module) for module in _flattened(_actor(network))]
     layers = [layer for layer in found if layer]

@@ -44,10 +44,8 @@ def load_tensors(network: torch.nn.Module, stored: Tensors) -> None:
     found = {name: _kind(tensor) for name, tensor in tensors.items()}
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):
-            raise AgentError(
-                f"tensor {name} is {found.get(name, 'missing')} in the stored agent, "
-                f"but {wanted.get(name, 'missing')} in the network."
-            )
+            stored_kind, own_kind = found.get(name, "missing"), wanted.get(name, "missing")
+            raise AgentError(f"tensor {name} is {stored_kind} in the stored agent, but {own_kind} in the network.")
     network.load_state_dict(tensors)
 
 

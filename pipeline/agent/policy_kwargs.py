@@ -14,7 +14,7 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from pipeline.errors import InputError, Problem, folded, suggest
+from pipeline.errors import InputError, Problem, collecting, folded, raise_if_any, suggest, under_key
 from pipeline.fields import Count, Kwargs, NonNegative, Real, explain
 from pipeline.secrets import concealed, names_in, revealed
 from pipeline.usercode import UserCode, split
@@ -99,9 +99,9 @@ def validate(
 ) -> dict[str, Any]:
     """The kwargs in their one canonical form. Raises an `InputError` that lists every mistake."""
     defaults = defaults_of(policy_class)
-    canonical, problems = {}, []
+    canonical, problems = {}, list[Problem]()
     for key, value in kwargs.items():
-        try:
+        with collecting(problems), under_key(f"algo.policy_kwargs.{key}"):
             if key == "use_sde":
                 raise InputError("belongs to the algorithm. Set algo.use_sde instead.")
             if key not in defaults:
@@ -110,10 +110,7 @@ def validate(
                 raise InputError(f"applies only to continuous actions, and the env's are {action_space}.")
             if value is not None:
                 canonical[key] = _canonical(key, value, defaults, code)
-        except InputError as error:
-            problems += [Problem(f"algo.policy_kwargs.{key}", problem) for problem in error.problems]
-    if problems:
-        raise InputError(*problems)
+    raise_if_any(problems)
     return canonical
 
 
@@ -144,10 +141,8 @@ def _net_arch(value: Any, heads: tuple[str, ...]) -> list[int] | dict[str, list[
     if set(value) != set(heads):
         fault = "has no head" if set(value) - set(heads) else "lacks the head"
         wrong = ", ".join(sorted(map(str, set(value) - set(heads) or set(heads) - set(value))))
-        raise InputError(
-            f"this algorithm's network {fault} {wrong}. Give both {heads[0]} and {heads[1]} "
-            "(an empty list makes that one linear)."
-        )
+        fix = f"Give both {heads[0]} and {heads[1]} (an empty list makes that one linear)."
+        raise InputError(f"this algorithm's network {fault} {wrong}. {fix}")
     return {head: _widths(value[head]) for head in heads}
 
 
@@ -166,10 +161,8 @@ def _widths(value: Any) -> list[int]:
 
 def with_classes(kwargs: Mapping[str, Any], code: UserCode) -> dict[str, Any]:
     """Canonical kwargs as SB3 takes them. Maps come out as copies, which SB3 may write into."""
-    return {
-        key: CLASS_ARGUMENTS[key].load(value, code) if key in CLASS_ARGUMENTS else revealed(value)
-        for key, value in kwargs.items()
-    }
+    classes = {key: CLASS_ARGUMENTS[key].load(kwargs[key], code) for key in kwargs.keys() & CLASS_ARGUMENTS.keys()}
+    return revealed(dict(kwargs)) | classes
 
 
 def written_out(policy: BasePolicy, given: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:

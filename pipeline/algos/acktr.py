@@ -97,9 +97,6 @@ def _towers(policy: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
     )
     covered = set(nn.Sequential(*actor, *critic).parameters())
     if others := [name for name, each in policy.named_parameters() if each not in covered and name != "log_std"]:
-        raise InputError.of(
-            "algo",
-            f"acktr trains plain MLPs, and this network has {others[0]}. Use algo.policy=MlpPolicy with no "
-            "feature extractor, or another algorithm.",
-        )
+        fix = "Use algo.policy=MlpPolicy with no feature extractor, or another algorithm."
+        raise InputError.of("algo", f"acktr trains plain MLPs, and this network has {others[0]}. {fix}")
     return actor, critic

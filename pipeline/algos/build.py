@@ -35,10 +35,8 @@ from pipeline.usercode import UserCode, split
 
 SMALLEST_CNN_INPUT = 36  # pixels; below it, the convolutions of SB3's CNN leave nothing
 
-BUFFER_CLASSES = ClassChoice(
-    buffers.BaseBuffer,
-    subclasses_in(buffers, buffers.BaseBuffer) | {"stable_baselines3.HerReplayBuffer": HerReplayBuffer},
-)
+_BUFFERS = subclasses_in(buffers, buffers.BaseBuffer) | {"stable_baselines3.HerReplayBuffer": HerReplayBuffer}
+BUFFER_CLASSES = ClassChoice(buffers.BaseBuffer, _BUFFERS)
 _NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise}
 
 
@@ -60,11 +58,8 @@ class Learner:
         return {POLICY: PolicyLearner(self.model, [None], self.envs.own_spaces, self.preprocessing)}
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(
-            {name: member.snapshot(self.spec.algo) for name, member in self.learners.items()},
-            {name: member.agents for name, member in self.learners.items()},
-            self.model.num_timesteps,
-        )
+        policies = {name: each.snapshot(self.spec.algo) for name, each in self.learners.items()}
+        return Snapshot(policies, {name: each.agents for name, each in self.learners.items()}, self.model.num_timesteps)
 
 
 def prepare_process(seed: int) -> None:
@@ -136,14 +131,9 @@ def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
 
 def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
     """Every setting that may name code of the user's own."""
-    return [
-        *([env.id] if ":" in env.id else []),
-        *(reference for reference, _ in calls(env.wrappers)),
-        algo.name,
-        algo.policy,
-        *(algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS),
-        *(value for name, value in algo.arguments.items() if name.endswith("_buffer_class")),
-    ]
+    classes = [algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS]
+    classes += [value for name, value in algo.arguments.items() if name.endswith("_buffer_class")]
+    return [env.id if ":" in env.id else None, *dict(calls(env.wrappers)), algo.name, algo.policy, *classes]
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:

@@ -9,48 +9,39 @@ from pipeline.spec import JobSpec
 
 
 class Engine(Protocol):
-    """Its answers follow from the config and the spaces, never from a clock. Its models are saved by pickling."""
+    """Its answers follow from the config and the spaces, never from a clock. Its models are saved by pickling.
+
+    The defaults are those of an engine that runs everything.
+    """
 
     module: str  # the fork server imports it once, for all the engine's jobs
 
     def is_compiled(self) -> bool:
         """If not, importing `module` compiles it, which is slow."""
-
-    def has_algorithm(self, name: str) -> bool: ...
-
-    def obstacle(self, spec: JobSpec, observation_space: Any, action_space: Any) -> str | None:
-        """The part of the config that it cannot run."""
-
-    def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
-        """Why `auto` takes the next engine, though this one could run the config."""
-
-    def needs_trial_build(self, spec: JobSpec) -> bool:
-        """Whether the check must build a model to find every mistake."""
-
-    def model_class(self, algorithm: Any) -> Any:
-        """What it trains in place of that SB3 class."""
-
-
-class SB3Engine:
-    module = "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
-
-    def is_compiled(self) -> bool:
         return True
 
     def has_algorithm(self, name: str) -> bool:
         return True
 
-    def obstacle(self, spec: JobSpec, observation_space: Any, action_space: Any) -> None:
+    def obstacle(self, spec: JobSpec, observation_space: Any, action_space: Any) -> str | None:
+        """The part of the config that it cannot run."""
         return None
 
-    def drawback(self, spec: JobSpec, observation_space: Any) -> None:
+    def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
+        """Why `auto` takes the next engine, though this one could run the config."""
         return None
 
     def needs_trial_build(self, spec: JobSpec) -> bool:
+        """Whether the check must build a model to find every mistake."""
         return True
 
     def model_class(self, algorithm: Any) -> Any:
+        """What it trains in place of that SB3 class."""
         return algorithm
+
+
+class SB3Engine(Engine):
+    module = "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
 
 
 ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "sb3": SB3Engine()}  # `auto` takes the first that suits
@@ -62,9 +53,8 @@ def choose_engine(spec: JobSpec, policies: Collection[tuple[Any, Any]]) -> tuple
     for name, engine in ENGINES.items():
         obstacle = next(filter(None, (engine.obstacle(spec, *spaces) for spaces in policies)), None)
         if obstacle and asked == name:
-            raise InputError.of(
-                "train.engine", f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
-            )
+            message = f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
+            raise InputError.of("train.engine", message)
         drawbacks = (engine.drawback(spec, observations) for observations, _ in policies if asked != name)
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)
         if not against and asked in ("auto", name):

@@ -47,9 +47,8 @@ def check_action_space(name: str, space: spaces.Space) -> None:
     if not isinstance(space, supported):
         kinds = " or ".join("continuous (Box)" if kind is spaces.Box else kind.__name__ for kind in supported)
         others = [other for other, entry in ALGORITHMS.items() if isinstance(space, entry.action_spaces)]
-        raise InputError.of(
-            "algo", f"{name} needs {kinds} actions, and the env's are {space}. Use one of {', '.join(others)}."
-        )
+        fix = f"Use one of {', '.join(others)}."
+        raise InputError.of("algo", f"{name} needs {kinds} actions, and the env's are {space}. {fix}")
 
 
 def check_multi_agent(name: str) -> None:

@@ -10,18 +10,11 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
+from pipeline import errors
 from pipeline.agent import policy_kwargs
 from pipeline.agent.mapping import assign, check_score
 from pipeline.agent.preprocessing import parts_of
-from pipeline.algos.build import (
-    BUFFER_CLASSES,
-    algorithm_class,
-    build_learner,
-    policy_class,
-    policy_name,
-    policy_spaces,
-    references,
-)
+from pipeline.algos import build
 from pipeline.algos.engines import ENGINES, choose_engine
 from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.algos.warm_start import warm_start
@@ -29,7 +22,7 @@ from pipeline.checks.result import CheckResult
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import AgentError, InputError, PipelineError, Problem, collecting, describe, folded, suggest
+from pipeline.errors import AgentError, InputError, PipelineError, Problem, collecting, raise_if_any, under_key
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
@@ -51,15 +44,15 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     with collecting(problems), closing(envs):
         with collecting(problems):
             _check_evaluation_env(spec, envs, code)
-        policy_agents, networks = assign(spec.policies, envs.own_spaces), policy_spaces(spec, envs)
+        policy_agents, networks = assign(spec.policies, envs.own_spaces), build.policy_spaces(spec, envs)
         with collecting(problems):
             check_score(spec.eval.score, policy_agents)
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
             check_multi_agent(spec.algo.name)
-        spec = spec.model_copy(update={"algo": _settle_algo(spec, envs, networks, code)})
-        spec = spec.model_copy(update={"sources": _sources(spec)})
+        spec = spec.replace(algo=_settle_algo(spec, envs, networks, code))
+        spec = spec.replace(sources=_sources(spec))
         engine, _ = choose_engine(spec, networks)
-        spec = spec.model_copy(update={"train": spec.train.model_copy(update={"engine": engine})})
+        spec = spec.replace(train=spec.train.replace(engine=engine))
         _try_model(spec, envs, code)
         memory = _buffer_bytes(spec, envs.observation_space)
         return CheckResult(spec, problems, memory=memory, policy_agents=policy_agents if is_multi_agent else {})
@@ -73,25 +66,22 @@ def _naming(env_id: str, problem: Problem) -> Problem:
 
 
 def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
-    return SeededVecEnv(EnvFactory(spec.model_copy(update={"n_envs": 1}), code), seed=0)
+    return SeededVecEnv(EnvFactory(spec.replace(n_envs=1), code), seed=0)
 
 
 def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode) -> None:
     if not spec.eval.env_kwargs:
         return
     try:
-        envs = _build_env(spec.env.model_copy(update={"kwargs": spec.task.kwargs}), code)
+        envs = _build_env(spec.env.replace(kwargs=spec.task.kwargs), code)
     except InputError as error:
         renamed = (Problem(re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", p.key), p.message) for p in error.problems)
         raise InputError(*renamed) from None
     with closing(envs):
         for ours, theirs in zip(training.own_spaces, envs.own_spaces, strict=True):
             if layout(ours) != layout(theirs):
-                raise InputError.of(
-                    "eval.env_kwargs",
-                    f"they change a space from {ours} to {theirs}, which the trained agent "
-                    "could not use. Change only what keeps the spaces' shapes.",
-                )
+                fix = "The trained agent could not use it. Change only what keeps the spaces' shapes."
+                raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
 
 
 def _settle_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces], code: UserCode) -> AlgoSpec:
@@ -104,43 +94,34 @@ def _settle_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces],
         with collecting(problems):
             check_action_space(algo.name, action_space)
         with collecting(problems):
-            name = policy_name(algo, observation_space, code)
+            name = build.policy_name(algo, observation_space, code)
             settled["policy"] = name if settled.get("policy", name) == name else "auto"
-            network = policy_class(algo, observation_space, code)
+            network = build.policy_class(algo, observation_space, code)
             settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
     for name, value in algo.arguments.items():
         if name.endswith("_buffer_class") and value:
-            try:
-                settled[name] = BUFFER_CLASSES.canonical(value, code)
-            except InputError as error:
-                problems.append(Problem(f"algo.{name}", str(error)))
-    if problems:
-        raise InputError(*problems)
-    return algo.model_copy(update=settled)
+            with collecting(problems), under_key(f"algo.{name}"):
+                settled[name] = build.BUFFER_CLASSES.canonical(value, code)
+    raise_if_any(problems)
+    return algo.replace(**settled)
 
 
 def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
     """For a class of the user's own. The config has checked the others."""
-    try:
-        takes = policy_kwargs.defaults_of(algorithm_class(algo, code))
-    except InputError as error:
-        raise InputError.of("algo", str(error)) from None
+    with under_key("algo"):
+        takes = policy_kwargs.defaults_of(build.algorithm_class(algo, code))
     for name in sorted(algo.arguments.keys() - takes.keys() - {"noise_std", "use_sde"}):
-        yield Problem(f"algo.{name}", f"{algo.name} takes no such argument. {suggest(name, takes)}")
+        yield Problem(f"algo.{name}", f"{algo.name} takes no such argument. {errors.suggest(name, takes)}")
 
 
 def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     """What HER and MaskablePPO ask of an env."""
-    if folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
+    if errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
         keys = getattr(envs.observation_space, "spaces", {}).keys()
         if not (keys >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
-            yield (
-                Problem(
-                    "algo.replay_buffer_class",
-                    "HER needs a goal env: Dict observations with achieved_goal and "
-                    "desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method that takes batches.",
-                )
-            )
+            needs = "achieved_goal and desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method"
+            message = f"HER needs a goal env: Dict observations with {needs} that takes batches."
+            yield Problem("algo.replay_buffer_class", message)
         if spec.env.frame_stack > 1:
             yield Problem("env.frame_stack", "HER would relabel stacked goals. Set it to 1.")
     if spec.algo.name == "maskable_ppo" and not isinstance(envs.action_space, spaces.Box):
@@ -168,9 +149,7 @@ def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Pro
         if arguments.get("batch_size", 2) < 2:
             yield Problem("algo.batch_size", "normalize_advantage needs two samples or more. Raise it.")
     if spec.workers > 1 and spec.train.callbacks:
-        yield Problem(
-            "train.callbacks", "they cannot reach the workers' envs or networks. Remove them, or set algo.workers=1."
-        )
+        yield Problem("train.callbacks", "they cannot reach the workers' envs. Remove them, or set algo.workers=1.")
     if spec.workers > 1 and spec.train.device == "cuda":
         yield Problem("train.device", "asynchronous workers run on the CPU. Use auto, or set algo.workers=1.")
     if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
@@ -183,14 +162,11 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return
-    trial = {
-        "algo": spec.algo.model_copy(update=small),
-        "train": spec.train.model_copy(update={"device": "cpu", "engine": "sb3"}),
-    }
+    trial = spec.replace(algo=spec.algo.replace(**small), train=spec.train.replace(device="cpu", engine="sb3"))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            learner = build_learner(spec.model_copy(update=trial), envs, code)
+            learner = build.build_learner(trial, envs, code)
             for policy in learner.snapshot().policies.values():
                 policy.manifest.plain()
             if spec.start:
@@ -200,13 +176,12 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     except AgentError as error:
         raise InputError.of("train.init_from", str(error)) from None
     except Exception as error:
-        raise InputError.of(
-            "algo", f"{spec.algo.name} cannot be built with these settings: {describe(error)}"
-        ) from None
+        message = f"{spec.algo.name} cannot be built with these settings: {errors.describe(error)}"
+        raise InputError.of("algo", message) from None
 
 
 def _sources(spec: JobSpec) -> dict[str, Source]:
-    named = [*references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
+    named = [*build.references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
     stored = {reference: source for reference, source in spec.sources.items() if reference in named}
     return stored | find_sources(reference for reference in named if reference not in stored)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from pipeline import store
 from pipeline.checks.result import CheckResult
 from pipeline.errors import PipelineError, Problem
-from pipeline.processes import Pool
+from pipeline.processes import Pool, deferred
 from pipeline.spec import JobSpec
 
+_CHECK, _PROBE = deferred("pipeline.checks.model:check_config"), deferred("pipeline.checks.probe:probe_env")
 _SHORTEST_TIMEOUT = 10.0  # seconds; a first import may take longer than a short job
 
 
@@ -23,7 +24,7 @@ def request_timeout(jobs: Sequence[JobSpec]) -> float | None:
 def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
     """The findings for each job, short of trying out its env."""
     keys = [store.fingerprint(spec.plain(exclude={"seed"})) for spec in jobs]
-    checks = _answers(_check, dict(zip(keys, jobs, strict=True)), address, workers, kept)
+    checks = _answers(_CHECK, dict(zip(keys, jobs, strict=True)), address, workers, kept)
     return [_or_problem(checks[key], spec) for key, spec in zip(keys, jobs, strict=True)]
 
 
@@ -31,21 +32,9 @@ def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | 
     """The findings for each job."""
     results = check_each(jobs, address, workers, kept)
     envs = {_env_key(found.spec): found.spec for found in results if found.has_env}
-    probes = _answers(_probe, envs, address, workers, kept)
+    probes = _answers(_PROBE, envs, address, workers, kept)
     is_hopeless = all(isinstance(answer, PipelineError) for answer in probes.values())
     return [_with_probe(found, probes.get(_env_key(found.spec)), is_hopeless) for found in results]
-
-
-def _check(spec: JobSpec, kept: Path | None) -> CheckResult:
-    from pipeline.checks.model import check_config  # in the child, so that the driver never loads torch
-
-    return check_config(spec, kept)
-
-
-def _probe(spec: JobSpec, kept: Path | None) -> CheckResult:
-    from pipeline.checks.probe import probe_env
-
-    return probe_env(spec, kept)
 
 
 def _answers(
@@ -72,11 +61,8 @@ def _with_probe(found: CheckResult, probe: CheckResult | PipelineError | None, i
     if isinstance(probe, PipelineError):
         env = found.spec.env
         message = f"{env.id}{f' with {env.kwargs}' if env.kwargs else ''} failed under random actions: {probe}"
-        probe = (
-            CheckResult(found.spec, [Problem("env", message)])
-            if is_hopeless
-            else CheckResult(found.spec, warnings=[message])
-        )
+        problems, warnings = ([Problem("env", message)], []) if is_hopeless else ([], [message])
+        probe = CheckResult(found.spec, problems, warnings)
     if probe is None:
         return found
     return replace(found, problems=[*found.problems, *probe.problems], warnings=[*found.warnings, *probe.warnings])

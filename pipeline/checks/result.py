@@ -17,9 +17,7 @@ class CheckResult:
     warnings: Sequence[str] = ()
     memory: int = 0
     has_env: bool = True  # whether the env could be built
-    policy_agents: Mapping[str, Sequence[AgentId]] = field(
-        default_factory=dict
-    )  # by policy, if there are several agents
+    policy_agents: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)  # empty with one agent
 
     def __post_init__(self) -> None:
         """Only the child that used a secret can recognise it, in an error of the user's code."""

@@ -126,10 +126,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     elif first.isalpha():
         raise InputError(f"{first} is neither a command nor KEY=VALUE. {suggest(first, VERBS)}")
     else:
-        verb, parser = (
-            _TRAIN,
-            _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview()),
-        )
+        verb, parser = (_TRAIN, _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview()))
         parser.add_argument("--hydra-help", action="help", help=argparse.SUPPRESS)
     parser.description, parser.formatter_class = verb.purpose, argparse.RawDescriptionHelpFormatter
     parser.set_defaults(verb=verb.call)

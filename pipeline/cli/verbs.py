@@ -4,7 +4,7 @@ import os
 import re
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline import secrets
 from pipeline.config.command import Command
@@ -16,22 +16,18 @@ if TYPE_CHECKING:
 
 
 def train(arguments: Namespace) -> int:
-    from pipeline.launch.session import open_session
-
     if arguments.cfg or arguments.info:
         return _show(arguments)
-    with open_session() as session:
+    with _session() as session:
         from pipeline.sweep.driver import run_sweep
 
         return 1 if run_sweep(_command(arguments), session).selection.failed else 0
 
 
 def check(arguments: Namespace) -> int:
-    from pipeline.launch.session import open_session
-
     if arguments.cfg or arguments.info:
         return _show(arguments)
-    with open_session() as session:
+    with _session() as session:
         from pipeline.sweep.driver import check_sweep
 
         check_sweep(_command(arguments), session)
@@ -39,32 +35,26 @@ def check(arguments: Namespace) -> int:
 
 
 def evaluate(arguments: Namespace) -> int:
-    from pipeline.launch.session import open_session
-
     settings = [word for word in arguments.words if _is_setting(word)]
     sources = [word for word in arguments.words if word not in settings]
     if not sources:
         raise InputError("evaluate needs a source, such as outputs/NAME.")
     command = Command(tuple(settings), arguments.multirun, tuple(arguments.config_dir))
-    with open_session() as session:
+    with _session() as session:
         from pipeline.sweep.evaluate import evaluate_sources
 
         return 1 if evaluate_sources(sources, command, session).failed else 0
 
 
 def resume(arguments: Namespace) -> int:
-    from pipeline.launch.session import open_session
-
-    with open_session() as session:
+    with _session() as session:
         from pipeline.sweep.resume import resume_sweep
 
         return 1 if resume_sweep(arguments.sweep, arguments.overrides, session).selection.failed else 0
 
 
 def rerun(arguments: Namespace) -> int:
-    from pipeline.launch.session import open_session
-
-    with open_session() as session:
+    with _session() as session:
         from pipeline.sweep.rerun import rerun_source
 
         command = Command(tuple(arguments.overrides), arguments.multirun)
@@ -137,6 +127,13 @@ def ui(arguments: Namespace) -> int:
     return ui.serve(uri, port)
 
 
+def _session() -> Any:
+    """It comes before a verb's imports, so that the fork server warms up meanwhile."""
+    from pipeline.launch.session import open_session
+
+    return open_session()
+
+
 def _agent(arguments: Namespace, sweep: "SweepSpec") -> "Agent":
     from pipeline.agent.agent import Agent
     from pipeline.sources import agent_folder
@@ -160,10 +157,5 @@ def _show(arguments: Namespace) -> int:
 
 
 def _command(arguments: Namespace) -> Command:
-    return Command(
-        tuple(arguments.overrides),
-        arguments.multirun,
-        tuple(arguments.config_dir),
-        arguments.config_path,
-        arguments.config_name.removesuffix(".yaml"),
-    )
+    files = tuple(arguments.config_dir), arguments.config_path, arguments.config_name.removesuffix(".yaml")
+    return Command(tuple(arguments.overrides), arguments.multirun, *files)

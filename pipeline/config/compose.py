@@ -114,11 +114,8 @@ class Composer:
 
     def group_words(self, choices: Choices) -> list[str]:
         """The overrides that make Hydra compose these choices."""
-        return [
-            f"{'' if group in GROUPS else '+'}{group}={_quoted(name)}"
-            for group, name in choices.items()
-            if name is not None
-        ]
+        chosen = {group: _quoted(name) for group, name in choices.items() if name is not None}
+        return [f"{'' if group in GROUPS else '+'}{group}={name}" for group, name in chosen.items()]
 
     def words(self, choices: Choices) -> list[str]:
         return self.group_words(choices) + [word for word in self.command.overrides if is_for_hydra(word)]

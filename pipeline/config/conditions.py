@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolver
-from pipeline.errors import InputError, Problem
+from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
 
 _FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
@@ -34,7 +34,7 @@ class Conditions(NamedTuple):
         base = own if self.keeps(own) else EnvSpec()
         limit = self.env.get("max_episode_steps", base.max_episode_steps)
         kwargs = base.kwargs | self.env.get("kwargs", {})
-        return base.model_copy(update={"id": self.env.get("id", own.id), "kwargs": kwargs, "max_episode_steps": limit})
+        return base.replace(id=self.env.get("id", own.id), kwargs=kwargs, max_episode_steps=limit)
 
     def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:
         """A setting that all the agents were stored with is kept. Where they differ, the default holds."""
@@ -49,15 +49,10 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
     resolved = Resolver(dataclasses.replace(command, overrides=(*command.overrides, "preset=none"))).resolve()
     free = {"eval", "preset", *SweepSpec.model_fields} - {"search"}
     typed = {word.lstrip("+~").partition("=")[0] for word in command.overrides} | {"algo.name"} & resolved.given
-    idle = {
-        key for key in typed & (resolved.given | {"search"}) - _FOR_ZIPS - _FOR_ALL if key.partition(".")[0] not in free
-    }
-    problems = [
-        Problem(key, "has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*.")
-        for key in sorted(idle)
-    ]
-    if problems := resolved.problems or problems:
-        raise InputError(*problems)
+    ignored = typed & (resolved.given | {"search"}) - _FOR_ZIPS - _FOR_ALL
+    message = "has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*."
+    problems = [Problem(key, message) for key in sorted(ignored) if key.partition(".")[0] not in free]
+    raise_if_any(resolved.problems or problems)
 
     def given(section: str, values: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}

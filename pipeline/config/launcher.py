@@ -56,9 +56,7 @@ class Launcher:
             yield Problem("hydra/launcher", "there is no sbatch here. Use a login node, or hydra/launcher=joblib.")
         for key in ("nodes", "tasks_per_node"):
             if self.settings.get(key, 1) != 1:
-                yield Problem(
-                    f"hydra.launcher.{key}", "must be 1, since each job is one task. Raise cpus_per_task instead."
-                )
+                yield Problem(f"hydra.launcher.{key}", "must be 1: a job is one task. Raise cpus_per_task instead.")
         for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
             value = self.settings.get(key)
             if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):

@@ -37,9 +37,8 @@ def apply(values: Values, setting: Setting) -> None:
     for part in parents:
         place = _place(node, part, setting)
         child = node[place] if isinstance(node, list) else node.get(place)
-        if not isinstance(child, dict | list) or (
-            part == "net_arch" and not last.isdigit() and isinstance(child, list)
-        ):
+        names_a_head = part == "net_arch" and not last.isdigit() and isinstance(child, list)
+        if names_a_head or not isinstance(child, dict | list):
             node[place] = {}
         node = node[place]
     place = _place(node, last, setting)

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from pipeline.config.yaml_files import MAX_DEPTH
-from pipeline.errors import InputError, Problem, collecting
+from pipeline.errors import InputError, Problem, collecting, raise_if_any
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
@@ -55,8 +55,7 @@ def parse_axes(words: Sequence[str], loader: ConfigLoader, multirun: bool) -> li
     for word in words:
         with collecting(problems):
             axes.append(_parse(word, parser, multirun))
-    if problems:
-        raise InputError(*problems)
+    raise_if_any(problems)
     return axes
 
 
@@ -69,11 +68,8 @@ def latest(axes: Sequence[Axis]) -> list[Axis]:
 def grid(axes: Sequence[Axis]) -> Iterator[tuple[Setting, ...]]:
     axes = latest(axes)
     if keys := [axis[0].key for axis in axes if isinstance(axis[0].value, Interval)]:
-        raise InputError.of(
-            keys[0],
-            "a grid needs separate values. List them, or use range(start,stop,step). "
-            "To search the interval, add search.trials=30.",
-        )
+        fix = "List them, or use range(start,stop,step). To search the interval, add search.trials=30."
+        raise InputError.of(keys[0], f"a grid needs separate values. {fix}")
     if (size := math.prod(map(len, axes))) > MAX_JOBS:
         raise InputError(f"this sweep has {size:,} jobs, and the limit is {MAX_JOBS:,}. Split it.")
     return itertools.product(*axes)

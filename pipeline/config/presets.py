@@ -59,9 +59,8 @@ class Presets:
             if key := next((key for key in keys if key and key in entries), None):
                 return Preset(name, _translate(entries[key], f"{name}, {key}"), note)
         if preset != "auto":
-            raise InputError.of(
-                "preset", f"{note or f'{name} has no entry for {env_id}.'} Add one, or use preset=auto."
-            )
+            note = note or f"{name} has no entry for {env_id}."
+            raise InputError.of("preset", f"{note} Add one, or use preset=auto.")
         return Preset(note=note and f"{note} No preset is used.")
 
 

@@ -11,7 +11,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Interval, Setting, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
-from pipeline.errors import InputError, Problem, collecting
+from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
@@ -46,8 +46,7 @@ class Resolver:
         first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
         if first.sweep.search.trials:
             return self._search(axes)
-        if problems := [problem for problem in first.problems if problem.key.startswith("search")]:
-            raise InputError(*problems)
+        raise_if_any([problem for problem in first.problems if problem.key.startswith("search")])
         if first.sweep.search != SearchSpec():
             raise InputError.of("search.trials", "the other search.* keys need it. Add search.trials=30.")
         return self._grid(axes) if any(map(is_swept, axes)) else first
@@ -57,9 +56,7 @@ class Resolver:
         typed = latest([axis for axis in axes if is_swept(axis) and axis[0].key != "seed"])
         fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key == "seed"]
         if groups := [axis[0].key for axis in typed if axis[0].key in _BASES or self._is_group(axis[0].key)]:
-            raise InputError(
-                *(Problem(key, "a search takes one value of it. Run a search for each.") for key in groups)
-            )
+            raise InputError(*(Problem(k, "a search takes one value of it. Run a search for each.") for k in groups))
         if any(isinstance(axis[0].value, Interval) for axis in fixed):
             raise InputError.of("seed", "seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
         resolved = self._grid(fixed)
@@ -91,7 +88,7 @@ class Resolver:
         resolved.launcher = Launcher.composed(self.composer, resolved.choices)
         asked = resolved.launcher.settings.get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
-            resolved.sweep = resolved.sweep.model_copy(update={"n_jobs": asked})
+            resolved.sweep = resolved.sweep.replace(n_jobs=asked)
 
     def _axes(self) -> list[Axis]:
         composer, multirun = self.composer, self._command.multirun
@@ -185,8 +182,7 @@ class Resolver:
 def sweep_settings(words: Sequence[str]) -> SweepSpec:
     """For commands that train nothing, but must know where a sweep's output is."""
     resolved = Resolver(Command(tuple(words))).resolve()
-    if resolved.problems:
-        raise InputError(*resolved.problems)
+    raise_if_any(resolved.problems)
     return resolved.sweep
 
 

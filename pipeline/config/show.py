@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, raise_if_any, suggest
 from pipeline.spec import JobSpec
 
 
@@ -33,8 +33,7 @@ def show_info(command: Command, topic: str) -> None:
 def _resolve(command: Command) -> tuple[Resolver, Resolved]:
     resolver = Resolver(command)
     resolved = resolver.resolve()
-    if resolved.problems:
-        raise InputError(*resolved.problems)
+    raise_if_any(resolved.problems)
     return resolver, resolved
 
 

@@ -63,11 +63,9 @@ def laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[Problem
     sweep, job = schema.specs(values, arguments | _library_defaults(spec), problems)
     # A file that is named again is meant as it is now.
     named = repr([setting.value for setting in settings])
-    kept = {
-        "sources": {reference: source for reference, source in spec.sources.items() if reference not in named},
-        "start": None if any(setting.key == "train.init_from" for setting in settings) else spec.start,
-    }
-    return sweep, job.model_copy(update=kept)
+    sources = {reference: source for reference, source in spec.sources.items() if reference not in named}
+    start = None if any(setting.key == "train.init_from" for setting in settings) else spec.start
+    return sweep, job.replace(sources=sources, start=start)
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:

@@ -89,9 +89,5 @@ def _facts(job: Job, progress: Progress) -> list[str]:
     left: str = progress.phase
     if rate and progress.phase == "training":
         left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
-    return [
-        f"{min(1, progress.step / total):.0%}",
-        f"{rate:,.0f} steps/s" if rate else "",
-        left,
-        "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}",
-    ]
+    score = "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}"
+    return [f"{min(1, progress.step / total):.0%}", f"{rate:,.0f} steps/s" if rate else "", left, score]

@@ -34,9 +34,7 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if policy_agents := plan.policy_agents.get(spec.config_key):
-            terminal.say(
-                f"  policies: {'; '.join(f'{name} for {agents!r:.200}' for name, agents in policy_agents.items())}"
-            )
+            terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for dimension in plan.search.space.dimensions if plan.search else ():

@@ -109,7 +109,5 @@ def _space(env: Any, kind: str, agent: AgentId, ids: list[AgentId]) -> spaces.Sp
         if by_agent.keys() >= set(ids):
             return converted(by_agent[agent])
     if space is None:
-        raise InputError.of(
-            "env", f"agent {agent!r} has no {kind} space. Set self.{kind}_spaces to a dict by agent id."
-        )
+        raise InputError.of("env", f"agent {agent!r} has no {kind} space. Set self.{kind}_spaces, a dict by agent id.")
     return converted(space)

@@ -35,11 +35,8 @@ class EpisodeStatistics(gym.Wrapper):
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
             env = env.env
         own = getattr(self.unwrapped.spec, "kwargs", {}).get("max_num_frames_per_episode")  # Atari's
-        return (
-            isinstance(env, gym.wrappers.TimeLimit)
-            or bool(own)
-            or (isinstance(env, MultiAgentAdapter) and env.has_time_limit)
-        )
+        is_limited = isinstance(env, MultiAgentAdapter) and env.has_time_limit
+        return is_limited or isinstance(env, gym.wrappers.TimeLimit) or bool(own)
 
     @property
     def latest_info(self) -> dict[str, Any]:

@@ -59,10 +59,8 @@ class GymCompatibility(gym.Wrapper):
                 truncated = bool(done and info and info.get("TimeLimit.truncated"))
                 terminated = done and not truncated
             case _:
-                raise RunError(
-                    f"the env's step() returned {type(result).__name__} {result!r:.80}. It must return "
-                    "observation, reward, terminated, truncated, info."
-                )
+                fix = "It must return observation, reward, terminated, truncated, info."
+                raise RunError(f"the env's step() returned {type(result).__name__} {result!r:.80}. {fix}")
         if type(reward) is not float:
             reward = one_number(reward)
         if self._old_render_mode == "human":

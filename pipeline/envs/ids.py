@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from pipeline.envs.agent_spaces import TURN_BASED
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, suggest, under_key
 from pipeline.spec import env_family
 from pipeline.usercode import UserCode, split
 
@@ -18,15 +18,13 @@ _PETTINGZOO = ("atari/", "butterfly/", "classic/", "sisl/")
 
 
 def resolve(env_id: str, code: UserCode) -> Any:
-    try:
+    with under_key("env.id"):
         if ":" not in env_id:
             return _registration(env_id, code)
         module, name = code.module(env_id), split(env_id)[1]
         if hasattr(module, name) or (name.isidentifier() and name not in gym.registry):
             return code.load(env_id)
         return _registration(name, code)
-    except InputError as error:
-        raise InputError.of("env.id", str(error)) from error
 
 
 def _registration(env_id: str, code: UserCode) -> Any:

@@ -17,7 +17,7 @@ from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, resolve, successor
 from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
 from pipeline.envs.multi_agent import MultiAgentAdapter
-from pipeline.errors import InputError, Problem, describe, suggest
+from pipeline.errors import InputError, Problem, describe, suggest, under_key
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, calls
@@ -52,15 +52,13 @@ class EnvFactory:
         return env
 
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
-        try:
+        with under_key("env.wrappers"):
             home = "stable_baselines3.common.atari_wrappers" if reference == "AtariWrapper" else "gymnasium.wrappers"
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
-        except InputError as error:
-            raise InputError.of("env.wrappers", str(error)) from error
 
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
-            bare = _construct(target, self.spec.model_copy(update={"kwargs": revealed(self.spec.kwargs)}))
+            bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
         env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:
@@ -141,11 +139,8 @@ def _misfit_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
     parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     given = _registered_kwargs(target) | spec.kwargs
-    problems = [
-        Problem(f"env.kwargs.{name}", f"{spec.id} requires this argument. Set it.")
-        for name, parameter in named.items()
-        if parameter.default is parameter.empty and name not in given
-    ]
+    lacking = (name for name, each in named.items() if each.default is each.empty and name not in given)
+    problems = [Problem(f"env.kwargs.{name}", f"{spec.id} requires this argument. Set it.") for name in lacking]
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
         for key in sorted(spec.kwargs.keys() - named.keys()):
             fix = suggest(key, named) if named else "It takes none."

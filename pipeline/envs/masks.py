@@ -24,11 +24,8 @@ def action_masks(env: gym.Env) -> np.ndarray | None:
 
 def required_masks(env: gym.Env) -> np.ndarray:
     if (masks := action_masks(env)) is None:
-        raise InputError.of(
-            "algo",
-            "maskable_ppo needs to know the legal actions. Give the env an action_masks() method, or put "
-            '"action_mask" in the info of reset() and step().',
-        )
+        fix = 'Give the env an action_masks() method, or put "action_mask" in the info of reset() and step().'
+        raise InputError.of("algo", f"maskable_ppo needs to know the legal actions. {fix}")
     return masks
 
 

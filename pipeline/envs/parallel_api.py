@@ -66,10 +66,8 @@ class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
         listed = getattr(self.inner, "agents", observations) if self._lists_agents and observations else observations
         self.agents = [agent for agent in self.agent_spaces if agent in observations and agent in listed]
         if observations and not self.agents:
-            raise RunError(
-                "the env's reset() left self.agents empty, so nobody can act. Set it there, to a new list of the "
-                "agents that start: self.agents = list(self.possible_agents)."
-            )
+            fix = "Set it there, to a new list of the agents that start: self.agents = list(self.possible_agents)."
+            raise RunError(f"the env's reset() left self.agents empty, so nobody can act. {fix}")
         self.returns = dict.fromkeys(self.agents, 0.0)
         self._reported = set(observations)
         self.is_over, self._steps = False, 0
@@ -120,10 +118,8 @@ class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
                 cuts = {key: done and (key in late or (key == ALL and bool(late))) for key, done in dones.items()}
                 ends = {key: done and not cuts[key] for key, done in dones.items()}
             case _:
-                raise RunError(
-                    f"the env's step() returned {result!r:.80}. It must return observations, rewards, terminations, "
-                    "truncations and infos, each a dict by agent id."
-                )
+                parts = "observations, rewards, terminations, truncations and infos, each a dict by agent id"
+                raise RunError(f"the env's step() returned {result!r:.80}. It must return {parts}.")
         observations = self._by_agent(observations, "step", "observations")
         return observations, self._by_agent(rewards, "step", "rewards"), dict(ends), dict(cuts), infos or {}
 
@@ -132,10 +128,8 @@ class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
             raise RunError(f"the env's {method}() returned the {what} {values!r:.80}. They must be a dict by agent id.")
         if not values.keys() <= self.agent_spaces.keys():
             stranger = next(key for key in values if key not in self.agent_spaces)
-            raise RunError(
-                f"the env's {method}() has {what} for {stranger!r}, but its agents are {self.possible_agents!r:.200}. "
-                "List every agent's id in self.possible_agents."
-            )
+            fault = f"has {what} for {stranger!r}, but its agents are {self.possible_agents!r:.200}"
+            raise RunError(f"the env's {method}() {fault}. List every agent's id in self.possible_agents.")
         return dict(values)
 
     def render(self) -> Any:

@@ -30,12 +30,8 @@ class JointSpace(spaces.Dict):
 
 
 def is_image(space: spaces.Space) -> bool:
-    return (
-        isinstance(space, spaces.Box)
-        and len(space.shape) == 3
-        and space.dtype == np.uint8
-        and bool((space.low == 0).all() and (space.high == 255).all())
-    )
+    has_pixels = isinstance(space, spaces.Box) and bool((space.low == 0).all() and (space.high == 255).all())
+    return has_pixels and len(space.shape or ()) == 3 and space.dtype == np.uint8
 
 
 def layout(space: spaces.Space) -> Any:
@@ -98,11 +94,8 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
         start = getattr(space, "start", 0)
         yield Part(path, space.shape or (), _flat_from_zero(space), start if np.any(start) else None)
     else:
-        raise InputError.of(
-            "env",
-            f"{_spelt(path)} is a {type(space).__name__} space, which no network here can read. "
-            "Remove or encode it with a wrapper (env.wrappers).",
-        )
+        fault = f"{_spelt(path)} is a {type(space).__name__} space, which no network here can read."
+        raise InputError.of("env", f"{fault} Remove or encode it with a wrapper (env.wrappers).")
 
 
 def _flat_from_zero(space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> spaces.Space:
@@ -171,11 +164,8 @@ class ActionAdapter:
             low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (own_space.low, own_space.high))
             self.space = spaces.Box(low, high)
         else:
-            raise InputError.of(
-                "env",
-                f"no algorithm here can act in {own_space}. Use Discrete, MultiDiscrete, MultiBinary "
-                "or a Box of floats, in the env or through a wrapper (env.wrappers).",
-            )
+            kinds = "Discrete, MultiDiscrete, MultiBinary or a Box of floats, in the env or through env.wrappers"
+            raise InputError.of("env", f"no algorithm here can act in {own_space}. Use {kinds}.")
         self._start = getattr(own_space, "start", 0)
 
     def to_env(self, actions: np.ndarray) -> Any:

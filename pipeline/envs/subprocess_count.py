@@ -27,12 +27,9 @@ def processes_for(factory: EnvFactory, cores: int, total_steps: int) -> int:
         return 0
     step = step_seconds(factory)
     count, seconds = best_count(step, spec.n_envs, most, total_steps)
-    log.info(
-        "env.vec=auto chose %s: an env step takes %.3g ms, so a step of all %d takes %.3g ms here, and about "
-        "%.3g ms in subprocesses.",
-        f"subproc with {count} processes" if count else "dummy",
-        *(1000 * step, spec.n_envs, 1000 * step * spec.n_envs, 1000 * seconds),
-    )
+    choice, ms = f"subproc with {count} processes" if count else "dummy", 1000 * step
+    times = f"a step of all {spec.n_envs} takes {ms * spec.n_envs:.3g} ms here, and about {1000 * seconds:.3g} ms"
+    log.info("env.vec=auto chose %s: an env step takes %.3g ms, so %s in subprocesses.", choice, ms, times)
     return count
 
 

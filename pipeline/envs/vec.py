@@ -103,10 +103,8 @@ class SeededVecEnv(VecEnv):
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             place = tuple(np.argwhere(~np.isfinite(values))[0])
             value = "NaN" if np.isnan(values[place]) else values[place]
-            raise RunError(
-                f"the env returned {value} in its {what} at step {self._steps} (env {place[0]}). "
-                "The fault is in the env, not in the network."
-            )
+            fault = f"the env returned {value} in its {what} at step {self._steps} (env {place[0]})."
+            raise RunError(f"{fault} The fault is in the env, not in the network.")
         return values
 
     def dump(self) -> tuple[int, list[bytes | None]]:

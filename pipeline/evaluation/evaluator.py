@@ -43,7 +43,7 @@ class Evaluator:
         manifest = agent.manifest
         conditions = {"id": task.id, "kwargs": task.kwargs, "max_episode_steps": task.max_episode_steps}
         sources = {key: source for key, source in manifest.sources.items() if key != task.id} | task.sources
-        factory = EnvFactory(manifest.env.model_copy(update=conditions), UserCode(sources, kept=agent.folder))
+        factory = EnvFactory(manifest.env.replace(**conditions), UserCode(sources, kept=agent.folder))
         hashes = sorted(source.sha256 for source in sources.values())
         own = factory.spec.plain(include={"wrappers", "info_keys"})
         if (key := store.fingerprint([task.key, own, hashes, manifest.policy_agents])) not in self._envs:
@@ -67,3 +67,6 @@ def _check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task:
             envs.check_fit(opponent)
         except AgentError as error:
             raise AgentError(f"its opponent {opponent.folder} cannot play under its wrappers: {error}") from None
+
+
+evaluate = Evaluator()  # each of a pool's children has its own

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from pipeline.agent.agent import Agent
 from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
@@ -14,13 +13,12 @@ from pipeline.evaluation import video
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
 from pipeline.evaluation.players import player_for
+from pipeline.fields import Kwargs
 from pipeline.seeds import env_seed
 from pipeline.spec import EvalSpec
 
 
-def play(
-    agent: Agent, file: Path | None, episodes: int, settings: EvalSpec, kwargs: dict[str, Any]
-) -> Iterator[EpisodeTotals]:
+def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs: Kwargs) -> Iterator[EpisodeTotals]:
     """Plays the test episodes, from the first."""
     if file:
         video.check(file)
@@ -31,7 +29,7 @@ def play(
         envs.check_fit(agent)
         env, player = envs.instance(0), player_for(agent, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
-        for number in range(episodes):
+        for number in range(count):
             episode = Episode(number, env_seed("test", settings.seed, number))
             (result,) = run_episodes(player, envs, [episode], (lambda env: record(env.render())) if record else None)
             yield EpisodeTotals(result.score, (find_statistics(env).completed or find_statistics(env)).length)
@@ -48,7 +46,7 @@ def _prepare_display(windowed: bool) -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-def _rendering_envs(agent: Agent, settings: EvalSpec, kwargs: dict[str, Any]) -> EvaluationEnvs:
+def _rendering_envs(agent: Agent, settings: EvalSpec, kwargs: Kwargs) -> EvaluationEnvs:
     try:
         return EvaluationEnvs(agent.factory(**kwargs), settings, agent.manifest.policy_agents, just_one=True)
     except InputError as error:

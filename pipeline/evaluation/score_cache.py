@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipeline import stats
 from pipeline.errors import PipelineError
+from pipeline.processes import deferred
 from pipeline.records import Document
 from pipeline.seeds import Split
 from pipeline.spec import Task
@@ -15,6 +16,7 @@ from pipeline.spec import Task
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
 BLOCK = 10
 _REQUESTS_TO_SHARE = 16
+EVALUATE = deferred("pipeline.evaluation.evaluator:evaluate")  # the handler of a pool that plays episodes
 
 
 @dataclass(frozen=True)

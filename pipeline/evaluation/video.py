@@ -54,7 +54,7 @@ def _gif(file: Path, fps: float) -> Iterator[Record]:
 
 @contextmanager
 def _mp4(file: Path, fps: float) -> Iterator[Record]:
-    import imageio_ffmpeg
+    from imageio_ffmpeg import write_frames
 
     encoder: Any = None
 
@@ -62,9 +62,7 @@ def _mp4(file: Path, fps: float) -> Iterator[Record]:
         nonlocal encoder
         if encoder is None:  # the first frame gives the size
             size = frame.shape[1::-1]
-            encoder = imageio_ffmpeg.write_frames(
-                str(file), size, fps=fps, macro_block_size=2, ffmpeg_log_level="error"
-            )
+            encoder = write_frames(str(file), size, fps=fps, macro_block_size=2, ffmpeg_log_level="error")
             encoder.send(None)
         encoder.send(frame)
 

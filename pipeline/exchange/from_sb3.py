@@ -40,14 +40,10 @@ def import_zip(request: ImportRequest) -> Imported:
     policy = PolicySnapshot.take(network, kwargs, algo, own_spaces, steps)
     Snapshot({POLICY: policy}, {POLICY: [None]}, archive["num_timesteps"]).save(request.folder, env, code, None)
     Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip
+    seen = {"n_envs": archive["n_envs"], "normalize": bool(normalizer), "shape": str(layout(network.observation_space))}
     settings = {
         "algo": algo.plain() | archive.hyperparameters(algorithm_class(algo, code)),
-        "env": env.plain(include={"id", "kwargs", "wrappers"})
-        | {
-            "n_envs": archive["n_envs"],
-            "normalize": bool(normalizer),
-            "shape": str(layout(network.observation_space)),
-        },
+        "env": env.plain(include={"id", "kwargs", "wrappers"}) | seen,
     }
     return Imported(flattened(settings), archive["seed"], archive["_total_timesteps"] or 0, is_shared)
 
@@ -75,10 +71,8 @@ def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, A
         typed[key] = choice.name_of(kwargs[key])
         if typed[key].startswith("__main__."):
             if key not in named:
-                raise AgentError(
-                    f"its {typed[key]} was defined in a script. Say where it is now: "
-                    f"algo.policy_kwargs.{key}=file.py:{kwargs[key].__name__}."
-                )
+                setting = f"algo.policy_kwargs.{key}=file.py:{kwargs[key].__name__}"
+                raise AgentError(f"its {typed[key]} was defined in a script. Say where it is now: {setting}.")
             typed[key] = choice.canonical(named[key], code)
             kwargs[key] = choice.load(typed[key], code)
     if policy_class.__module__ == "__main__":
@@ -99,10 +93,8 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
     own = zip_files.own_statistics(file)
     if (path := own or zip_files.shared_statistics(file)) is None:
         if needed:
-            raise AgentError(
-                "it was trained with VecNormalize, and would play badly without the statistics. Put them "
-                f"beside it as {file.stem}_vecnormalize.pkl, or add env.normalize=false."
-            )
+            fix = f"Put them beside it as {file.stem}_vecnormalize.pkl, or add env.normalize=false."
+            raise AgentError(f"it was trained with VecNormalize, and would play badly without the statistics. {fix}")
         return None, False
     try:
         normalizer = pickle.loads(path.read_bytes())
@@ -115,10 +107,7 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
 
 
 def _preprocessing(
-    network: BasePolicy,
-    own_spaces: tuple[spaces.Space, spaces.Space],
-    normalizer: VecNormalize | None,
-    env: EnvSpec,
+    network: BasePolicy, own_spaces: tuple[spaces.Space, spaces.Space], normalizer: VecNormalize | None, env: EnvSpec
 ) -> list[Stack | VecNormalize]:
     """Works out from the shapes how many frames were stacked, and whether before or after normalising."""
     actions, wanted = ActionAdapter(own_spaces[1]).space, parts_of(network.observation_space)

@@ -21,9 +21,3 @@ class Imported:
     seed: int | None
     budget: int
     shares_statistics: bool
-
-
-def import_in_child(request: ImportRequest) -> Imported:
-    from pipeline.exchange.from_sb3 import import_zip
-
-    return import_zip(request)

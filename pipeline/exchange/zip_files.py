@@ -28,15 +28,10 @@ def zoo_record(file: Path) -> dict[str, Any]:
     """The run's hyperparameters, with its command's `env` and `env_kwargs`. Empty for a plain zip."""
     for arguments_file in sorted(file.parent.glob("*/args.yml")):
         try:
-            config, arguments = (
-                yaml.load(path.read_bytes(), _ZooLoader)
-                for path in (arguments_file.with_name("config.yml"), arguments_file)
-            )
+            config = yaml.load(arguments_file.with_name("config.yml").read_bytes(), _ZooLoader)
+            arguments = yaml.load(arguments_file.read_bytes(), _ZooLoader)
             kwargs = config.get("env_kwargs") if isinstance(config.get("env_kwargs"), dict) else {}
-            return config | {
-                "env": arguments["env"],
-                "env_kwargs": kwargs | (arguments.get("env_kwargs") or {}),
-            }
+            return config | {"env": arguments["env"], "env_kwargs": kwargs | (arguments.get("env_kwargs") or {})}
         except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
             raise AgentError(f"RL Zoo's files in {arguments_file.parent} cannot be read: {error}") from None
     return {}
@@ -57,8 +52,6 @@ def shared_statistics(file: Path) -> Path | None:
     zoo = [path.with_name("vecnormalize.pkl") for path in file.parent.glob("*/args.yml")]
     found = [p for p in (*file.parent.glob("*.pkl"), *zoo) if _STATISTICS.fullmatch(p.stem) and p.exists()]
     if len(found) > 1:
-        raise AgentError(
-            f"its statistics could be {' or '.join(sorted(map(str, found)))}. "
-            f"Copy the right one to {file.stem}_vecnormalize.pkl."
-        )
+        fix = f"Copy the right one to {file.stem}_vecnormalize.pkl."
+        raise AgentError(f"its statistics could be {' or '.join(sorted(map(str, found)))}. {fix}")
     return found[0] if found else None

@@ -48,9 +48,8 @@ class Zip:
         try:
             return pickle.loads(base64.b64decode(value[":serialized:"]))
         except Exception as error:
-            raise AgentError(
-                f"its {key} cannot be unpickled: {describe(error)}. Install what it was saved with."
-            ) from None
+            fix = "Install what it was saved with."
+            raise AgentError(f"its {key} cannot be unpickled: {describe(error)}. {fix}") from None
 
     @property
     def algo(self) -> str:

@@ -51,11 +51,8 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
             launcher = launcher.with_settings(setup=_for_shell(setup))
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
-    plugin = Plugins.instance().instantiate_launcher(
-        config=config,
-        hydra_context=HydraContext(composer.loader, callbacks),
-        task_function=_Task(tuple(map(str, folders)), work),
-    )
+    context, task = HydraContext(composer.loader, callbacks), _Task(tuple(map(str, folders)), work)
+    plugin = Plugins.instance().instantiate_launcher(config=config, hydra_context=context, task_function=task)
     callbacks.on_multirun_start(config=config, config_name=launcher.command.config_name)
     try:
         returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)

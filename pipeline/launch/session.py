@@ -1,10 +1,10 @@
 """What one command holds from start to end: a warm fork server, the terminal, and the stop signals."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import current_thread, main_thread
 from typing import Any
 
 from pipeline.console.terminal import Terminal
@@ -30,12 +30,9 @@ def open_session(quiet: bool = False) -> Iterator[Session]:
 @contextmanager
 def _orderly_stop() -> Iterator[None]:
     """SIGTERM and SIGHUP unwind the stack as Ctrl-C does. A repeat does not cut the clean-up short."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    ours = {
-        number: handler
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if in_main_thread and (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
-    }
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    replaceable = (signal.SIG_DFL, signal.default_int_handler) if current_thread() is main_thread() else ()
+    ours = {number: handler for number, handler in handlers.items() if handler in replaceable}
 
     def stop(number: int, _: Any) -> None:
         for each in ours:

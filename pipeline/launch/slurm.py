@@ -9,11 +9,11 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pipeline import store
-from pipeline.errors import RunError
+from pipeline.errors import RunError, Warn
 from pipeline.records import Job
 
 _LOOK_SECONDS = 10.0
@@ -24,15 +24,13 @@ _LOG_LINES = 20
 class SlurmQueue:
     """`waiting` has the Slurm id of each job that is queued or running. At first, those of an earlier driver."""
 
-    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, warn: Warn) -> None:
         self._folder, self._home, self._warn = folder, folder / ".submitit", warn
         self.lost: set[Job] = set()
         self._missed_since: dict[Job, float] = {}
         self._next_look, self._is_failing = 0.0, False
         submitted = {job: name for place in self._submissions() for job, name in self.ids(place).items()}
-        unfinished = {
-            job: name for job, name in submitted.items() if job.folder.exists() and not job.is_ended_or_paused
-        }
+        unfinished = {j: name for j, name in submitted.items() if j.folder.exists() and not j.is_ended_or_paused}
         queue = _queue() if unfinished and shutil.which("squeue") else set()
         self.waiting = {job: name for job, name in unfinished.items() if name in queue}
 

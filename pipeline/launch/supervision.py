@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from pipeline import store
 from pipeline.errors import PipelineError, RunError, Stopped
-from pipeline.processes import Child, ForkServer
+from pipeline.processes import Child, ForkServer, deferred
 from pipeline.records import Job, Progress
 
 _WAIT_FOR_SLURM_SECONDS = 120
@@ -18,21 +18,14 @@ def supervise(job: Job, address: str, cores: int) -> None:
     timeout = job.spec.train.timeout
     job.report_progress(Progress())
     try:
-        with Child(address, run_in_child, job.log_file) as child:
+        with Child(address, deferred("pipeline.training.job:run_job"), job.log_file) as child:
             child.ask(job, cores)
             if not child.ready(timeout):
                 raise RunError(f"it was stopped after train.timeout, {timeout:g} seconds. Resume with a higher one.")
             child.answer()
     except PipelineError as error:
-        job.end_early(
-            "interrupted" if isinstance(error, Stopped) else "failed", str(error), log=str(error.__cause__ or "")
-        )
-
-
-def run_in_child(job: Job, cores: int) -> None:
-    from pipeline.training.job import run_job  # here, so that the launcher's worker never loads torch
-
-    run_job(job, cores)
+        trace = str(error.__cause__ or "")
+        job.end_early("interrupted" if isinstance(error, Stopped) else "failed", str(error), trace)
 
 
 class _Terminated(BaseException):

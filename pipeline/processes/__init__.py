@@ -4,8 +4,17 @@
 inside a joblib worker, and outlive a parent that is killed.
 """
 
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
 from pipeline.processes.client import Child, ChildDied, ForkServer, nearest_server, preload, ready_among
 from pipeline.processes.pool import Pool
 from pipeline.processes.server import Origin
 
-__all__ = ["Child", "ChildDied", "ForkServer", "Origin", "Pool", "nearest_server", "preload", "ready_among"]
+__all__ = ["Child", "ChildDied", "ForkServer", "Origin", "Pool", "deferred", "nearest_server", "preload", "ready_among"]
+
+
+def deferred(reference: str) -> Callable[..., Any]:
+    """A handler that only the child imports, as `module:name`. So the driver never loads torch."""
+    return lambda *arguments, **options: pkgutil.resolve_name(reference)(*arguments, **options)

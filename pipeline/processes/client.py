@@ -109,13 +109,7 @@ class Child:
     """A process that answers each `ask(*arguments)` with `handler(*arguments)`. Its output goes to `log`."""
 
     def __init__(self, address: str, handler: Callable[..., Any], log: Path | str | None = None) -> None:
-        greeting = (
-            str(Path.cwd()),
-            os.environ | _ENVIRONMENT,
-            _import_path(),
-            log,
-            cloudpickle.dumps(handler),
-        )
+        greeting = (str(Path.cwd()), os.environ | _ENVIRONMENT, _import_path(), log, cloudpickle.dumps(handler))
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
         self._leash = socket.socket(socket.AF_UNIX)

@@ -169,9 +169,8 @@ class Job:
                 with self.log_file.open("a", encoding="utf-8", errors="replace") as file:
                     file.write(f"{log}\nFailed: {error}\n".lstrip())
             last = self.progress or Progress()
-            self.end(
-                JobResult(status=status, error=error, timesteps=last.step, warnings=last.warnings, **environment())
-            )
+            facts = {"timesteps": last.step, "warnings": last.warnings, **environment()}
+            self.end(JobResult(status=status, error=error, **facts))
 
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The intact lines of `metrics.jsonl` from byte `offset` on, and the offset after the last line break."""

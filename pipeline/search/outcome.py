@@ -27,7 +27,7 @@ def decided(record: SearchRecord, selection: Selection) -> SearchRecord:
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
     elif out := len(numbers) - len(rivals):
         verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
-    return record.model_copy(update={"winner": numbers[winner.label] if winner else None, "verdict": verdict})
+    return record.replace(winner=numbers[winner.label] if winner else None, verdict=verdict)
 
 
 def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[ConfigScore | None, str]:
@@ -49,10 +49,7 @@ def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[
             return rival, f"Tuning helped: {score(rival)}, {untuned}. The gap is more than chance explains."
     both = f"{score(rivals[0])}, {untuned}"
     if rivals[0].mean > start.mean:
-        return (
-            None,
-            f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap.",
-        )
+        return (None, f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap.")
     return None, f"Tuning did not help: {both}. No finalist did better."
 
 

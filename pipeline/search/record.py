@@ -79,4 +79,4 @@ class SearchRecord(Document):
 
     def with_trials(self, *changed: Trial) -> "SearchRecord":
         by_number = {trial.number: trial for trial in (*self.trials, *changed)}
-        return self.model_copy(update={"trials": tuple(by_number[number] for number in sorted(by_number))})
+        return self.replace(trials=tuple(by_number[number] for number in sorted(by_number)))

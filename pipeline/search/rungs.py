@@ -41,11 +41,11 @@ def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], r
         if trial.status == "failed":
             yield trial
         elif rung.step is None:
-            yield trial.model_copy(update={"status": "finished"})
+            yield trial.replace(status="finished")
         else:
             is_behind = sum(other > trial.scores[level] for other in field) >= math.ceil(rung.keep * len(field))
             can_save = not all(job.has_finished for job in jobs)
-            yield trial.model_copy(update={"status": "pruned"}) if is_behind and can_save else trial
+            yield trial.replace(status="pruned") if is_behind and can_save else trial
 
 
 def last_score(job: Job) -> tuple[int, float | None]:
@@ -59,9 +59,9 @@ def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
     steps = sum(result.timesteps if (result := job.result) else last_score(job)[0] for job in jobs)
     errors = [f"seed {job.spec.seed}: {r.error}" for job in jobs if (r := job.result) and r.status == "failed"]
     if errors:
-        return trial.model_copy(update={"status": "failed", "error": errors[0], "timesteps": steps})
+        return trial.replace(status="failed", error=errors[0], timesteps=steps)
     score = Score(*map(stats.mean, zip(*(_score(job, rung) for job in jobs), strict=True)))
-    return trial.model_copy(update={"scores": (*trial.scores, score), "timesteps": steps})
+    return trial.replace(scores=(*trial.scores, score), timesteps=steps)
 
 
 def _score(job: Job, rung: Rung) -> Score:

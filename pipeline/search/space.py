@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.config.overrides import Axis, Interval, Setting
 from pipeline.config.resolve import Resolved
 from pipeline.config.stored import laid_over
-from pipeline.errors import InputError, Problem, collecting
+from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.fields import Spec
 from pipeline.selection.labels import value_text
 from pipeline.spec import JobSpec
@@ -27,7 +27,7 @@ class Dimension(Spec):
         if isinstance(axis[0].value, Interval):
             return cls(key=axis[0].key, interval=axis[0].value)
         found = cls(key=axis[0].key, choices=tuple({repr(each.value): each.value for each in axis}.values()))
-        return found.model_copy(update={"choices": tuple(sorted(found.choices))}) if found.is_ordered else found
+        return found.replace(choices=tuple(sorted(found.choices))) if found.is_ordered else found
 
     @property
     def is_ordered(self) -> bool:
@@ -59,8 +59,7 @@ class Space(Spec):
     def spec(self, point: Point) -> JobSpec:
         problems: list[Problem] = []
         _, spec = laid_over(self.start, [Setting(*pair) for pair in {**self.links, **point}.items()], problems)
-        if problems:
-            raise InputError(*problems)
+        raise_if_any(problems)
         return spec
 
     def extremes(self, dimension: Dimension) -> list[JobSpec]:
@@ -70,11 +69,8 @@ class Space(Spec):
 def make_space(resolved: Resolved, start: JobSpec) -> Space:
     """Each dimension is tried at its extremes, so that a mistake in it shows before anything is trained."""
     if not resolved.searched:
-        raise InputError.of(
-            "search",
-            f"there is nothing to search for {start.algo.name}. Give a key a range, as in "
-            "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default.",
-        )
+        fix = "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default."
+        raise InputError.of("search", f"there is nothing to search for {start.algo.name}. Give a range, as in {fix}")
     seeds = tuple(dict.fromkeys(spec.seed for spec in resolved.jobs))
     links = _links(resolved.links, [axis[0].key for axis in resolved.searched])
     space = Space(start=start, seeds=seeds, dimensions=(), links=links)
@@ -83,9 +79,8 @@ def make_space(resolved: Resolved, start: JobSpec) -> Space:
     for dimension in dimensions:
         with collecting(problems):
             problems += _unfit(dimension.key, space.extremes(dimension), start)
-    if problems:
-        raise InputError(*problems)
-    return space.model_copy(update={"dimensions": dimensions})
+    raise_if_any(problems)
+    return space.replace(dimensions=dimensions)
 
 
 def _links(every: Mapping[str, Any], searched: Sequence[str]) -> dict[str, Any]:
@@ -101,7 +96,7 @@ def _whole_if_need_be(dimension: Dimension, space: Space) -> Dimension:
         try:
             space.spec({dimension.key: interval.low + 0.5})
         except InputError:
-            return dimension.model_copy(update={"interval": interval._replace(is_whole=True)})
+            return dimension.replace(interval=interval._replace(is_whole=True))
     return dimension
 
 

@@ -21,12 +21,7 @@ def write_leaderboard(selection: Selection, folder: Path) -> None:
     for task in selection.tasks:
         for rank, config in enumerate(task.configs, 1):
             low, high = config.interval or (None, None)
-            row = config.plain() | {
-                "task": task.name,
-                "rank": rank,
-                "interval_low": low,
-                "interval_high": high,
-            }
+            row = config.plain() | {"task": task.name, "rank": rank, "interval_low": low, "interval_high": high}
             writer.writerow([_cell(row[column]) for column in _COLUMNS])
     store.write_text(folder / "leaderboard.csv", text.getvalue())
 

@@ -18,11 +18,8 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
     by_task: dict[str, list[TaskSelection]] = {}
     for home, selection in selections.items():
         for task in selection.tasks:
-            moved = {
-                "best": _under(home, task.best),
-                "candidates": [_under(home, c) for c in task.candidates],
-            }
-            by_task.setdefault(task.model, []).append(task.model_copy(update=moved))
+            moved = {"best": _under(home, task.best), "candidates": [_under(home, c) for c in task.candidates]}
+            by_task.setdefault(task.model, []).append(task.replace(**moved))
     tasks = [_merge_task(own) for own in by_task.values()]
     aggregates, notes = across_tasks(tasks)
     if len({task.env for task in tasks}) < len(tasks):
@@ -33,7 +30,7 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
 
 def _under(home: str, item: Sourced) -> Sourced:
     source = item.source if ":/" in item.source else posixpath.normpath(posixpath.join(home, item.source))
-    return item.model_copy(update={"source": source})
+    return item.replace(source=source)
 
 
 def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
@@ -48,14 +45,8 @@ def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
     configs = rank_configs(list(runs.values()), labels)
     leading = max(tasks, key=lambda task: (task.best.validation_mean, task.best.step))
     key = next((config.key for config in leading.configs if leading.best.job in config.jobs), "")
-    best = leading.best.model_copy(update={"label": labels.get(key, leading.best.label)})
+    best = leading.best.replace(label=labels.get(key, leading.best.label))
     candidates = {(c.job, c.step): c for task in (*tasks, leading) for c in task.candidates}
-    changes = {
-        "name": leading.model,
-        "verdict": verdict.verdict(configs),
-        "notes": tuple(verdict.caveats(configs, best, leading.random_mean)),
-        "best": best,
-        "configs": configs,
-        "candidates": tuple(sorted(candidates.values(), key=lambda c: (-c.episodes, -c.validation_mean, -c.step))),
-    }
-    return leading.model_copy(update=changes)
+    ranked = sorted(candidates.values(), key=lambda c: (-c.episodes, -c.validation_mean, -c.step))
+    words = {"verdict": verdict.verdict(configs), "notes": tuple(verdict.caveats(configs, best, leading.random_mean))}
+    return leading.replace(name=leading.model, best=best, configs=configs, candidates=tuple(ranked), **words)

@@ -25,10 +25,7 @@ def rank_configs(runs: Sequence[Run], labels: Mapping[str, str]) -> tuple[Config
     found = (_summary(labels[key], own) for key, own in by_config.items())
     configs = sorted(filter(None, found), key=lambda config: (-config.mean, config.label))
     comparisons = stats.compare_with_leader([config.scores for config in configs])
-    return tuple(
-        config.model_copy(update={"p_value": p_value, "tied_with_leader": tied})
-        for config, (p_value, tied) in zip(configs, comparisons, strict=True)
-    )
+    return tuple(c.replace(p_value=p, tied_with_leader=tied) for c, (p, tied) in zip(configs, comparisons, strict=True))
 
 
 def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:

@@ -24,18 +24,14 @@ def leaderboard(task: TaskSelection) -> Rows:
 
 def checkpoints(task: TaskSelection, most: int) -> Rows:
     header = [f"the best {min(most, len(task.candidates))} of {len(task.candidates):,} checkpoints"]
-    return [*header, "validation mean", "episodes"], [
-        [candidate.source, number(candidate.validation_mean), str(candidate.episodes)]
-        for candidate in task.candidates[:most]
-    ]
+    rows = [[each.source, number(each.validation_mean), str(each.episodes)] for each in task.candidates[:most]]
+    return [*header, "validation mean", "episodes"], rows
 
 
 def across_tasks(selection: Selection) -> Rows:
     header = ["#", "config", "IQM (random 0, best run 1)", "95% interval"]
-    return header, [
-        [str(rank), aggregate.label, f"{aggregate.iqm:.3f}", span(aggregate.interval)]
-        for rank, aggregate in enumerate(selection.across_tasks, 1)
-    ]
+    ranked = enumerate(selection.across_tasks, 1)
+    return header, [[str(rank), each.label, f"{each.iqm:.3f}", span(each.interval)] for rank, each in ranked]
 
 
 def _standing(config: ConfigScore) -> str:

@@ -60,10 +60,8 @@ def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | Non
         yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_seeds(configs)}"
     budgets = sorted({config.total_timesteps for config in configs})
     if len(budgets) > 1:
-        yield (
-            f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. "
-            "Set train.total_timesteps to compare like with like."
-        )
+        fix = "Set train.total_timesteps to compare like with like."
+        yield f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. {fix}"
     if any(config.failed_seeds for config in configs):
         yield "Means leave out failed seeds, which flatters the configs that have them."
     if best.ties:
@@ -83,10 +81,8 @@ def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
             yield f"{env_id} had several time limits. To rank under one, evaluate with env.max_episode_steps=N."
         if keys:
             settings = " ".join(f"eval.env_kwargs.{key}=VALUE" for key in dict.fromkeys(keys))
-            yield (
-                f"{env_id} was scored under different kwargs, so its tasks are ranked apart. "
-                f"To rank them under common conditions, add {settings}."
-            )
+            fix = f"To rank them under common conditions, add {settings}."
+            yield f"{env_id} was scored under different kwargs, so its tasks are ranked apart. {fix}"
 
 
 def _seeds(configs: Sequence[ConfigScore]) -> str:

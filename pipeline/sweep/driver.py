@@ -13,7 +13,7 @@ from pipeline.console import summary
 from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
-from pipeline.evaluation import worker
+from pipeline.evaluation.score_cache import EVALUATE
 from pipeline.launch import warm_up
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
@@ -106,10 +106,8 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") 
 
 def _select(scheduler: GridScheduler, last: Round, workers: int, session: Session) -> Sweep:
     entries, failures, notes = scheduler.entries(last)
-    with (
-        Pool(session.address, worker.evaluate, workers, request_timeout([job.spec for job in last.labels])) as pool,
-        session.terminal.counting(pool.map) as evaluate,
-    ):
+    pool = Pool(session.address, EVALUATE, workers, request_timeout([job.spec for job in last.labels]))
+    with pool, session.terminal.counting(pool.map) as evaluate:
         selection = select(entries, evaluate, failures, notes)
     selection = conclude(scheduler.conclude(selection), entries, scheduler.folder, session.terminal)
     return Sweep(scheduler.folder, tuple(last.labels), selection)

@@ -1,19 +1,17 @@
 """`evaluate`: selects among stored agents, as a sweep does among its own."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pipeline import secrets, sources, store
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
-from pipeline.errors import InputError, Problem
-from pipeline.evaluation import worker
-from pipeline.evaluation.score_cache import Request
-from pipeline.exchange.imported import import_in_child
+from pipeline.errors import InputError, Problem, raise_if_any
+from pipeline.evaluation.score_cache import EVALUATE, Request
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.session import Session
-from pipeline.processes import Child, Pool
+from pipeline.processes import Child, Pool, deferred
 from pipeline.records import Selection
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
@@ -30,13 +28,9 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     from pipeline.tracking.mirror import MlflowMirror
 
     sweep, grid = resolve_conditions(command)
-    if problems := folders.problems(sweep, may_join=False):
-        raise InputError(*problems)
+    raise_if_any(folders.problems(sweep, may_join=False))
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
-    with (
-        tempfile.TemporaryDirectory(prefix="pipeline-") as scratch,
-        Pool(session.address, worker.evaluate, workers) as pool,
-    ):
+    with TemporaryDirectory(prefix="pipeline-") as scratch, Pool(session.address, EVALUATE, workers) as pool:
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
@@ -69,7 +63,7 @@ def _stored_runs(
         runs.notes.append(message)
     if found.zips:
         session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
-        with Pool(session.address, import_in_child, workers) as importers:
+        with Pool(session.address, deferred("pipeline.exchange.from_sb3:import_zip"), workers) as importers:
             runs.add_zips(found.zips, conditions, importers, scratch)
     return runs
 
@@ -95,5 +89,4 @@ def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: P
     problems = {p for _, answer in pool.map(requests) if isinstance(answer, InputError) for p in answer.problems}
     typed = {f"env.kwargs.{key}": f"eval.env_kwargs.{key}" for each in grid for key in each.eval.get("env_kwargs", {})}
     problems = {Problem(typed.get(problem.key, problem.key), problem.message) for problem in problems}
-    if problems:
-        raise InputError(*sorted(problems))
+    raise_if_any(sorted(problems))

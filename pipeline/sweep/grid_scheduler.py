@@ -49,11 +49,10 @@ class GridScheduler:
         for job in last.labels:
             notes += [f"{last.title(job)}: {warning}" for warning in (job.result.warnings if job.result else ())]
             for settings in self.record.jobs[job.name]:
-                entry, failed = job_entry(
-                    job, Task.of(job.spec.env, settings, job.spec.sources), self.folder, self.labels
-                )
+                task = Task.of(job.spec.env, settings, job.spec.sources)
+                entry, failed = job_entry(job, task, self.folder, self.labels)
                 entries.append(entry)
-                failures += [failure.model_copy(update={"label": last.title(job)}) for failure in failed]
+                failures += [failure.replace(label=last.title(job)) for failure in failed]
         return entries, failures, notes + self.notes
 
     def conclude(self, selection: Selection) -> Selection:

@@ -1,10 +1,11 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline import store
+from pipeline.errors import Warn
 from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
 from pipeline.spec import EvalSpec, JobSpec
@@ -15,10 +16,10 @@ from pipeline.usercode import UserCode
 if TYPE_CHECKING:
     from pipeline.tracking.connection import Connection
 
+_Evals = tuple[EvalSpec, ...]
 
-def lay_out(
-    plan: Plan, folder: Path, busy: Collection[Job], warn: Callable[[str], None], connection: "Connection"
-) -> SweepRecord:
+
+def lay_out(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, connection: "Connection") -> SweepRecord:
     """The record comes last, so that every job that it lists has its folder.
 
     The jobs in `busy` are with a cluster, and are left alone.
@@ -36,19 +37,15 @@ def lay_out(
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
     own = {"launcher": plan.launcher.settings, "buffer_bytes": plan.buffer_bytes, "warnings": plan.warnings}
-    fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).model_copy(
-        update={"jobs": evaluations, **own}
-    )
+    fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).replace(jobs=evaluations, **own)
     if earlier:
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
-        fresh = fresh.model_copy(
-            update={
-                "id": connection.sweep_id(earlier, folder) or fresh.id,
-                "started": earlier.started,
-                "earlier_commands": tuple(words for words in commands if words != fresh.command),
-                "buffer_bytes": max(earlier.buffer_bytes, plan.buffer_bytes),
-                "warnings": tuple(dict.fromkeys([*earlier.warnings, *plan.warnings])),
-            }
+        fresh = fresh.replace(
+            id=connection.sweep_id(earlier, folder) or fresh.id,
+            started=earlier.started,
+            earlier_commands=tuple(words for words in commands if words != fresh.command),
+            buffer_bytes=max(earlier.buffer_bytes, plan.buffer_bytes),
+            warnings=tuple(dict.fromkeys([*earlier.warnings, *plan.warnings])),
         )
     if plan.search:
         plan.search.write(folder)
@@ -56,11 +53,9 @@ def lay_out(
     return fresh
 
 
-def _still_wanted(
-    plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Callable[[str], None]
-) -> Iterator[tuple[Job, tuple[EvalSpec, ...]]]:
+def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Warn) -> Iterator[tuple[Job, _Evals]]:
     """The earlier jobs, less those that the user has deleted, and unfinished ones whose code has since been edited."""
-    asked = [spec.sources for spec in plan.jobs.values()]
+    now = {k: source for spec in plan.jobs.values() for k, source in spec.sources.items()}
     for name, evaluations in earlier.jobs.items() if earlier else ():
         job = Job(folder / "jobs" / name)
         if name in plan.jobs:
@@ -69,21 +64,13 @@ def _still_wanted(
             warn(f"{name} has been deleted, and leaves the sweep.")
         elif not job.config_file.exists():
             warn(f"{name} has no config. It leaves the sweep, and its folder stays.")
-        elif not job.has_finished and any(
-            reference in now and now[reference].digest != source.digest
-            for reference, source in job.spec.sources.items()
-            for now in asked
-        ):
-            warn(
-                f"{name} did not finish, and its code has been edited since. It leaves the sweep, and its folder stays."
-            )
+        elif not job.has_finished and any(now.get(k, own).digest != own.digest for k, own in job.spec.sources.items()):
+            warn(f"{name} did not finish, and its code has been edited. It leaves the sweep, and its folder stays.")
         else:
             yield job, evaluations
 
 
-def _evaluations(
-    plan: Plan, earlier: dict[Job, tuple[EvalSpec, ...]], warn: Callable[[str], None]
-) -> dict[str, tuple[EvalSpec, ...]]:
+def _evaluations(plan: Plan, earlier: dict[Job, _Evals], warn: Warn) -> dict[str, _Evals]:
     """The latest `eval.*` holds for all the jobs on an env, so that they are ranked together."""
     by_env = {spec.env.id: plan.evaluations[name] for name, spec in plan.jobs.items()}
     envs = {job: (plan.jobs.get(job.name) or job.spec).env.id for job in earlier}

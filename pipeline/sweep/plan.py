@@ -10,7 +10,7 @@ from pipeline.checks.result import CheckResult
 from pipeline.config.command import Command
 from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, PipelineError, Problem, collecting
+from pipeline.errors import PipelineError, Problem, collecting, raise_if_any
 from pipeline.launch.capacity import Capacity
 from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
@@ -56,13 +56,12 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     problems += _unlike_scores(results)
     with collecting(problems):
         tracking_uri(resolved.sweep)
-    if problems := problems + folders.problems(resolved.sweep, may_join=True):
-        raise InputError(*problems)
+    raise_if_any(problems + folders.problems(resolved.sweep, may_join=True))
     assert launcher is not None
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
     for found, asked in zip(results, resolved.jobs, strict=True):
-        spec = found.spec.model_copy(update={"seed": asked.seed})
+        spec = found.spec.replace(seed=asked.seed)
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
     warnings = [*notes, *(warning for found in results for warning in found.warnings)]
@@ -86,12 +85,9 @@ def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:
     scored: dict[str, Sequence[AgentId]] = {}
     for found in results:
         score = found.spec.eval.score
-        if (agents := found.policy_agents.get(score)) and (
-            other := scored.setdefault(found.spec.task.key, agents)
-        ) != agents:
-            yield Problem(
-                "eval.score", f"{score} plays {other} in one config, and {agents} in another. Map them alike."
-            )
+        agents = found.policy_agents.get(score)
+        if agents and (other := scored.setdefault(found.spec.task.key, agents)) != agents:
+            yield Problem("eval.score", f"{score} plays {other} in one config, {agents} in another. Map them alike.")
 
 
 def _with_starts(resolved: Resolved, problems: list[Problem]) -> list[JobSpec]:
@@ -106,11 +102,7 @@ def _with_starts(resolved: Resolved, problems: list[Problem]) -> list[JobSpec]:
             problems.append(Problem("train.init_from", str(error)))
     for start in {spec.start.path: spec.start for spec in resolved.jobs if spec.start}.values():
         if not Path(start.path, FILE).is_file() or manifest_sha256(Path(start.path)) != start.sha256:
-            problems.append(
-                Problem(
-                    "train.init_from",
-                    f"{start.path} is no longer the agent that the job started from. Rerun the job's "
-                    "folder, which has a copy, or set train.init_from.",
-                )
-            )
-    return [s.model_copy(update={"start": s.start or starts.get(s.train.init_from or "")}) for s in resolved.jobs]
+            fix = "Rerun the job's folder, which has a copy, or set train.init_from."
+            message = f"{start.path} is no longer the agent that the job started from. {fix}"
+            problems.append(Problem("train.init_from", message))
+    return [s.replace(start=s.start or starts.get(s.train.init_from or "")) for s in resolved.jobs]

@@ -4,14 +4,14 @@ A damaged file is named and set aside. It is then restored from a copy, rebuilt,
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from pipeline import store
 from pipeline.agent.manifest import damage_in, manifest_sha256, read_manifest
-from pipeline.errors import DamagedFile, InputError
+from pipeline.errors import DamagedFile, InputError, Warn
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
@@ -20,7 +20,6 @@ from pipeline.sweep import folders
 from pipeline.usercode.code import kept_name
 
 D = TypeVar("D", bound=Document)
-Warn = Callable[[str], None]
 
 
 def repair(folder: Path, warn: Warn) -> None:
@@ -125,7 +124,7 @@ def _copies_of_config(job: Job, search: SearchRecord | None) -> Iterator[JobSpec
     config, _, seed = job.name.rpartition("-seed")
     others = [_intact_config(Job(path)) for path in job.folder.parent.iterdir() if path.name.startswith(f"{config}-")]
     others += [search.space.spec(t.point) for t in search.trials if config == f"trial{t.number}"] if search else []
-    yield from (spec.model_copy(update={"seed": int(seed)}) for spec in others if spec and seed.isdecimal())
+    yield from (spec.replace(seed=int(seed)) for spec in others if spec and seed.isdecimal())
 
 
 def _repair_metrics(job: Job, warn: Warn) -> None:

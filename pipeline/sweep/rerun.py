@@ -24,8 +24,8 @@ def rerun_source(source: str, command: Command, session: Session) -> Sweep:
         kept, stored, results = Path(scratch), [], {}
         for spec, job in _originals(source, command, kept):
             UserCode(spec.sources, kept=job.folder).keep(kept)
-            start = spec.start and job.start.exists() and spec.start.model_copy(update={"path": str(job.start)})
-            stored.append(spec.model_copy(update={"start": start or spec.start}))
+            start = spec.start and job.start.exists() and spec.start.replace(path=str(job.start))
+            stored.append(spec.replace(start=start or spec.start))
             results[spec.name] = job.result
         resolved = resolve_over(stored, command)
         resolved.problems += folders.problems(resolved.sweep, may_join=False)  # or a job would be compared with itself
@@ -43,7 +43,7 @@ def _originals(source: str, command: Command, scratch: Path) -> Iterator[tuple[J
             if SweepRecord.file(path).exists():
                 for name, evaluations in stored_record(path).jobs.items():
                     job = Job(path / "jobs" / name)
-                    yield from ((job.spec.model_copy(update={"eval": settings}), job) for settings in evaluations)
+                    yield from ((job.spec.replace(eval=settings), job) for settings in evaluations)
             else:
                 file = Job(path).config_file if path.is_dir() else path
                 yield read_config(file), Job(file.parent)

@@ -8,7 +8,7 @@ from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.overrides import is_for_hydra
 from pipeline.config.stored import launcher_over, resolve_over
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, raise_if_any, suggest
 from pipeline.launch.session import Session
 from pipeline.records import Job, Sweep, SweepRecord
 from pipeline.search.record import SearchRecord
@@ -28,37 +28,27 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     record = stored_record(folder)
     keys = [word.lstrip("+").partition("=")[0] for word in words if not is_for_hydra(word)]
     if others := [key for key in keys if key not in _RESUME_KEYS]:
-        raise InputError.of(
-            others[0],
-            f"resume takes only {', '.join(_RESUME_KEYS)} and hydra.*. To add jobs, run a command "
-            f"with name={folder.name}.",
-        )
+        fix = f"To add jobs, run a command with name={folder.name}."
+        raise InputError.of(others[0], f"resume takes only {', '.join(_RESUME_KEYS)} and hydra.*. {fix}")
     launcher = launcher_over(record, words)
     evaluations = {name: own for name, own in record.jobs.items() if Job(folder / "jobs" / name).config_file.exists()}
     if not evaluations:
         raise InputError(f"{store.shown(folder)} has no jobs left. Run its command again.")
     stored = [Job(folder / "jobs" / name).spec for name in evaluations]
     resolved = resolve_over(stored, Command(tuple(word for word in words if not is_for_hydra(word))))
-    if problems := [*resolved.problems, *launcher.problems()]:
-        raise InputError(*problems)
+    raise_if_any([*resolved.problems, *launcher.problems()])
     beside = {} if record.tracking.uri else {"uri": sqlite_uri(folder.parent / "mlflow.db")}
-    tracking = record.tracking.model_copy(update=beside | resolved.sweep.tracking.plain(exclude_none=True))
-    sweep = SweepSpec(
-        output_dir=store.shown(folder.parent),
-        name=folder.name,
-        n_jobs=resolved.sweep.n_jobs or record.n_jobs,
-        tracking=tracking,
-    )
+    tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))
+    n_jobs = resolved.sweep.n_jobs or record.n_jobs
+    sweep = SweepSpec(output_dir=store.shown(folder.parent), name=folder.name, n_jobs=n_jobs, tracking=tracking)
     specs = [old.with_timeout(new.train.timeout) for old, new in zip(stored, resolved.jobs, strict=True)]
     jobs = dict(zip(evaluations, specs, strict=True))
-    plan = Plan(
-        record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings, is_resumed=True
-    )
+    plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
-        space = search.space.model_copy(update={"start": search.space.start.with_timeout(specs[0].train.timeout)})
-        plan = replace(plan, search=search.model_copy(update={"space": space}))
-    return driver.run_plan(plan, session)
+        space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
+        plan = replace(plan, search=search.replace(space=space))
+    return driver.run_plan(replace(plan, is_resumed=True), session)
 
 
 def stored_record(folder: Path) -> SweepRecord:

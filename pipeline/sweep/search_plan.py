@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline import store
 from pipeline.checks.preflight import check_each
 from pipeline.config.resolve import Resolved
-from pipeline.errors import InputError, Problem, collecting
+from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.records import SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.search.space import Space, make_space
@@ -24,27 +24,25 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     if not plan.sweep.search.trials:
         return plan
     name, checked = next(iter(plan.jobs.items()))
-    start = resolved.jobs[0].model_copy(update={"sources": checked.sources, "start": checked.start})
+    start = resolved.jobs[0].replace(sources=checked.sources, start=checked.start)
     problems: list[Problem] = []
     with collecting(problems):
         require("optuna", "search.trials: a search")
     with collecting(problems):
         space = make_space(resolved, start)
-    if problems:
-        raise InputError(*problems)
+    raise_if_any(problems)
     warnings, memory = _try_extremes(space, plan, address)
     if start.eval.score != TEAM:
         warnings.append(f"eval.score: {_OWN_OPPONENTS}")
-    settings = plan.sweep.search.model_copy(update={"spaces": {}})
+    settings = plan.sweep.search.replace(spaces={})
     record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:
+        same = "repeat its command, in which only search.trials, search.finalists and search.fresh_seeds may change"
         raise InputError.of(
-            "name",
-            f"{plan.sweep.name} holds another search. To go on with that one, repeat its command, in which "
-            "only search.trials, search.finalists and search.fresh_seeds may change. Or choose another name.",
+            "name", f"{plan.sweep.name} holds another search. To go on, {same}. Or choose another name."
         )
     record = record.with_trials(*earlier.trials) if earlier else record
-    fresh = [checked.model_copy(update={"seed": seed}) for seed in record.fresh_seeds]
+    fresh = [checked.replace(seed=seed) for seed in record.fresh_seeds]
     return replace(
         plan,
         jobs={spec.name: spec for spec in fresh},
@@ -62,9 +60,7 @@ def _earlier(plan: Plan) -> SearchRecord | None:
     folder: Path = plan.sweep.root / plan.sweep.name
     found = SearchRecord.find(folder)
     if found and not plan.sweep.search.trials:
-        raise InputError.of(
-            "name", f"{store.shown(folder)} holds a search, which other jobs cannot join. Choose another."
-        )
+        raise InputError.of("name", f"{store.shown(folder)} holds a search, which no job can join. Choose another.")
     if plan.sweep.search.trials and not found and SweepRecord.find(folder):
         raise InputError.of("name", f"{store.shown(folder)} holds a sweep, which a search cannot join. Choose another.")
     return found
@@ -81,6 +77,5 @@ def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], in
             problems += own[0]
         for value, faults in zip(dimension.extremes, own, strict=True):
             warnings += [f"trials with {dimension.key}={value} may fail: {fault}" for fault in faults[:1]]
-    if problems:
-        raise InputError(*problems)
+    raise_if_any(problems)
     return warnings, max(found.memory for found in results)

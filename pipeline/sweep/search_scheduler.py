@@ -57,7 +57,7 @@ class SearchScheduler(GridScheduler):
     def _retry_failed(self) -> list[Trial]:
         """As in any sweep, what failed gets another try. Returns the other trials that have ended."""
         failed = (trial for trial in self._search.trials if trial.status == "failed" and trial.key)
-        again = (trial.model_copy(update={"status": "running", "error": None}) for trial in failed)
+        again = (trial.replace(status="running", error=None) for trial in failed)
         self._save(self._search.with_trials(*again))
         if done := [trial for trial in self._search.trials if trial.status != "running"]:
             self.terminal.say(f"{counted(len(done), 'trial')} of {store.shown(self.folder)} had ended already.")
@@ -90,21 +90,21 @@ class SearchScheduler(GridScheduler):
             try:
                 specs[trial.number] = self._at_home(self._search.space.spec(trial.point))
             except InputError as error:
-                yield trial.model_copy(update={"status": "failed", "error": str(error)})
+                yield trial.replace(status="failed", error=str(error))
         results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._home.folder)
         for trial, found in zip([each for each in trials if each.number in specs], results, strict=True):
             if problems := self._plan.launcher.blocking(found.problems):
-                yield trial.model_copy(update={"status": "failed", "error": "\n".join(problems)})
+                yield trial.replace(status="failed", error="\n".join(problems))
                 continue
-            trial = trial.model_copy(update={"key": found.spec.config_key})
+            trial = trial.replace(key=found.spec.config_key)
             for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
-                layout.write_job(job, found.spec.model_copy(update={"seed": seed}), self._home.folder)
+                layout.write_job(job, found.spec.replace(seed=seed), self._home.folder)
             yield trial
 
     def _at_home(self, spec: JobSpec) -> JobSpec:
         """With the agent that it starts from, if any, as that was kept at launch."""
-        start = spec.start and spec.start.model_copy(update={"path": str(self._home.start)})
-        return spec.model_copy(update={"start": start})
+        start = spec.start and spec.start.replace(path=str(self._home.start))
+        return spec.replace(start=start)
 
     def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
         """Takes the trials, which are all at the same rung, to the next."""
@@ -161,16 +161,16 @@ class SearchScheduler(GridScheduler):
         distinct = [trial for trial in record.ranked if self.labels.get(trial.key or "") == trial.label]
         finalists = distinct[: record.settings.finalists]
         numbers = tuple(trial.number for trial in finalists)
-        self._save(record.model_copy(update={"finalists": numbers, "importance": sampler.importance(record)}))
+        self._save(record.replace(finalists=numbers, importance=sampler.importance(record)))
         jobs = dict(self.record.jobs)
         for trial in finalists:
             model = self._jobs(trial)[0]
             for seed in record.fresh_seeds:
-                spec = model.spec.with_timeout(record.space.start.train.timeout).model_copy(update={"seed": seed})
+                spec = model.spec.with_timeout(record.space.start.train.timeout).replace(seed=seed)
                 if spec.name not in jobs:
                     layout.write_job(Job(self.folder / "jobs" / spec.name), spec, model.folder)
                     jobs[spec.name] = jobs[self._home.name]
-        self.record = self.record.model_copy(update={"jobs": jobs})
+        self.record = self.record.replace(jobs=jobs)
         self.record.write(self.folder)
         summary.show_finalists(self._search, self.terminal)
 
@@ -179,9 +179,9 @@ class SearchScheduler(GridScheduler):
         record = outcome.decided(self._search, selection)
         outcome.write_best(record, self.folder)
         self._save(record)
-        tasks = [task.model_copy(update={"verdict": record.verdict}) for task in selection.tasks]
+        tasks = [task.replace(verdict=record.verdict) for task in selection.tasks]
         failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
-        return selection.model_copy(update={"tasks": tuple(tasks), "failed": (*selection.failed, *failed)})
+        return selection.replace(tasks=tuple(tasks), failed=(*selection.failed, *failed))
 
     def _failure(self, trial: Trial) -> Failure:
         culprits = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")

@@ -51,10 +51,8 @@ class StoredRuns:
             self.notes.append(f"{counted(unfinished, 'job')} did not finish, and took part with what was saved.")
 
     def add_zips(self, zips: Mapping[Path, str], conditions: Conditions, pool: Pool, scratch: Path) -> None:
-        requests = (
-            ImportRequest(file, scratch / f"zip-{index}", conditions.env, conditions.policy_kwargs)
-            for index, file in enumerate(zips)
-        )
+        given = conditions.env, conditions.policy_kwargs
+        requests = (ImportRequest(file, scratch / f"zip-{index}", *given) for index, file in enumerate(zips))
         answers = sorted(pool.map(requests), key=lambda pair: zips[pair[0].file])
         if answers and all(isinstance(answer, InputError) for _, answer in answers):
             raise answers[0][1]
@@ -114,9 +112,7 @@ class StoredRuns:
         stored: dict[str, list[EvalSpec]] = {env.id: [] for env in envs.values()}
         for name, run in self._runs.items():
             if not conditions.keeps(run.env):
-                self._note(
-                    f"On {envs[name].id}, agents from {run.env.id} go without its kwargs, time limit and eval.*."
-                )
+                self._note(f"On {envs[name].id}, agents from {run.env.id} lose its kwargs, time limit and eval.*.")
             elif run.eval:
                 stored[envs[name].id].append(run.eval)
         settings = {env_id: conditions.eval_for(own) for env_id, own in stored.items()}

@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from pipeline import secrets, store
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Warn
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
 from pipeline.tracking import sqlite
@@ -26,7 +26,6 @@ _PING_SECONDS = 6
 # Tags by which runs are found again. Filters hold only generated ids, since MLflow's cannot escape quotes.
 SWEEP, JOB, FOLDER, HOST = "pipeline.sweep", "pipeline.job", "pipeline.folder", "pipeline.host"
 TRIAL = "pipeline.trial"
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -89,11 +88,8 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
     except InputError:
         raise
     except Exception as error:
-        raise InputError.of(
-            "tracking.uri",
-            f"MLflow at {without_password(uri)} cannot be used: {cause(error)} "
-            "Start or repair it, or set tracking.uri to another store.",
-        ) from None
+        fault = f"MLflow at {without_password(uri)} cannot be used: {cause(error)}"
+        raise InputError.of("tracking.uri", f"{fault} Start or repair it, or choose another store.") from None
     try:
         yield Connection(client, experiment.experiment_id, name, registry_uri(uri))
     finally:
@@ -138,11 +134,8 @@ def _experiment(client: MlflowClient, name: str, sweep: SweepSpec, earlier: Swee
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
     if experiment.lifecycle_stage != "active":
-        raise InputError.of(
-            "tracking.experiment",
-            f"{name} was deleted in MLflow, but still holds its name. Choose another, "
-            f"or run `mlflow experiments restore -x {experiment.experiment_id}`.",
-        )
+        fix = f"Choose another, or run `mlflow experiments restore -x {experiment.experiment_id}`."
+        raise InputError.of("tracking.experiment", f"{name} was deleted in MLflow, but still holds its name. {fix}")
     return experiment
 
 

@@ -21,14 +21,12 @@ class JobRun:
         self._client, self._run, self._job, self.run_id = client, run, job, run.info.run_id
         self._tags, self._status = dict(run.data.tags), run.info.status
         self._params = set(run.data.params)  # a param can never be changed
-        self._offset = 0
+        self._offset, self._is_active = 0, run.info.lifecycle_stage == "active"
         self.uploads = Uploads(client, self.run_id, job.folder)
         is_logged = was_over and self._status == "FINISHED"
-        self._is_closed = is_logged or run.info.lifecycle_stage != "active"
+        self._is_closed = is_logged or not self._is_active
         self._result: JobResult | None = job.result if is_logged else None
-        self.lacks_artifacts = run.info.lifecycle_stage == "active" and (
-            not is_logged or _LACKS_ARTIFACTS in self._tags
-        )
+        self.lacks_artifacts = self._is_active and (not is_logged or _LACKS_ARTIFACTS in self._tags)
 
     def send_metrics(self) -> None:
         if self._is_closed:
@@ -54,7 +52,7 @@ class JobRun:
     def close_if_ended(self) -> None:
         if self._result and not self._is_closed:
             self._close(self._result)
-        if not self.lacks_artifacts and self._run.info.lifecycle_stage == "active":
+        if not self.lacks_artifacts and self._is_active:
             self._delete_tags(_LACKS_ARTIFACTS)
 
     def _reopen(self) -> None:
@@ -83,7 +81,7 @@ class JobRun:
     def mark_winner(self, marks: list[tuple[str, str, str]]) -> None:
         """`marks` has each task's winning job, with a tag's key and value. Those of an earlier selection go."""
         checkpoints = {key: value for job, key, value in marks if job == self._job.name}
-        if self._run.info.lifecycle_stage != "active":
+        if not self._is_active:
             return
         earlier = [key for key in self._tags if key.partition("/")[0] == "winning_checkpoint"]
         tags = values.tags({"winner": "true", **checkpoints} if checkpoints else {})

@@ -43,11 +43,8 @@ def uri_to_store(sweep: SweepSpec) -> str | None:
 
 def _usable(uri: str, key: str) -> str:
     if uri.startswith("file:") or not re.match(r"[\w+-]+://|databricks", uri):
-        raise InputError.of(
-            key,
-            f"{without_password(uri)} is neither a database nor a server. "
-            "Write sqlite:///path/mlflow.db or http://host:port, or leave it out.",
-        )
+        fix = "Write sqlite:///path/mlflow.db or http://host:port, or leave it out."
+        raise InputError.of(key, f"{without_password(uri)} is neither a database nor a server. {fix}")
     if file := sqlite_file(uri):
         return uri if "?" in uri else sqlite_uri(file)
     return _USER_AND_PASSWORD.sub(_quoted, uri)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import store
+from pipeline.errors import Warn
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.tracking import values
 from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
@@ -32,7 +33,7 @@ class MlflowMirror:
     Runs that MLflow has of this sweep are taken up where they were left. Set `selection` before leaving the block.
     """
 
-    def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Callable[[str], None]) -> None:
+    def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Warn) -> None:
         self.selection: Selection | None = None
         self.news: list[str] = []  # what the registry made of the winners
         self.is_complete = False
@@ -160,9 +161,7 @@ class MlflowMirror:
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
-            self.news = [
-                f"The sweep's run is deleted, so nothing was registered. `mlflow runs restore` takes {parent}."
-            ]
+            self.news = [f"The sweep's run is deleted, so nothing was registered. Its id is {parent}."]
             return is_sent
         uploads = Uploads(self._client, parent, self._folder)
         files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials"))

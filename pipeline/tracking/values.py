@@ -33,6 +33,4 @@ def tags(values: Mapping[str, Any]) -> list[RunTag]:
 
 def metrics(values: Mapping[str, float | None], seconds: float, step: int = 0) -> list[Metric]:
     """MLflow stores a point once however often it is sent, provided that its time is the same."""
-    return [
-        Metric(key(name), value, round(seconds * 1000), step) for name, value in values.items() if value is not None
-    ]
+    return [Metric(key(name), each, round(seconds * 1000), step) for name, each in values.items() if each is not None]

@@ -51,7 +51,7 @@ class JobRecorder:
             self._first = step, now
         if self._first and step > self._first[0] and self._progress.phase == "training":
             changes["rate"] = (step - self._first[0]) / (now - self._first[1])
-        self._progress = self._progress.model_copy(update=changes)
+        self._progress = self._progress.replace(**changes)
         self._job.report_progress(self._progress)
 
     def on_heartbeat(self, step: int) -> None:

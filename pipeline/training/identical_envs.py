@@ -67,9 +67,8 @@ class IdenticalEnvsDetector:
         was_training = model.policy.training
         try:
             with globals_preserved():
-                draws = np.array(
-                    [model.policy.predict(unbatch(pooled))[0] for _ in range(-(-_LEAST_SAMPLES // rows) + 1)]
-                )
+                repeats = -(-_LEAST_SAMPLES // rows) + 1
+                draws = np.array([model.policy.predict(unbatch(pooled))[0] for _ in range(repeats)])
         finally:
             model.policy.set_training_mode(was_training)
             for hook in hooks:

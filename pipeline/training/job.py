@@ -2,9 +2,9 @@
 
 import logging
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from threading import Event
 
 from pipeline import secrets, store
 from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
@@ -46,17 +46,14 @@ def run_job(job: Job, cores: int = 1) -> None:
         recorder.on_pause()  # last of all, since the job may be started again at once
 
 
-def _train_and_score(
-    job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: threading.Event
-) -> JobResult | None:
+def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
     """None if it has paused."""
-    is_trained = job.checkpoints and (
-        Scores.file(job.folder).exists() or int(job.checkpoints[-1].name) >= job.spec.train.total_timesteps
-    )
+    has_scores, total = Scores.file(job.folder).exists(), job.spec.train.total_timesteps
+    is_trained = job.checkpoints and (has_scores or int(job.checkpoints[-1].name) >= total)
     if is_trained and not job.state_file.exists():
         recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
         unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
-        return recorder.conclude(0, exact=False).model_copy(update=unknown)
+        return recorder.conclude(0, exact=False).replace(**unknown)
     with _training_envs(job.spec, code, cores) as envs:
         start = _starting_point(job, build_learner(job.spec, envs, code))
         log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
@@ -69,7 +66,7 @@ def _train_and_score(
 @contextmanager
 def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
     """With a place on a GPU, if their spaces call for one. Workers build their own, and need only the spaces."""
-    env = spec.env if spec.workers == 1 else spec.env.model_copy(update={"n_envs": 1, "vec": "dummy"})
+    env = spec.env if spec.workers == 1 else spec.env.replace(n_envs=1, vec="dummy")
     with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
         networks = policy_spaces(spec, envs)
         log.info("Engine: %s, since %s.", *choose_engine(spec, networks))
@@ -79,9 +76,9 @@ def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[Seeded
 
 
 @contextmanager
-def _held(job: Job) -> Iterator[threading.Event]:
+def _held(job: Job) -> Iterator[Event]:
     """Locks the job's folder, and yields an event that SIGTERM sets."""
-    stop = threading.Event()
+    stop = Event()
     with store.claim(job.folder) as is_ours:
         if not is_ours:
             raise RunError("another process is running this job.")
@@ -105,9 +102,8 @@ def _starting_point(job: Job, learner: Learner) -> StartingPoint:
         warm_start(learner, last := job.checkpoints[-1])
         learner.model.num_timesteps = int(last.name)
         resume_state.start_new_episodes(learner)
-        return StartingPoint(
-            learner, LoopState(inexact_reasons=(f"{reason}, so only the weights of step {last.name} were kept",))
-        )
+        reason += f", so only the weights of step {last.name} were kept"
+        return StartingPoint(learner, LoopState(inexact_reasons=[reason]))
     if job.spec.start:
         warm_start(learner, job.start)
         log.info("Starting from %s", job.spec.train.init_from)

@@ -1,11 +1,10 @@
 """Trains a model in one unbroken call to `learn`, pausing between updates for checkpoints."""
 
 import logging
-import math
-import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 from typing import Any, Protocol
 
 import torch
@@ -44,14 +43,12 @@ class _Paused(Exception):
     """It has saved its state, and the checkpoint that it was to pause at."""
 
 
-def train(
-    start: StartingPoint, observer: Observer, state_file: Path, stop: threading.Event, pause_step: int | None = None
-) -> float | None:
+def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pause_step: int | None) -> float | None:
     """Returns the seconds spent on training itself, or None if it paused at a checkpoint from `pause_step` on.
 
-    Once `stop` is set, it saves and raises `Stopped`.
+    `file` is for the resume state. Once `stop` is set, it saves and raises `Stopped`.
     """
-    learner, schedule = start.learner, _LoopCallback(start, observer, state_file, stop, pause_step)
+    learner, schedule = start.learner, _LoopCallback(start, observer, file, stop, pause_step)
     steps = learner.spec.train.total_timesteps - learner.model.num_timesteps
     try:
         if learner.spec.workers > 1:
@@ -83,19 +80,16 @@ def _diverged(learner: Learner) -> RunError:
 class _LoopCallback(BaseCallback):
     """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
-    def __init__(
-        self, start: StartingPoint, observer: Observer, state_file: Path, stop: threading.Event, pause_step: int | None
-    ) -> None:
+    def __init__(self, start: StartingPoint, observer: Observer, file: Path, stop: Event, pause: int | None) -> None:
         super().__init__()
         self._start, self._learner, self._observer = start, start.learner, observer
-        self._state_file, self._stop, self._pause_step = state_file, stop, pause_step
+        self._state_file, self._stop, self._pause_step = file, stop, pause
         settings, step = start.learner.spec.train, start.learner.model.num_timesteps
         self._point_every = max(1, settings.total_timesteps // POINTS_PER_CURVE)
         self._checkpoint_every = settings.checkpoint_every or -(-settings.total_timesteps // CHECKPOINTS)
         self._next_point = _next_multiple(step, self._point_every)
-        self._next_checkpoint = min(
-            start.loop.next_checkpoint or math.inf, _next_multiple(step, self._checkpoint_every)
-        )
+        due = _next_multiple(step, self._checkpoint_every)
+        self._next_checkpoint = min(start.loop.next_checkpoint or due, due)
         self._started, self._paused = time.monotonic(), -start.loop.seconds
         self._next_heartbeat, self._next_save = self._started, self._started + _SAVE_SECONDS
         self._identical_envs = IdenticalEnvsDetector(start.learner.model)

@@ -14,8 +14,8 @@ from torch import nn
 from pipeline.algos.a3c.parameter_server import RESTARTS, RemoteWorker
 from pipeline.algos.a3c.shared_gradients import SharedGradients
 from pipeline.errors import RunError, Stopped
-from pipeline.launch.supervision import run_in_child
 from pipeline.processes import Child, Origin
+from pipeline.training.job import run_job
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, new_job, new_learner, tiny_spec
 from tests.support.processes import is_running
@@ -92,7 +92,7 @@ def test_one_workers_gradient_is_a2cs(warm_server, tmp_path):
 
 
 def started(server, job):
-    child = Child(server.address, run_in_child, job.log_file)
+    child = Child(server.address, run_job, job.log_file)
     child.ask(job, 1)
     return child
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.algos.a3c.worker import Report, Worker, open_shared_gradients
 from pipeline.algos.build import Learner
-from pipeline.errors import PipelineError, RunError
+from pipeline.errors import PipelineError, RunError, Warn
 from pipeline.processes import Child, Origin, nearest_server, ready_among
 from pipeline.seeds import derive
 
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 RESTARTS = 3  # of each worker
 _WAIT_SECONDS, _CLOSE_SECONDS = 0.5, 2.0
-Warn = Callable[[str], None]
 
 
 def learn_asynchronously(learner: Learner, steps: int, callbacks: Sequence[BaseCallback], warn: Warn) -> None:
@@ -80,9 +79,7 @@ class RemoteWorker:
     def _start(self) -> None:
         spec, step = self._learner.spec, self._learner.model.num_timesteps
         self.seed = derive(spec.seed, f"worker {self._number}, life {self._deaths}, from step {step}")
-        worker = Worker(
-            spec.model_copy(update={"seed": self.seed}), self._learner.code, self._file, self._shared.layout
-        )
+        worker = Worker(spec.replace(seed=self.seed), self._learner.code, self._file, self._shared.layout)
         self.child = Child(self._origin.address, worker, self._origin.log)
         log.info("Worker %d is process %s.", self._number, self.child.pid)
         self.ask()

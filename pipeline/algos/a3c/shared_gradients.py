@@ -81,10 +81,8 @@ def _require_alike(local: Layout, shared: Layout) -> None:
     for name in sorted(local.keys() | shared.keys()):
         if local.get(name) != shared.get(name):
             ours, theirs = (" ".join(map(str, side.get(name, ["missing"]))) for side in (local, shared))
-            raise RunError(
-                f"tensor {name} is {ours} in a worker's network, but {theirs} in the shared one. "
-                "The network must come out the same each time that it is built."
-            )
+            fix = "The network must come out the same each time that it is built."
+            raise RunError(f"tensor {name} is {ours} in a worker's network, but {theirs} in the shared one. {fix}")
 
 
 def _mapped(file: Path, layout: Layout, is_new: bool) -> dict[str, np.ndarray]:

@@ -23,15 +23,13 @@ def _call_each_kernel() -> None:
     layer, no_parts, unscaled = np.ones((1, 3), np.int64), np.zeros(0, np.int64), np.zeros((4, 0))
     network = Network(floats(3), layer, layer, False, no_parts, no_parts)
     table, dones = floats(1, 1), np.zeros((1, 1), bool)
-    buffer = steps.RolloutBuffer(
-        floats(2, 1, 1), np.zeros((1, 1, 1)), floats(1, 1, 1), table, dones, np.zeros((1, 3)), unscaled, unscaled, 0.0
-    )
+    noise, latest = np.zeros((1, 1, 1)), np.zeros((1, 3))
+    buffer = steps.RolloutBuffer(floats(2, 1, 1), noise, floats(1, 1, 1), table, dones, latest, unscaled, unscaled, 0.0)
     steps.advance(network, buffer, 0)
     steps.actions_of(network, table, np.zeros((1, 1)))
     steps.compute_gae(table, floats(2, 1), dones, 0.0, 0.0)
-    samples = Samples(
-        table, table, steps.values_of(network, table), steps.log_probs_of(network, table, table), floats(1), floats(1)
-    )
+    values, log_probs = steps.values_of(network, table), steps.log_probs_of(network, table, table)
+    samples = Samples(table, table, values, log_probs, floats(1), floats(1))
     optimiser = Optimiser(floats(3), floats(3), np.zeros(1, np.int64), 0.0, 0.0, 1.0, False, 1.0)
     objective = update.Objective(False, False, 0.0, 0.0, 0.0, 0.0, 0.0)
     update.update(network, optimiser, objective, samples, np.zeros((1, 1), np.int64), 1, 0.0)

@@ -83,8 +83,7 @@ def backward(
                 entropy -= slope[row, choice] * outputs[row, choice]
             for choice in range(start, start + size):
                 chance, taken = slope[row, choice], choice == start + int(actions[row, part])
-                slope[row, choice] = by_log_prob[row] * (taken - chance) - by_entropy * chance * (
-                    outputs[row, choice] + entropy
-                )
+                from_entropy = by_entropy * chance * (outputs[row, choice] + entropy)
+                slope[row, choice] = by_log_prob[row] * (taken - chance) - from_entropy
             start += size
     return slope

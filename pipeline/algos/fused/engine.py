@@ -33,16 +33,13 @@ class FusedEngine:
 
         algo, kwargs, arguments = spec.algo, spec.algo.policy_kwargs, spec.algo.arguments
         tuning = {key for key, value in (kwargs.get("optimizer_kwargs") or {}).items() if value or key == "eps"}
+        is_vector = not (isinstance(observation_space, spaces.Dict) or is_image(observation_space))
         obstacles = {
             f"{algo.name}, only a2c and ppo": not self.has_algorithm(algo.name),
-            "Dict, Tuple or image observations": isinstance(observation_space, spaces.Dict)
-            or is_image(observation_space),
+            "Dict, Tuple or image observations": not is_vector,
             f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "auto"),
             "MultiBinary actions": isinstance(action_space, spaces.MultiBinary),
-            **{
-                f"algo.{key}": arguments.get(key)
-                for key in ("use_sde", "rollout_buffer_class", "rollout_buffer_kwargs")
-            },
+            **{f"algo.{k}": arguments.get(k) for k in ("use_sde", "rollout_buffer_class", "rollout_buffer_kwargs")},
             **{f"{key}={kwargs.get(key)}": kwargs.get(key, known[0]) not in known for key, known in _CLASSES.items()},
             **{f"optimizer_kwargs.{key}": True for key in sorted(tuning - _tunable(spec))},
             "env.frame_stack": spec.env.frame_stack > 1,

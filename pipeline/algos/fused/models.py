@@ -79,12 +79,8 @@ class FusedA2C(FusedOnPolicy, A2C):
         objective = update.Objective(False, self.normalize_advantage, never, never, *weights, never)
         (log,) = self._update(objective, np.arange(count)[None], count)
         self._n_updates += 1
-        self._record(
-            n_updates=self._n_updates,
-            policy_loss=log[update.POLICY_LOSS],
-            value_loss=log[update.VALUE_LOSS],
-            entropy_loss=log[update.ENTROPY_LOSS],
-        )
+        self._record(n_updates=self._n_updates, policy_loss=log[update.POLICY_LOSS])
+        self._record(value_loss=log[update.VALUE_LOSS], entropy_loss=log[update.ENTROPY_LOSS])
 
 
 class FusedPPO(FusedOnPolicy, PPO):

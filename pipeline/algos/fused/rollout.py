@@ -57,6 +57,7 @@ def _new_buffer(model: Any, network: Network, generator: np.random.Generator) ->
     size, first = (model.n_steps, model.n_envs), model._last_obs.reshape(model.n_envs, -1)
     outputs, parts = network.actor[-1, 2], len(network.choices)
     normalizer = model.get_vec_normalize_env()
+    scales_observations, scales_rewards = normalizer and normalizer.norm_obs, normalizer and normalizer.norm_reward
     unscaled = np.zeros((4, 0))
     buffer = steps.RolloutBuffer(
         observations=np.empty((model.n_steps + 1, *first.shape), np.float32),
@@ -65,12 +66,8 @@ def _new_buffer(model: Any, network: Network, generator: np.random.Generator) ->
         rewards=np.empty(size, np.float32),
         dones=np.zeros(size, bool),
         latest=np.zeros((model.n_envs, first.shape[1] + 2)),
-        observation_moments=_table(normalizer.obs_rms, normalizer.clip_obs)
-        if normalizer and normalizer.norm_obs
-        else unscaled,
-        return_moments=_table(normalizer.ret_rms, normalizer.clip_reward)
-        if normalizer and normalizer.norm_reward
-        else unscaled,
+        observation_moments=_table(normalizer.obs_rms, normalizer.clip_obs) if scales_observations else unscaled,
+        return_moments=_table(normalizer.ret_rms, normalizer.clip_reward) if scales_rewards else unscaled,
         gamma=float(normalizer.gamma) if normalizer else 0.0,
     )
     buffer.observations[0] = first
@@ -114,9 +111,7 @@ def _for_env(space: spaces.Space) -> Callable[[np.ndarray], np.ndarray]:
     return lambda actions: np.minimum(np.maximum(actions, low), high)  # np.clip takes twice as long
 
 
-def _samples(
-    model: Any, network: Network, buffer: steps.RolloutBuffer, truncated: list[tuple[int, int, np.ndarray]]
-) -> Samples:
+def _samples(model: Any, network: Network, buffer: steps.RolloutBuffer, truncated: list[Any]) -> Samples:
     """No value is needed while acting, so all come from one batch here."""
     count = buffer.rewards.size
     observations, actions = buffer.observations.reshape(count + model.n_envs, -1), buffer.actions.reshape(count, -1)

@@ -44,9 +44,8 @@ class TorchActorCritic:
     def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray:
         taken = torch.as_tensor(actions, device=self._model.device)
         taken = taken.long().flatten() if isinstance(self._model.action_space, spaces.Discrete) else taken
-        return self._in_parts(
-            observations, lambda seen, rows: self._model.policy.evaluate_actions(seen, taken[rows])[1]
-        )
+        evaluate = self._model.policy.evaluate_actions
+        return self._in_parts(observations, lambda seen, rows: evaluate(seen, taken[rows])[1])
 
     def _in_parts(self, observations: Batch, function: Callable[[Any, slice], torch.Tensor]) -> np.ndarray:
         results = []

@@ -32,10 +32,6 @@ def compute_gae(
         earned += reward
         is_known[step] = acted & has_next
         advantages[step] = (earned + gamma * (next_value + gae_lambda * advantage) - value) * is_known[step]
-        next_value[acted], advantage[acted], earned[acted], has_next[acted] = (
-            value[acted],
-            advantages[step, acted],
-            0,
-            True,
-        )
+        next_value[acted], advantage[acted] = value[acted], advantages[step, acted]
+        earned[acted], has_next[acted] = 0, True
     return advantages, is_known

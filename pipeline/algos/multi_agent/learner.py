@@ -34,14 +34,8 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         first = next(iter(learners.values())).model
         arguments = {name: getattr(first, name) for name in _SHARED_ARGUMENTS}
         self.learners = learners
-        super().__init__(
-            type(first.policy),
-            env,
-            **arguments,
-            use_sde=False,
-            sde_sample_freq=-1,
-            stats_window_size=first._stats_window_size,
-        )
+        arguments |= {"use_sde": False, "sde_sample_freq": -1, "stats_window_size": first._stats_window_size}
+        super().__init__(type(first.policy), env, **arguments)
 
     def _setup_model(self) -> None:
         envs: Any = self.env.unwrapped  # type: ignore[union-attr]

@@ -33,9 +33,7 @@ class PolicyGroup:
 
     def __init__(self, member: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
         self._learner, self._normalizer, self._slots = member, member.normalizer, n_envs * len(member.agents)
-        self._actor_critic: ActorCritic = (
-            member.model if isinstance(member.model, ActorCritic) else TorchActorCritic(member.model)
-        )
+        self._actor_critic = member.model if isinstance(member.model, ActorCritic) else TorchActorCritic(member.model)
         self._actions, parts = ActionAdapter(member.own_spaces[1]), ObservationAdapter(member.own_spaces[0]).parts
         self._columns = [list(joint_space).index(agent) for agent in member.agents]
         by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
@@ -59,9 +57,8 @@ class PolicyGroup:
             if np.isnan(actions).any():
                 raise NaNAction("an action is NaN, so the env was not stepped")
             actions = actions.reshape(-1, *space.shape)
-            actions = (model.policy.unscale_action(actions) if model.policy.squash_output else actions).clip(
-                space.low, space.high
-            )
+            actions = model.policy.unscale_action(actions) if model.policy.squash_output else actions
+            actions = actions.clip(space.low, space.high)
         else:
             actions = actions.astype(np.int64)
         for slot, action in enumerate(self._actions.to_env(actions)):
@@ -96,9 +93,8 @@ class PolicyGroup:
         next_values = np.where(self._acting, actor_critic.values_of(self._seen), np.nan)
         outcomes = Trajectories(acted, values, rewards, terminated | truncated, final_values)
         model = self._learner.model
-        advantages, is_known = (
-            each[acted] for each in compute_gae(outcomes, next_values, model.gamma, model.gae_lambda)
-        )
+        by_step = compute_gae(outcomes, next_values, model.gamma, model.gae_lambda)
+        advantages, is_known = (each[acted] for each in by_step)
         if not is_known.all():
             self._steps = [_pending(outcomes, observations, actions, np.flatnonzero(~is_known))]
         observations, actions = _rows(observations, is_known), actions[is_known]
