@@ -87,7 +87,7 @@ def _misfits(policy_agents: Mapping[str, list[AgentId]], own: _Spaces) -> Iterat
     for name, (first, *others) in policy_agents.items():
         for agent in others:
             if difference := _difference(agent, first, own):
-                yield f"agent {agent!r} does not fit the policy {name}: {difference}. Part them, or use policies=auto."
+                yield f"agent {agent!r} does not fit the policy {name}: {difference}. Give them separate policies."
 
 
 def _difference(agent: AgentId, other: AgentId, own: _Spaces) -> str | None:

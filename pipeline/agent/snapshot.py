@@ -25,7 +25,7 @@ from pipeline.usercode import UserCode, split
 
 @dataclass(frozen=True)
 class PolicySnapshot:
-    """A policy as it is at one moment, cut loose from the model that goes on training."""
+    """A copy of a policy as it is at one moment of training."""
 
     manifest: PolicyManifest
     weights: Tensors

@@ -12,7 +12,7 @@ from pipeline.algos.kfac import KFAC
 from pipeline.algos.updates import record_update, whole_rollout
 from pipeline.errors import InputError
 
-_LOG_STD_FISHER = 2.0  # of a Gaussian, whatever its mean and spread
+_LOG_STD_FISHER = 2.0  # of a Gaussian, whatever its mean and variance
 
 
 class ACKTR(OnPolicyAlgorithm):
@@ -63,24 +63,24 @@ class ACKTR(OnPolicyAlgorithm):
         self.normalize_advantage = normalize_advantage
         settings: dict[str, Any] = {"radius": kfac_clip, "damping": kfac_damping, "decay": kfac_decay}
         settings |= {"momentum": kfac_momentum, "refresh_every": kfac_update}
-        actor, critic = _towers(self.policy)
-        spread = {self.policy.log_std: _LOG_STD_FISHER} if hasattr(self.policy, "log_std") else {}
-        self.actor_kfac, self.critic_kfac = KFAC(actor, spread, **settings), KFAC(critic, {}, **settings)
+        actor, critic = _linear_layers(self.policy)
+        std = {self.policy.log_std: _LOG_STD_FISHER} if hasattr(self.policy, "log_std") else {}
+        self.actor_kfac, self.critic_kfac = KFAC(actor, std, **settings), KFAC(critic, {}, **settings)
 
     def train(self) -> None:
         with self.actor_kfac.watching(), self.critic_kfac.watching():
             values, log_probs, entropy, advantages, returns = whole_rollout(self)
 
-        # The critic counts as a Gaussian around its value. With its error as the spread, the rewards' scale drops out.
+        # The critic counts as a Gaussian around its value. With its error as the std, the rewards' scale drops out.
         value_loss = (returns - values).square().mean()
-        spread = value_loss.detach().sqrt().clamp(min=1e-3)
-        drawn = values.detach() + spread * torch.randn_like(values)
+        std = value_loss.detach().sqrt().clamp(min=1e-3)
+        drawn = values.detach() + std * torch.randn_like(values)
         self.actor_kfac.track(log_probs)  # the rollout's actions were drawn from this very policy
-        self.critic_kfac.track(-((drawn - values) / spread).square() / 2)
+        self.critic_kfac.track(-((drawn - values) / std).square() / 2)
 
         policy_loss = -(advantages * log_probs).mean()
         self.policy.zero_grad()
-        (policy_loss - self.ent_coef * entropy + value_loss / (2 * spread**2)).backward()
+        (policy_loss - self.ent_coef * entropy + value_loss / (2 * std**2)).backward()
         rate = self.lr_schedule(self._current_progress_remaining)
         sizes = {"step_size": self.actor_kfac.step(rate), "value_step_size": self.critic_kfac.step(rate)}
 
@@ -88,7 +88,7 @@ class ACKTR(OnPolicyAlgorithm):
         record_update(self, {**losses, **sizes, "learning_rate": rate})
 
 
-def _towers(policy: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
+def _linear_layers(policy: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
     """The linear layers of the actor, and of the critic."""
     hidden = policy.mlp_extractor
     actor, critic = (

@@ -42,7 +42,7 @@ _NOISES = {"normal": noise.NormalActionNoise, "ornstein-uhlenbeck": noise.Ornste
 
 @dataclass(frozen=True)
 class Learner:
-    """`model` is a `MultiAgentLearner` if the env has several agents, and `preprocessing` is then its members' own."""
+    """`model` is a `MultiAgentLearner` if the env has several agents, whose policies have the `preprocessing`."""
 
     spec: JobSpec
     model: BaseAlgorithm

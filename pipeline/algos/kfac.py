@@ -1,6 +1,6 @@
 """Natural gradient steps within a trust region, by Kronecker-factored curvature (Martens and Grosse, 2015).
 
-For a linear layer with input a and, at its output, the log-likelihood's slope g, the Fisher matrix is taken to be
+For a linear layer with input a and, at its output, the log-likelihood's gradient g, the Fisher matrix is taken to be
 E[g g'] (x) E[a a']. The bias is the weight of a constant input.
 """
 
@@ -53,10 +53,10 @@ class KFAC:
     def track(self, log_likelihoods: Tensor) -> None:
         """Takes each sample of that pass into the factors. Its outcome must have been drawn from the model itself."""
         inputs, outputs = zip(*(self._passes.pop(layer) for layer in self._layers), strict=True)
-        slopes = torch.autograd.grad(log_likelihoods.sum(), outputs, retain_graph=True)
+        gradients = torch.autograd.grad(log_likelihoods.sum(), outputs, retain_graph=True)
         self._batches += 1
         weight = max(1 - self._decay, 1 / self._batches)  # a plain mean, until there is enough to forget
-        self._samples = [(nn.functional.pad(a, (0, 1), value=1.0), g) for a, g in zip(inputs, slopes, strict=True)]
+        self._samples = [(nn.functional.pad(a, (0, 1), value=1.0), g) for a, g in zip(inputs, gradients, strict=True)]
         for factors, samples in zip(self._factors, self._samples, strict=True):
             for index, rows in enumerate(samples):
                 factors[index] = (1 - weight) * factors[index] + weight * rows.T @ rows / len(rows)
@@ -65,8 +65,8 @@ class KFAC:
             self._eigen = [[_eigen(factor) for factor in factors] for factors in self._factors]
 
     @torch.no_grad()
-    def step(self, most: float) -> float:
-        """Descends the parameters' gradients, by a step of size `most` or less. Returns that size.
+    def step(self, max_size: float) -> float:
+        """Descends the parameters' gradients, by a step of size `max_size` or less. Returns that size.
 
         To second order, a step d changes the model's distribution by a KL divergence of d' F d / 2. The damping
         keeps d short enough for that to hold.
@@ -74,7 +74,7 @@ class KFAC:
         matrices = [self._natural_gradient(*pair) for pair in zip(self._layers, self._eigen, strict=True)]
         others = [_gradient(parameter) / (fisher + self._damping) for parameter, fisher in self._diagonal]
         curvature = self._curvature(matrices, others)
-        size = min(most, math.sqrt(2 * self._radius / curvature)) if curvature > 0 else most
+        size = min(max_size, math.sqrt(2 * self._radius / curvature)) if curvature > 0 else max_size
         directions = [*(part for matrix in matrices for part in (matrix[:, :-1], matrix[:, -1])), *others]
         for parameter, velocity, direction in zip(self._parameters, self._velocities, directions, strict=True):
             parameter -= velocity.lerp_(size * direction, 1 - self._momentum)  # a mean of steps within the region

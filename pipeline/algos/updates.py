@@ -34,6 +34,6 @@ def record_update(model: Any, measures: Mapping[str, torch.Tensor | float]) -> N
     model._n_updates += 1
     buffer = model.rollout_buffer
     fit = explained_variance(buffer.values.flatten(), buffer.returns.flatten())
-    spread = {"std": model.policy.log_std.exp().mean()} if hasattr(model.policy, "log_std") else {}
-    for name, value in {**measures, **spread, "explained_variance": fit, "n_updates": model._n_updates}.items():
+    std = {"std": model.policy.log_std.exp().mean()} if hasattr(model.policy, "log_std") else {}
+    for name, value in {**measures, **std, "explained_variance": fit, "n_updates": model._n_updates}.items():
         model.logger.record(f"train/{name}", value.item() if isinstance(value, torch.Tensor) else value)

@@ -13,20 +13,22 @@ from pipeline.spec import AlgoSpec
 
 def warm_start(learner: Learner, folder: Path) -> None:
     stored, learners = Agent.load(folder), learner.learners
-    for name, member in learners.items():
+    for name, policy_learner in learners.items():
         # By agent, so that separate policies can all start from a shared one.
-        if len(origins := {stored.mapping.get(agent) for agent in member.agents}) > 1 or None in origins:
-            whose = "an env with one agent" if member.agents == [None] else f"the agents {member.agents}"
+        if len(origins := {stored.mapping.get(agent) for agent in policy_learner.agents}) > 1 or None in origins:
+            whose = (
+                "an env with one agent" if policy_learner.agents == [None] else f"the agents {policy_learner.agents}"
+            )
             raise AgentError(f"no one policy of the stored agent plays {whose}. Set policies and env as it had them.")
         try:
-            _load(member, stored.policy_of(member.agents[0]), learner.spec.algo)
+            _load(policy_learner, stored.policy_of(policy_learner.agents[0]), learner.spec.algo)
         except AgentError as error:
             raise AgentError(f"policy {name}: {error}" if len(learners) > 1 else str(error)) from None
 
 
-def _load(member: PolicyLearner, stored: Policy, algo: AlgoSpec) -> None:
-    load_tensors(member.model.policy, network_tensors(stored.network))
-    ours = member.snapshot(algo).manifest
+def _load(policy_learner: PolicyLearner, stored: Policy, algo: AlgoSpec) -> None:
+    load_tensors(policy_learner.model.policy, network_tensors(stored.network))
+    ours = policy_learner.snapshot(algo).manifest
     # The same weights would fit all of these, and compute something else.
     for what, theirs, own in (
         ("algo.policy_kwargs.activation_fn", *(m.policy_kwargs.get("activation_fn") for m in (stored.manifest, ours))),
@@ -35,7 +37,7 @@ def _load(member: PolicyLearner, stored: Policy, algo: AlgoSpec) -> None:
         if theirs != own:
             fix = " Set env.normalize and env.frame_stack as it had them." if what == "preprocessing" else ""
             raise AgentError(f"{what} is {theirs} in the stored agent, but {own} here.{fix}")
-    if (normalizer := member.normalizer) and normalizer.norm_obs:
+    if (normalizer := policy_learner.normalizer) and normalizer.norm_obs:
         for key in moments_of(normalizer):
             if f"mean/{key}" not in stored.statistics:
                 raise AgentError(f"the stored agent did not normalise {key}. Set env.normalize.norm_obs_keys.")

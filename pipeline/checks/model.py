@@ -49,7 +49,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
             check_score(spec.eval.score, policy_agents)
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
             check_multi_agent(spec.algo.name)
-        spec = spec.replace(algo=_settle_algo(spec, envs, networks, code))
+        spec = spec.replace(algo=_canonical_algo(spec, envs, networks, code))
         spec = spec.replace(sources=_sources(spec))
         engine, _ = choose_engine(spec, networks)
         spec = spec.replace(train=spec.train.replace(engine=engine))
@@ -84,26 +84,26 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode)
                 raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
 
 
-def _settle_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces], code: UserCode) -> AlgoSpec:
+def _canonical_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces], code: UserCode) -> AlgoSpec:
     """The algorithm's settings with every name in its canonical form. `networks` has each policy's spaces."""
     algo = spec.algo
     problems = [*_unknown_arguments(algo, code), *_unmet_needs(spec, envs)]
-    settled: dict[str, Any] = {}
+    canonical: dict[str, Any] = {}
     for observation_space, action_space in networks:
-        problems += _misfit_arguments(spec, action_space)
+        problems += _incompatible_arguments(spec, action_space)
         with collecting(problems):
             check_action_space(algo.name, action_space)
         with collecting(problems):
             name = build.policy_name(algo, observation_space, code)
-            settled["policy"] = name if settled.get("policy", name) == name else "auto"
+            canonical["policy"] = name if canonical.get("policy", name) == name else "auto"
             network = build.policy_class(algo, observation_space, code)
-            settled["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
+            canonical["policy_kwargs"] = policy_kwargs.validate(algo.policy_kwargs, network, action_space, code)
     for name, value in algo.arguments.items():
         if name.endswith("_buffer_class") and value:
             with collecting(problems), under_key(f"algo.{name}"):
-                settled[name] = build.BUFFER_CLASSES.canonical(value, code)
+                canonical[name] = build.BUFFER_CLASSES.canonical(value, code)
     raise_if_any(problems)
-    return algo.replace(**settled)
+    return algo.replace(**canonical)
 
 
 def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
@@ -132,7 +132,7 @@ def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
             yield from error.problems if isinstance(error, InputError) else [Problem("", str(error))]
 
 
-def _misfit_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Problem]:
+def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Problem]:
     """Arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():

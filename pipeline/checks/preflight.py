@@ -33,8 +33,8 @@ def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | 
     results = check_each(jobs, address, workers, kept)
     envs = {_env_key(found.spec): found.spec for found in results if found.has_env}
     probes = _answers(_PROBE, envs, address, workers, kept)
-    is_hopeless = all(isinstance(answer, PipelineError) for answer in probes.values())
-    return [_with_probe(found, probes.get(_env_key(found.spec)), is_hopeless) for found in results]
+    all_failed = all(isinstance(answer, PipelineError) for answer in probes.values())
+    return [_with_probe(found, probes.get(_env_key(found.spec)), all_failed) for found in results]
 
 
 def _answers(
@@ -56,12 +56,12 @@ def _or_problem(answer: CheckResult | PipelineError, spec: JobSpec) -> CheckResu
     return answer
 
 
-def _with_probe(found: CheckResult, probe: CheckResult | PipelineError | None, is_hopeless: bool) -> CheckResult:
+def _with_probe(found: CheckResult, probe: CheckResult | PipelineError | None, all_failed: bool) -> CheckResult:
     """An env that breaks down stops the launch only if all do. Otherwise it costs just its own jobs."""
     if isinstance(probe, PipelineError):
         env = found.spec.env
         message = f"{env.id}{f' with {env.kwargs}' if env.kwargs else ''} failed under random actions: {probe}"
-        problems, warnings = ([Problem("env", message)], []) if is_hopeless else ([], [message])
+        problems, warnings = ([Problem("env", message)], []) if all_failed else ([], [message])
         probe = CheckResult(found.spec, problems, warnings)
     if probe is None:
         return found

@@ -27,11 +27,11 @@ from pipeline.usercode import UserCode
 
 MOST_STEPS = 1000
 _STEPS_TO_COMPARE = 200
-_SECONDS = 0.5  # for each of four trials
+_SECONDS = 0.5  # for each of four rollouts
 
 
 @dataclass
-class _Trial:
+class _Rollout:
     """`trace` has a hash of what the env answered to each call."""
 
     trace: list[str] = field(default_factory=list)
@@ -46,11 +46,11 @@ def probe_env(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     factory, name = EnvFactory(spec.env, UserCode(spec.sources, kept)), spec.env.id
     try:
         with closing(factory(1)) as env:
-            first = _try(env, seed=1, steps=MOST_STEPS - _STEPS_TO_COMPARE)
+            first = _roll_out(env, seed=1, steps=MOST_STEPS - _STEPS_TO_COMPARE)
             steps = min(len(first.trace) - 1, _STEPS_TO_COMPARE)
-            reused = _try(env, 1, steps).trace
-        with closing(factory(1)) as twin, closing(factory(2)) as stranger:
-            again, other = _try(twin, 1, steps).trace, _try(stranger, 2, steps).trace
+            reused = _roll_out(env, 1, steps).trace
+        with closing(factory(1)) as same_seed, closing(factory(2)) as other_seed:
+            again, other = _roll_out(same_seed, 1, steps).trace, _roll_out(other_seed, 2, steps).trace
     except InputError as error:
         return CheckResult(spec, [Problem("env", f"{name}: {problem}") for problem in error.problems])
     warnings = [*first.warnings.values(), *_seeding(first.trace, again, other, () if spec.env.wrappers else reused)]
@@ -87,9 +87,9 @@ def _seeding(first: list[str], again: list[str], other: list[str], reused: Seque
         )
 
 
-def _try(env: gym.Env, seed: int, steps: int) -> _Trial:
+def _roll_out(env: gym.Env, seed: int, steps: int) -> _Rollout:
     """The actions are the same whatever the seed."""
-    trial = _Trial(is_limited=find_statistics(env).has_time_limit)
+    rollout = _Rollout(is_limited=find_statistics(env).has_time_limit)
     parts = ObservationAdapter(env.observation_space).parts.values()
     actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
     actions.seed(0)
@@ -97,29 +97,29 @@ def _try(env: gym.Env, seed: int, steps: int) -> _Trial:
         observation, reward = env.reset(seed=seed)[0], 0.0
         deadline = time.monotonic() + _SECONDS
         while True:
-            values = [_inspect(part, observation, trial) for part in parts]
+            values = [_inspect(part, observation, rollout) for part in parts]
             if not np.isfinite(reward):
                 raise RunError(f"it returned {_spelt(reward)} as its reward")
-            trial.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
-            if len(trial.trace) > steps or (time.monotonic() > deadline and len(trial.trace) > 2):
-                return trial
+            rollout.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
+            if len(rollout.trace) > steps or (time.monotonic() > deadline and len(rollout.trace) > 2):
+                return rollout
             observation, gain, terminated, truncated, info = env.step(sample_legal(actions, action_masks(env)))
             reward = float(gain)
             if isinstance(env.action_space, JointSpace):
-                trial.rewards[-1].append(info[TURN][REWARD])
+                rollout.rewards[-1].append(info[TURN][REWARD])
             if terminated or truncated:
-                trial.rewards.append([])
+                rollout.rewards.append([])
                 for part in parts:
-                    _inspect(part, observation, trial)
-                observation, trial.episodes = env.reset()[0], trial.episodes + 1
+                    _inspect(part, observation, rollout)
+                observation, rollout.episodes = env.reset()[0], rollout.episodes + 1
     except InputError:
         raise
     except Exception as error:
-        raise RunError(f"at step {len(trial.trace)}, {describe(error)}") from error
+        raise RunError(f"at step {len(rollout.trace)}, {describe(error)}") from error
 
 
-def _inspect(part: Part, observation: Any, trial: _Trial) -> np.ndarray:
-    when = f"at step {len(trial.trace)}" if trial.trace else "from reset()"
+def _inspect(part: Part, observation: Any, rollout: _Rollout) -> np.ndarray:
+    when = f"at step {len(rollout.trace)}" if rollout.trace else "from reset()"
     what = f"observation{''.join(f'[{step!r}]' for step in part.path)}"
     try:
         values = part.convert(observation).astype(np.float64)
@@ -134,10 +134,10 @@ def _inspect(part: Part, observation: Any, trial: _Trial) -> np.ndarray:
         if (outside := (values < space.low - slack) | (values > space.high + slack)).any():
             low, value, high = (array[outside].flat[0] for array in (space.low, values, space.high))
             message = f"its {what} {when} holds {value:g}, outside observation_space's bounds of {low:g} to {high:g}."
-            trial.warnings.setdefault(what, f"{message} Widen the bounds, or clip the values.")
+            rollout.warnings.setdefault(what, f"{message} Widen the bounds, or clip the values.")
         elif space.dtype.kind in "iu" and (values % 1).any():
             message = f"its {what} {when} holds fractions, which observation_space's dtype, {space.dtype}, drops."
-            trial.warnings.setdefault(what, f"{message} Give the space dtype=np.float32.")
+            rollout.warnings.setdefault(what, f"{message} Give the space dtype=np.float32.")
     elif (values % 1).any() or values.astype(space.dtype)[()] not in space:
         shown = values + (0 if part.start is None else np.ravel(part.start))
         raise InputError(f"its {what} {when} is {shown.tolist()}, which is not in observation_space. Make them agree.")

@@ -10,7 +10,7 @@ from pipeline.spec import AgentId, JobSpec
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`spec` comes back settled: names canonical, and the user's files hashed. `memory` is in bytes."""
+    """`spec` comes back with canonical names, its engine, and the user's files hashed. `memory` is in bytes."""
 
     spec: JobSpec
     problems: Sequence[Problem] = ()

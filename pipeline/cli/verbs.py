@@ -78,8 +78,8 @@ def play(arguments: Namespace) -> int:
     from pipeline.evaluation.play import play
 
     sweep, (conditions,) = resolve_conditions(Command(tuple(arguments.overrides)))
-    if idle := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
-        raise InputError(f"{min(idle)} has no effect on play, which takes env.kwargs.* and eval.seed.")
+    if ignored := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
+        raise InputError(f"{min(ignored)} has no effect on play, which takes env.kwargs.* and eval.seed.")
     agent = _agent(arguments, sweep)
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})

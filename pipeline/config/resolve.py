@@ -16,8 +16,8 @@ from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
-_FOUNDATIONS = {"algo", "algo.name", "env", "env.id", "experiment"}
-_BASES = {*_FOUNDATIONS, "preset"}  # what the other values follow from
+_ESSENTIAL_KEYS = {"algo", "algo.name", "env", "env.id", "experiment"}
+_BASES = {*_ESSENTIAL_KEYS, "preset"}  # what the other values follow from
 
 
 @dataclass
@@ -75,12 +75,12 @@ class Resolver:
                 self._add(resolved, settings, problems)
             resolved.problems += problems
         if resolved.jobs:
-            self._heed_hydra(resolved)
+            self._apply_hydra_settings(resolved)
         resolved.problems = list(dict.fromkeys(resolved.problems))
         resolved.notes = list(dict.fromkeys(resolved.notes))
         return resolved
 
-    def _heed_hydra(self, resolved: Resolved) -> None:
+    def _apply_hydra_settings(self, resolved: Resolved) -> None:
         """Two of Hydra's settings have counterparts among our keys."""
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
@@ -174,7 +174,7 @@ class Resolver:
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
-        if not _keys(problems) & _FOUNDATIONS:
+        if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job)
             resolved.notes += filter(None, [preset.note])
 

@@ -1,4 +1,4 @@
-"""Lays settings over a stored job's resolved config. No file in `conf/` has a say in its values."""
+"""Lays settings over a stored job's resolved config. No file in `conf/` affects its values."""
 
 import re
 from collections.abc import Sequence

@@ -57,7 +57,7 @@ def _dict_style_ids(env: Any) -> list[AgentId]:
     observations, _ = first_observations(env.reset())
     parts, choices = (_parts(getattr(env, f"{kind}_space", None)) for kind in ("observation", "action"))
     if not isinstance(observations, Mapping):
-        return []  # one agent, though perhaps in charge of a game's several
+        return []  # one agent, though it may control several inside the env
     if parts.keys() == observations.keys() and not choices and not _pays_by_agent(env, observations):
         return []
     listed = [getattr(env, name, None) for name in ("possible_agents", "_agent_ids", "action_spaces", "agents")]

@@ -6,7 +6,7 @@ import gymnasium as gym
 
 from pipeline.envs.multi_agent import MultiAgentAdapter
 
-# The scorer's own attributes must not hide an env's of the same name, such as CartPole's `length`.
+# This wrapper's own attributes must not hide an env's of the same name, such as CartPole's `length`.
 _OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
 
 

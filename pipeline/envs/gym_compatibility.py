@@ -1,4 +1,4 @@
-"""Makes a user's env speak today's Gymnasium API, where what it meant is plain."""
+"""Adapts a user's env from the old Gym API to Gymnasium's."""
 
 import inspect
 from typing import Any

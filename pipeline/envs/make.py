@@ -1,4 +1,4 @@
-"""Builds one env from its description: the env itself, a time limit, the scorer, then the user's wrappers."""
+"""Builds one env from its description: the env, a time limit, episode statistics, then the user's wrappers."""
 
 import inspect
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class EnvFactory:
         if seed is None:
             return build()
         origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
-        env = build() if all(map(_is_well_behaved, origins)) else IsolatedRNG(build, seed, usage or RNGUsage())
+        env = build() if all(map(_is_from_known_library, origins)) else IsolatedRNG(build, seed, usage or RNGUsage())
         env.action_space.seed(derive(seed, "action space"))
         return env
 
@@ -74,7 +74,7 @@ class EnvFactory:
         return EpisodeStatistics(MultiAgentAdapter(wrapped, bare, self.spec.info_keys))
 
 
-def _is_well_behaved(origin: Any) -> bool:
+def _is_from_known_library(origin: Any) -> bool:
     """These libraries keep to today's API, and to their envs' own generators."""
     module = origin if isinstance(origin, str) else getattr(origin, "__module__", "")
     return module.startswith(_LIBRARIES)
@@ -98,7 +98,7 @@ def _construct(target: Any, spec: EnvSpec) -> Any:
     try:
         if isinstance(target, Registration):
             target = replace(target, order_enforce=False, disable_env_checker=True)  # a cost at each step
-            if _is_well_behaved(target.entry_point):
+            if _is_from_known_library(target.entry_point):
                 return gym.make(target, max_episode_steps=limit, **spec.kwargs)
             limit = limit or target.max_episode_steps
         env, mode = constructed(_constructor(target), _registered_kwargs(target) | spec.kwargs)
@@ -129,11 +129,11 @@ def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[Problem]:
         return [Problem("env.id", f"{spec.id} needs {missing.name}. {hint}")]
     if isinstance(missing, ImportError) and (fix := successor(spec.id)):
         return [Problem("env.id", f"{spec.id} is retired. {fix}")]
-    problems = _misfit_kwargs(target, spec) if isinstance(error, TypeError) else []
+    problems = _wrong_kwargs(target, spec) if isinstance(error, TypeError) else []
     return problems or [Problem("env", f"building {spec.id} raised {describe(error)}")]
 
 
-def _misfit_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
+def _wrong_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
     if not callable(constructor := _constructor(target)):
         return [Problem("env.id", f"{spec.id} is neither a class nor a function. {OWN_ENV}")]
     parameters = inspect.signature(constructor).parameters.values()

@@ -1,4 +1,4 @@
-"""Makes any env with several agents speak PettingZoo's parallel API, and keeps each agent's own score."""
+"""Adapts any env with several agents to PettingZoo's parallel API, and keeps each agent's own score."""
 
 import inspect
 from collections.abc import Mapping
@@ -127,8 +127,8 @@ class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
         if not isinstance(values, Mapping):
             raise RunError(f"the env's {method}() returned the {what} {values!r:.80}. They must be a dict by agent id.")
         if not values.keys() <= self.agent_spaces.keys():
-            stranger = next(key for key in values if key not in self.agent_spaces)
-            fault = f"has {what} for {stranger!r}, but its agents are {self.possible_agents!r:.200}"
+            unknown = next(key for key in values if key not in self.agent_spaces)
+            fault = f"has {what} for {unknown!r}, but its agents are {self.possible_agents!r:.200}"
             raise RunError(f"the env's {method}() {fault}. List every agent's id in self.possible_agents.")
         return dict(values)
 

@@ -36,8 +36,8 @@ def survives_pickling(factory: EnvFactory) -> bool:
             shared = _shared_state(env)
             _play(env, _STEPS_BEFORE)
             state, expected = cloudpickle.dumps(env), _play(env, _STEPS_AFTER)
-            with closing(pickle.loads(state)) as twin:
-                is_alike = data_equivalence(_play(twin, _STEPS_AFTER), expected, exact=True)
+            with closing(pickle.loads(state)) as copy:
+                is_alike = data_equivalence(_play(copy, _STEPS_AFTER), expected, exact=True)
             return is_alike and _shared_state(env) == shared
     except Exception:
         return False

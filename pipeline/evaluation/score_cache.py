@@ -12,7 +12,7 @@ from pipeline.records import Document
 from pipeline.seeds import Split
 from pipeline.spec import Task
 
-# Episodes are played this many abreast, and episode i always in row i % BLOCK of a full-width batch.
+# Episodes are played this many at once, and episode i always in row i % BLOCK of a full-width batch.
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
 BLOCK = 10
 _REQUESTS_TO_SHARE = 16
@@ -38,7 +38,7 @@ class EpisodeResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """Episodes to play. With `at_random`, the agent lends its env but random actions are taken."""
+    """Episodes to play. With `at_random`, random actions are taken in the agent's env."""
 
     candidate: Candidate
     task: Task
@@ -65,54 +65,54 @@ class ScoreCache:
         self.task = task.against(each.weights_sha256 for each in opponents)
         self.opponents, self._play = tuple(opponents), play
         self.failed: dict[Candidate, str] = {}
-        self._outcomes: dict[Split, dict[Candidate, list[EpisodeResult]]] = {"validation": {}, "test": {}}
+        self._results: dict[Split, dict[Candidate, list[EpisodeResult]]] = {"validation": {}, "test": {}}
 
     def play(self, candidates: Sequence[Candidate], split: Split, episodes: int) -> list[Candidate]:
         """Brings each candidate up to `episodes`, and returns those that have not failed."""
         wanted = [c for c in dict.fromkeys(candidates) if c not in self.failed]
-        behind = [c for c in wanted if len(self.outcomes(c, split)) < episodes]
+        behind = [c for c in wanted if len(self.results(c, split)) < episodes]
         # Loading an agent costs about as much as a few episodes, so work is cut up only when it is scarce.
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
         requests = (
             Request(candidate, self.task, split, chunk, opponents=self.opponents)
             for candidate in behind
-            for chunk in _chunks(len(self.outcomes(candidate, split)), episodes, size)
+            for chunk in _chunks(len(self.results(candidate, split)), episodes, size)
         )
         for request, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start):
             if isinstance(answer, PipelineError):
                 self.failed.setdefault(request.candidate, str(answer))
             else:
-                self._outcomes[split].setdefault(request.candidate, []).extend(answer)
+                self._results[split].setdefault(request.candidate, []).extend(answer)
         return [candidate for candidate in wanted if candidate not in self.failed]
 
-    def random_mean(self, lender: Candidate) -> float | None:
+    def random_mean(self, candidate: Candidate) -> float | None:
         """The test score of random actions, or None if the env cannot take them."""
         chunks = _chunks(0, self.task.eval.test_episodes, BLOCK)
         scores: list[float] = []
-        requests = (Request(lender, self.task, "test", chunk, True, self.opponents) for chunk in chunks)
+        requests = (Request(candidate, self.task, "test", chunk, True, self.opponents) for chunk in chunks)
         for _, answer in list(self._play(requests)):
             if isinstance(answer, PipelineError):
                 return None
             scores += [outcome.score for outcome in answer]
         return stats.mean(scores)
 
-    def outcomes(self, candidate: Candidate, split: Split) -> list[EpisodeResult]:
-        return self._outcomes[split].get(candidate, [])
+    def results(self, candidate: Candidate, split: Split) -> list[EpisodeResult]:
+        return self._results[split].get(candidate, [])
 
     def scores(self, candidate: Candidate, split: Split) -> list[float]:
-        return [outcome.score for outcome in self.outcomes(candidate, split)]
+        return [outcome.score for outcome in self.results(candidate, split)]
 
     def mean(self, candidate: Candidate, split: Split, episodes: int | None = None) -> float:
         return stats.mean(self.scores(candidate, split)[:episodes])
 
     def to_scores(self) -> Scores:
-        by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._outcomes.items()}
+        by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._results.items()}
         return Scores(task=self.task.key, outcomes=by_step)
 
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:
         for candidate in checkpoints if scores.task == self.task.key else ():
             for split, by_step in scores.outcomes.items():
-                self._outcomes[split][candidate] = list(by_step.get(str(candidate.step), []))
+                self._results[split][candidate] = list(by_step.get(str(candidate.step), []))
 
 
 def info_means(outcomes: Sequence[EpisodeResult]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Runs jobs until each is at rest, wherever the launcher puts them."""
+"""Runs jobs until each has ended or paused, wherever the launcher puts them."""
 
 import time
 from collections import deque
@@ -84,7 +84,7 @@ class JobRunner:
         child.ask(launcher, [job.folder for job in batch.jobs], batch.work)
 
     def _poll(self) -> None:
-        """Once a batch is with Slurm, its launcher is let go: it would give up on all of it at the first loss."""
+        """Once a batch is with Slurm, its launcher is closed: it would raise at the first lost job."""
         if not self._launches:
             time.sleep(_CLUSTER_POLL_SECONDS)
         ready = ready_among(self._launches, _POLL_SECONDS) if self._launches else []
@@ -121,10 +121,10 @@ class JobRunner:
         for job in self._left_over(jobs):
             job.end_early("interrupted")
         if waiting := self.slurm.waiting:
-            self._terminal.say(f"The jobs in Slurm go on. To stop them too: scancel {arrays(waiting.values())}")
+            self._terminal.say(f"The jobs in Slurm continue. To stop them too: scancel {arrays(waiting.values())}")
 
     def _left_over(self, jobs: Iterable[Job]) -> list[Job]:
-        """Those that nothing is running and that are not at rest, once they have saved."""
+        """Those that nothing is running and that have neither ended nor paused, once they have saved."""
         ours = [job for job in jobs if job not in self.slurm.waiting]
         await_release(ours)
         return [job for job in ours if not job.is_ended_or_paused]

@@ -50,7 +50,7 @@ class SlurmQueue:
         return {Job(folder): name for folder, name in found.items() if folder.parents[1] == self._folder}
 
     def look(self) -> None:
-        """Lets go of the jobs that have ended. One that has left the queue without a result has failed."""
+        """Forgets the jobs that have ended. One that has left the queue without a result has failed."""
         self.waiting = {job: name for job, name in self.waiting.items() if not job.is_ended_or_paused}
         if not self.waiting or (now := time.monotonic()) < self._next_look:
             return
@@ -59,7 +59,7 @@ class SlurmQueue:
             queue, self._is_failing = _queue(), False
         except RunError as error:
             if not self._is_failing:
-                self._warn(f"{error} The sweep goes on, and will ask again.")
+                self._warn(f"{error} The sweep continues, and will ask again.")
             self._is_failing = True
             return
         gone = [job for job, name in self.waiting.items() if name not in queue]

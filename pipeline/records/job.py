@@ -27,7 +27,7 @@ class JobResult(Document):
     train_seconds: float | None = None
     engine: str | None = None
     weights_sha256: str | None = None
-    exact: bool | None = None  # False once a resume has left the course that an undisturbed job would take
+    exact: bool | None = None  # False once a resume may have changed the weights
     best_step: int | None = None
     validation_mean: float | None = None
     test_mean: float | None = None

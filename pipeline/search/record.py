@@ -1,4 +1,4 @@
-"""`search.json`: all that a search has decided so far. With the trials' folders, it is enough to go on from."""
+"""`search.json`: all that a search has decided so far. With the trials' folders, it is enough to continue from."""
 
 from pathlib import Path
 from typing import Any, Literal, NamedTuple

@@ -36,14 +36,14 @@ def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], r
     """The trials of a batch, once their jobs have reached the rung or failed. A tie stops none."""
     measured = [_measured(trial, jobs, rung) for trial, jobs in batch]
     level = len(batch[0][0].scores)
-    field = [trial.scores[level] for trial in record.with_trials(*measured).trials if len(trial.scores) > level]
+    scores = [trial.scores[level] for trial in record.with_trials(*measured).trials if len(trial.scores) > level]
     for trial, (_, jobs) in zip(measured, batch, strict=True):
         if trial.status == "failed":
             yield trial
         elif rung.step is None:
             yield trial.replace(status="finished")
         else:
-            is_behind = sum(other > trial.scores[level] for other in field) >= math.ceil(rung.keep * len(field))
+            is_behind = sum(other > trial.scores[level] for other in scores) >= math.ceil(rung.keep * len(scores))
             can_save = not all(job.has_finished for job in jobs)
             yield trial.replace(status="pruned") if is_behind and can_save else trial
 

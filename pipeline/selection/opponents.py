@@ -9,10 +9,10 @@ from pipeline.selection.entries import RunEntry
 from pipeline.spec import TEAM
 
 
-def draw_opponents(entries: Sequence[RunEntry], play: Evaluate) -> list[Candidate]:
+def draw_opponents(entries: Sequence[RunEntry], evaluate: Evaluate) -> list[Candidate]:
     """The last checkpoint of each run, or of `BLOCK` runs spread over the configs. `entries` share their task.
 
-    One that cannot play is passed over, or it would fail everyone who meets it.
+    One that cannot play is left out, or every candidate would fail against it.
     """
     task = entries[0].task
     if task.eval.score == TEAM:
@@ -22,7 +22,7 @@ def draw_opponents(entries: Sequence[RunEntry], play: Evaluate) -> list[Candidat
     pool: dict[str, Candidate] = {}
     for final in finals:
         if len(pool) < BLOCK and final.weights_sha256 not in pool:
-            ((_, answer),) = play([Request(final, task, "validation", range(1))])
+            ((_, answer),) = evaluate([Request(final, task, "validation", range(1))])
             if not isinstance(answer, PipelineError) and len(read_manifest(final.folder)[0].policies) > 1:
                 pool[final.weights_sha256] = final
     return list(pool.values())

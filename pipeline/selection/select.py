@@ -19,15 +19,15 @@ from pipeline.spec import REWARDS_CANCEL, TEAM
 
 
 def select(
-    entries: Sequence[RunEntry], play: Evaluate, failures: Sequence[Failure] = (), notes: Sequence[str] = ()
+    entries: Sequence[RunEntry], evaluate: Evaluate, failures: Sequence[Failure] = (), notes: Sequence[str] = ()
 ) -> Selection:
-    """The result does not depend on the order of `entries`, nor on how `play` shares out the work."""
+    """The result does not depend on the order of `entries`, nor on how `evaluate` shares out the work."""
     tasks = {entry.task.key: entry.task for entry in entries}
     failed = list(failures)
     selections: list[TaskSelection] = []
     for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
         own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)
-        cache = ScoreCache(tasks[key], play, draw_opponents(own, play))
+        cache = ScoreCache(tasks[key], evaluate, draw_opponents(own, evaluate))
         selections += filter(None, [_select_task(name, own, cache)])
         failed += [Failure(source=c.source, error=error) for c, error in cache.failed.items()]
     aggregates, left_out = across_tasks(selections)
@@ -79,7 +79,11 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
         max_episode_steps=cache.task.max_episode_steps,
         eval=cache.task.eval,
         verdict=verdict.verdict(configs),
-        notes=(*verdict.caveats(configs, best, random_mean), *_capped(list(owners), cache), *_game(winner, cache)),
+        notes=(
+            *verdict.caveats(configs, best, random_mean),
+            *_capped(list(owners), cache),
+            *_multi_agent_notes(winner, cache),
+        ),
         random_mean=random_mean,
         opponents=tuple(opponent.source for opponent in cache.opponents),
         best=best,
@@ -90,7 +94,7 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
                 job=owners[candidate].name,
                 step=candidate.step,
                 validation_mean=cache.mean(candidate, "validation"),
-                episodes=len(cache.outcomes(candidate, "validation")),
+                episodes=len(cache.results(candidate, "validation")),
             )
             for candidate in ranking
         ),
@@ -99,7 +103,7 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
 
 def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str, label: str) -> Best:
     def record(candidate: Candidate) -> tuple[int, float]:
-        return len(cache.outcomes(candidate, "validation")), cache.mean(candidate, "validation")
+        return len(cache.results(candidate, "validation")), cache.mean(candidate, "validation")
 
     winner, *others = ranking
     scores = cache.scores(winner, "test")
@@ -113,30 +117,30 @@ def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str,
         test_mean=stats.mean(scores),
         test_interval=stats.t_interval(scores),
         test_worst=min(scores),
-        test_info=info_means(cache.outcomes(winner, "test")),
+        test_info=info_means(cache.results(winner, "test")),
         ties=tuple(other.source for other in others if record(other) == record(winner)),
     )
 
 
-def _capped(field: Sequence[Candidate], cache: ScoreCache) -> list[str]:
-    outcomes = [o for c in field for o in (*cache.outcomes(c, "validation"), *cache.outcomes(c, "test"))]
-    if not (capped := sum(outcome.capped for outcome in outcomes)):
+def _capped(candidates: Sequence[Candidate], cache: ScoreCache) -> list[str]:
+    results = [o for c in candidates for o in (*cache.results(c, "validation"), *cache.results(c, "test"))]
+    if not (capped := sum(result.capped for result in results)):
         return []
     return [
-        f"{capped:,} of {len(outcomes):,} episodes had not ended at the cap on their length, and count with "
+        f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length, and count with "
         "their score so far. eval.max_episode_steps sets the cap."
     ]
 
 
-def _game(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
+def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
     """What a score means where there are several agents."""
-    outcomes = [*cache.outcomes(winner, "validation"), *cache.outcomes(winner, "test")]
-    if not outcomes[0].returns:
+    results = [*cache.results(winner, "validation"), *cache.results(winner, "test")]
+    if not results[0].returns:
         return
     score = cache.task.eval.score
     yield f"Scores are the mean return per agent, of {'the team' if score == TEAM else f'the policy {score}'}."
     if cache.opponents:
         pool = verdict.counted(len(cache.opponents), "run")
         yield f"Every candidate met the same opponents: the last checkpoints of {pool}. Scores hold for them alone."
-    elif stats.cancel([outcome.returns for outcome in outcomes]):
+    elif stats.cancel([result.returns for result in results]):
         yield f"Warning: {REWARDS_CANCEL}"

@@ -63,7 +63,7 @@ def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | Non
         fix = "Set train.total_timesteps to compare like with like."
         yield f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. {fix}"
     if any(config.failed_seeds for config in configs):
-        yield "Means leave out failed seeds, which flatters the configs that have them."
+        yield "Means leave out failed seeds, which favours the configs that have them."
     if best.ties:
         yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
     if random_mean is not None and (best.test_interval or [best.test_mean])[0] <= random_mean:
@@ -92,9 +92,9 @@ def _seeds(configs: Sequence[ConfigScore]) -> str:
         return f"Run {ENOUGH_SEEDS} or more to confirm it."
     needed = stats.seeds_to_settle(leader.scores, close.scores)
     if needed is None or needed > _TOO_MANY_SEEDS:
-        return f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not part them."
+        return f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not tell them apart."
     needed = max(needed, ENOUGH_SEEDS)
-    return f"About {needed} seeds each would settle {leader.label} against {close.label}."
+    return f"About {needed} seeds each would tell {leader.label} from {close.label}."
 
 
 def _listed(labels: Sequence[str]) -> str:

@@ -1,1 +1,1 @@
-"""The driver: plans a sweep, checks it, launches its jobs through Hydra, watches them, and selects."""
+"""The driver: plans a sweep, schedules its jobs and selects a winner; resumes, repairs and reruns stored ones."""

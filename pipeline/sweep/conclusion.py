@@ -23,9 +23,9 @@ def conclude(selection: Selection, entries: Sequence[RunEntry], folder: Path, te
 
 
 def show_next_steps(
-    sweep: SweepSpec, folder: Path, selection: Selection, news: Sequence[str], terminal: Terminal
+    sweep: SweepSpec, folder: Path, selection: Selection, messages: Sequence[str], terminal: Terminal
 ) -> None:
-    for line in news:
+    for line in messages:
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")
     commands = [["ui", *_store_words(sweep)]]

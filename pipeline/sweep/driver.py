@@ -65,22 +65,22 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
         resume_command = command_line(["resume", store.shown(folder)])
         try:
             runner = JobRunner(plan.launcher, plan.capacity, folder, session)
-            record = layout.lay_out(plan, folder, runner.slurm.waiting, terminal.warn, connection)
+            record = layout.write_sweep(plan, folder, runner.slurm.waiting, terminal.warn, connection)
             with MlflowMirror(connection, folder, record, terminal.warn) as mirror:
                 scheduler = _scheduler(plan, record, folder, runner, session)
                 sweep = _select(scheduler, _train(scheduler, runner, mirror), plan.capacity.at_once(), session)
                 mirror.selection = sweep.selection
         except (KeyboardInterrupt, SystemExit):
-            terminal.say(f"Stopped. To go on: {resume_command}", "yellow")
+            terminal.say(f"Stopped. To continue: {resume_command}", "yellow")
             raise
         except RunError as error:
-            raise RunError(f"{error} To go on: {resume_command}") from error
+            raise RunError(f"{error} To continue: {resume_command}") from error
         except OSError as error:
             fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
             raise RunError(f"{error}. What was saved before is intact. {fix}, then: {resume_command}") from error
     if not mirror.is_complete:
         terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {resume_command}")
-    show_next_steps(plan.sweep, folder, sweep.selection, [*mirror.news, *remarks(sweep.jobs)], terminal)
+    show_next_steps(plan.sweep, folder, sweep.selection, [*mirror.messages, *remarks(sweep.jobs)], terminal)
     return sweep
 
 

@@ -47,7 +47,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
-    show_next_steps(sweep, folder, selection, mirror.news, session.terminal)
+    show_next_steps(sweep, folder, selection, mirror.messages, session.terminal)
     return selection
 
 

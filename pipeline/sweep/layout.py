@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _Evals = tuple[EvalSpec, ...]
 
 
-def lay_out(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, connection: "Connection") -> SweepRecord:
+def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, connection: "Connection") -> SweepRecord:
     """The record comes last, so that every job that it lists has its folder.
 
     The jobs in `busy` are with a cluster, and are left alone.

@@ -1,4 +1,4 @@
-"""Mends a stored sweep before it goes on, so that a damaged file costs at most its own job's work.
+"""Repairs a stored sweep before it is resumed, so that a damaged file costs at most its own job's work.
 
 A damaged file is named and set aside. It is then restored from a copy, rebuilt, or left for its job to make again.
 """
@@ -36,7 +36,7 @@ def repair(folder: Path, warn: Warn) -> None:
             return  # it was stopped while its jobs were being written, so some may be lacking
         for job in (*jobs, *trials):
             if job.folder.is_dir() and not store.is_claimed(job.folder):
-                _repair_job(job, search, warn)
+                _repair_job(job, warn)
         if record is None:
             _rebuilt_record([job for job in jobs if job.config_file.exists()], folder).write(folder)
             warn(
@@ -78,8 +78,8 @@ def _rebuilt_record(jobs: list[Job], folder: Path) -> SweepRecord:
     )
 
 
-def _repair_job(job: Job, search: SearchRecord | None, warn: Warn) -> None:
-    if not _repair_config(job, search, warn):
+def _repair_job(job: Job, warn: Warn) -> None:
+    if not _repair_config(job, warn):
         return
     for kind, cost in ((JobResult, "The job will be scored again"), (Scores, "Its episodes will be played again")):
         if kind.file(job.folder).exists() and kind.find_intact(job.folder) is None:
@@ -94,16 +94,16 @@ def _repair_job(job: Job, search: SearchRecord | None, warn: Warn) -> None:
         warn(f"every checkpoint of {store.shown(job.folder)} is damaged. The job will be trained again.")
 
 
-def _repair_config(job: Job, search: SearchRecord | None, warn: Warn) -> bool:
+def _repair_config(job: Job, warn: Warn) -> bool:
     """Whether the job now has one."""
     if _intact_config(job):
         return True
     store.set_aside(job.config_file)
-    if spec := next(_copies_of_config(job, search), None):
+    if spec := next(_copies_of_config(job), None):
         job.write_config(spec)
         warn(f"{_lost(job.config_file)}, and has been rebuilt.")
     else:
-        warn(f"{_lost(job.config_file)}, and has no copy. To bring the job back, run its command again.")
+        warn(f"{_lost(job.config_file)}, and has no copy. Unless it is a trial, run its command again.")
     return spec is not None
 
 
@@ -116,14 +116,13 @@ def _intact_config(job: Job) -> JobSpec | None:
     return spec if "start" in spec.model_fields_set else None
 
 
-def _copies_of_config(job: Job, search: SearchRecord | None) -> Iterator[JobSpec]:
-    """A checkpoint has it whole. Another seed of the same config, or a search's record, has all but the seed."""
+def _copies_of_config(job: Job) -> Iterator[JobSpec]:
+    """A checkpoint has it whole. Another seed of the same config has all but the seed."""
     for folder in reversed(job.checkpoints):
         if not damage_in(folder) and (spec := read_manifest(folder)[0].job):
             yield spec
     config, _, seed = job.name.rpartition("-seed")
     others = [_intact_config(Job(path)) for path in job.folder.parent.iterdir() if path.name.startswith(f"{config}-")]
-    others += [search.space.spec(t.point) for t in search.trials if config == f"trial{t.number}"] if search else []
     yield from (spec.replace(seed=int(seed)) for spec in others if spec and seed.isdecimal())
 
 

@@ -15,7 +15,9 @@ from pipeline.spec import TEAM
 from pipeline.sweep.plan import Plan
 from pipeline.usercode.extras import require
 
-_OWN_OPPONENTS = "trials are scored against their own opponents, which flatters weak ones. Only finalists meet a pool."
+_OWN_OPPONENTS = (
+    "trials are scored against their own opponents, so a weak one inflates a score. Only finalists meet a pool."
+)
 
 
 def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
@@ -39,7 +41,7 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     if earlier and earlier.identity != record.identity:
         same = "repeat its command, in which only search.trials, search.finalists and search.fresh_seeds may change"
         raise InputError.of(
-            "name", f"{plan.sweep.name} holds another search. To go on, {same}. Or choose another name."
+            "name", f"{plan.sweep.name} holds another search. To continue, {same}. Or choose another name."
         )
     record = record.with_trials(*earlier.trials) if earlier else record
     fresh = [checked.replace(seed=seed) for seed in record.fresh_seeds]

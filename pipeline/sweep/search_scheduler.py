@@ -1,6 +1,6 @@
 """Trains a search's trials, a batch at a time, and then enters the finalists as jobs of the sweep.
 
-Each decision is written to `search.json` before it is acted on, so a search that is killed goes on from there.
+Each decision is written to `search.json` before it is acted on, so a search that is killed continues from there.
 """
 
 import re
@@ -59,6 +59,8 @@ class SearchScheduler(GridScheduler):
         failed = (trial for trial in self._search.trials if trial.status == "failed" and trial.key)
         again = (trial.replace(status="running", error=None) for trial in failed)
         self._save(self._search.with_trials(*again))
+        lacking = (t for t in self._search.trials if not all(job.config_file.exists() for job in self._jobs(t)))
+        self._save(self._search.with_trials(*self._checked([t for t in lacking if t.status == "running"])))
         if done := [trial for trial in self._search.trials if trial.status != "running"]:
             self.terminal.say(f"{counted(len(done), 'trial')} of {store.shown(self.folder)} had ended already.")
             self._close(done)
@@ -184,6 +186,6 @@ class SearchScheduler(GridScheduler):
         return selection.replace(tasks=tuple(tasks), failed=(*selection.failed, *failed))
 
     def _failure(self, trial: Trial) -> Failure:
-        culprits = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")
-        source = store.relative(next(culprits, self.folder / "search.json"), self.folder)
+        failed_jobs = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")
+        source = store.relative(next(failed_jobs, self.folder / "search.json"), self.folder)
         return Failure(source=source, error=trial.error or "", label=f"{trial.label} ({outcome.point_text(trial)})")

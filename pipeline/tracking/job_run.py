@@ -42,11 +42,11 @@ class JobRun:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
         self._offset, self._params = offset, self._params | {param.key for param in settings}
 
-    def send_artifacts(self, patience: float) -> None:
+    def send_artifacts(self, timeout: float) -> None:
         if self.lacks_artifacts:
             job = self._job
             files = job.folder.glob("[!.]*") if self._result else (job.config_file, *job.folder.glob("code"))
-            self.uploads.send([*job.checkpoints, *(path for path in files if path.name != "checkpoints")], patience)
+            self.uploads.send([*job.checkpoints, *(path for path in files if path.name != "checkpoints")], timeout)
             self.lacks_artifacts = self._result is None or bool(self.uploads.failed)
 
     def close_if_ended(self) -> None:

@@ -22,8 +22,8 @@ from pipeline.tracking.registry import register
 from pipeline.tracking.uploads import Uploads
 
 _SYNC_SECONDS = 2.0
-_PATIENCE_WHEN_INTERRUPTED = 15.0
-_UPLOAD_PATIENCE, _LAST_UPLOAD_PATIENCE = 2.0, 30.0  # seconds that failing uploads may take of one pass
+_TIMEOUT_WHEN_INTERRUPTED = 15.0
+_UPLOAD_TIMEOUT, _LAST_UPLOAD_TIMEOUT = 2.0, 30.0  # seconds that failing uploads may take of one pass
 _NAME, _LABEL = "mlflow.runName", "pipeline.label"  # the label that a run's name and `config` were last set from
 
 
@@ -35,7 +35,7 @@ class MlflowMirror:
 
     def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Warn) -> None:
         self.selection: Selection | None = None
-        self.news: list[str] = []  # what the registry made of the winners
+        self.messages: list[str] = []  # what the registry made of the winners
         self.is_complete = False
         self._connection, self._client = connection, connection.client
         self._folder, self._record, self._warn = folder, record, warn
@@ -53,7 +53,7 @@ class MlflowMirror:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._ending.set()
-        self._thread.join(_PATIENCE_WHEN_INTERRUPTED if error else None)
+        self._thread.join(_TIMEOUT_WHEN_INTERRUPTED if error else None)
 
     def follow(self, labels: Mapping[Job, str]) -> None:
         """Adds jobs, each with its config's label, before they are launched."""
@@ -62,7 +62,7 @@ class MlflowMirror:
 
     def _work(self) -> None:
         while not self._ending.is_set():
-            self._attempt(lambda: self._sync(_UPLOAD_PATIENCE))
+            self._attempt(lambda: self._sync(_UPLOAD_TIMEOUT))
             self._ending.wait(_SYNC_SECONDS)
         self.is_complete = self._attempt(self._finish) or self._attempt(self._finish)
         with suppress(Exception):  # a job that has no result, or a fault that is the folder's and not MLflow's
@@ -81,20 +81,20 @@ class MlflowMirror:
     def _warn_once(self, kind: str, message: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            self._warn(f"{message} The sweep goes on, and will try again.")
+            self._warn(f"{message} The sweep continues, and will try again.")
 
     def _look_up(self) -> None:
         self._known = {run.data.tags.get(JOB): run for run in self._connection.runs_of(self._record.id)}
 
-    def _sync(self, patience: float) -> bool:
+    def _sync(self, timeout: float) -> bool:
         """Whether all is sent. Every job's metrics go before any artifact."""
         if self._parent is None:
             self._look_up()
             self._parent = self._open_parent()
         is_sent = self._for_each_run(JobRun.send_metrics)
         for child in sorted(self._children.values(), key=lambda each: bool(each.uploads.failed)):
-            child.send_artifacts(patience)
-            patience -= child.uploads.seconds_lost
+            child.send_artifacts(timeout)
+            timeout -= child.uploads.seconds_lost
             is_sent &= self._has_sent(child.uploads)
         return self._for_each_run(JobRun.close_if_ended) and is_sent
 
@@ -154,21 +154,21 @@ class MlflowMirror:
             self._client.log_batch(run.info.run_id, tags=changed)
 
     def _finish(self) -> bool:
-        is_sent, selection = self._sync(_LAST_UPLOAD_PATIENCE), self.selection
+        is_sent, selection = self._sync(_LAST_UPLOAD_TIMEOUT), self.selection
         parent, tasks = self._parent.info.run_id, selection.tasks if selection else ()
         suffixes = {task.name: f"/{task.name}" if len(tasks) > 1 else "" for task in tasks}
         if selection:
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
-            self.news = [f"The sweep's run is deleted, so nothing was registered. Its id is {parent}."]
+            self.messages = [f"The sweep's run is deleted, so nothing was registered. Its id is {parent}."]
             return is_sent
         uploads = Uploads(self._client, parent, self._folder)
         files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials"))
-        uploads.send(files, _LAST_UPLOAD_PATIENCE)
+        uploads.send(files, _LAST_UPLOAD_TIMEOUT)
         for task in tasks:
             self._log_winner(task, suffixes[task.name])
-        self.news = [self._register(parent, task) for task in tasks]
+        self.messages = [self._register(parent, task) for task in tasks]
         self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
         return self._has_sent(uploads) and is_sent
 

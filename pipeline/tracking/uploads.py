@@ -18,14 +18,14 @@ class Uploads:
         self.failed: dict[Path, Exception] = {}
         self.seconds_lost = 0.0  # on uploads that failed
 
-    def send(self, paths: Iterable[Path], patience: float) -> None:
-        """Gives up on the rest once failures have taken `patience` seconds."""
+    def send(self, paths: Iterable[Path], timeout: float) -> None:
+        """Gives up on the rest once failures have taken `timeout` seconds."""
         self.failed, self.seconds_lost = {}, 0.0
         for path in paths:
             started = time.monotonic()
             try:
                 if self._sent.get(path) != (written := path.stat().st_mtime_ns):
-                    if self.seconds_lost >= patience:
+                    if self.seconds_lost >= timeout:
                         raise TimeoutError("other uploads kept failing")
                     place = None if path.parent == self._home else store.relative(path.parent, self._home)
                     self._client.log_artifact(self._run_id, str(path), place)

@@ -35,7 +35,7 @@ class JobRecorder:
         for folder in job.checkpoints:
             if damage := damage_in(folder):
                 store.set_aside(folder)
-                self.on_warning(f"it goes on without checkpoint {folder.name}: {damage}")
+                self.on_warning(f"it continues without checkpoint {folder.name}: {damage}")
         earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
         self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
 
@@ -72,7 +72,7 @@ class JobRecorder:
         self._checkpoints[step] = candidate
         self._cache.play([candidate], "validation", spec.eval.episodes)
         mean = self._cache.mean(candidate, "validation")
-        extras = info_means(self._cache.outcomes(candidate, "validation"))
+        extras = info_means(self._cache.results(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
         self._metrics.append(step, values)
         self._report(step=step, validation_mean=mean)
@@ -88,7 +88,9 @@ class JobRecorder:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
         cache, last = self._cache, self._checkpoints[step]
         if cache.task.eval.score != TEAM and len(read_manifest(last.folder)[0].policies) > 1:
-            cache = ScoreCache(cache.task, self._play, [last])  # or an early checkpoint's weak opponent flatters it
+            cache = ScoreCache(
+                cache.task, self._play, [last]
+            )  # or an early checkpoint's weak opponent raises its score
         (pick,) = pick_each([list(self._checkpoints.values())], cache)
         assert pick is not None  # a failed evaluation has raised
         cache.play([pick], "test", cache.task.eval.test_episodes)

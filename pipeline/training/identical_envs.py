@@ -31,7 +31,7 @@ class IdenticalEnvsDetector:
     def __init__(self, model: BaseAlgorithm) -> None:
         self._model = model
         self._seen: deque[Batch] = deque(maxlen=_LOOKS)
-        self._is_done = not hasattr(model.policy, "predict")  # a team has no one policy to blame
+        self._is_done = not hasattr(model.policy, "predict")  # with several agents, there is no single policy to test
 
     def look(self) -> str | None:
         model = self._model

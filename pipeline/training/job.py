@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, cores: int = 1) -> None:
-    """Starts the job, or goes on from where it was stopped. `cores` is what it may use for env workers."""
+    """Starts the job, or continues from where it was stopped. `cores` is what it may use for env workers."""
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
     spec = job.spec

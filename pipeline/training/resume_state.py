@@ -87,9 +87,9 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
     if versions != environment()["versions"]:
         reasons.append("library versions have changed")
     if fresh.spec.workers > 1:
-        reasons.append(f"{NOT_REPRODUCIBLE}, and they went on from new episodes")
+        reasons.append(f"{NOT_REPRODUCIBLE}, and they continued from new episodes")
     elif not fresh.envs.load(state["envs"]):
-        reasons.append("the env's state cannot be restored, so it went on from new episodes")
+        reasons.append("the env's state cannot be restored, so it continued from new episodes")
         start_new_episodes(replace(fresh, model=model))
     noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))
 
@@ -118,7 +118,7 @@ def _distribution(model: Any) -> Any:
 
 def _layers(learner: Learner) -> Iterator[VecEnv]:
     """Each model's vec wrappers from the outside in, and then its vec env itself."""
-    for model in dict.fromkeys([learner.model, *(member.model for member in learner.learners.values())]):
+    for model in dict.fromkeys([learner.model, *(each.model for each in learner.learners.values())]):
         layer = model.env
         while layer is not None:
             yield layer

@@ -34,8 +34,8 @@ def test_reordered_parameters_and_integer_buffers_synchronise(tmp_path):
     ours = SharedGradients(shared, {}, tmp_path / "box")
     theirs = SharedGradients(local, {}, tmp_path / "box", ours.layout)
     shared.big += 2
-    ours.post()
-    theirs.collect()
+    ours.write_weights()
+    theirs.read_weights()
     assert all(tensor.equal(local.state_dict()[name]) for name, tensor in shared.state_dict().items())
 
     local.norm(local.a(torch.randn(4, 3))).square().sum().backward()
@@ -68,8 +68,8 @@ def test_the_shared_statistics_are_those_of_all_workers_samples(tmp_path):
         pairs.append((ours, SharedGradients(nn.Identity(), {"x": local}, tmp_path / name, ours.layout), local))
     for samples in np.random.default_rng(0).normal(100, 3, (4, 2, 5, 2)):
         for (ours, theirs, local), own in zip(pairs, samples, strict=True):
-            ours.post()
-            theirs.collect()
+            ours.write_weights()
+            theirs.read_weights()
             local.update(own)
             whole.update(own)
         for ours, theirs, _ in pairs:

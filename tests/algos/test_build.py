@@ -9,7 +9,7 @@ from tests.support.jobs import ALGOS, ENVS, new_learner, settled, tiny_spec
 @pytest.mark.parametrize("name", ALGOS)
 def test_the_model_is_the_named_algorithm_with_the_given_arguments(name):
     model = new_learner(tiny_spec(name, algo={"gamma": 0.5}, env={"normalize": True})).model
-    assert (type(model).__name__.removeprefix("FusedOnPolicy"), model.gamma) == (name.upper(), 0.5)
+    assert (type(model).__name__.removeprefix("Fused"), model.gamma) == (name.upper(), 0.5)
     assert model.get_vec_normalize_env().gamma == 0.5
 
 

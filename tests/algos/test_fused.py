@@ -210,11 +210,19 @@ def test_auto_leaves_a_very_large_network_to_sb3():
     assert settled(tiny_spec(algo=large, train={"engine": "fused"})).train.engine == "fused"
 
 
-def test_a_damaged_cache_is_compiled_again(tmp_path):
+def test_a_new_process_loads_every_kernel_from_the_cache_and_compiles_a_damaged_one_again(tmp_path):
+    def compiled_in_a_new_process():
+        program = (
+            "from pipeline.algos.fused import compiled, steps, update\n"
+            "kernels = (vars(steps) | vars(update)).items()\n"
+            "print(*(name for name, each in kernels if hasattr(each, 'stats') and each.stats.cache_misses))"
+        )
+        environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split()
+
     new_learner(tiny_spec())  # fills the cache
     copy = shutil.copytree(cache.folder(), tmp_path / "rl-pipeline" / cache.folder().name)
-    for file in copy.rglob("update.explained_variance*.nbc"):
-        file.write_bytes(file.read_bytes()[:100])
-    program = "from pipeline.algos.fused import loaded, cache; print(cache.folder())"
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == str(copy)
+    assert compiled_in_a_new_process() == []
+    (file,) = copy.rglob("update.explained_variance*.nbc")
+    file.write_bytes(file.read_bytes()[:100])
+    assert "explained_variance" in compiled_in_a_new_process()

@@ -52,6 +52,12 @@ def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds):
     assert declared / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5
 
 
+@pytest.fixture(autouse=True)
+def no_files(monkeypatch):
+    """A simulated checkpoint has none to verify."""
+    monkeypatch.setattr("pipeline.selection.select.damage_in", lambda folder: None)
+
+
 def test_a_config_that_is_truly_better_is_declared():
     world = World(0)
     for seed in range(5):

@@ -31,15 +31,15 @@ def learn_asynchronously(learner: Learner, steps: int, callbacks: Sequence[BaseC
     with ExitStack() as stack:
         origin = stack.enter_context(nearest_server([Worker.__module__, "torch._dynamo"]))
         folder = Path(stack.enter_context(TemporaryDirectory(dir=Path(origin.address).parent)))
-        posts = (RemoteWorker(learner, number, origin, folder, warn) for number in range(learner.spec.workers))
-        workers = [stack.enter_context(closing(post)) for post in posts]
+        started = (RemoteWorker(learner, number, origin, folder, warn) for number in range(learner.spec.workers))
+        workers = [stack.enter_context(closing(worker)) for worker in started]
         while model.num_timesteps < total:
             callback.on_rollout_start()
-            for post, report in _reports(workers):
+            for worker, report in _reports(workers):
                 model.num_timesteps += report.steps
                 model._update_current_progress_remaining(model.num_timesteps, total)
                 _update(learner, report)
-                post.ask()
+                worker.ask()
             callback.on_step()
     model.policy.zero_grad()
     callback.on_training_end()
@@ -47,19 +47,19 @@ def learn_asynchronously(learner: Learner, steps: int, callbacks: Sequence[BaseC
 
 def _reports(workers: Sequence["RemoteWorker"]) -> Iterator[tuple["RemoteWorker", Report]]:
     """Those that are ready. Each is yielded with its gradient in place."""
-    ready = ready_among([post.child for post in workers], _WAIT_SECONDS)
-    return ((post, report) for post in workers if post.child in ready and (report := post.receive()))
+    ready = ready_among([worker.child for worker in workers], _WAIT_SECONDS)
+    return ((worker, report) for worker in workers if worker.child in ready and (report := worker.receive()))
 
 
 def _update(learner: Learner, report: Report) -> None:
     model: Any = learner.model
     model._n_updates += 1
     rate = 0.0
-    for member in learner.learners.values():
-        rate = member.model.lr_schedule(model._current_progress_remaining)
-        for group in member.model.policy.optimizer.param_groups:
+    for each in learner.learners.values():
+        rate = each.model.lr_schedule(model._current_progress_remaining)
+        for group in each.model.policy.optimizer.param_groups:
             group["lr"] = rate
-        member.model.policy.optimizer.step()
+        each.model.policy.optimizer.step()
     model.ep_info_buffer.extend(report.episodes)
     model.ep_success_buffer.extend(report.successes)
     shared = {"learning_rate": rate, "n_updates": model._n_updates}
@@ -68,7 +68,7 @@ def _update(learner: Learner, report: Report) -> None:
 
 
 class RemoteWorker:
-    """One worker's place: its mailbox, and the process that holds the place now."""
+    """The parameter server's end of one worker: its shared memory, and its current process."""
 
     def __init__(self, learner: Learner, number: int, origin: Origin, folder: Path, warn: Warn) -> None:
         self._learner, self._number, self._origin, self._warn = learner, number, origin, warn
@@ -85,7 +85,7 @@ class RemoteWorker:
         self.ask()
 
     def ask(self) -> None:
-        self._shared.post()
+        self._shared.write_weights()
         self.child.ask(False)
 
     def receive(self) -> Report | None:
@@ -95,7 +95,7 @@ class RemoteWorker:
         except PipelineError as error:
             self._replace(error)
             return None
-        self._shared.read_gradients(report.idle)
+        self._shared.read_gradients(report.without_gradient)
         return report
 
     def _replace(self, error: PipelineError) -> None:

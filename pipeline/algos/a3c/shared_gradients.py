@@ -1,6 +1,6 @@
 """Shared memory between the job and one worker, in which tensors are paired by name, shape and dtype.
 
-The job posts the shared values. The worker collects them and, in the same slots, leaves what it has to add: a
+The job writes the shared values. The worker reads them and, in the same slots, writes what it has to add: a
 gradient for a parameter, a change for a buffer, and the moments of its new samples for running statistics.
 """
 
@@ -30,11 +30,11 @@ class SharedGradients:
         _require_alike(self.layout, self.layout if layout is None else layout)
         self._slots = _mapped(file, self.layout, is_new=layout is None)
 
-    def post(self) -> None:
+    def write_weights(self) -> None:
         for name, value in self._values().items():
             self._slots[name][...] = value
 
-    def collect(self) -> None:
+    def read_weights(self) -> None:
         for name, value in (self._weights | self._buffers()).items():
             value[...] = self._slots[name]
         for name, moments in self._moments.items():
@@ -52,10 +52,10 @@ class SharedGradients:
             self._slots[name][...] = _added(self._slots[name], _table(moments))
         return [name for name, parameter in self._parameters.items() if parameter.grad is None]
 
-    def read_gradients(self, idle: Collection[str]) -> None:
+    def read_gradients(self, without_gradient: Collection[str]) -> None:
         """Takes in a contribution. The gradients are then in place for an optimiser's step."""
         for name, parameter in self._parameters.items():
-            parameter.grad = None if name in idle else torch.from_numpy(self._slots[name])
+            parameter.grad = None if name in without_gradient else torch.from_numpy(self._slots[name])
         for name, value in self._buffers().items():
             value[...] = self._slots[name] if value.dtype == bool else value + self._slots[name]
         for name, moments in self._moments.items():

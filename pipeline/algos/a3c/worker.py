@@ -17,10 +17,10 @@ from pipeline.usercode import UserCode
 
 
 class Report(NamedTuple):
-    """What goes with a gradient. `idle` names the parameters that have none."""
+    """What goes with a gradient. `without_gradient` names the parameters that have none."""
 
     steps: int
-    idle: list[str]
+    without_gradient: list[str]
     episodes: list[dict[str, Any]]
     successes: list[Any]
     metrics: dict[str, Any]
@@ -28,8 +28,8 @@ class Report(NamedTuple):
 
 def open_shared_gradients(learner: Learner, file: Path, layout: Layout | None = None) -> SharedGradients:
     moments: dict[str, RunningMeanStd] = {}
-    for name, member in learner.learners.items():
-        if normalizer := member.normalizer:
+    for name, own in learner.learners.items():
+        if normalizer := own.normalizer:
             moments[f"{name}/returns"] = normalizer.ret_rms
             seen = moments_of(normalizer) if normalizer.norm_obs else {}
             moments |= {f"{name}/observations/{key}": each for key, each in seen.items()}
@@ -51,14 +51,14 @@ class Worker:
         if self._model is None:
             self._start()
         model, before = self._model, self._model.num_timesteps
-        self._shared.collect()
+        self._shared.read_weights()
         model.policy.zero_grad()
         model.collect_rollouts(model.env, self._callback, model.rollout_buffer, model.n_steps)
         model.train()
-        news = list(model.ep_info_buffer), list(model.ep_success_buffer), dict(model.logger.name_to_value)
+        logged = list(model.ep_info_buffer), list(model.ep_success_buffer), dict(model.logger.name_to_value)
         model.ep_info_buffer.clear()
         model.ep_success_buffer.clear()
-        return Report(model.num_timesteps - before, self._shared.write_gradients(), *news)
+        return Report(model.num_timesteps - before, self._shared.write_gradients(), *logged)
 
     def _start(self) -> None:
         spec, code = self._spec, self._code
@@ -67,10 +67,10 @@ class Worker:
         self._held.enter_context(code.active(*spec.sources))
         envs = self._held.enter_context(closing(make_vec(EnvFactory(spec.env, code), spec.seed)))
         learner = build_learner(spec, envs, code)
-        for member in learner.learners.values():
-            member.model.policy.optimizer = _NoStep()
+        for each in learner.learners.values():
+            each.model.policy.optimizer = _NoStep()
         self._model, self._shared = learner.model, open_shared_gradients(learner, self._file, self._layout)
-        self._shared.collect()  # the first observations are scaled by the shared statistics
+        self._shared.read_weights()  # the first observations are scaled by the shared statistics
         _, self._callback = self._model._setup_learn(spec.train.total_timesteps)
 
 

@@ -39,21 +39,21 @@ def evaluate(network: Network, outputs: Array, actions: Array) -> tuple[Array, A
             log_std = float(network.parameters[part])
             precision = math.exp(-2.0 * log_std)
             for row in range(len(outputs)):
-                gap = float(actions[row, part]) - outputs[row, part]
-                log_probs[row] -= 0.5 * gap * gap * precision + log_std + _LOG_SQRT_2PI
+                deviation = float(actions[row, part]) - outputs[row, part]
+                log_probs[row] -= 0.5 * deviation * deviation * precision + log_std + _LOG_SQRT_2PI
                 entropies[row] += 0.5 + _LOG_SQRT_2PI + log_std
     for row in range(len(outputs)):
         start = 0
         for part, size in enumerate(network.choices):
-            top, total, weighted = outputs[row, start], 0.0, 0.0
+            max_logit, total, weighted = outputs[row, start], 0.0, 0.0
             for choice in range(start + 1, start + size):
-                top = max(top, outputs[row, choice])
+                max_logit = max(max_logit, outputs[row, choice])
             for choice in range(start, start + size):
-                odds = math.exp(outputs[row, choice] - top)
-                total, weighted = total + odds, weighted + odds * (outputs[row, choice] - top)
+                exp_logit = math.exp(outputs[row, choice] - max_logit)
+                total, weighted = total + exp_logit, weighted + exp_logit * (outputs[row, choice] - max_logit)
             log_total = math.log(total)
             for choice in range(start, start + size):
-                outputs[row, choice] -= top + log_total
+                outputs[row, choice] -= max_logit + log_total
             log_probs[row] += outputs[row, start + int(actions[row, part])]
             entropies[row] += log_total - weighted / total
             start += size
@@ -62,28 +62,28 @@ def evaluate(network: Network, outputs: Array, actions: Array) -> tuple[Array, A
 
 @kernel
 def backward(
-    network: Network, outputs: Array, actions: Array, by_log_prob: Array, by_entropy: float, gradient: Array
+    network: Network, outputs: Array, actions: Array, grad_log_prob: Array, grad_entropy: float, gradient: Array
 ) -> Array:
-    """The loss's slope at `outputs`, from its slopes at each row's log-probability and entropy."""
-    slope = np.empty(outputs.shape, f32)
+    """The loss's gradient at `outputs`, from its gradients at each row's log-probability and entropy."""
+    grad_output = np.empty(outputs.shape, f32)
     if len(network.choices) == 0:
         for part in range(outputs.shape[1]):
-            precision, by_log_std = math.exp(-2.0 * network.parameters[part]), 0.0
+            precision, grad_log_std = math.exp(-2.0 * network.parameters[part]), 0.0
             for row in range(len(outputs)):
-                gap = float(actions[row, part]) - outputs[row, part]
-                slope[row, part] = by_log_prob[row] * gap * precision
-                by_log_std += by_log_prob[row] * (gap * gap * precision - 1) + by_entropy
-            gradient[part] = by_log_std
+                deviation = float(actions[row, part]) - outputs[row, part]
+                grad_output[row, part] = grad_log_prob[row] * deviation * precision
+                grad_log_std += grad_log_prob[row] * (deviation * deviation * precision - 1) + grad_entropy
+            gradient[part] = grad_log_std
     for row in range(len(outputs)):
         start = 0
         for part, size in enumerate(network.choices):
             entropy = 0.0
             for choice in range(start, start + size):
-                slope[row, choice] = math.exp(outputs[row, choice])
-                entropy -= slope[row, choice] * outputs[row, choice]
+                grad_output[row, choice] = math.exp(outputs[row, choice])
+                entropy -= grad_output[row, choice] * outputs[row, choice]
             for choice in range(start, start + size):
-                chance, taken = slope[row, choice], choice == start + int(actions[row, part])
-                from_entropy = by_entropy * chance * (outputs[row, choice] + entropy)
-                slope[row, choice] = by_log_prob[row] * (taken - chance) - from_entropy
+                prob, taken = grad_output[row, choice], choice == start + int(actions[row, part])
+                from_entropy = grad_entropy * prob * (outputs[row, choice] + entropy)
+                grad_output[row, choice] = grad_log_prob[row] * (taken - prob) - from_entropy
             start += size
-    return slope
+    return grad_output

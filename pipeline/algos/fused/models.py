@@ -56,11 +56,11 @@ class FusedOnPolicy(OnPolicyAlgorithm):
     def take(self, samples: Samples) -> None:
         self.samples = samples._replace(observations=_rows(samples.observations))
 
-    def _update(self, objective: update.Objective, orders: np.ndarray, batch_size: int) -> np.ndarray:
+    def _update(self, objective: update.Objective, permutations: np.ndarray, batch_size: int) -> np.ndarray:
         samples, self.samples = self.samples, None
         assert samples is not None
         rate = float(self.lr_schedule(self._current_progress_remaining))
-        log = update.update(self.network, self.optimiser, objective, samples, orders, batch_size, rate)
+        log = update.update(self.network, self.optimiser, objective, samples, permutations, batch_size, rate)
         self._record(learning_rate=rate, explained_variance=update.explained_variance(samples))
         if isinstance(self.action_space, spaces.Box):
             self._record(std=np.exp(self.network.parameters[: self.action_space.low.size]).mean())
@@ -90,7 +90,7 @@ class FusedPPO(FusedOnPolicy, PPO):
         schedules: dict[str, Any] = {"clip_range": self.clip_range, "clip_range_vf": self.clip_range_vf}
         clips = {name: float(each(self._current_progress_remaining)) for name, each in schedules.items() if each}
         objective = update.Objective(
-            is_proximal=True,
+            is_ppo=True,
             normalize_advantage=self.normalize_advantage,
             clip_range=clips["clip_range"],
             clip_range_vf=clips.get("clip_range_vf", math.inf),
@@ -98,8 +98,8 @@ class FusedPPO(FusedOnPolicy, PPO):
             ent_coef=float(self.ent_coef),
             target_kl=float(self.target_kl or math.inf),
         )
-        orders = np.array([np.random.permutation(count) for _ in range(self.n_epochs)])
-        log = self._update(objective, orders, self.batch_size)
+        permutations = np.array([np.random.permutation(count) for _ in range(self.n_epochs)])
+        log = self._update(objective, permutations, self.batch_size)
         per_epoch = -(-count // self.batch_size)
         epochs, means = -(-len(log) // per_epoch), log.mean(axis=0)
         self._n_updates += epochs
@@ -127,20 +127,20 @@ def _flatten(policy: Any) -> Network:
     """Moves the policy's parameters into one array."""
     extractor, is_gaussian = policy.mlp_extractor, isinstance(policy.action_space, spaces.Box)
     tensors = [policy.log_std] if is_gaussian else []
-    towers = []
+    networks = []
     for hidden, head in ((extractor.policy_net, policy.action_net), (extractor.value_net, policy.value_net)):
         layers = []
         for linear in (*hidden[::2], head):
             layers.append((sum(tensor.numel() for tensor in tensors), linear.in_features, linear.out_features))
             tensors += [linear.weight, linear.bias]
-        towers.append(np.array(layers, np.int64))
+        networks.append(np.array(layers, np.int64))
     flat = np.concatenate([tensor.detach().numpy().ravel() for tensor in tensors])
     for tensor, view in zip(tensors, np.split(flat, np.cumsum([t.numel() for t in tensors])), strict=False):
         tensor.data = torch.from_numpy(view).view(tensor.shape)
     seen = policy.observation_space
     categories = [] if isinstance(seen, spaces.MultiBinary) else choices(seen)
     sizes = (np.array(each, np.int64) for each in (categories, choices(policy.action_space)))
-    return Network(flat, towers[0], towers[1], policy.activation_fn is torch.nn.ReLU, *sizes)
+    return Network(flat, networks[0], networks[1], policy.activation_fn is torch.nn.ReLU, *sizes)
 
 
 def _optimiser(policy_kwargs: dict[str, Any], size: int, max_grad_norm: float) -> Optimiser:
@@ -150,5 +150,5 @@ def _optimiser(policy_kwargs: dict[str, Any], size: int, max_grad_norm: float) -
         given = {"eps": 1e-5} if is_adam else {}  # as SB3's policy has it
     settings = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()} | given
     beta1, beta2 = map(float, settings["betas"] if is_adam else (0, settings["alpha"]))
-    mean, square = np.zeros(size, np.float32), np.zeros(size, np.float32)
-    return Optimiser(mean, square, np.zeros(1, np.int64), beta1, beta2, float(settings["eps"]), is_adam, max_grad_norm)
+    moments = np.zeros(size, np.float32), np.zeros(size, np.float32)
+    return Optimiser(*moments, np.zeros(1, np.int64), beta1, beta2, float(settings["eps"]), is_adam, max_grad_norm)

@@ -54,19 +54,19 @@ def forward(network: Network, layers: Array, inputs: Array) -> list[Array]:
 
 
 @kernel
-def backward(network: Network, layers: Array, activations: list[Array], slope: Array, gradient: Array) -> None:
-    """From the loss's `slope` at the output, writes its gradient for these layers' parameters."""
+def backward(network: Network, layers: Array, activations: list[Array], grad_output: Array, gradient: Array) -> None:
+    """Backpropagation: from the loss's gradient at the output to that of these layers' parameters."""
     for index in range(len(layers) - 1, -1, -1):
         weight_gradient, bias_gradient = _layer(gradient, layers[index])
         inputs = activations[index]
-        np.dot(slope.T, inputs, weight_gradient)
+        np.dot(grad_output.T, inputs, weight_gradient)
         bias_gradient[:] = 0
-        for row in range(len(slope)):
+        for row in range(len(grad_output)):
             for unit in range(len(bias_gradient)):
-                bias_gradient[unit] += slope[row, unit]
+                bias_gradient[unit] += grad_output[row, unit]
         if index > 0:
-            slope = np.dot(slope, _layer(network.parameters, layers[index])[0])
-            _through_activation(slope.reshape(slope.size), inputs.reshape(inputs.size), network.is_relu)
+            grad_output = np.dot(grad_output, _layer(network.parameters, layers[index])[0])
+            _activation_backward(grad_output.reshape(grad_output.size), inputs.reshape(inputs.size), network.is_relu)
 
 
 @kernel
@@ -87,13 +87,13 @@ def _activate(values: Array, is_relu: bool) -> None:
 
 
 @kernel
-def _through_activation(slope: Array, outputs: Array, is_relu: bool) -> None:
+def _activation_backward(grad_output: Array, outputs: Array, is_relu: bool) -> None:
     if is_relu:
-        for index in range(len(slope)):
-            slope[index] = slope[index] if outputs[index] > 0 else f32(0)
+        for index in range(len(grad_output)):
+            grad_output[index] = grad_output[index] if outputs[index] > 0 else f32(0)
     else:
-        for index in range(len(slope)):
-            slope[index] *= f32(1) - outputs[index] * outputs[index]
+        for index in range(len(grad_output)):
+            grad_output[index] *= f32(1) - outputs[index] * outputs[index]
 
 
 @kernel
@@ -103,8 +103,8 @@ def tanh(x: np.float32) -> np.float32:
     x = limit if x > limit else x
     x = -limit if x < -limit else x
     s = x * x
-    above = (f32(-2.76076847742355e-16) * s + f32(2.00018790482477e-13)) * s + f32(-8.60467152213735e-11)
-    above = (above * s + f32(5.12229709037114e-08)) * s + f32(1.48572235717979e-05)
-    above = (above * s + f32(6.37261928875436e-04)) * s + f32(4.89352455891786e-03)
-    below = (f32(1.19825839466702e-06) * s + f32(1.18534705686654e-04)) * s + f32(2.26843463243900e-03)
-    return x * above / (below * s + f32(4.89352518554385e-03))
+    numerator = (f32(-2.76076847742355e-16) * s + f32(2.00018790482477e-13)) * s + f32(-8.60467152213735e-11)
+    numerator = (numerator * s + f32(5.12229709037114e-08)) * s + f32(1.48572235717979e-05)
+    numerator = (numerator * s + f32(6.37261928875436e-04)) * s + f32(4.89352455891786e-03)
+    denominator = (f32(1.19825839466702e-06) * s + f32(1.18534705686654e-04)) * s + f32(2.26843463243900e-03)
+    return x * numerator / (denominator * s + f32(4.89352518554385e-03))

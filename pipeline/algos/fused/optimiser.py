@@ -14,8 +14,8 @@ _TINY = f32(1e-30)  # a dead unit's moments would decay into denormals, which ar
 class Optimiser(NamedTuple):
     """RMSprop is Adam with no momentum and no correction for bias."""
 
-    mean: Array
-    square: Array
+    exp_avg: Array
+    exp_avg_sq: Array
     steps: Array  # one count, in an array so that a kernel can raise it
     beta1: float
     beta2: float
@@ -26,17 +26,17 @@ class Optimiser(NamedTuple):
 
 @kernel
 def step(optimiser: Optimiser, parameters: Array, gradient: Array, learning_rate: float) -> None:
-    mean, square = optimiser.mean, optimiser.square
+    exp_avg, exp_avg_sq = optimiser.exp_avg, optimiser.exp_avg_sq
     optimiser.steps[0] += 1
     count = float(optimiser.steps[0]) if optimiser.corrects_bias else math.inf
     clip = f32(min(1.0, optimiser.max_grad_norm / (math.sqrt(np.dot(gradient, gradient)) + 1e-6)))
-    size, scale = f32(learning_rate / (1 - optimiser.beta1**count)), f32((1 - optimiser.beta2**count) ** -0.5)
-    beta1, rest1 = f32(optimiser.beta1), f32(1 - optimiser.beta1)
-    beta2, rest2, epsilon = f32(optimiser.beta2), f32(1 - optimiser.beta2), f32(optimiser.epsilon)
+    step_size, scale = f32(learning_rate / (1 - optimiser.beta1**count)), f32((1 - optimiser.beta2**count) ** -0.5)
+    beta1, one_minus_beta1 = f32(optimiser.beta1), f32(1 - optimiser.beta1)
+    beta2, one_minus_beta2, epsilon = f32(optimiser.beta2), f32(1 - optimiser.beta2), f32(optimiser.epsilon)
     for index in range(len(parameters)):
-        slope = gradient[index] * clip
-        first = beta1 * mean[index] + rest1 * slope
-        second = beta2 * square[index] + rest2 * slope * slope
-        mean[index] = f32(0) if abs(first) < _TINY else first
-        square[index] = f32(0) if second < _TINY else second
-        parameters[index] -= size * first / (np.sqrt(second) * scale + epsilon)
+        grad = gradient[index] * clip
+        m = beta1 * exp_avg[index] + one_minus_beta1 * grad
+        v = beta2 * exp_avg_sq[index] + one_minus_beta2 * grad * grad
+        exp_avg[index] = f32(0) if abs(m) < _TINY else m
+        exp_avg_sq[index] = f32(0) if v < _TINY else v
+        parameters[index] -= step_size * m / (np.sqrt(v) * scale + epsilon)

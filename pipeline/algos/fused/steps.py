@@ -30,40 +30,40 @@ class RolloutBuffer(NamedTuple):
 @kernel
 def advance(network: Network, buffer: RolloutBuffer, step: int) -> bool:
     """Takes in what the envs answered to the step before, and acts. False if any value is not finite."""
-    check = _record_step(buffer, step) if step > 0 else 0.0
+    checksum = _record_step(buffer, step) if step > 0 else 0.0
     if step < len(buffer.actions):
         outputs = forward(network, network.actor, features(network, buffer.observations[step]))[-1]
         distributions.sample(network, outputs, buffer.noise[step], buffer.actions[step])
         for action in buffer.actions[step].flat:
-            check += action
-    return math.isfinite(check)
+            checksum += action
+    return math.isfinite(checksum)
 
 
 @kernel
 def _record_step(buffer: RolloutBuffer, step: int) -> float:
     latest, moments, returns = buffer.latest, buffer.observation_moments, buffer.return_moments
-    width, check = latest.shape[1] - 2, 0.0
+    width, checksum = latest.shape[1] - 2, 0.0
     for env in range(len(latest)):
         latest[env, width + 1] = latest[env, width + 1] * buffer.gamma + latest[env, width]
-    _track(moments, latest, 0)
-    _track(returns, latest, width + 1)
+    _update_moments(moments, latest, 0)
+    _update_moments(returns, latest, width + 1)
     for env in range(len(latest)):
         for column in range(width):
             value = latest[env, column]
-            check += value
+            checksum += value
             buffer.observations[step, env, column] = (
-                _scaled(value - moments[MEAN, column], moments, column) if moments.size else value
+                _normalized(value - moments[MEAN, column], moments, column) if moments.size else value
             )
         reward = latest[env, width]
-        check += reward
-        buffer.rewards[step - 1, env] = _scaled(reward, returns, 0) if returns.size else reward
+        checksum += reward
+        buffer.rewards[step - 1, env] = _normalized(reward, returns, 0) if returns.size else reward
         if buffer.dones[step - 1, env]:
             latest[env, width + 1] = 0
-    return check
+    return checksum
 
 
 @kernel
-def _track(moments: Array, table: Array, first: int) -> None:
+def _update_moments(moments: Array, table: Array, first: int) -> None:
     """Merges the moments of `table`'s columns, from `first` on, into the running ones (Chan et al., 1979)."""
     rows = len(table)
     for column in range(moments.shape[1]):
@@ -73,15 +73,15 @@ def _track(moments: Array, table: Array, first: int) -> None:
         mean /= rows
         for row in range(rows):
             squares += (table[row, first + column] - mean) ** 2
-        count, gap = moments[COUNT, column], mean - moments[MEAN, column]
+        count, delta = moments[COUNT, column], mean - moments[MEAN, column]
         total = count + rows
-        squares += moments[VARIANCE, column] * count + gap * gap * count * rows / total
-        moments[MEAN, column] += gap * rows / total
+        squares += moments[VARIANCE, column] * count + delta * delta * count * rows / total
+        moments[MEAN, column] += delta * rows / total
         moments[VARIANCE, column], moments[COUNT, column] = squares / total, total
 
 
 @kernel
-def _scaled(value: float, moments: Array, column: int) -> float:
+def _normalized(value: float, moments: Array, column: int) -> float:
     clip = moments[CLIP, column]
     return min(max(value / math.sqrt(moments[VARIANCE, column] + EPSILON), -clip), clip)
 

@@ -15,9 +15,9 @@ POLICY_LOSS, VALUE_LOSS, ENTROPY_LOSS, LOSS, APPROX_KL, CLIP_FRACTION = range(6)
 
 
 class Objective(NamedTuple):
-    """A limit that does not apply is infinite. Without `is_proximal`, this is A2C's plain policy gradient."""
+    """A limit that does not apply is infinite. Without `is_ppo`, this is A2C's plain policy gradient."""
 
-    is_proximal: bool
+    is_ppo: bool
     normalize_advantage: bool
     clip_range: float
     clip_range_vf: float
@@ -32,17 +32,17 @@ def update(
     optimiser: Optimiser,
     objective: Objective,
     samples: Samples,
-    orders: Array,
+    permutations: Array,
     batch_size: int,
     learning_rate: float,
 ) -> Array:
-    """An epoch for each row of `orders`. Returns a row of losses for each minibatch that was reached."""
-    count = orders.shape[1]
-    log = np.zeros((len(orders) * -(-count // batch_size), 6))
+    """An epoch for each row of `permutations`. Returns a row of losses for each minibatch that was reached."""
+    count = permutations.shape[1]
+    log = np.zeros((len(permutations) * -(-count // batch_size), 6))
     gradient, done = np.empty(len(network.parameters), f32), 0
-    for order in orders:
+    for permutation in permutations:
         for start in range(0, count, batch_size):
-            _loss(network, objective, samples, order[start : start + batch_size], log[done], gradient)
+            _loss(network, objective, samples, permutation[start : start + batch_size], log[done], gradient)
             done += 1
             if log[done - 1, APPROX_KL] > 1.5 * objective.target_kl:
                 return log[:done]
@@ -56,38 +56,38 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
     inputs, actions = features(network, _take(samples.observations, rows)), _take(samples.actions, rows)
     actor, critic = forward(network, network.actor, inputs), forward(network, network.critic, inputs)
     log_probs, entropies = distributions.evaluate(network, actor[-1], actions)
-    centre, spread = _moments(samples.advantages, rows) if objective.normalize_advantage else (0.0, 1.0)
+    mean, std = _moments(samples.advantages, rows) if objective.normalize_advantage else (0.0, 1.0)
 
-    share = 1 / len(rows)
-    by_log_prob, by_value = np.empty(len(rows)), np.empty((len(rows), 1), f32)
+    weight = 1 / len(rows)
+    grad_log_prob, grad_value = np.empty(len(rows)), np.empty((len(rows), 1), f32)
     for index, row in enumerate(rows):
-        advantage = (samples.advantages[row] - centre) / spread
-        if objective.is_proximal:
+        advantage = (samples.advantages[row] - mean) / std
+        if objective.is_ppo:
             log_ratio = log_probs[index] - samples.log_probs[row]
             ratio = math.exp(log_ratio)
             clipped = min(max(ratio, 1 - objective.clip_range), 1 + objective.clip_range)
             surrogate = min(ratio * advantage, clipped * advantage)
-            slope = 0.0 if clipped * advantage < ratio * advantage else ratio * advantage
-            log[APPROX_KL] += share * (ratio - 1 - log_ratio)
-            log[CLIP_FRACTION] += share * (clipped != ratio)
+            grad_surrogate = 0.0 if clipped * advantage < ratio * advantage else ratio * advantage
+            log[APPROX_KL] += weight * (ratio - 1 - log_ratio)
+            log[CLIP_FRACTION] += weight * (clipped != ratio)
         else:
-            surrogate, slope = log_probs[index] * advantage, advantage
-        by_log_prob[index] = -share * slope
+            surrogate, grad_surrogate = log_probs[index] * advantage, advantage
+        grad_log_prob[index] = -weight * grad_surrogate
 
         change = float(critic[-1][index, 0]) - samples.values[row]
-        allowed = min(max(change, -objective.clip_range_vf), objective.clip_range_vf)
-        error = samples.values[row] + allowed - samples.returns[row]
-        by_value[index, 0] = 0.0 if abs(change) > objective.clip_range_vf else share * objective.vf_coef * 2 * error
+        clipped_change = min(max(change, -objective.clip_range_vf), objective.clip_range_vf)
+        error = samples.values[row] + clipped_change - samples.returns[row]
+        grad_value[index, 0] = 0.0 if abs(change) > objective.clip_range_vf else weight * objective.vf_coef * 2 * error
 
-        log[POLICY_LOSS] -= share * surrogate
-        log[VALUE_LOSS] += share * error * error
-        log[ENTROPY_LOSS] -= share * entropies[index]
+        log[POLICY_LOSS] -= weight * surrogate
+        log[VALUE_LOSS] += weight * error * error
+        log[ENTROPY_LOSS] -= weight * entropies[index]
     log[LOSS] = log[POLICY_LOSS] + objective.vf_coef * log[VALUE_LOSS] + objective.ent_coef * log[ENTROPY_LOSS]
 
-    by_entropy = -share * objective.ent_coef
-    by_output = distributions.backward(network, actor[-1], actions, by_log_prob, by_entropy, gradient)
-    backward(network, network.actor, actor, by_output, gradient)
-    backward(network, network.critic, critic, by_value, gradient)
+    grad_entropy = -weight * objective.ent_coef
+    grad_output = distributions.backward(network, actor[-1], actions, grad_log_prob, grad_entropy, gradient)
+    backward(network, network.actor, actor, grad_output, gradient)
+    backward(network, network.critic, critic, grad_value, gradient)
 
 
 @kernel
@@ -115,5 +115,5 @@ def _moments(values: Array, rows: Array) -> tuple[float, float]:
 @kernel
 def explained_variance(samples: Samples) -> float:
     rows = np.arange(len(samples.returns))
-    spread = _moments(samples.returns, rows)[1] - 1e-8
-    return 1 - ((_moments(samples.advantages, rows)[1] - 1e-8) / spread) ** 2 if spread > 0 else math.nan
+    std = _moments(samples.returns, rows)[1] - 1e-8
+    return 1 - ((_moments(samples.advantages, rows)[1] - 1e-8) / std) ** 2 if std > 0 else math.nan

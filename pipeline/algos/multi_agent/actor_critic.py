@@ -1,4 +1,4 @@
-"""What a squad needs of its model. The fused models have it themselves, and SB3's get it from here."""
+"""What a policy group needs of its model. The fused models have it themselves, and SB3's get it from here."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable

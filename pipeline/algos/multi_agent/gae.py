@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Trajectories(NamedTuple):
-    """Each is by step and lane. `final_values` are zero but where an agent was truncated."""
+    """Each is by step and slot. `final_values` are zero but where an agent was truncated."""
 
     acted: np.ndarray
     values: np.ndarray
@@ -16,22 +16,26 @@ class Trajectories(NamedTuple):
 
 
 def compute_gae(
-    outcomes: Trajectories, next_values: np.ndarray, gamma: float, gae_lambda: float
+    trajectories: Trajectories, next_values: np.ndarray, gamma: float, gae_lambda: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The advantages, and where they are known. Time is counted in an agent's own actions.
 
-    An action earns every reward until the agent's next one. `next_values` is NaN for a lane that does not act
+    An action earns every reward until the agent's next one. `next_values` is NaN for a slot that does not act
     right after the rollout: unless it has ended, the outcome of its last action is not in yet.
     """
-    advantages, is_known = np.zeros(outcomes.acted.shape, np.float32), np.zeros(outcomes.acted.shape, bool)
+    advantages, is_known = np.zeros(trajectories.acted.shape, np.float32), np.zeros(trajectories.acted.shape, bool)
     has_next = ~np.isnan(next_values)
-    next_value, advantage, earned = np.nan_to_num(next_values), np.zeros(len(next_values)), np.zeros(len(next_values))
+    next_value, advantage, reward_sum = (
+        np.nan_to_num(next_values),
+        np.zeros(len(next_values)),
+        np.zeros(len(next_values)),
+    )
     for step in reversed(range(len(advantages))):
-        acted, value, reward, ended, final_value = (column[step] for column in outcomes)
-        next_value[ended], advantage[ended], earned[ended], has_next[ended] = final_value[ended], 0, 0, True
-        earned += reward
+        acted, value, reward, ended, final_value = (column[step] for column in trajectories)
+        next_value[ended], advantage[ended], reward_sum[ended], has_next[ended] = final_value[ended], 0, 0, True
+        reward_sum += reward
         is_known[step] = acted & has_next
-        advantages[step] = (earned + gamma * (next_value + gae_lambda * advantage) - value) * is_known[step]
+        advantages[step] = (reward_sum + gamma * (next_value + gae_lambda * advantage) - value) * is_known[step]
         next_value[acted], advantage[acted] = value[acted], advantages[step, acted]
-        earned[acted], has_next[acted] = 0, True
+        reward_sum[acted], has_next[acted] = 0, True
     return advantages, is_known

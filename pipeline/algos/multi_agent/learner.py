@@ -28,7 +28,7 @@ _SHARED_ARGUMENTS = (
 
 
 class MultiAgentLearner(OnPolicyAlgorithm):
-    """Each member learns from its own agents' steps, and sees the others as part of the env."""
+    """Each policy learns from its own agents' steps, and sees the others as part of the env."""
 
     def __init__(self, env: VecEnv, learners: dict[str, PolicyLearner]) -> None:
         first = next(iter(learners.values())).model
@@ -39,8 +39,8 @@ class MultiAgentLearner(OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         envs: Any = self.env.unwrapped  # type: ignore[union-attr]
-        self._groups = [PolicyGroup(member, envs.own_spaces[0], self.n_envs) for member in self.learners.values()]
-        self._policy_agents = {name: member.agents for name, member in self.learners.items()}
+        self._groups = [PolicyGroup(learner, envs.own_spaces[0], self.n_envs) for learner in self.learners.values()]
+        self._policy_agents = {name: learner.agents for name, learner in self.learners.items()}
         self.policy = torch.nn.ModuleDict({f"policy:{name}": m.model.policy for name, m in self.learners.items()})  # type: ignore[assignment]
         self.rollout_buffer = None  # type: ignore[assignment]
 
@@ -84,8 +84,8 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         self.num_timesteps += self.n_envs
 
     def train(self) -> None:
-        for (name, member), group in zip(self.learners.items(), self._groups, strict=True):
-            member.model._current_progress_remaining = self._current_progress_remaining
+        for (name, learner), group in zip(self.learners.items(), self._groups, strict=True):
+            learner.model._current_progress_remaining = self._current_progress_remaining
             group.learn()
-            for key, value in member.model.logger.name_to_value.items():
+            for key, value in learner.model.logger.name_to_value.items():
                 self.logger.record(key.replace("/", f"/{name}/", 1), value)

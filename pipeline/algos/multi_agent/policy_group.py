@@ -1,4 +1,4 @@
-"""The agents that share a policy, in all the parallel envs. A lane is one of them in one env."""
+"""The agents that share a policy, in all the parallel envs. A slot is one of them in one env."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from pipeline.envs.vec import NaNAction
 
 
 class _Step(NamedTuple):
-    """Observations and actions have a row for each lane that acted, or was truncated. The rest have one for all."""
+    """Observations and actions have a row for each slot that acted, or was truncated. The rest have one for all."""
 
     observations: Batch
     actions: np.ndarray
@@ -29,16 +29,18 @@ class _Step(NamedTuple):
 
 
 class PolicyGroup:
-    """Call `act` and `record` in turn, and `learn` after some steps. Only lanes that act reach the statistics."""
+    """Call `act` and `record` in turn, and `learn` after some steps. Only slots that act reach the statistics."""
 
-    def __init__(self, member: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
-        self._learner, self._normalizer, self._slots = member, member.normalizer, n_envs * len(member.agents)
-        self._actor_critic = member.model if isinstance(member.model, ActorCritic) else TorchActorCritic(member.model)
-        self._actions, parts = ActionAdapter(member.own_spaces[1]), ObservationAdapter(member.own_spaces[0]).parts
-        self._columns = [list(joint_space).index(agent) for agent in member.agents]
+    def __init__(self, learner: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
+        self._learner, self._normalizer, self._slots = learner, learner.normalizer, n_envs * len(learner.agents)
+        self._actor_critic = (
+            learner.model if isinstance(learner.model, ActorCritic) else TorchActorCritic(learner.model)
+        )
+        self._actions, parts = ActionAdapter(learner.own_spaces[1]), ObservationAdapter(learner.own_spaces[0]).parts
+        self._columns = [list(joint_space).index(agent) for agent in learner.agents]
         by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
-        self._keys = {key: [by_path[(agent, *part.path)] for agent in member.agents] for key, part in parts.items()}
-        stack = next((step for step in member.preprocessing if isinstance(step, Stack)), None)
+        self._keys = {key: [by_path[(agent, *part.path)] for agent in learner.agents] for key, part in parts.items()}
+        stack = next((step for step in learner.preprocessing if isinstance(step, Stack)), None)
         self._stacker = stack and FrameStacker(stack, {key: part.space for key, part in parts.items()}, self._slots)
         self._steps: list[_Step] = []
 
@@ -91,12 +93,12 @@ class PolicyGroup:
         if truncated.any():  # a time limit is no ending, so what would have followed is estimated
             final_values[truncated] = actor_critic.values_of(_joined([s.final_observations for s in steps]))
         next_values = np.where(self._acting, actor_critic.values_of(self._seen), np.nan)
-        outcomes = Trajectories(acted, values, rewards, terminated | truncated, final_values)
+        trajectories = Trajectories(acted, values, rewards, terminated | truncated, final_values)
         model = self._learner.model
-        by_step = compute_gae(outcomes, next_values, model.gamma, model.gae_lambda)
+        by_step = compute_gae(trajectories, next_values, model.gamma, model.gae_lambda)
         advantages, is_known = (each[acted] for each in by_step)
         if not is_known.all():
-            self._steps = [_pending(outcomes, observations, actions, np.flatnonzero(~is_known))]
+            self._steps = [_pending(trajectories, observations, actions, np.flatnonzero(~is_known))]
         observations, actions = _rows(observations, is_known), actions[is_known]
         advantages, values = advantages[is_known], values[acted][is_known]
         if not is_known.any():
@@ -138,14 +140,14 @@ class PolicyGroup:
             self._normalizer.returns[slots] = 0
 
 
-def _pending(outcomes: Trajectories, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:
-    """One step that has the action of each lane that is waiting for its turn, with all that it has earned since."""
-    steps, slots = (index[rows] for index in np.nonzero(outcomes.acted))
-    rows, none = rows[np.argsort(slots)], np.zeros(outcomes.acted.shape[1], bool)
-    acted, earned = none.copy(), np.zeros(len(none))
+def _pending(trajectories: Trajectories, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:
+    """One step that has the action of each slot that is waiting for its turn, with its rewards since."""
+    steps, slots = (index[rows] for index in np.nonzero(trajectories.acted))
+    rows, none = rows[np.argsort(slots)], np.zeros(trajectories.acted.shape[1], bool)
+    acted, reward_sum = none.copy(), np.zeros(len(none))
     acted[slots] = True
-    earned[slots] = [outcomes.rewards[step:, slot].sum() for step, slot in zip(steps, slots, strict=True)]
-    return _Step(_rows(observations, rows), actions[rows], None, acted, earned, none, none)
+    reward_sum[slots] = [trajectories.rewards[step:, slot].sum() for step, slot in zip(steps, slots, strict=True)]
+    return _Step(_rows(observations, rows), actions[rows], None, acted, reward_sum, none, none)
 
 
 def _rows(batch: Batch, rows: np.ndarray) -> Batch:
