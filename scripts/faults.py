@@ -28,7 +28,7 @@ SWEEPS = {
     "sac": ("algo=sac", "env=pendulum", "algo.policy_kwargs.net_arch=[16]", "seed=0,1", "train.total_timesteps=500"),
 }
 PHASES = ("start-up", "training", "selection", "registration")
-_JOBS, _LONGEST_SURVIVAL, _POLL_SECONDS = 2, 10, 0.005
+_JOBS, _LONGEST_SURVIVAL, _POLL_SECONDS = 2, 10, 0.02
 
 
 class Run:

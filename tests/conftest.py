@@ -1,11 +1,14 @@
+import gc
 import os
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import Phase, settings
 
+from pipeline.config.compose import Composer
 from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer
 from pipeline.tracking.settings import DEFAULTS
@@ -25,6 +28,47 @@ os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" /
 for name in [name for name in os.environ if name.startswith("MLFLOW_") or name == "FORCE_COLOR"]:
     del os.environ[name]
 os.environ.update(DEFAULTS)  # the tests use MLflow themselves
+gc.set_threshold(100_000)  # as the command does: with torch and MLflow loaded, each full collection takes long
+
+_SLOW_FIXTURES = {"server", "warm_server"}
+_QUICK_CASES = 2
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="no sweeps, servers or slow tests, and two cases of each test"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_quick(item):
+        cases[item.path, item.originalname] += 1
+        is_slow = (
+            item.get_closest_marker("slow") or "end_to_end" in item.path.parts or _SLOW_FIXTURES & {*item.fixturenames}
+        )
+        return not is_slow and cases[item.path, item.originalname] <= _QUICK_CASES
+
+    if config.option.quick:
+        cases = Counter()
+        items[:] = filter(is_quick, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shipped_configs_composed_once():
+    """Hydra takes a fifth of a second each time, and gives the same for the same choices among the shipped files."""
+    compose, known = Composer._compose, {}
+
+    def remembering(self, choices):
+        words = tuple(self.words(dict(choices)))
+        if self.folders or any(word.lstrip("+~").startswith(("hydra", "experiment")) for word in words):
+            return compose(self, choices)
+        if (key := (self.command.config_name, words)) not in known:
+            known[key] = compose(self, choices)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Composer, "_compose", remembering)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,8 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from pipeline.renamed import ATTRIBUTES
+
 PACKAGE = Path(__file__).parents[1] / "pipeline"
 
 
@@ -92,7 +94,8 @@ def test_private_attributes_are_there(owner):
 
 
 def test_every_private_name_of_a_library_is_listed():
-    assert unlisted([file.read_text(encoding="utf-8") for file in PACKAGE.rglob("*.py")]) == set()
+    earlier = {name for names in ATTRIBUTES.values() for name in names}  # which were ours
+    assert unlisted([file.read_text(encoding="utf-8") for file in PACKAGE.rglob("*.py")]) - earlier == set()
 
 
 @pytest.mark.parametrize(

@@ -39,31 +39,27 @@ def save_model(agent: Path, folder: Path) -> None:
         for name, text in sources.items():
             renamed = re.sub(r"\bfrom pipeline\b", f"from {package}", text)
             store.write_text(Path(scratch, package, name), renamed, durable=False)
+        (link := Path(scratch, AGENT_FOLDER)).symlink_to(agent)
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module=_LOADER.replace("pipeline", package),
-            data_path=str(_linked(agent, Path(scratch, AGENT_FOLDER))),
+            data_path=str(link),
             code_paths=[str(Path(scratch, package))],
             pip_requirements=_requirements(agent),
         )
 
 
-def _linked(target: Path, link: Path) -> Path:
-    link.symlink_to(target)
-    return link
-
-
 def _sources() -> dict[str, str]:
     """By relative path: the loader, and the modules of ours that it imports."""
-    found, pending = {"__init__.py": ""}, [_LOADER]
+    found, pending = {"__init__.py": ""}, [_LOADER.removeprefix("pipeline")]
     while pending:
-        top, *parts = pending.pop().split(".")
-        if top == "pipeline" and parts:
-            pending.append(".".join([top, *parts[:-1]]))
-            for name in ("/".join(parts) + ".py", "/".join([*parts, "__init__.py"])):
+        if path := pending.pop().strip(".").replace(".", "/"):
+            pending.append(path.rpartition("/")[0])
+            for name in (f"{path}.py", f"{path}/__init__.py"):
                 if name not in found and (file := _PACKAGE / name).is_file():
                     found[name] = file.read_text(encoding="utf-8")
-                    pending += imported_by(file, "")
+                    for module, names in re.findall(r"from pipeline(\S*) import (\([^)]*|.*)", found[name]):
+                        pending += (f"{module}.{each}" for each in re.findall(r"\w+", names))
     return found
 
 

@@ -210,6 +210,7 @@ def test_auto_leaves_a_very_large_network_to_sb3():
     assert settled(tiny_spec(algo=large, train={"engine": "fused"})).train.engine == "fused"
 
 
+@pytest.mark.slow
 def test_a_new_process_loads_every_kernel_from_the_cache_and_compiles_a_damaged_one_again(tmp_path):
     def compiled_in_a_new_process():
         program = (

@@ -107,7 +107,7 @@ def test_make_vec_env_refuses_several_agents():
 
 
 @pytest.mark.parametrize(
-    ("words", "teams"),
+    ("words", "policy_agents"),
     [
         (["env=simple_adversary"], {"adversary": ["adversary_0"], "agent": ["agent_0", "agent_1"]}),
         ([f"env.id={GAMES}:Unlike"], {"player": ["player_0"], "player-2": ["player_1"]}),

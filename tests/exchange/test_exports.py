@@ -23,6 +23,8 @@ SPECS = {
     "gsde": tiny_spec("ppo", algo={"use_sde": True}, env=PENDULUM),
 }
 
+pytestmark = pytest.mark.slow
+
 
 def agent_from(folder, spec):
     stored_agent(folder / "agent", spec, steps=64)

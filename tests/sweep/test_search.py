@@ -62,7 +62,7 @@ def test_tuning_does_not_help_where_actions_do_not_matter_and_failed_trials_end_
     assert json.loads((folder / "search.json").read_text())["version"] == 1
 
     assert "holds another search" in runner("-m", *TINY, *words, "seed=1", "name=sweep", expect=2).err
-    assert "other jobs cannot join" in runner(*TINY, "name=sweep", expect=2).err
+    assert "no job can join" in runner(*TINY, "name=sweep", expect=2).err
 
 
 def test_resume_retries_a_trial_that_failed_for_an_outside_cause(runner, workdir):

@@ -151,12 +151,12 @@ def test_the_password_of_a_uri_is_kept_out_of_a_pickle_once_code_has_parsed_it(m
 
 
 def test_slurms_script_takes_a_secret_from_the_shell(runner, workdir, monkeypatch):
-    write(workdir / "bin/sbatch", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    write(workdir / "bin/sbatch", '#!/bin/sh\ncp "$1" outputs/sent.sh; exit 1\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{workdir / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("MY_TOKEN", SECRET)
     setup = 'hydra.launcher.setup=["login ${oc.env:MY_TOKEN}"]'
     runner.sweep("hydra/launcher=submitit_slurm", setup, "hydra.job.env_copy=[MY_TOKEN]", expect=1)
-    assert any("login $MY_TOKEN" in file.read_text() for file in Path("outputs").rglob("*.sh"))
+    assert "login $MY_TOKEN" in Path("outputs/sent.sh").read_text()
     assert holders(SECRET) == []
 
 

@@ -66,6 +66,7 @@ def test_a_plain_folder_is_no_store(runner):
     assert "sqlite:///" in runner("check", "tracking.uri=./mlruns", expect=2).err
 
 
+@pytest.mark.slow
 def test_a_run_has_telemetry_off_from_the_import_on_and_leaves_the_callers_settings_alone(tmp_path, monkeypatch):
     for name in DEFAULTS:
         monkeypatch.delenv(name)

@@ -31,6 +31,8 @@ class Encoder(FlattenExtractor):
 PREDICT = "import mlflow.pyfunc as p; print(p.load_model('model').predict([[0.1, 0.2, 0.3]] * 2).tolist())"
 ROWS = np.random.default_rng(0).normal(size=(400, 3, 3))
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def agent(workdir):
