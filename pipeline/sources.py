@@ -1,4 +1,4 @@
-"""What a source stands for. A source is a path, a glob, an MLflow URI or a run's id, and every verb finds it here."""
+"""What a source stands for. A source is a path, a glob, an MLflow URI or a run's id, and all are resolved here."""
 
 import glob
 import os

@@ -117,15 +117,17 @@ def undisturbed(folder: Path, words: Sequence[str]) -> tuple[dict[str, float], A
 
 
 def trial(
-    folder: Path, words: Sequence[str], seconds: dict[str, float], generator: random.Random
+    folder: Path, words: Sequence[str], phases: list[str], seconds: dict[str, float], generator: random.Random
 ) -> tuple[list[str], Any]:
-    """Kills the sweep in each phase that `seconds` has, and starts it again. Returns those struck, and the outcome."""
+    """Kills the sweep in each of `phases`, and starts it again. Returns those struck, and the outcome."""
     struck, command = [], words
-    for phase, duration in seconds.items():
+    for phase in phases:
         victim = generator.choice(["driver", "everything", *(["job"] if phase == "training" else [])])
         (run := Run(folder, command)).wait_for(phase)
-        time.sleep(moment := generator.uniform(0, duration))
-        if hit := run.kill(victim):
+        time.sleep(moment := generator.uniform(0, seconds[phase]))
+        if (hit := run.kill(victim)) != phase:
+            seconds[phase] = moment  # it was timed on a cold cache, or on a busier machine
+        if hit:
             struck.append(hit)
             print(f"  killed {victim} in {hit}, {moment:.2f} s after {phase} began", flush=True)
         has_record = (folder / "outputs/sweep/sweep.json").exists()
@@ -146,7 +148,7 @@ def main() -> None:
             seconds, expected = undisturbed(Path(scratch, name), words)
             while (left := arguments.kills * index // len(arguments.sweeps) - kills.total()) > 0:
                 folder, drawn = Path(tempfile.mkdtemp(dir=scratch)), generator.sample(PHASES, min(left, len(PHASES)))
-                struck, found = trial(folder, words, {p: seconds[p] for p in PHASES if p in drawn}, generator)
+                struck, found = trial(folder, words, [p for p in PHASES if p in drawn], seconds, generator)
                 if found != expected:
                     sys.exit(f"{name}: expected {expected}, and got {found}.\n{(folder / 'output.log').read_text()}")
                 kills.update(struck)

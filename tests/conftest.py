@@ -35,17 +35,14 @@ _QUICK_CASES = 2
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--quick", action="store_true", help="no sweeps, servers or slow tests, and two cases of each test"
-    )
+    parser.addoption("--quick", action="store_true", help="two cases of each test that needs no sweep or server")
 
 
 def pytest_collection_modifyitems(config, items):
     def is_quick(item):
         cases[item.path, item.originalname] += 1
-        is_slow = (
-            item.get_closest_marker("slow") or "end_to_end" in item.path.parts or _SLOW_FIXTURES & {*item.fixturenames}
-        )
+        starts_processes = "end_to_end" in item.path.parts or _SLOW_FIXTURES & {*item.fixturenames}
+        is_slow = starts_processes or item.get_closest_marker("slow")
         return not is_slow and cases[item.path, item.originalname] <= _QUICK_CASES
 
     if config.option.quick:

@@ -15,7 +15,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from pipeline.renamed import ATTRIBUTES
+from pipeline import renamed
 
 PACKAGE = Path(__file__).parents[1] / "pipeline"
 
@@ -94,7 +94,7 @@ def test_private_attributes_are_there(owner):
 
 
 def test_every_private_name_of_a_library_is_listed():
-    earlier = {name for names in ATTRIBUTES.values() for name in names}  # which were ours
+    earlier = {name for names in renamed.ATTRIBUTES.values() for name in names}  # which were ours
     assert unlisted([file.read_text(encoding="utf-8") for file in PACKAGE.rglob("*.py")]) - earlier == set()
 
 

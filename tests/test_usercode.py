@@ -57,7 +57,9 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         UserCode().load("Box2D:b2World")
 
 
-@pytest.mark.parametrize("reference", ["json:loads", "gymnasium:Env", "pipeline.envs.episode_statistics:Scorer"])
+@pytest.mark.parametrize(
+    "reference", ["json:loads", "gymnasium:Env", "pipeline.envs.episode_statistics:EpisodeStatistics"]
+)
 def test_installed_code_is_not_the_users_own(reference):
     assert find_sources([reference]) == {}
 

@@ -48,10 +48,8 @@ class Agent:
         files = read_files(folder, checksums)
         code = UserCode(manifest.sources, kept=folder)
         try:
-            policies = {
-                name: Policy(described, safetensors.numpy.load(files[f"{name}.safetensors"]), code)
-                for name, described in manifest.policies.items()
-            }
+            tensors = {name: safetensors.numpy.load(files[f"{name}.safetensors"]) for name in manifest.policies}
+            policies = {name: Policy(described, tensors[name], code) for name, described in manifest.policies.items()}
         except (PipelineError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise AgentError(f"{folder / FILE}: its network cannot be rebuilt: {describe(error)}") from error
         return cls(folder, manifest, policies)
@@ -148,10 +146,8 @@ class Agent:
         except (LookupError, TypeError, ValueError) as error:
             whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")
             fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else error
-            raise AgentError(
-                f"act takes one observation{whose} from {policy.observations.own_space}, and this is not one: "
-                f"{fault}.{_unpacking(observation)}{usage}"
-            ) from None
+            expected = f"act takes one observation{whose} from {policy.observations.own_space}"
+            raise AgentError(f"{expected}, and this is not one: {fault}.{_unpacking(observation)}{usage}") from None
         return actor.act(deterministic)[0]
 
     def __repr__(self) -> str:

@@ -9,16 +9,15 @@ import numpy as np
 from gymnasium import spaces
 
 from pipeline import stats
-from pipeline.envs.spaces import JointSpace, ObservationAdapter, is_image, layout
+from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image, layout
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.spec import TEAM, AgentId
 
 POLICY = "policy"  # the one policy of a single-agent env, whose agent has the id None
 PolicyAgents = dict[str, list[Any]]  # by policy: the ids of its agents
-_Spaces = tuple[Any, Any]  # an env's observation space and action space
 
 
-def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> PolicyAgents:
+def assign(policies: str | Mapping[str, list[AgentId]], own: Spaces) -> PolicyAgents:
     """What the key `policies` comes to on an env with these spaces. Agents keep the env's order."""
     if not isinstance(own[1], JointSpace):
         if policies != "auto":
@@ -35,11 +34,11 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: _Spaces) -> PolicyA
     return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(policy_agents.items())}
 
 
-def spaces_of(agent: AgentId | None, own: _Spaces) -> tuple[spaces.Space, spaces.Space]:
+def spaces_of(agent: AgentId | None, own: Spaces) -> Spaces:
     return own if agent is None else (own[0][agent], own[1][agent])
 
 
-def _by_role(agents: list[AgentId], own: _Spaces) -> PolicyAgents:
+def _by_role(agents: list[AgentId], own: Spaces) -> PolicyAgents:
     """An agent's role is its id without the number at its end."""
     groups: list[tuple[str, list[AgentId]]] = []
     for agent in agents:
@@ -83,14 +82,15 @@ def nearest(wrong: Any, agents: list[AgentId]) -> str:
     return suggest(str(wrong), map(str, agents), otherwise=f"The ids are {agents!r:.200}.")
 
 
-def _misfits(policy_agents: Mapping[str, list[AgentId]], own: _Spaces) -> Iterator[str]:
+def _misfits(policy_agents: Mapping[str, list[AgentId]], own: Spaces) -> Iterator[str]:
     for name, (first, *others) in policy_agents.items():
         for agent in others:
             if difference := _difference(agent, first, own):
-                yield f"agent {agent!r} does not fit the policy {name}: {difference}. Give them separate policies."
+                fix = "Give them separate policies, or use policies=auto."
+                yield f"agent {agent!r} does not fit the policy {name}: {difference}. {fix}"
 
 
-def _difference(agent: AgentId, other: AgentId, own: _Spaces) -> str | None:
+def _difference(agent: AgentId, other: AgentId, own: Spaces) -> str | None:
     """Observations may differ in their bounds and their precision. Actions may not, since they are clipped to them."""
     (seen, done), (other_seen, other_done) = spaces_of(agent, own), spaces_of(other, own)
     if layout(seen) != layout(other_seen) or _kinds(seen) != _kinds(other_seen):

@@ -83,7 +83,5 @@ class Normalizer:
         """Statistics are frozen, so an episode leaves nothing to clear."""
 
     def __call__(self, batch: Batch, rows: Rows = ...) -> Batch:
-        return batch | {
-            key: ((batch[key] - mean) / self.scales[key]).clip(-self.clip, self.clip).astype(np.float32)
-            for key, mean in self.means.items()
-        }
+        scaled = {key: (batch[key] - mean) / self.scales[key] for key, mean in self.means.items()}
+        return batch | {key: part.clip(-self.clip, self.clip).astype(np.float32) for key, part in scaled.items()}

@@ -1,6 +1,5 @@
 """Writes SB3 networks, with the preprocessing around them, as an agent folder."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -18,9 +16,13 @@ from pipeline.agent.mapping import PolicyAgents
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
+from pipeline.envs.spaces import Spaces
+from pipeline.fields import Kwargs
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.store import staged
 from pipeline.usercode import UserCode, split
+
+Preprocessing = list[Stack | VecNormalize]
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,7 @@ class PolicySnapshot:
 
     @classmethod
     def take(
-        cls,
-        network: BasePolicy,
-        given: Mapping[str, Any],
-        algo: AlgoSpec,
-        own_spaces: tuple[spaces.Space, spaces.Space],
-        preprocessing: Iterable[Stack | VecNormalize],
+        cls, network: BasePolicy, given: Kwargs, algo: AlgoSpec, own_spaces: Spaces, preprocessing: Preprocessing
     ) -> "PolicySnapshot":
         """`given` are the kwargs that the network was built with."""
         steps: list[Any] = []

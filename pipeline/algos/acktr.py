@@ -38,10 +38,7 @@ class ACKTR(OnPolicyAlgorithm):
         kfac_decay: float = 0.95,
         kfac_momentum: float = 0.9,
         kfac_update: int = 10,
-        stats_window_size: int = 100,
-        policy_kwargs: dict[str, Any] | None = None,
-        seed: int | None = None,
-        device: str = "auto",
+        **common: Any,  # policy_kwargs, seed, device and stats_window_size
     ) -> None:
         super().__init__(
             policy,
@@ -55,10 +52,7 @@ class ACKTR(OnPolicyAlgorithm):
             max_grad_norm=float("inf"),
             use_sde=False,
             sde_sample_freq=-1,
-            stats_window_size=stats_window_size,
-            policy_kwargs=policy_kwargs,
-            seed=seed,
-            device=device,
+            **common,
         )
         self.normalize_advantage = normalize_advantage
         settings: dict[str, Any] = {"radius": kfac_clip, "damping": kfac_damping, "decay": kfac_decay}
@@ -91,10 +85,8 @@ class ACKTR(OnPolicyAlgorithm):
 def _linear_layers(policy: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
     """The linear layers of the actor, and of the critic."""
     hidden = policy.mlp_extractor
-    actor, critic = (
-        [layer for layer in nn.Sequential(*parts).modules() if isinstance(layer, nn.Linear)]
-        for parts in ((hidden.policy_net, policy.action_net), (hidden.value_net, policy.value_net))
-    )
+    networks = nn.Sequential(hidden.policy_net, policy.action_net), nn.Sequential(hidden.value_net, policy.value_net)
+    actor, critic = ([layer for layer in each.modules() if isinstance(layer, nn.Linear)] for each in networks)
     covered = set(nn.Sequential(*actor, *critic).parameters())
     if others := [name for name, each in policy.named_parameters() if each not in covered and name != "log_std"]:
         fix = "Use algo.policy=MlpPolicy with no feature extractor, or another algorithm."

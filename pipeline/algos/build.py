@@ -19,13 +19,13 @@ from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY, assign, spaces_of
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
 from pipeline.agent.preprocessing import parts_of, stack_axis
-from pipeline.agent.snapshot import Snapshot
+from pipeline.agent.snapshot import Preprocessing, Snapshot
 from pipeline.algos.devices import uses_gpu
 from pipeline.algos.engines import ENGINES
 from pipeline.algos.multi_agent.learner import MultiAgentLearner
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
-from pipeline.envs.spaces import ActionAdapter, JointSpace, ObservationAdapter, is_image
+from pipeline.envs.spaces import ActionAdapter, JointSpace, ObservationAdapter, Spaces, is_image
 from pipeline.envs.vec import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
 from pipeline.secrets import revealed
@@ -47,7 +47,7 @@ class Learner:
     spec: JobSpec
     model: BaseAlgorithm
     envs: SeededVecEnv
-    preprocessing: list[Stack | VecNormalize]
+    preprocessing: Preprocessing
     callbacks: list[BaseCallback]
     code: UserCode
 
@@ -84,7 +84,7 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code), code)
 
 
-def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, list[Stack | VecNormalize]]:
+def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, Preprocessing]:
     venv, preprocessing = _preprocess(envs, spec)
     model = ENGINES[spec.train.engine].model_class(algorithm_class(spec.algo, code))(
         policy=policy_class(spec.algo, envs.observation_space, code),
@@ -108,13 +108,13 @@ def without_transpose(venv: VecEnv) -> VecEnv:
     return VecTransposeImage(venv, skip=True) if has_images else venv
 
 
-def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[tuple[spaces.Space, spaces.Space]]:
+def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[Spaces]:
     """The observations and actions of each policy's network, before preprocessing."""
     policy_agents = assign(spec.policies, envs.own_spaces).values()
     return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in policy_agents]
 
 
-def _adapted(own: tuple[spaces.Space, spaces.Space]) -> tuple[spaces.Space, spaces.Space]:
+def _adapted(own: Spaces) -> Spaces:
     return ObservationAdapter(own[0]).space, ActionAdapter(own[1]).space
 
 
@@ -185,13 +185,13 @@ def constructor_arguments(algo: AlgoSpec, action_space: spaces.Space, code: User
     return arguments
 
 
-def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, list[Stack | VecNormalize]]:
+def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, Preprocessing]:
     """Stacks before it normalises: the other way round, replay buffers get unstacked observations."""
     space = envs.observation_space
     is_dict = isinstance(space, spaces.Dict)
     parts = parts_of(space)
     venv: VecEnv = envs
-    steps: list[Stack | VecNormalize] = []
+    steps: Preprocessing = []
     if (frames := spec.env.frame_stack) > 1:
         if not all(isinstance(part, spaces.Box) for part in parts.values()):
             raise InputError.of("env.frame_stack", f"only Box observations can be stacked, not {space}. Set it to 1.")

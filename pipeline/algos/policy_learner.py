@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from pipeline.agent.manifest import Stack
-from pipeline.agent.snapshot import PolicySnapshot
+from pipeline.agent.snapshot import PolicySnapshot, Preprocessing
+from pipeline.envs.spaces import Spaces
 from pipeline.spec import AlgoSpec
 
 
@@ -17,8 +16,8 @@ class PolicyLearner:
 
     model: Any
     agents: list[Any]
-    own_spaces: tuple[spaces.Space, spaces.Space]
-    preprocessing: list[Stack | VecNormalize]
+    own_spaces: Spaces
+    preprocessing: Preprocessing
 
     @property
     def normalizer(self) -> VecNormalize | None:

@@ -29,10 +29,7 @@ class VPG(OnPolicyAlgorithm):
         vf_coef: float = 0.5,
         max_grad_norm: float = 10.0,
         workers: int = 1,
-        stats_window_size: int = 100,
-        policy_kwargs: dict[str, Any] | None = None,
-        seed: int | None = None,
-        device: str = "auto",
+        **common: Any,  # policy_kwargs, seed, device and stats_window_size
     ) -> None:
         self.use_baseline, self.normalize_advantage, self.workers = use_baseline, normalize_advantage, workers
         super().__init__(
@@ -47,10 +44,7 @@ class VPG(OnPolicyAlgorithm):
             max_grad_norm=max_grad_norm,
             use_sde=False,
             sde_sample_freq=-1,
-            stats_window_size=stats_window_size,
-            policy_kwargs=policy_kwargs,
-            seed=seed,
-            device=device,
+            **common,
         )
 
     def _setup_model(self) -> None:

@@ -30,10 +30,9 @@ def _load(policy_learner: PolicyLearner, stored: Policy, algo: AlgoSpec) -> None
     load_tensors(policy_learner.model.policy, network_tensors(stored.network))
     ours = policy_learner.snapshot(algo).manifest
     # The same weights would fit all of these, and compute something else.
-    for what, theirs, own in (
-        ("algo.policy_kwargs.activation_fn", *(m.policy_kwargs.get("activation_fn") for m in (stored.manifest, ours))),
-        ("preprocessing", *([step.kind for step in m.preprocessing] for m in (stored.manifest, ours))),
-    ):
+    activations = [each.policy_kwargs.get("activation_fn") for each in (stored.manifest, ours)]
+    steps = [[step.kind for step in each.preprocessing] for each in (stored.manifest, ours)]
+    for what, (theirs, own) in {"algo.policy_kwargs.activation_fn": activations, "preprocessing": steps}.items():
         if theirs != own:
             fix = " Set env.normalize and env.frame_stack as it had them." if what == "preprocessing" else ""
             raise AgentError(f"{what} is {theirs} in the stored agent, but {own} here.{fix}")

@@ -20,13 +20,12 @@ from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.algos.warm_start import warm_start
 from pipeline.checks.result import CheckResult
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import JointSpace, layout
+from pipeline.envs.spaces import JointSpace, Spaces, layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import AgentError, InputError, PipelineError, Problem, collecting, raise_if_any, under_key
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
-_Spaces = tuple[spaces.Space, spaces.Space]
 _NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="no_gpu")
 
 
@@ -84,7 +83,7 @@ def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode)
                 raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
 
 
-def _canonical_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[_Spaces], code: UserCode) -> AlgoSpec:
+def _canonical_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[Spaces], code: UserCode) -> AlgoSpec:
     """The algorithm's settings with every name in its canonical form. `networks` has each policy's spaces."""
     algo = spec.algo
     problems = [*_unknown_arguments(algo, code), *_unmet_needs(spec, envs)]
@@ -149,7 +148,7 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
         if arguments.get("batch_size", 2) < 2:
             yield Problem("algo.batch_size", "normalize_advantage needs two samples or more. Raise it.")
     if spec.workers > 1 and spec.train.callbacks:
-        yield Problem("train.callbacks", "they cannot reach the workers' envs. Remove them, or set algo.workers=1.")
+        yield Problem("train.callbacks", "they cannot run in asynchronous workers. Remove them, or set algo.workers=1.")
     if spec.workers > 1 and spec.train.device == "cuda":
         yield Problem("train.device", "asynchronous workers run on the CPU. Use auto, or set algo.workers=1.")
     if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
@@ -157,7 +156,7 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
 
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
-    """SB3 has the last word. The buffers are kept small, since nothing is trained."""
+    """SB3 finds the remaining mistakes. The buffers are kept small, since nothing is trained."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     if not ENGINES[spec.train.engine].needs_trial_build(spec):

@@ -22,14 +22,14 @@ def request_timeout(jobs: Sequence[JobSpec]) -> float | None:
 
 
 def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
-    """The findings for each job, short of trying out its env."""
+    """The result for each job, short of trying out its env."""
     keys = [store.fingerprint(spec.plain(exclude={"seed"})) for spec in jobs]
     checks = _answers(_CHECK, dict(zip(keys, jobs, strict=True)), address, workers, kept)
     return [_or_problem(checks[key], spec) for key, spec in zip(keys, jobs, strict=True)]
 
 
 def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
-    """The findings for each job."""
+    """The result for each job."""
     results = check_each(jobs, address, workers, kept)
     envs = {_env_key(found.spec): found.spec for found in results if found.has_env}
     probes = _answers(_PROBE, envs, address, workers, kept)

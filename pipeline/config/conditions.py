@@ -57,7 +57,5 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
     def given(section: str, values: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}
 
-    return resolved.sweep, [
-        Conditions(given("env", job.env.plain()), given("eval", job.eval.plain()), job.algo.policy_kwargs)
-        for job in resolved.jobs
-    ]
+    jobs = [(job.env.plain(), job.eval.plain(), job.algo.policy_kwargs) for job in resolved.jobs]
+    return resolved.sweep, [Conditions(given("env", env), given("eval", own), kwargs) for env, own, kwargs in jobs]

@@ -11,7 +11,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.config.compose import first_line
 from pipeline.config.environment import with_our_resolvers, with_references
-from pipeline.config.overrides import Setting
+from pipeline.config.overrides import KeyOverride
 from pipeline.errors import InputError, Problem
 
 Values = dict[str, Any]
@@ -30,7 +30,7 @@ def merged(*layers: Mapping[str, Any]) -> Values:
     return result
 
 
-def apply(values: Values, setting: Setting) -> None:
+def apply(values: Values, setting: KeyOverride) -> None:
     """Deleting a key, like setting it to `{}`, brings back the library's default."""
     *parents, last = setting.key.split(".")
     node: Any = values
@@ -52,7 +52,7 @@ def apply(values: Values, setting: Setting) -> None:
         node[place] = copy.deepcopy(setting.value)
 
 
-def _place(node: Any, part: str, setting: Setting) -> Any:
+def _place(node: Any, part: str, setting: KeyOverride) -> Any:
     if not isinstance(node, list):
         return part
     if not part.isdecimal() or int(part) >= len(node):

@@ -21,7 +21,7 @@ _TEXT_KEYS = ("name", "output_dir", "tracking.experiment", "experiment")
 _GRAMMAR = re.compile(r"""[\[{'"]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\(""")
 
 
-class Setting(NamedTuple):
+class KeyOverride(NamedTuple):
     """`key` has lost any `+`: keys are checked against the schema, not against what happens to be set."""
 
     key: str
@@ -38,7 +38,7 @@ class Interval(NamedTuple):
     is_whole: bool
 
 
-Axis = list[Setting]
+Axis = list[KeyOverride]
 
 
 def is_swept(axis: Axis) -> bool:
@@ -65,7 +65,7 @@ def latest(axes: Sequence[Axis]) -> list[Axis]:
     return [axes[place] for place in sorted(places.values())]
 
 
-def grid(axes: Sequence[Axis]) -> Iterator[tuple[Setting, ...]]:
+def grid(axes: Sequence[Axis]) -> Iterator[tuple[KeyOverride, ...]]:
     axes = latest(axes)
     if keys := [axis[0].key for axis in axes if isinstance(axis[0].value, Interval)]:
         fix = "List them, or use range(start,stop,step). To search the interval, add search.trials=30."
@@ -86,11 +86,11 @@ def _parse(word: str, parser: OverridesParser, multirun: bool) -> Axis:
         if word.startswith("~") or _GRAMMAR.match(text) or "," in text:
             cause = _unescaped(str(error)).partition("\nSee http")[0].splitlines()[-1]
             raise InputError(f"{word} cannot be read: {cause}. Write text as \"{key}='some, text'\".") from None
-        return [Setting(key, text)]  # such as `name=run(2)`, which can only be text
+        return [KeyOverride(key, text)]  # such as `name=run(2)`, which can only be text
     if override.is_sweep_override():
-        return [Setting(key, value) for value in _choices(word, override, multirun)]
+        return [KeyOverride(key, value) for value in _choices(word, override, multirun)]
     value = _unescaped(override.value())
-    return [Setting(key, text if key in _TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")]
+    return [KeyOverride(key, text if key in _TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")]
 
 
 def _check_size(key: str, text: str) -> None:

@@ -9,7 +9,7 @@ from pipeline.config.command import Command
 from pipeline.config.compose import GROUPS, Choices, Composer
 from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
-from pipeline.config.overrides import Axis, Interval, Setting, grid, is_for_hydra, is_swept, latest, parse_axes
+from pipeline.config.overrides import Axis, Interval, KeyOverride, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
@@ -111,12 +111,12 @@ class Resolver:
     def _is_group(self, key: str) -> bool:
         return key in GROUPS or (key not in schema.defaults() and bool(self.composer.options(key)))
 
-    def _split(self, settings: Sequence[Setting], problems: list[Problem]) -> tuple[Choices, list[Setting]]:
+    def _split(self, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[Choices, list[KeyOverride]]:
         """The choices among config groups, and the settings of single values."""
         choices, rest = {}, []
         for setting in settings:
             if setting.key == "algo" and _is_class(setting.value):
-                rest.append(Setting("algo.name", setting.value))
+                rest.append(KeyOverride("algo.name", setting.value))
                 continue
             if not self._is_group(setting.key) or isinstance(setting.value, dict):
                 rest.append(setting)
@@ -137,7 +137,7 @@ class Resolver:
         files["algo"].pop(_LIBRARY, None)
         return files
 
-    def _given(self, choices: Choices, settings: Sequence[Setting], files: Values) -> set[str]:
+    def _given(self, choices: Choices, settings: Sequence[KeyOverride], files: Values) -> set[str]:
         shipped = flattened(self._files({}))
         keys = {key for key, value in flattened(files).items() if shipped.get(key, ...) != value}
         keys |= {key for setting in settings for key in flattened({setting.key: setting.value or None})}
@@ -151,7 +151,7 @@ class Resolver:
         library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
         return library["name"], library.get(_LIBRARY, {})
 
-    def _add(self, resolved: Resolved, settings: Sequence[Setting], problems: list[Problem]) -> None:
+    def _add(self, resolved: Resolved, settings: Sequence[KeyOverride], problems: list[Problem]) -> None:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
@@ -186,7 +186,7 @@ def sweep_settings(words: Sequence[str]) -> SweepSpec:
     return resolved.sweep
 
 
-def _applied(values: Values, settings: Sequence[Setting], problems: list[Problem]) -> Values:
+def _applied(values: Values, settings: Sequence[KeyOverride], problems: list[Problem]) -> Values:
     values = merged(values)
     for setting in settings:
         with collecting(problems):

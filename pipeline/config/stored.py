@@ -11,7 +11,7 @@ from pipeline.config.command import CONF, Command
 from pipeline.config.compose import Composer
 from pipeline.config.launcher import Launcher, is_for_launcher
 from pipeline.config.layers import apply, merged
-from pipeline.config.overrides import Setting, grid, is_for_hydra, parse_axes
+from pipeline.config.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.resolve import Resolved
 from pipeline.config.yaml_files import read_yaml
 from pipeline.errors import InputError, Problem, collecting, suggest
@@ -52,7 +52,7 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     return replace(launcher, settings=values["hydra"]["launcher"])
 
 
-def laid_over(spec: JobSpec, settings: Sequence[Setting], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
+def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
     values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
     for setting in settings:
         with collecting(problems):

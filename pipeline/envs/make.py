@@ -130,7 +130,9 @@ def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[Problem]:
     if isinstance(missing, ImportError) and (fix := successor(spec.id)):
         return [Problem("env.id", f"{spec.id} is retired. {fix}")]
     problems = _wrong_kwargs(target, spec) if isinstance(error, TypeError) else []
-    return problems or [Problem("env", f"building {spec.id} raised {describe(error)}")]
+    unexpected = (name for name in spec.kwargs if f"unexpected keyword argument {name!r}" in str(error))  # of a base
+    key = next((f"env.kwargs.{name}" for name in unexpected), "env")
+    return problems or [Problem(key, f"building {spec.id} raised {describe(error)}")]
 
 
 def _wrong_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:

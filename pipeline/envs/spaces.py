@@ -16,6 +16,7 @@ from pipeline.errors import InputError
 
 # A batch of observations: an array for each part, with a row for each env. A lone part has the key "".
 Batch = dict[str, np.ndarray]
+Spaces = tuple[Any, Any]  # an observation space and an action space
 
 # SB3 keeps a module for each part in a torch ModuleDict, which refuses the names of its own attributes.
 _RESERVED = re.compile(

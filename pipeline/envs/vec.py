@@ -36,8 +36,7 @@ class SeededVecEnv(VecEnv):
         seeds = [env_seed("train", seed, index) for index in range(n_envs)]
         make = partial(EnvList, factory)
         self.workers: Workers = Subprocesses(make, seeds, processes) if processes else InProcess(make, seeds)
-        self.workers.send("own_spaces", [()] * len(self.workers.shares))
-        self.own_spaces: tuple[gym.Space, gym.Space] = self.workers.receive()[0]
+        self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
         self._factory, self._adapter, self._steps = factory, observations, 0
@@ -51,9 +50,7 @@ class SeededVecEnv(VecEnv):
         return self._seeds
 
     def reset(self) -> VecEnvObs:
-        shares = [slice(share.start, share.stop) for share in self.workers.shares]
-        self.workers.send("reset", [(self._seeds[share], self._options[share]) for share in shares])
-        batches, infos = zip(*self.workers.receive(), strict=True)
+        batches, infos = zip(*self._call("reset", self._seeds, self._options), strict=True)
         self.reset_infos = [info for part in infos for info in part]
         self._reset_seeds()
         self._reset_options()
@@ -82,9 +79,8 @@ class SeededVecEnv(VecEnv):
         self._steps += self.num_envs
         if self._group:
             return self._group.step_into(actions, batch, rewards)
-        self.workers.send("step_into", [(actions[share.start : share.stop],) for share in self.workers.shares])
         endings: dict[int, Info] = {}
-        for share, (parts, gains, own) in zip(self.workers.shares, self.workers.receive(), strict=True):
+        for share, (parts, gains, own) in zip(self.workers.shares, self._call("step_into", actions), strict=True):
             rewards[share.start : share.stop] = gains
             for key, part in parts.items():
                 batch[key][share.start : share.stop] = part
@@ -108,16 +104,14 @@ class SeededVecEnv(VecEnv):
         return values
 
     def dump(self) -> tuple[int, list[bytes | None]]:
-        self.workers.send("dump", [()] * len(self.workers.shares))
-        return self._steps, [state for part in self.workers.receive() for state in part]
+        return self._steps, [state for part in self._call("dump") for state in part]
 
     def load(self, dumped: tuple[int, list[bytes | None]]) -> bool:
         """Whether the envs are now as they were. If not, they are untouched."""
         self._steps, states = dumped
         if None in states or not survives_pickling(self._factory):
             return False
-        self.workers.send("load", [(states[share.start : share.stop],) for share in self.workers.shares])
-        self.workers.receive()
+        self._call("load", states)
         self._reset_seeds()
         return True
 
@@ -147,6 +141,11 @@ class SeededVecEnv(VecEnv):
         if wrapper_class.__module__ == "stable_baselines3.common.monitor":
             return [True for _ in self._get_indices(indices)]  # episodes are reported just as Monitor does
         return self._apply(lambda env: is_wrapped(env, wrapper_class), indices)
+
+    def _call(self, method: str, *by_env: Any) -> list[Any]:
+        """Each group gets its own rows of the arguments."""
+        self.workers.send(method, [tuple(rows[s.start : s.stop] for rows in by_env) for s in self.workers.shares])
+        return self.workers.receive()
 
     def _require(self, name: str, indices: VecEnvIndices) -> None:
         """Raised in a worker, the same error would count as the worker's failure."""

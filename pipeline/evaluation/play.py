@@ -52,7 +52,5 @@ def _rendering_envs(agent: Agent, settings: EvalSpec, kwargs: Kwargs) -> Evaluat
     except InputError as error:
         if all(problem.key != "env.kwargs.render_mode" for problem in error.problems):
             raise
-        raise InputError(
-            f"{agent.manifest.env.id} cannot be shown. Give its constructor a render_mode argument, and have "
-            'render() return a picture when that is "rgb_array".'
-        ) from None
+        fix = 'Give its constructor a render_mode argument, and have render() return a picture for "rgb_array".'
+        raise InputError(f"{agent.manifest.env.id} cannot be shown. {fix}") from None

@@ -25,8 +25,11 @@ class Player(Protocol):
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
         """This comes straight after the env's step, since another instance may reuse the observation's buffer."""
 
-    def act(self) -> Any:
-        """By slot, an action for each episode that was observed."""
+    def act(self, observed: Any = ...) -> Any:
+        """By slot, an action for each episode that was observed. Where only some were, `observed` is their mask."""
+
+
+Lineup = dict[AgentId, Player]
 
 
 class PolicyPlayer:
@@ -67,10 +70,10 @@ class RandomPlayer:
 class MultiAgentPlayer:
     """`lineups` have a player for each agent. Episode i is played by lineup i modulo their number."""
 
-    def __init__(self, lineups: Sequence[dict[AgentId, PolicyPlayer | RandomPlayer]], deterministic: bool) -> None:
+    def __init__(self, lineups: Sequence[Lineup], deterministic: bool) -> None:
         self._lineups, self._deterministic = lineups, deterministic
         self._observed = {player: np.zeros(BLOCK, bool) for lineup in lineups for player in lineup.values()}
-        self._waiting: dict[int, dict[AgentId, PolicyPlayer | RandomPlayer]] = {}  # by slot: those who act next
+        self._waiting: dict[int, Lineup] = {}  # by slot: those who act next
 
     def reset(self, number: int | None = None) -> None:
         for player in self._observed:
@@ -85,7 +88,7 @@ class MultiAgentPlayer:
                 lineup[agent].observe(number, observation[agent], env)
                 acting[agent], self._observed[lineup[agent]][number % BLOCK] = lineup[agent], True
 
-    def act(self) -> dict[int, dict[AgentId, Any]]:
+    def act(self, observed: Any = ...) -> dict[int, dict[AgentId, Any]]:
         """Every sampling player draws at every step, so that an episode's draws do not depend on its neighbours."""
         observed, self._observed = self._observed, {player: np.zeros(BLOCK, bool) for player in self._observed}
         actions = {each: each.act(slots) for each, slots in observed.items() if slots.any() or not self._deterministic}
@@ -100,7 +103,7 @@ def player_for(agent: Agent, settings: EvalSpec, opponents: Sequence[Agent] = ()
         return kind(agent.policy, deterministic)
     scored = agent.manifest.policy_agents.get(settings.score, agent.mapping)
     own = {each: kind(agent.policy_of(each), deterministic) for each in scored}
-    lineups = [
+    lineups: list[Lineup] = [
         {each: own.get(each) or PolicyPlayer(other.policy_of(each), deterministic) for each in agent.mapping}
         for other in opponents or [agent]
     ]

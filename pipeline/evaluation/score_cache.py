@@ -73,11 +73,8 @@ class ScoreCache:
         behind = [c for c in wanted if len(self.results(c, split)) < episodes]
         # Loading an agent costs about as much as a few episodes, so work is cut up only when it is scarce.
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
-        requests = (
-            Request(candidate, self.task, split, chunk, opponents=self.opponents)
-            for candidate in behind
-            for chunk in _chunks(len(self.results(candidate, split)), episodes, size)
-        )
+        chunks = ((c, chunk) for c in behind for chunk in _chunks(len(self.results(c, split)), episodes, size))
+        requests = (Request(each, self.task, split, chunk, opponents=self.opponents) for each, chunk in chunks)
         for request, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start):
             if isinstance(answer, PipelineError):
                 self.failed.setdefault(request.candidate, str(answer))

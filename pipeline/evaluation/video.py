@@ -32,10 +32,8 @@ def writer(file: Path, fps: float) -> Iterator[Callable[[Any], None]]:
 
 def _picture(frame: Any) -> np.ndarray:
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise InputError(
-            f"the env's render() gave {getattr(frame, 'shape', None) or type(frame).__name__}, not a picture. "
-            'With render_mode="rgb_array" it must return a uint8 array of height, width and 3 colours.'
-        )
+        fix = 'With render_mode="rgb_array" it must return a uint8 array of height, width and 3 colours.'
+        raise InputError(f"the env's render() gave {getattr(frame, 'shape', type(frame).__name__)}, no picture. {fix}")
     return np.ascontiguousarray(frame[..., :3], np.uint8)
 
 

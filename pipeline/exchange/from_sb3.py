@@ -16,10 +16,10 @@ from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY
 from pipeline.agent.policy import load_tensors
 from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
-from pipeline.agent.snapshot import PolicySnapshot, Snapshot
+from pipeline.agent.snapshot import PolicySnapshot, Preprocessing, Snapshot
 from pipeline.algos.build import algorithm_class, references
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, layout
+from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, Spaces, layout
 from pipeline.errors import AgentError, InputError, describe
 from pipeline.exchange import zip_files
 from pipeline.exchange.imported import Imported, ImportRequest
@@ -107,18 +107,17 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
 
 
 def _preprocessing(
-    network: BasePolicy, own_spaces: tuple[spaces.Space, spaces.Space], normalizer: VecNormalize | None, env: EnvSpec
-) -> list[Stack | VecNormalize]:
+    network: BasePolicy, own_spaces: Spaces, normalizer: VecNormalize | None, env: EnvSpec
+) -> Preprocessing:
     """Works out from the shapes how many frames were stacked, and whether before or after normalising."""
     actions, wanted = ActionAdapter(own_spaces[1]).space, parts_of(network.observation_space)
     parts = parts_of(ObservationAdapter(own_spaces[0]).space)
     frames = _frames(parts, wanted)
     if frames is None or actions != network.action_space:
-        raise AgentError(
-            f"it maps {_brief(network.observation_space)} to {network.action_space}, but {env.id} maps "
-            f"{_brief(own_spaces[0])} to {own_spaces[1]}. Check env.id, env.kwargs and env.wrappers."
-        )
-    stack: list[Stack | VecNormalize] = [Stack(frames=frames)] if frames > 1 else []
+        ours = f"{_brief(network.observation_space)} to {network.action_space}"
+        theirs = f"{env.id} maps {_brief(own_spaces[0])} to {own_spaces[1]}"
+        raise AgentError(f"it maps {ours}, but {theirs}. Check env.id, env.kwargs and env.wrappers.")
+    stack: Preprocessing = [Stack(frames=frames)] if frames > 1 else []
     if normalizer is None:
         return stack
     moments = moments_of(normalizer)

@@ -82,10 +82,8 @@ class _Graph(torch.nn.Module):
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
             if isinstance(step, Stack):
                 self.state |= {_name("frames", key): _zeros(s.shape, s.dtype) for key, s in parts.items()}
-        observations = {
-            _name("observation", key): _zeros(part.own_shape, part.space.dtype)
-            for key, part in policy.observations.parts.items()
-        }
+        parts = policy.observations.parts.items()
+        observations = {_name("observation", key): _zeros(part.own_shape, part.space.dtype) for key, part in parts}
         if policy.is_recurrent:
             lstm: Any = self.network.lstm_actor
             shape = (lstm.num_layers, lstm.hidden_size)

@@ -25,14 +25,14 @@ class Batch:
 
 
 def batches(jobs: Sequence[Job], launcher: Launcher, capacity: Capacity, address: str) -> Iterator[Batch]:
-    """Jobs with asynchronous workers go apart, since each needs a core for every worker."""
+    """Jobs with asynchronous workers are launched separately, since each needs a core for every worker."""
     for workers in sorted({job.spec.workers for job in jobs}):
         alike = [job for job in jobs if job.spec.workers == workers]
         at_once = min(capacity.at_once(workers), len(alike))
         cores = max(1, usable_cores() // at_once)
         if launcher.is_slurm:
             yield from _arrays(alike, launcher, workers, capacity.n_jobs)
-        elif launcher.is_submitit:  # which would start them all together, and give them all up if one were lost
+        elif launcher.is_submitit:  # which would start them all together, and raise at the first lost job
             work = partial(supervise_on_node, cores=cores, is_slurm=False)
             yield from (Batch([job], launcher, work, at_once, Fraction(1, at_once)) for job in alike)
         else:

@@ -14,7 +14,7 @@ from pipeline.launch.batches import Batch, batches
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.hydra_launcher import launch
 from pipeline.launch.session import Session
-from pipeline.launch.slurm import SlurmQueue, arrays
+from pipeline.launch.slurm_queue import SlurmQueue, arrays
 from pipeline.processes import Child, ready_among
 from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job

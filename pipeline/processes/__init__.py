@@ -10,9 +10,19 @@ from typing import Any
 
 from pipeline.processes.client import Child, ChildDied, ForkServer, nearest_server, preload, ready_among
 from pipeline.processes.pool import Pool
-from pipeline.processes.server import Origin
+from pipeline.processes.server import ForkServerAddress
 
-__all__ = ["Child", "ChildDied", "ForkServer", "Origin", "Pool", "deferred", "nearest_server", "preload", "ready_among"]
+__all__ = [
+    "Child",
+    "ChildDied",
+    "ForkServer",
+    "ForkServerAddress",
+    "Pool",
+    "deferred",
+    "nearest_server",
+    "preload",
+    "ready_among",
+]
 
 
 def deferred(reference: str) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ import cloudpickle
 
 from pipeline.errors import RunError
 from pipeline.processes import server
-from pipeline.processes.server import NUMBER, Origin, signal_group
+from pipeline.processes.server import NUMBER, ForkServerAddress, signal_group
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:], *arguments = json.loads(sys.argv.pop());"
@@ -78,13 +78,13 @@ class ForkServer:
 
 
 @contextmanager
-def nearest_server(preload: Sequence[str]) -> Iterator[Origin]:
+def nearest_server(preload: Sequence[str]) -> Iterator[ForkServerAddress]:
     """The one that forked this process, which is warm already. Otherwise a new one."""
     if server.origin:
         yield server.origin
     else:
         with ForkServer(preload) as new:
-            yield Origin(new.address, None)
+            yield ForkServerAddress(new.address, None)
 
 
 def preload(address: str, *modules: str) -> None:

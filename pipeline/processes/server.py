@@ -42,14 +42,14 @@ class _Group:
     kill_at: float | None = None
 
 
-class Origin(NamedTuple):
+class ForkServerAddress(NamedTuple):
     """A fork server, and the file that a child of it writes its output to."""
 
     address: str
     log: Path | str | None
 
 
-origin: Origin | None = None  # in a child: its own
+origin: ForkServerAddress | None = None  # in a child: its own
 
 
 class _Server:
@@ -156,7 +156,7 @@ def _answer(channel: Connection, address: str) -> NoReturn:
     global origin
     try:
         cwd, environment, sys.path[:], log, pickled_handler = channel.recv()
-        origin = Origin(address, log)
+        origin = ForkServerAddress(address, log)
         os.chdir(cwd)
         os.environ.update(environment)
         if log:

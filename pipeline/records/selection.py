@@ -46,8 +46,8 @@ class ConfigScore(Spec):
     total_timesteps: int
     mean: float
     interval: Interval | None
-    p_value: float | None
-    tied_with_leader: bool | None
+    p_value: float | None = None
+    tied_with_leader: bool | None = None
 
 
 class TaskSelection(Spec):

@@ -39,10 +39,8 @@ def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[
     if not rivals:
         return None, "No verdict on tuning."
     if start is None or len(start.scores) < 2:
-        return rivals[0], (
-            f"No verdict on tuning: {score(rivals[0])}, but the untuned config failed, so there is nothing to compare "
-            "with. If that was not its own fault, resume."
-        )
+        cause = "the untuned config failed, so there is nothing to compare with. If that was not its own fault, resume"
+        return rivals[0], f"No verdict on tuning: {score(rivals[0])}, but {cause}."
     untuned = f"and the untuned config has {number(start.mean)}"
     for rival, differs in zip(rivals, stats.differ_from(start.scores, [each.scores for each in rivals]), strict=True):
         if differs and rival.mean > start.mean:

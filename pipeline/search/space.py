@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.config.overrides import Axis, Interval, Setting
+from pipeline.config.overrides import Axis, Interval, KeyOverride
 from pipeline.config.resolve import Resolved
 from pipeline.config.stored import laid_over
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
@@ -58,7 +58,7 @@ class Space(Spec):
 
     def spec(self, point: Point) -> JobSpec:
         problems: list[Problem] = []
-        _, spec = laid_over(self.start, [Setting(*pair) for pair in {**self.links, **point}.items()], problems)
+        _, spec = laid_over(self.start, [KeyOverride(*pair) for pair in {**self.links, **point}.items()], problems)
         raise_if_any(problems)
         return spec
 

@@ -28,7 +28,7 @@ def config_labels(configs: Iterable[Config]) -> dict[str, str]:
         by_algo.setdefault(config.settings["algo.name"], {}).setdefault(config.key, config)
     labels = {}
     for algo, rivals in by_algo.items():
-        keys = _telling_keys(list(rivals.values()))
+        keys = _distinguishing_keys(list(rivals.values()))
         short = Counter(key.rpartition(".")[2] for key in keys)
         names = {key: key if short[last := key.rpartition(".")[2]] > 1 else last for key in keys}
         for config in rivals.values():
@@ -47,7 +47,7 @@ def _distinct(names: dict[str, str], separator: str) -> dict[str, str]:
     return {key: name if uses[name.casefold()] == 1 else f"{name}{separator}{key[:8]}" for key, name in names.items()}
 
 
-def _telling_keys(configs: Sequence[Config]) -> list[str]:
+def _distinguishing_keys(configs: Sequence[Config]) -> list[str]:
     def kinds(keys: Sequence[str]) -> int:
         return len({tuple(repr(config.settings.get(key)) for key in keys) for config in configs})
 

@@ -45,8 +45,6 @@ def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
         total_timesteps=config.settings["train.total_timesteps"],
         mean=stats.mean(scores),
         interval=stats.t_interval(scores),
-        p_value=None,
-        tied_with_leader=None,
     )
 
 

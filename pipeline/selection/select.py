@@ -88,17 +88,13 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
         opponents=tuple(opponent.source for opponent in cache.opponents),
         best=best,
         configs=configs,
-        candidates=tuple(
-            CandidateScore(
-                source=candidate.source,
-                job=owners[candidate].name,
-                step=candidate.step,
-                validation_mean=cache.mean(candidate, "validation"),
-                episodes=len(cache.results(candidate, "validation")),
-            )
-            for candidate in ranking
-        ),
+        candidates=tuple(_candidate_score(each, owners[each].name, cache) for each in ranking),
     )
+
+
+def _candidate_score(candidate: Candidate, job: str, cache: ScoreCache) -> CandidateScore:
+    mean, count = cache.mean(candidate, "validation"), len(cache.results(candidate, "validation"))
+    return CandidateScore(source=candidate.source, job=job, step=candidate.step, validation_mean=mean, episodes=count)
 
 
 def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str, label: str) -> Best:
@@ -126,10 +122,8 @@ def _capped(candidates: Sequence[Candidate], cache: ScoreCache) -> list[str]:
     results = [o for c in candidates for o in (*cache.results(c, "validation"), *cache.results(c, "test"))]
     if not (capped := sum(result.capped for result in results)):
         return []
-    return [
-        f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length, and count with "
-        "their score so far. eval.max_episode_steps sets the cap."
-    ]
+    count = f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length"
+    return [f"{count}, and count with their score so far. eval.max_episode_steps sets the cap."]
 
 
 def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:

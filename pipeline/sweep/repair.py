@@ -39,10 +39,8 @@ def repair(folder: Path, warn: Warn) -> None:
                 _repair_job(job, warn)
         if record is None:
             _rebuilt_record([job for job in jobs if job.config_file.exists()], folder).write(folder)
-            warn(
-                f"{_lost(SweepRecord.file(folder))}, and has been rebuilt from the jobs. Any launcher, tracking.* "
-                "or later eval.* that the sweep had must be given again."
-            )
+            lost = "Any launcher, tracking.* or later eval.* that the sweep had must be given again."
+            warn(f"{_lost(SweepRecord.file(folder))}, and has been rebuilt from the jobs. {lost}")
             if (folder / ".submitit").exists() and not all(job.has_finished for job in jobs):
                 raise InputError("nothing was launched, since it ran through submitit. Resume with its launcher.")
 

@@ -13,7 +13,7 @@ from pipeline.config.stored import resolve_over
 from pipeline.errors import InputError, PipelineError
 from pipeline.launch.session import Session
 from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
-from pipeline.spec import JobSpec
+from pipeline.spec import JobSpec, SweepSpec
 from pipeline.sweep import driver, folders
 from pipeline.sweep.resume import stored_record
 from pipeline.usercode import UserCode
@@ -37,18 +37,19 @@ def rerun_source(source: str, command: Command, session: Session) -> Sweep:
 
 
 def _originals(source: str, command: Command, scratch: Path) -> Iterator[tuple[JobSpec, Job]]:
-    where = sweep_settings([word for word in command.overrides if word.startswith(("tracking.", "output_dir="))])
-    try:
-        for path in (each.resolve() for each in sources.locate(source, where, scratch, as_jobs=True).values()):
-            if SweepRecord.file(path).exists():
-                for name, evaluations in stored_record(path).jobs.items():
-                    job = Job(path / "jobs" / name)
-                    yield from ((job.spec.replace(eval=settings), job) for settings in evaluations)
-            else:
-                file = Job(path).config_file if path.is_dir() else path
+    words = [word for word in command.overrides if word.startswith(("tracking.uri", "output_dir="))]
+    where = SweepSpec() if Path(source).exists() else sweep_settings(words)
+    for path in (each.resolve() for each in sources.locate(source, where, scratch, as_jobs=True).values()):
+        if SweepRecord.file(path).exists():
+            for name, evaluations in stored_record(path).jobs.items():
+                job = Job(path / "jobs" / name)
+                yield from ((job.spec.replace(eval=settings), job) for settings in evaluations)
+        else:
+            file = Job(path).config_file if path.is_dir() else path
+            try:
                 yield read_config(file), Job(file.parent)
-    except PipelineError as error:
-        raise InputError(f"{error} rerun takes a sweep, a job, a job's config.yaml or an MLflow run id.") from None
+            except PipelineError as error:
+                raise InputError(f"{error} rerun takes a sweep, a job, its config.yaml or an MLflow run id.") from None
 
 
 def _comparisons(jobs: Sequence[Job], originals: dict[str, JobResult | None]) -> Iterator[str]:
@@ -63,12 +64,9 @@ def _comparisons(jobs: Sequence[Job], originals: dict[str, JobResult | None]) ->
     for name, old in differing:
         reason = "" if old.exact else ", and its original was not resumed exactly"
         yield f"  {name} differs{f', as expected: {NOT_REPRODUCIBLE}' if workers[name] > 1 else reason}."
-    changes = {
-        f"  {key} was {before.get(key)}, and is now {after.get(key)}."
-        for before, after in ((_setting(old), _setting(new)) for _, old, new in both)
-        for key in before.keys() | after.keys()
-        if before.get(key) != after.get(key)
-    }
+    settings = [(_setting(old), _setting(new)) for _, old, new in both]
+    values = {(key, before.get(key), after.get(key)) for before, after in settings for key in before | after}
+    changes = [f"  {key} was {before}, and is now {after}." for key, before, after in values if before != after]
     yield from sorted(changes) or ["  The packages and the git commit are the same."]
 
 

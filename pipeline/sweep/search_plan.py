@@ -39,10 +39,8 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     settings = plan.sweep.search.replace(spaces={})
     record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:
-        same = "repeat its command, in which only search.trials, search.finalists and search.fresh_seeds may change"
-        raise InputError.of(
-            "name", f"{plan.sweep.name} holds another search. To continue, {same}. Or choose another name."
-        )
+        fix = "Repeat its command, changing only search.trials, .finalists or .fresh_seeds. Or choose another name."
+        raise InputError.of("name", f"{plan.sweep.name} holds another search. {fix}")
     record = record.with_trials(*earlier.trials) if earlier else record
     fresh = [checked.replace(seed=seed) for seed in record.fresh_seeds]
     return replace(

@@ -13,7 +13,7 @@ from pipeline.checks.preflight import check_each
 from pipeline.console import summary
 from pipeline.errors import InputError
 from pipeline.launch.session import Session
-from pipeline.launch.slurm import SlurmQueue
+from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
@@ -36,7 +36,7 @@ class SearchScheduler(GridScheduler):
         untuned = [name for name, spec in plan.jobs.items() if spec.config_key == self._search.start_key]
         if not untuned:
             raise InputError(f"the untuned config's jobs have gone from {store.shown(folder)}. Run its command again.")
-        self._home = Job(folder / "jobs" / untuned[0])
+        self._template = Job(folder / "jobs" / untuned[0])
 
     def rounds(self) -> Iterator[Round]:
         ended = self._retry_failed()
@@ -90,22 +90,22 @@ class SearchScheduler(GridScheduler):
         specs = {}
         for trial in trials:
             try:
-                specs[trial.number] = self._at_home(self._search.space.spec(trial.point))
+                specs[trial.number] = self._with_kept_start(self._search.space.spec(trial.point))
             except InputError as error:
                 yield trial.replace(status="failed", error=str(error))
-        results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._home.folder)
+        results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._template.folder)
         for trial, found in zip([each for each in trials if each.number in specs], results, strict=True):
             if problems := self._plan.launcher.blocking(found.problems):
                 yield trial.replace(status="failed", error="\n".join(problems))
                 continue
             trial = trial.replace(key=found.spec.config_key)
             for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
-                layout.write_job(job, found.spec.replace(seed=seed), self._home.folder)
+                layout.write_job(job, found.spec.replace(seed=seed), self._template.folder)
             yield trial
 
-    def _at_home(self, spec: JobSpec) -> JobSpec:
+    def _with_kept_start(self, spec: JobSpec) -> JobSpec:
         """With the agent that it starts from, if any, as that was kept at launch."""
-        start = spec.start and spec.start.replace(path=str(self._home.start))
+        start = spec.start and spec.start.replace(path=str(self._template.start))
         return spec.replace(start=start)
 
     def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
@@ -166,12 +166,12 @@ class SearchScheduler(GridScheduler):
         self._save(record.replace(finalists=numbers, importance=sampler.importance(record)))
         jobs = dict(self.record.jobs)
         for trial in finalists:
-            model = self._jobs(trial)[0]
+            source = self._jobs(trial)[0]
             for seed in record.fresh_seeds:
-                spec = model.spec.with_timeout(record.space.start.train.timeout).replace(seed=seed)
+                spec = source.spec.with_timeout(record.space.start.train.timeout).replace(seed=seed)
                 if spec.name not in jobs:
-                    layout.write_job(Job(self.folder / "jobs" / spec.name), spec, model.folder)
-                    jobs[spec.name] = jobs[self._home.name]
+                    layout.write_job(Job(self.folder / "jobs" / spec.name), spec, source.folder)
+                    jobs[spec.name] = jobs[self._template.name]
         self.record = self.record.replace(jobs=jobs)
         self.record.write(self.folder)
         summary.show_finalists(self._search, self.terminal)

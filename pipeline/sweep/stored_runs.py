@@ -112,7 +112,7 @@ class StoredRuns:
         stored: dict[str, list[EvalSpec]] = {env.id: [] for env in envs.values()}
         for name, run in self._runs.items():
             if not conditions.keeps(run.env):
-                self._note(f"On {envs[name].id}, agents from {run.env.id} lose its kwargs, time limit and eval.*.")
+                self._note(f"On {envs[name].id}, the kwargs, time limit and eval.* of {run.env.id} do not apply.")
             elif run.eval:
                 stored[envs[name].id].append(run.eval)
         settings = {env_id: conditions.eval_for(own) for env_id, own in stored.items()}

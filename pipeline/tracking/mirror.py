@@ -161,7 +161,7 @@ class MlflowMirror:
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
-            self.messages = [f"The sweep's run is deleted, so nothing was registered. Its id is {parent}."]
+            self.messages = [f"Not registered: the sweep's run is deleted. `mlflow runs restore` takes {parent}."]
             return is_sent
         uploads = Uploads(self._client, parent, self._folder)
         files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials"))

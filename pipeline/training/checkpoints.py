@@ -88,9 +88,7 @@ class JobRecorder:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
         cache, last = self._cache, self._checkpoints[step]
         if cache.task.eval.score != TEAM and len(read_manifest(last.folder)[0].policies) > 1:
-            cache = ScoreCache(
-                cache.task, self._play, [last]
-            )  # or an early checkpoint's weak opponent raises its score
+            cache = ScoreCache(cache.task, self._play, [last])  # so that all meet the same opponent
         (pick,) = pick_each([list(self._checkpoints.values())], cache)
         assert pick is not None  # a failed evaluation has raised
         cache.play([pick], "test", cache.task.eval.test_episodes)

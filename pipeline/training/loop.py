@@ -71,10 +71,9 @@ def _is_finite(learner: Learner) -> bool:
 
 
 def _diverged(learner: Learner) -> RunError:
-    return RunError(
-        f"the network diverged to NaN or inf by step {learner.model.num_timesteps}, though the env's values "
-        "were finite. Lower algo.learning_rate, or scale the env's values with env.normalize=true."
-    )
+    step = learner.model.num_timesteps
+    fault = f"the network diverged to NaN or inf by step {step}, though the env's values were finite"
+    return RunError(f"{fault}. Lower algo.learning_rate, or scale the env's values with env.normalize=true.")
 
 
 class _LoopCallback(BaseCallback):

@@ -37,6 +37,12 @@ def test_defaults_are_the_librarys(algo):
     if "arguments" in parameters:  # passed on to its parent
         parameters = inspect.signature(built.__base__).parameters | parameters
         del parameters["arguments"]
+    if "common" in parameters:
+        parameters = {
+            "stats_window_size": inspect.signature(built.__base__).parameters["stats_window_size"],
+            **parameters,
+        }
+        del parameters["common"]
     theirs = {name: p.default for name, p in parameters.items() if name not in NOT_OFFERED and name[0] != "_"}
     ours = job(f"algo={algo}", "preset=none").algo.arguments
     ours.pop("noise_std", None)

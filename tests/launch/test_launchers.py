@@ -8,9 +8,9 @@ import pytest
 
 from pipeline.config.stored import launcher_over
 from pipeline.errors import InputError, RunError
-from pipeline.launch import capacity, slurm
+from pipeline.launch import capacity, slurm_queue
 from pipeline.launch.batches import batches
-from pipeline.launch.slurm import SlurmQueue
+from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.records import Job, SweepRecord
 from tests.support.config import resolved, write
 from tests.support.sweeps import TINY, jobs_of, weights_of
@@ -85,8 +85,8 @@ def test_resume_keeps_the_launcher_unless_told_otherwise():
 def squeue(tmp_path, monkeypatch):
     """Stands in for the program. Call it with the shell line that it is to run."""
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    monkeypatch.setattr(slurm, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(slurm, "_LAG_SECONDS", 0)
+    monkeypatch.setattr(slurm_queue, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(slurm_queue, "_LAG_SECONDS", 0)
     return lambda line: write(tmp_path / "bin/squeue", f"#!/bin/sh\n{line}\n").chmod(0o755)
 
 

@@ -3,8 +3,11 @@
 The last bits of a weight depend on the kind of CPU, so numbers are compared to four decimals.
 """
 
+import dataclasses
+import inspect
 import json
 import pickle
+import pkgutil
 import tarfile
 from pathlib import Path
 
@@ -12,6 +15,8 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline import renamed
+from pipeline.launch.supervision import supervise_on_node
 from tests.samples import make
 from tests.support.sweeps import jobs_of, mlflow_client, mlflow_runs, only_task
 
@@ -91,4 +96,11 @@ def test_a_job_that_is_waiting_in_a_queue_finds_its_functions(golden):
     """submitit unpickles it on the node, with whatever release is installed by then."""
     (file,) = Path("outputs/queued").glob(".submitit/*/*/*_submitted.pkl")
     task = pickle.loads(file.read_bytes()).function.task_function
-    assert callable(task) and callable(task.work) and Path(task.folders[0]).parent.name == "jobs"
+    assert Path(task.folders[0]).parent.name == "jobs" and task.work.func is supervise_on_node
+    assert vars(task).keys() == {field.name for field in dataclasses.fields(task)}
+    inspect.signature(supervise_on_node).bind("job", **task.work.keywords)
+
+
+@pytest.mark.parametrize("path", renamed.CLASSES.values())
+def test_each_earlier_name_leads_to_something(path):
+    assert callable(pkgutil.resolve_name(path))

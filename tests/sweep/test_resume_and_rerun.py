@@ -87,7 +87,8 @@ def test_a_rerun_takes_a_sweep_or_a_config_with_new_values_and_reports_differenc
     assert len(weights_of(runner.folder("more")).items() & weights_of(folder).items()) == 1
     assert "algo.gamma: must be" in runner("rerun", job.folder, "algo.gamma=2", expect=2).err
     assert "in use" in runner("rerun", folder, "name=sweep", expect=2).err
-    assert "rerun takes" in runner("rerun", "nowhere", expect=2).err
+    assert "there is no nowhere" in runner("rerun", "nowhere", expect=2).err
+    assert "rerun takes" in runner("rerun", "outputs", expect=2).err
 
 
 def test_training_can_start_from_a_stored_agent(runner):

@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from pipeline.algos.a3c.worker import Report, Worker, open_shared_gradients
 from pipeline.algos.build import Learner
 from pipeline.errors import PipelineError, RunError, Warn
-from pipeline.processes import Child, Origin, nearest_server, ready_among
+from pipeline.processes import Child, ForkServerAddress, nearest_server, ready_among
 from pipeline.seeds import derive
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def _update(learner: Learner, report: Report) -> None:
 class RemoteWorker:
     """The parameter server's end of one worker: its shared memory, and its current process."""
 
-    def __init__(self, learner: Learner, number: int, origin: Origin, folder: Path, warn: Warn) -> None:
+    def __init__(self, learner: Learner, number: int, origin: ForkServerAddress, folder: Path, warn: Warn) -> None:
         self._learner, self._number, self._origin, self._warn = learner, number, origin, warn
         self._file, self._deaths = folder / str(number), 0
         self._shared = open_shared_gradients(learner, self._file)

@@ -51,9 +51,8 @@ def _record_step(buffer: RolloutBuffer, step: int) -> float:
         for column in range(width):
             value = latest[env, column]
             checksum += value
-            buffer.observations[step, env, column] = (
-                _normalized(value - moments[MEAN, column], moments, column) if moments.size else value
-            )
+            normalized = _normalized(value - moments[MEAN, column], moments, column) if moments.size else value
+            buffer.observations[step, env, column] = normalized
         reward = latest[env, width]
         checksum += reward
         buffer.rewards[step - 1, env] = _normalized(reward, returns, 0) if returns.size else reward

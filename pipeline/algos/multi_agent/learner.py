@@ -15,16 +15,7 @@ from pipeline.envs.multi_agent import ACTS_NEXT, RETURNS, TURN
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.spec import TEAM
 
-_SHARED_ARGUMENTS = (
-    "learning_rate",
-    "n_steps",
-    "gamma",
-    "gae_lambda",
-    "ent_coef",
-    "vf_coef",
-    "max_grad_norm",
-    "device",
-)
+_SHARED = ("learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm", "device")
 
 
 class MultiAgentLearner(OnPolicyAlgorithm):
@@ -32,7 +23,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
 
     def __init__(self, env: VecEnv, learners: dict[str, PolicyLearner]) -> None:
         first = next(iter(learners.values())).model
-        arguments = {name: getattr(first, name) for name in _SHARED_ARGUMENTS}
+        arguments = {name: getattr(first, name) for name in _SHARED}
         self.learners = learners
         arguments |= {"use_sde": False, "sde_sample_freq": -1, "stats_window_size": first._stats_window_size}
         super().__init__(type(first.policy), env, **arguments)
