@@ -1,6 +1,5 @@
 """Turns a plain SB3 or RL Zoo zip into an agent folder."""
 
-import pickle
 import re
 from contextlib import closing
 from typing import Any
@@ -18,10 +17,9 @@ from pipeline.agent.policy import load_tensors
 from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
 from pipeline.agent.snapshot import PolicySnapshot, Preprocessing, Snapshot
 from pipeline.algos.build import algorithm_class, references
-from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, Spaces, layout
-from pipeline.errors import AgentError, InputError, describe
-from pipeline.exchange import zip_files
+from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, Spaces, is_image, layout
+from pipeline.errors import AgentError, describe
+from pipeline.exchange import old_pickles, old_policies, zip_files, zoo_env
 from pipeline.exchange.imported import Imported, ImportRequest
 from pipeline.exchange.zip_reader import Zip
 from pipeline.spec import AlgoSpec, EnvSpec, flattened
@@ -30,16 +28,18 @@ from pipeline.usercode import UserCode, find_sources
 
 def import_zip(request: ImportRequest) -> Imported:
     archive, record = Zip(request.file), zip_files.zoo_record(request.file)
-    env = _env_spec(request.env, record)
-    with closing(EnvFactory(env)()) as instance:
+    env = zoo_env.env_spec(request.env, record)
+    with closing(zoo_env.build(env)) as instance:
         own_spaces = instance.observation_space, instance.action_space
     algo, kwargs, network = _network(archive, request.policy_kwargs)
     normalizer, is_shared = _normalizer(request, archive, record)
-    steps = _preprocessing(network, own_spaces, normalizer, env)
+    stated_frames = request.env.get("frame_stack") or record.get("frame_stack")
+    steps = _preprocessing(network, own_spaces, normalizer, env, stated_frames)
     code = UserCode(find_sources(references(env, algo)))
     policy = PolicySnapshot.take(network, kwargs, algo, own_spaces, steps)
     Snapshot({POLICY: policy}, {POLICY: [None]}, archive["num_timesteps"]).save(request.folder, env, code, None)
-    Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip
+    rebuilt = Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip
+    _check_inputs(network, rebuilt.policy.network)
     seen = {"n_envs": archive["n_envs"], "normalize": bool(normalizer), "shape": str(layout(network.observation_space))}
     settings = {
         "algo": algo.plain() | archive.hyperparameters(algorithm_class(algo, code)),
@@ -48,21 +48,10 @@ def import_zip(request: ImportRequest) -> Imported:
     return Imported(flattened(settings), archive["seed"], archive["_total_timesteps"] or 0, is_shared)
 
 
-def _env_spec(given: dict[str, Any], record: dict[str, Any]) -> EnvSpec:
-    if "id" not in given and "env" not in record:
-        raise InputError.of("env.id", "a plain zip does not say which env it plays. Add env.id=...")
-    values = {"id": record.get("env"), "wrappers": record.get("env_wrapper")} | given
-    own_kwargs = record["env_kwargs"] if record.get("env") == str(values["id"]).rpartition(":")[2] else {}
-    kept = {key: values[key] for key in ("id", "wrappers", "max_episode_steps") if key in values}
-    return EnvSpec.model_validate(kept | {"kwargs": own_kwargs | given.get("kwargs", {})})
-
-
 def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, Any], BasePolicy]:
     """`named` stands in for the classes that the zip holds only as pickles."""
     policy_class, code = archive["policy_class"], UserCode()
-    kwargs = {key: value for key, value in archive["policy_kwargs"].items() if key != "device"}
-    if isinstance(arch := kwargs.get("net_arch"), list) and arch and isinstance(arch[0], dict):
-        kwargs["net_arch"] = arch[0]
+    name, kwargs = archive.algo, old_policies.current_kwargs(policy_class, archive["policy_kwargs"], archive.weights)
     if archive["use_sde"]:
         kwargs["use_sde"] = True
     typed = {key: value for key, value in kwargs.items() if not key.startswith("optimizer_")}
@@ -77,10 +66,22 @@ def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, A
             kwargs[key] = choice.load(typed[key], code)
     if policy_class.__module__ == "__main__":
         raise AgentError(f"its policy, {policy_class.__name__}, must be in a module. It was in a script.")
-    network = policy_class(archive["observation_space"], archive["action_space"], lambda _: 0.0, **kwargs)
-    load_tensors(network, archive.weights)
-    algo = AlgoSpec(name=archive.algo, policy=policy_kwargs.class_path(policy_class), policy_kwargs=typed)
+    try:
+        network = policy_class(archive["observation_space"], archive["action_space"], lambda _: 0.0, **kwargs)
+    except (TypeError, AssertionError) as error:
+        raise AgentError(f"this version of SB3 cannot build its policy: {describe(error)}") from None
+    load_tensors(network, old_policies.current_weights(archive.weights, network.state_dict()))
+    algo = AlgoSpec(name=name, policy=policy_kwargs.class_path(policy_class), policy_kwargs=typed)
     return algo, kwargs, network
+
+
+def _check_inputs(network: BasePolicy, rebuilt: BasePolicy) -> None:
+    """The same weights fit a network that joins the parts in another order, or that does not scale the pixels."""
+    saved, own = parts_of(network.observation_space), parts_of(rebuilt.observation_space)
+    if list(saved) != list(own):
+        raise AgentError(f"it reads its observation's keys as {list(saved)}, but an agent here as {list(own)}.")
+    if network.normalize_images and any(is_image(saved[key]) != is_image(own[key]) for key in saved):
+        raise AgentError("it and an agent here disagree on which observations are pixels, to be divided by 255.")
 
 
 def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) -> tuple[VecNormalize | None, bool]:
@@ -97,7 +98,7 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
             raise AgentError(f"it was trained with VecNormalize, and would play badly without the statistics. {fix}")
         return None, False
     try:
-        normalizer = pickle.loads(path.read_bytes())
+        normalizer = old_pickles.loads(path.read_bytes())
     except Exception as error:
         raise AgentError(f"its statistics, {path}, cannot be read: {describe(error)}") from None
     if not isinstance(normalizer, VecNormalize):
@@ -107,12 +108,12 @@ def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) ->
 
 
 def _preprocessing(
-    network: BasePolicy, own_spaces: Spaces, normalizer: VecNormalize | None, env: EnvSpec
+    network: BasePolicy, own_spaces: Spaces, normalizer: VecNormalize | None, env: EnvSpec, stated_frames: int | None
 ) -> Preprocessing:
     """Works out from the shapes how many frames were stacked, and whether before or after normalising."""
     actions, wanted = ActionAdapter(own_spaces[1]).space, parts_of(network.observation_space)
     parts = parts_of(ObservationAdapter(own_spaces[0]).space)
-    frames = _frames(parts, wanted)
+    frames = _frames(parts, wanted, stated_frames)
     if frames is None or actions != network.action_space:
         ours = f"{_brief(network.observation_space)} to {network.action_space}"
         theirs = f"{env.id} maps {_brief(own_spaces[0])} to {own_spaces[1]}"
@@ -127,7 +128,7 @@ def _preprocessing(
     raise AgentError("the normalisation statistics beside it are for observations of another shape.")
 
 
-def _frames(parts: dict[str, spaces.Space], wanted: dict[str, spaces.Space]) -> int | None:
+def _frames(parts: dict[str, spaces.Space], wanted: dict[str, spaces.Space], stated: int | None) -> int | None:
     if {key: layout(part) for key, part in parts.items()} == {key: layout(p) for key, p in wanted.items()}:
         return 1
     if parts.keys() != wanted.keys():
@@ -138,9 +139,10 @@ def _frames(parts: dict[str, spaces.Space], wanted: dict[str, spaces.Space]) -> 
         if not (isinstance(part, spaces.Box) and isinstance(stacked, spaces.Box)):
             return None
         count = stacked.shape[axis] // part.shape[axis]
-        # Shapes alone could match by chance, between two unrelated envs.
+        # Shapes alone could match by chance, between two unrelated envs. But an env's bounds change with its version.
         repeats = (np.repeat(part.low, count, axis), np.concatenate([part.low] * max(count, 1), axis))
-        counts.add(count if any(np.array_equal(stacked.low, low) for low in repeats) else None)
+        is_stated = count == stated and stacked.shape == repeats[0].shape
+        counts.add(count if is_stated or any(np.array_equal(stacked.low, low) for low in repeats) else None)
     return counts.pop() if len(counts) == 1 else None
 
 

@@ -26,7 +26,9 @@ _ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _construct)
 
 def zoo_record(file: Path) -> dict[str, Any]:
     """The run's hyperparameters, with its command's `env` and `env_kwargs`. Empty for a plain zip."""
-    for arguments_file in sorted(file.parent.glob("*/args.yml")):
+    # A download from Hugging Face has the files beside the zip. The third one tells them from anyone else's.
+    is_from_hub = all(file.with_name(f"{name}.yml").exists() for name in ("args", "config", "env_kwargs"))
+    for arguments_file in [file.with_name("args.yml")] if is_from_hub else sorted(file.parent.glob("*/args.yml")):
         try:
             config = yaml.load(arguments_file.with_name("config.yml").read_bytes(), _ZooLoader)
             arguments = yaml.load(arguments_file.read_bytes(), _ZooLoader)

@@ -4,7 +4,6 @@ import base64
 import inspect
 import io
 import json
-import pickle
 import re
 import zipfile
 from pathlib import Path
@@ -15,13 +14,15 @@ import torch
 
 from pipeline import store
 from pipeline.errors import AgentError, describe
+from pipeline.exchange import old_pickles
+from pipeline.exchange.old_policies import LIBRARIES
 
 # By a part of the policy's module: the algorithm, unless an attribute in `_MARKS` names a sibling of it.
 _FAMILIES = {
     ".recurrent.": "recurrent_ppo",
     ".maskable.": "maskable_ppo",
     **{f".{name}.": name for name in ("qrdqn", "dqn", "tqc", "sac", "td3")},
-    "stable_baselines3.common.policies": "a2c",
+    **dict.fromkeys(("stable_baselines3.common.policies", "stable_baselines3.ppo."), "a2c"),
 }
 _MARKS = {"cg_max_steps": "trpo", "clip_range": "ppo"}
 _NOT_SETTINGS = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "policy_kwargs"}
@@ -34,6 +35,7 @@ class Zip:
                 if not {"data", "policy.pth"} <= set(archive.namelist()):
                     raise AgentError("it is a zip, but not a Stable-Baselines3 model.")
                 self.data: dict[str, Any] = json.loads(archive.read("data"))
+                self._check_algorithm()
                 weights = torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
         except AgentError:
             raise
@@ -41,25 +43,35 @@ class Zip:
             raise AgentError(f"it cannot be read: {error}. Restore it from a copy.") from None
         self.weights = {name: tensor.numpy() for name, tensor in weights.items()}
 
+    def _check_algorithm(self) -> None:
+        """Goes by the readable copy of the data, as another algorithm's pickles and weights may not load."""
+        policy = self.data.get("policy_class")
+        module = policy.get("__module__", "") if isinstance(policy, dict) else ""
+        if module.startswith("sbx."):
+            raise _not_on_offer(f"SBX's {module.split('.')[1].upper()}")
+        if module.startswith(LIBRARIES):
+            _family(module)
+        if "model_class" in self.data and "goal_selection_strategy" in self.data:
+            raise _not_on_offer("the HER class of SB3 before 1.1")
+
     def __getitem__(self, key: str) -> Any:
         value = self.data.get(key)
         if not (isinstance(value, dict) and ":serialized:" in value):
             return value
         try:
-            return pickle.loads(base64.b64decode(value[":serialized:"]))
+            return old_pickles.loads(base64.b64decode(value[":serialized:"]))
         except Exception as error:
             fix = "Install what it was saved with."
             raise AgentError(f"its {key} cannot be unpickled: {describe(error)}. {fix}") from None
 
     @property
     def algo(self) -> str:
-        modules = [f"{ancestor.__module__}." for ancestor in self["policy_class"].__mro__[:-1]]
-        modules = [m for m in modules if m.startswith(("stable_baselines3.", "sb3_contrib."))]
-        name = next((name for part, name in _FAMILIES.items() if part in modules[0]), None)
-        if name is None:
-            raise AgentError(f"its policy comes from {modules[0][:-1]}, an algorithm that is not on offer.")
+        modules = (ancestor.__module__ for ancestor in self["policy_class"].__mro__)
+        name = _family(next(module for module in modules if module.startswith(LIBRARIES)))
         if name == "td3" and (self["policy_delay"], self["target_noise_clip"]) == (1, 0):
             return "ddpg"
+        if name == "a2c" and "normalize_advantage" in self.data and self.data.get("batch_size") is None:
+            return name  # which in SB3 0.6 derived from PPO, and so has its mark
         marked = (sibling for key, sibling in _MARKS.items() if name == "a2c" and key in self.data)
         return next(marked, name)
 
@@ -67,7 +79,7 @@ class Zip:
     def had_vec_normalize(self) -> bool | None:
         """Whether observations were normalised in training. Off-policy zips do not show it."""
         raw, seen = self["_last_original_obs"], self["_last_obs"]
-        if "buffer_size" in self.data or (raw is None and seen is None):
+        if "buffer_size" in self.data or "_last_original_obs" not in self.data or (raw is None and seen is None):
             return None
         return raw is not None and (seen is None or _distance(raw, seen) > 0 or None)
 
@@ -83,6 +95,17 @@ class Zip:
         """The constructor's arguments as plain values, which tell this zip's config from another's."""
         names = inspect.signature(algorithm).parameters.keys() - _NOT_SETTINGS
         return {name: _plain(self.data[name]) for name in sorted(names & self.data.keys())}
+
+
+def _family(module: str) -> str:
+    if name := next((name for part, name in _FAMILIES.items() if part in f"{module}."), None):
+        return name
+    package = module.removesuffix(".policies").rpartition(".")[2]
+    raise _not_on_offer("CrossQ" if package == "crossq" else package.upper())
+
+
+def _not_on_offer(algorithm: str) -> AgentError:
+    return AgentError(f"it was trained with {algorithm}, an algorithm that cannot be loaded here.")
 
 
 def _distance(one: Any, other: Any) -> float:
