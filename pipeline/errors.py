@@ -16,13 +16,16 @@ class PipelineError(Exception):
 
 
 class Problem(str):
-    """One mistake, as people read it. Code goes by its `key`, which names the setting, and by its `code`."""
+    """One mistake, as people read it. Code goes by its `key`, which names the setting, and by its `code`.
+
+    One of `this_machine`, such as a lack of memory, need not hold on a cluster's node.
+    """
 
     key: str
     message: str
-    code: Literal["invalid", "no_gpu"]
+    code: Literal["invalid", "this_machine"]
 
-    def __new__(cls, key: str, message: str, code: Literal["invalid", "no_gpu"] = "invalid") -> "Problem":
+    def __new__(cls, key: str, message: str, code: Literal["invalid", "this_machine"] = "invalid") -> "Problem":
         problem = super().__new__(cls, f"{key}: {message}" if key else message)
         problem.key, problem.message, problem.code = key, message, code
         return problem

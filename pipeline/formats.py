@@ -9,17 +9,23 @@ from pipeline.errors import DamagedFile, PipelineError
 
 Content = dict[str, Any]
 
+
+def _unchanged(content: Content) -> Content:
+    """For a version that only adds fields, whose defaults are right for earlier files."""
+    return content
+
+
 # The first function of a format turns the content of version 1 into that of version 2, and so on.
 # They are applied as a file is read, so that what is stored never changes.
 MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
-    "agent": (),
-    "config": (),
+    "agent": (_unchanged,),
+    "config": (_unchanged,),
     "result": (),
     "resume": (),
-    "scores": (),
-    "search": (),
-    "selection": (),
-    "sweep": (),
+    "scores": (_unchanged,),
+    "search": (_unchanged,),
+    "selection": (_unchanged,),
+    "sweep": (_unchanged,),
 }
 
 

@@ -38,7 +38,15 @@ def _policies(value: Any) -> str | dict[str, list[AgentId]]:
     return policy_agents
 
 
+def _auto_or_flag(value: Any) -> str | bool:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError("must be auto, true or false")
+    return value
+
+
 Policies = Annotated[Any, PlainValidator(_policies)]
+Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
+Order = Literal["auto", "independent", "sequential", "seeded_once"]
 
 
 class Source(Spec):
@@ -70,6 +78,7 @@ class EnvSpec(Spec):
     info_keys: Names = ()
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = 1
     vec: Literal["auto", "dummy", "subproc"] = "auto"
+    instances: Instances = "auto"
     normalize: NormalizeSpec | None = None
     frame_stack: Annotated[Count, Field(le=1024), BeforeValidator(lambda n: 1 if n is None else n)] = 1
 
@@ -77,6 +86,11 @@ class EnvSpec(Spec):
     @classmethod
     def _flag_or_settings(cls, value: Any) -> Any:
         return NormalizeSpec() if value is True else None if value is False else value
+
+    @property
+    def needs_own_process(self) -> bool:
+        """`auto` is left only in what was stored before the check could settle it."""
+        return self.instances in ("per_process", "one")
 
 
 def calls(entries: Calls) -> list[tuple[str, dict[str, Any]]]:
@@ -102,10 +116,17 @@ class AlgoSpec(Spec):
     name: Text
     policy: Text = "auto"
     policy_kwargs: Kwargs = {}
+    use_masks: Annotated[Any, PlainValidator(_auto_or_flag)] = "auto"  # the check makes it true, or else it is off
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        is_its_own = ":" in self.name and self.use_masks != "auto"  # a user's class may have such an argument
+        return dict(self.model_extra or {}) | ({"use_masks": self.use_masks} if is_its_own else {})
+
+    @property
+    def adds_masks(self) -> bool:
+        """To an algorithm that has none of its own."""
+        return self.use_masks is True and ":" not in self.name and self.name != "maskable_ppo"
 
 
 class TrainSpec(Spec):
@@ -127,6 +148,11 @@ class EvalSpec(Spec):
     max_episode_steps: Count | None = None
     seed: Natural = 0
     score: Text = TEAM
+    order: Order = "auto"
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.order in ("sequential", "seeded_once")
 
 
 class TrackingSpec(Spec):
@@ -183,7 +209,10 @@ def _by_content(value: Any, sources: dict[str, Source]) -> Any:
 
 
 class Task(Spec):
-    """The conditions that agents are scored under. Nothing is ranked across tasks."""
+    """The conditions that agents are scored under. Nothing is ranked across tasks.
+
+    `instances`, `variables` and `eval.order` say how its env must be run, and are no part of its `key`.
+    """
 
     id: str
     kwargs: Kwargs
@@ -191,9 +220,13 @@ class Task(Spec):
     eval: EvalSpec
     sources: dict[str, Source]
     opponents: tuple[str, ...] = ()  # by `weights_sha256`: who plays the agents that `eval.score` leaves out
+    instances: Instances = "auto"
+    variables: dict[str, str] = {}
 
     @classmethod
-    def of(cls, env: EnvSpec, settings: EvalSpec, sources: dict[str, Source]) -> "Task":
+    def of(
+        cls, env: EnvSpec, settings: EvalSpec, sources: dict[str, Source], variables: dict[str, str] | None = None
+    ) -> "Task":
         settled = {"env_kwargs": {}, "max_episodes": max(settings.episodes, settings.max_episodes)}
         return cls(
             id=env.id,
@@ -201,14 +234,31 @@ class Task(Spec):
             max_episode_steps=env.max_episode_steps,
             eval=settings.replace(**settled),
             sources={key: source for key, source in sources.items() if key == env.id},
+            instances=env.instances,
+            variables=variables or {},
         )
 
+    def replace(self, **changes: Any) -> "Task":
+        """A copy would keep the cached `key`."""
+        return Task(**{name: getattr(self, name) for name in Task.model_fields} | changes)
+
     def against(self, opponents: Iterable[str]) -> "Task":
-        return Task(**{name: getattr(self, name) for name in Task.model_fields} | {"opponents": tuple(opponents)})
+        return self.replace(opponents=tuple(opponents))
+
+    def env_under(self, own: EnvSpec) -> EnvSpec:
+        """Its env, under the wrappers of an agent's `own`."""
+        return own.replace(**self.plain(include={"id", "kwargs", "max_episode_steps", "instances"}))
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(_by_content(self.plain(exclude={"sources"}, exclude_defaults=True), self.sources))[:12]
+        left_out = {"sources": True, "instances": True, "variables": True, "eval": {"order"}}
+        return fingerprint(_by_content(self.plain(exclude=left_out, exclude_defaults=True), self.sources))[:12]
+
+    @property
+    def procedure(self) -> str:
+        """Tells apart scores that have the same `key`, but were played in another way. Empty for the usual one."""
+        own_process, order = self.instances in ("per_process", "one"), self.eval.is_sequential and self.eval.order
+        return fingerprint([own_process, order, self.variables])[:12] if own_process or order or self.variables else ""
 
     @property
     def short_id(self) -> str:
@@ -217,14 +267,14 @@ class Task(Spec):
     @property
     def model_name(self) -> str:
         """Its name in MLflow's registry: the env's alone under default conditions, else with the key."""
-        is_default = self == Task.of(EnvSpec(id=self.id), EvalSpec(), {}) and slug(self.id) == self.id
+        is_default = self.key == Task.of(EnvSpec(id=self.id), EvalSpec(), {}).key and slug(self.id) == self.id
         return self.id if is_default else f"{slug(self.short_id)}-{self.key[:8]}"
 
 
 class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
-    FOUND: ClassVar = ("sources", "start")  # by the check; the user sets neither
+    FOUND: ClassVar = ("variables", "sources", "start")  # the user sets none of them under these names
 
     seed: Natural = 0
     preset: Text = "auto"
@@ -233,14 +283,16 @@ class JobSpec(Spec):
     policies: Policies = "auto"
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
+    variables: dict[str, str] = {}  # those of `hydra.job.env_set` that are no secrets
     sources: dict[str, Source] = {}
     start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
 
     def config(self, **options: Any) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""
+        has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         return {
-            "algo": self.algo.plain(),
-            "env": self.env.plain(exclude={"vec", "info_keys"}, **options),
+            "algo": self.algo.plain(exclude=set() if has_masks else {"use_masks"}),
+            "env": self.env.plain(exclude={"vec", "instances", "info_keys"}, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
             **self.plain(include={"policies"}, exclude_defaults=True),
         }
@@ -268,7 +320,7 @@ class JobSpec(Spec):
 
     @property
     def task(self) -> Task:
-        return Task.of(self.env, self.eval, self.sources)
+        return Task.of(self.env, self.eval, self.sources, self.variables)
 
 
 def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,13 +9,14 @@ import gymnasium as gym
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from pipeline.agent.manifest import FILE, Manifest, read_files, read_manifest
+from pipeline.agent.manifest import FILE, WRAPPER_STATE, Manifest, read_files, read_manifest
 from pipeline.agent.mapping import nearest
 from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import checked
+from pipeline.envs.masks import checked, mask_in
 from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace
+from pipeline.envs.wrapper_state import FrozenStatistics, State
 from pipeline.errors import AgentError, PipelineError, describe
 from pipeline.spec import AgentId
 from pipeline.usercode import UserCode
@@ -24,13 +25,14 @@ _NEEDS_MASKS = (
     "this agent was trained with action masks, and could play an illegal move without them. Call "
     'act(observation, action_masks=env.unwrapped.action_masks()), or pass info["action_mask"].'
 )
+_TAKES_NO_MASKS = "only an agent that was trained with masks takes action_masks. Train it with algo.use_masks=true."
 
 
 class Agent:
     """Policies by name, and the mapping from agents to them. Get one from `pipeline.load_agent`."""
 
-    def __init__(self, folder: Path, manifest: Manifest, policies: dict[str, Policy]) -> None:
-        self.folder, self.manifest, self.policies = folder, manifest, policies
+    def __init__(self, folder: Path, manifest: Manifest, policies: dict[str, Policy], wrapper_state: State) -> None:
+        self.folder, self.manifest, self.policies, self.wrapper_state = folder, manifest, policies, wrapper_state
         self.mapping: dict[Any, str] = dict(manifest.mapping)
         self._actors = {agent: PolicyRunner(policies[name], rows=1) for agent, name in self.mapping.items()}
         self.lock = threading.RLock()  # for the actors' buffers, and the distribution that an SB3 policy keeps
@@ -50,9 +52,10 @@ class Agent:
         try:
             tensors = {name: safetensors.numpy.load(files[f"{name}.safetensors"]) for name in manifest.policies}
             policies = {name: Policy(described, tensors[name], code) for name, described in manifest.policies.items()}
+            wrapper_state = safetensors.numpy.load(files[WRAPPER_STATE]) if WRAPPER_STATE in files else {}
         except (PipelineError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise AgentError(f"{folder / FILE}: its network cannot be rebuilt: {describe(error)}") from error
-        return cls(folder, manifest, policies)
+        return cls(folder, manifest, policies, wrapper_state)
 
     @property
     def code(self) -> UserCode:
@@ -85,9 +88,11 @@ class Agent:
     def make_env(self, **kwargs: Any) -> Any:
         """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`.
 
-        With several agents, it has PettingZoo's parallel API.
+        Wrappers that learn are frozen. With several agents, it has PettingZoo's parallel API.
         """
         env = self.factory(**kwargs)()
+        if self.wrapper_state:
+            return FrozenStatistics(env, self.wrapper_state)
         return env.unwrapped.inner if isinstance(env.unwrapped, MultiAgentAdapter) else env
 
     def factory(self, **kwargs: Any) -> EnvFactory:
@@ -105,7 +110,9 @@ class Agent:
     def act(
         self, observation: Any, agent_id: AgentId | None = None, *, deterministic: bool = True, action_masks: Any = None
     ) -> Any:
-        """The action for one observation, both in the env's own spaces. MaskablePPO needs `action_masks`.
+        """The action for one observation, both in the env's own spaces.
+
+        An agent that was trained with masks needs `action_masks`, unless the observation has an `action_mask`.
 
         With several agents, it maps `{id: observation}` to `{id: action}`, or serves the one of `agent_id`.
 
@@ -136,8 +143,10 @@ class Agent:
 
     def _act(self, agent_id: AgentId | None, observation: Any, deterministic: bool, action_masks: Any) -> Any:
         actor, policy = self._actors[agent_id], self.policy_of(agent_id)
+        if action_masks is None and policy.is_masked:
+            action_masks = mask_in(observation)
         if (action_masks is None) == policy.is_masked:
-            raise AgentError(_NEEDS_MASKS if policy.is_masked else "only a MaskablePPO agent takes action_masks.")
+            raise AgentError(_NEEDS_MASKS if policy.is_masked else _TAKES_NO_MASKS)
         if actor.masks is not None:
             actor.masks[0] = checked(action_masks, policy.actions.own_space, AgentError)
         try:

@@ -11,6 +11,7 @@ from pipeline.fields import Spec
 from pipeline.spec import EnvSpec, JobSpec, Source
 
 FILE = "manifest.json"
+WRAPPER_STATE = "wrappers/state.safetensors"  # what the env's wrappers learned in training, if anything
 
 
 class Stack(Spec):
@@ -19,12 +20,16 @@ class Stack(Spec):
 
 
 class Normalize(Spec):
-    """Its mean and variance are among the policy's tensors, for each part of the observation in `keys`."""
+    """Its mean and variance are among the policy's tensors, for each part of the observation in `keys`.
+
+    One with a `prefix` to their names stands in for a `NormalizeObservation` wrapper that the env had in training.
+    """
 
     kind: Literal["normalize"] = "normalize"
     keys: tuple[str, ...]
     clip: float
     epsilon: float
+    prefix: str = ""
 
 
 class PolicyManifest(Spec):
@@ -36,6 +41,7 @@ class PolicyManifest(Spec):
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     preprocessing: tuple[Annotated[Stack | Normalize, Field(discriminator="kind")], ...]
+    adds_masks: bool = False  # whether `policy_class` is extended to take action masks
 
 
 class Manifest(Spec):

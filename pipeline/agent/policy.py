@@ -13,11 +13,12 @@ from stable_baselines3.common.policies import BasePolicy
 
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import PolicyManifest, Stack
+from pipeline.agent.mixed_actions import add_masks, masked_space, policy_class_for
 from pipeline.agent.mlp import numpy_forward
 from pipeline.agent.preprocessing import FrameStacker, Normalizer, Rows, parts_after, space_of
 from pipeline.agent.space_codec import decode_space
-from pipeline.envs.masks import choices
-from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.actions import action_adapter, choices
+from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.errors import AgentError
 from pipeline.usercode import UserCode
 
@@ -61,7 +62,7 @@ class Policy:
     def __init__(self, manifest: PolicyManifest, tensors: Tensors, code: UserCode) -> None:
         self.manifest = manifest
         self.observations = ObservationAdapter(decode_space(manifest.observation_space))
-        self.actions = ActionAdapter(decode_space(manifest.action_space))
+        self.actions = action_adapter(decode_space(manifest.action_space))
         self.statistics = under(STATISTICS, tensors)
         # The spaces that go into each step of preprocessing and, last, into the network.
         self.inputs = [{key: part.space for key, part in self.observations.parts.items()}]
@@ -71,7 +72,7 @@ class Policy:
         load_tensors(self.network, under(NETWORK, tensors))
         self.network.set_training_mode(False)
         takes = inspect.signature(self.network._predict).parameters
-        self.is_recurrent, self.is_masked = "lstm_states" in takes, "action_masks" in takes
+        self.is_recurrent, self.is_masked = "lstm_states" in takes, "action_masks" in takes or manifest.adds_masks
         self.fast_forward = numpy_forward(self.network)
 
     def _build_network(self, code: UserCode) -> BasePolicy:
@@ -82,8 +83,10 @@ class Policy:
         kwargs["optimizer_class"] = lambda *_, **__: None
         if "ortho_init" in kwargs:
             kwargs["ortho_init"] = False
+        seen, actions = space_of(self.inputs[-1]), self.actions.space
+        seen = masked_space(seen, actions) if self.manifest.adds_masks else seen
         with torch.random.fork_rng(devices=[]):
-            return network_class(space_of(self.inputs[-1]), self.actions.space, lambda _: 0.0, **kwargs)
+            return policy_class_for(network_class, seen, actions)(seen, actions, lambda _: 0.0, **kwargs)
 
 
 class PolicyRunner:
@@ -127,8 +130,12 @@ class PolicyRunner:
         if not deterministic and self._noise_is_stale and self._policy.manifest.policy_kwargs.get("use_sde"):
             network.reset_noise(self._rows)  # type: ignore[operator]
             self._noise_is_stale = False
-        masks: dict[str, Any] = {} if self.masks is None else {"action_masks": self.masks}
-        actions, self._memory = network.predict(unbatch(batch), self._memory, self._starts, deterministic, **masks)
+        seen, masks = unbatch(batch), dict[str, Any]()
+        if self._policy.manifest.adds_masks:
+            seen = add_masks(seen, self.masks)
+        elif self.masks is not None:
+            masks = {"action_masks": self.masks}
+        actions, self._memory = network.predict(seen, self._memory, self._starts, deterministic, **masks)
         self._starts = np.zeros(self._rows, bool)
         space = network.action_space
         return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

@@ -48,7 +48,7 @@ def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
         if isinstance(step, Stack):
             low, high = (np.repeat(bound, step.frames, stack_axis(space)) for bound in (space.low, space.high))
             changed[key] = spaces.Box(low, high, dtype=space.dtype.type)
-        elif key in step.keys and is_image(space):
+        elif key in step.keys and (is_image(space) or step.prefix):
             changed[key] = spaces.Box(-step.clip, step.clip, space.shape)
     return parts | changed
 
@@ -76,8 +76,8 @@ class FrameStacker:
 class Normalizer:
     def __init__(self, step: Normalize, statistics: Mapping[str, np.ndarray]) -> None:
         self.clip = step.clip
-        self.means = {key: statistics[f"mean/{key}"] for key in step.keys}
-        self.scales = {key: np.sqrt(statistics[f"var/{key}"] + step.epsilon) for key in step.keys}
+        self.means = {key: statistics[f"{step.prefix}mean/{key}"] for key in step.keys}
+        self.scales = {key: np.sqrt(statistics[f"{step.prefix}var/{key}"] + step.epsilon) for key in step.keys}
 
     def reset(self, row: Rows) -> None:
         """Statistics are frozen, so an episode leaves nothing to clear."""

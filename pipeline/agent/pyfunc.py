@@ -19,20 +19,20 @@ class Predictor:
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
         """An action for each row. For an agent with memory, the rows are one episode's steps, in order.
 
-        With several agents, rows and actions are in dicts by agent id.
+        With several agents, rows and actions are in dicts by agent id. A Dict or Tuple action has rows for each part.
         """
         with self.agent.lock:  # MLflow's server calls from several threads, and each call is an episode
             return self._by_agent(model_input) if self.agent.is_multi_agent else self._for_one(model_input)
 
-    def _for_one(self, model_input: Any) -> np.ndarray:
+    def _for_one(self, model_input: Any) -> Any:
         masks = itertools.repeat(None)
         if self.agent.policy.is_masked and isinstance(model_input, Mapping) and "action_masks" in model_input:
             model_input, masks = model_input["observation"], model_input["action_masks"]
         rows = _rows(model_input, self.agent.observation_space)
         self.agent.reset()
-        return np.array([self.agent.act(row, action_masks=mask) for row, mask in zip(rows, masks, strict=False)])
+        return _stacked([self.agent.act(row, action_masks=mask) for row, mask in zip(rows, masks, strict=False)])
 
-    def _by_agent(self, batches: Any) -> dict[Any, np.ndarray]:
+    def _by_agent(self, batches: Any) -> dict[Any, Any]:
         ids = {str(agent): agent for agent in self.agent.mapping}  # JSON has only text as keys
         if not isinstance(batches, Mapping) or not ids.keys() >= set(map(str, batches)):
             raise AgentError(f"predict takes a dict of rows by agent id. The ids are {list(ids.values())}.")
@@ -40,8 +40,15 @@ class Predictor:
         actions = {}
         for key, batch in batches.items():
             rows = _rows(batch, self.agent.policy_of(agent := ids[str(key)]).observations.own_space)
-            actions[key] = np.array([self.agent.act(row, agent_id=agent) for row in rows])
+            actions[key] = _stacked([self.agent.act(row, agent_id=agent) for row in rows])
         return actions
+
+
+def _stacked(actions: list[Any]) -> Any:
+    if actions and isinstance(actions[0], dict | tuple):
+        keys = actions[0] if isinstance(actions[0], dict) else range(len(actions[0]))
+        return {str(key): _stacked([action[key] for action in actions]) for key in keys}
+    return np.array(actions)
 
 
 def _rows(batch: Any, space: spaces.Space) -> Any:

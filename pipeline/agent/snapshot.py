@@ -1,6 +1,7 @@
 """Writes SB3 networks, with the preprocessing around them, as an agent folder."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline.agent import policy_kwargs
-from pipeline.agent.manifest import Manifest, Normalize, PolicyManifest, Stack, write_manifest
+from pipeline.agent.manifest import WRAPPER_STATE, Manifest, Normalize, PolicyManifest, Stack, write_manifest
 from pipeline.agent.mapping import PolicyAgents
+from pipeline.agent.mixed_actions import has_masks
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
 from pipeline.envs.spaces import Spaces
+from pipeline.envs.wrapper_state import LastNormalizer, Learned
 from pipeline.fields import Kwargs
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
 from pipeline.store import staged
@@ -55,8 +58,18 @@ class PolicySnapshot:
             observation_space=encode_space(own_spaces[0]),
             action_space=encode_space(own_spaces[1]),
             preprocessing=tuple(steps),
+            adds_masks=has_masks(network.observation_space),
         )
         return cls(manifest, network_tensors(network), statistics)
+
+    def starting_with(self, wrapper: LastNormalizer) -> "PolicySnapshot":
+        """The same policy, taking over that wrapper's work."""
+        step = Normalize(keys=("",), clip=math.inf, epsilon=wrapper.epsilon, prefix=wrapper.prefix)
+        steps, space = (step, *self.manifest.preprocessing), encode_space(wrapper.input_space)
+        statistics = self.statistics | {f"{name}/": values for name, values in wrapper.moments.items()}
+        return PolicySnapshot(
+            self.manifest.replace(observation_space=space, preprocessing=steps), self.weights, statistics
+        )
 
     def to_bytes(self) -> bytes:
         tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}
@@ -68,6 +81,12 @@ class Snapshot:
     policies: dict[str, PolicySnapshot]
     policy_agents: PolicyAgents
     step: int
+    learned: Learned = field(default_factory=lambda: Learned({}))
+
+    def with_wrappers(self, learned: Learned) -> "Snapshot":
+        last = learned.last_normalizer
+        policies = {name: each.starting_with(last) if last else each for name, each in self.policies.items()}
+        return replace(self, policies=policies, learned=learned)
 
     @cached_property
     def weights_sha256(self) -> str:
@@ -77,6 +96,8 @@ class Snapshot:
         )
 
     def save(self, folder: Path, env: EnvSpec, code: UserCode, job: JobSpec | None) -> None:
+        if last := self.learned.last_normalizer:
+            env = env.replace(wrappers=(*env.wrappers[: last.index], *env.wrappers[last.index + 1 :]))
         manifest = Manifest(
             env=env,
             sources=dict(code.sources),
@@ -90,5 +111,8 @@ class Snapshot:
             draft.mkdir()
             for name, policy in self.policies.items():
                 (draft / f"{name}.safetensors").write_bytes(policy.to_bytes())
+            if self.learned.state:
+                (draft / WRAPPER_STATE).parent.mkdir()
+                (draft / WRAPPER_STATE).write_bytes(safetensors.numpy.save(self.learned.state))
             code.keep(draft, durable=False)
             write_manifest(draft, manifest)

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY, assign, spaces_of
+from pipeline.agent.mixed_actions import policy_class_for
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
 from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Preprocessing, Snapshot
@@ -25,7 +26,9 @@ from pipeline.algos.engines import ENGINES
 from pipeline.algos.multi_agent.learner import MultiAgentLearner
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
-from pipeline.envs.spaces import ActionAdapter, JointSpace, ObservationAdapter, Spaces, is_image
+from pipeline.algos.vec_masks import VecActionMasks
+from pipeline.envs.actions import action_adapter
+from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image
 from pipeline.envs.vec import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
 from pipeline.secrets import revealed
@@ -59,7 +62,8 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         policies = {name: each.snapshot(self.spec.algo) for name, each in self.learners.items()}
-        return Snapshot(policies, {name: each.agents for name, each in self.learners.items()}, self.model.num_timesteps)
+        agents = {name: each.agents for name, each in self.learners.items()}
+        return Snapshot(policies, agents, self.model.num_timesteps).with_wrappers(self.envs.learned_by_wrappers())
 
 
 def prepare_process(seed: int) -> None:
@@ -86,8 +90,10 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
 
 def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, Preprocessing]:
     venv, preprocessing = _preprocess(envs, spec)
+    venv = VecActionMasks(venv) if spec.algo.adds_masks else venv
+    stock = policy_class(spec.algo, envs.observation_space, code)
     model = ENGINES[spec.train.engine].model_class(algorithm_class(spec.algo, code))(
-        policy=policy_class(spec.algo, envs.observation_space, code),
+        policy=policy_class_for(stock, venv.observation_space, venv.action_space),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=seed,
@@ -115,7 +121,7 @@ def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[Spaces]:
 
 
 def _adapted(own: Spaces) -> Spaces:
-    return ObservationAdapter(own[0]).space, ActionAdapter(own[1]).space
+    return ObservationAdapter(own[0]).space, action_adapter(own[1]).space
 
 
 def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
@@ -153,7 +159,8 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
         return algo.policy
     aliases = algorithm_class(algo, code).policy_aliases
     is_dict = isinstance(observation_space, spaces.Dict)
-    is_picture = is_image(observation_space) and min((observation_space.shape or ())[1:]) >= SMALLEST_CNN_INPUT
+    is_large = len(shape := observation_space.shape or ()) == 3 and min(shape[1:]) >= SMALLEST_CNN_INPUT
+    is_picture = is_large and is_image(observation_space)
     kind = "MultiInput" if is_dict else "Cnn" if is_picture else "Mlp"
     fitting = next((name for name in aliases if name.startswith(kind)), None)
     if fitting is None:
@@ -163,8 +170,11 @@ def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode)
     if algo.policy not in aliases:
         raise InputError.of("algo.policy", f"{algo.name} has no {algo.policy}. {suggest(algo.policy, aliases)}")
     needs_picture = algo.policy.startswith("Cnn") and "features_extractor_class" not in algo.policy_kwargs
-    if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not is_picture):
-        raise InputError.of("algo.policy", f"{algo.policy} cannot read {observation_space}. Use {fitting}, or auto.")
+    is_scaled_picture = is_large and algo.policy_kwargs.get("normalize_images") is False
+    if algo.policy.startswith("MultiInput") != is_dict or (needs_picture and not (is_picture or is_scaled_picture)):
+        scaled = " If it is an image that is scaled already, add algo.policy_kwargs.normalize_images=false."
+        fix = f"Use {fitting}, or auto.{scaled if is_large and needs_picture else ''}"
+        raise InputError.of("algo.policy", f"{algo.policy} cannot read {observation_space}. {fix}")
     return algo.policy
 
 

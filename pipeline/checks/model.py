@@ -1,9 +1,11 @@
 """The checks that need the env and torch. They run in a child process, since they run the user's code."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +15,22 @@ from gymnasium import spaces
 from pipeline import errors
 from pipeline.agent import policy_kwargs
 from pipeline.agent.mapping import assign, check_score
-from pipeline.agent.preprocessing import parts_of
 from pipeline.algos import build
 from pipeline.algos.engines import ENGINES, choose_engine
 from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.algos.warm_start import warm_start
+from pipeline.checks import needs
 from pipeline.checks.result import CheckResult
+from pipeline.envs.actions import MixedSpace
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, Spaces, layout
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.errors import AgentError, InputError, PipelineError, Problem, collecting, raise_if_any, under_key
+from pipeline.errors import AgentError, InputError, Problem, collecting, raise_if_any, under_key
+from pipeline.processes import in_fork
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
-_NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="no_gpu")
+_NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
 
 
 def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
@@ -34,27 +38,38 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
 
     A stored spec comes with `sources`, whose copies are in `kept`.
     """
-    code = UserCode(spec.sources, kept)
+    os.environ.update(spec.variables)
+    check = partial(_check_config, spec, UserCode(spec.sources, kept))
+    return in_fork(check) if spec.env.needs_own_process else check()  # this process may be given another config
+
+
+def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
     problems = [_NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
+    evaluation_spaces = _evaluation_spaces(spec, code)  # first, since the two envs may not be able to coexist
     try:
         envs = _build_env(spec.env, code)
     except InputError as error:
         return CheckResult(spec, [_naming(spec.env.id, problem) for problem in error.problems], has_env=False)
     with collecting(problems), closing(envs):
+        hints: list[str] = []
         with collecting(problems):
-            _check_evaluation_env(spec, envs, code)
+            _check_evaluation_spaces(envs.own_spaces, evaluation_spaces)
+        with collecting(problems):
+            spec, hints = needs.settle_masks(spec, envs)
+        memory = needs.buffer_bytes(spec, envs.observation_space)
+        problems += [*needs.instance_problems(spec, envs), *needs.memory_problems(spec, memory)]
         policy_agents, networks = assign(spec.policies, envs.own_spaces), build.policy_spaces(spec, envs)
         with collecting(problems):
             check_score(spec.eval.score, policy_agents)
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
-            check_multi_agent(spec.algo.name)
-        spec = spec.replace(algo=_canonical_algo(spec, envs, networks, code))
+            check_multi_agent(spec.algo.name, [actions for _, actions in networks])
+        spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
         spec = spec.replace(sources=_sources(spec))
         engine, _ = choose_engine(spec, networks)
         spec = spec.replace(train=spec.train.replace(engine=engine))
-        _try_model(spec, envs, code)
-        memory = _buffer_bytes(spec, envs.observation_space)
-        return CheckResult(spec, problems, memory=memory, policy_agents=policy_agents if is_multi_agent else {})
+        if not any(problem.key == "algo.use_masks" for problem in problems):
+            _try_model(spec, envs, code)
+        return CheckResult(spec, problems, hints, memory, policy_agents=policy_agents if is_multi_agent else {})
     return CheckResult(spec, problems)
 
 
@@ -68,25 +83,36 @@ def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
     return SeededVecEnv(EnvFactory(spec.replace(n_envs=1), code), seed=0)
 
 
-def _check_evaluation_env(spec: JobSpec, training: SeededVecEnv, code: UserCode) -> None:
+def _evaluation_spaces(spec: JobSpec, code: UserCode) -> Spaces | InputError | None:
+    """None if it is evaluated as it is trained."""
+
+    def own_spaces() -> Spaces:
+        with closing(_build_env(spec.task.env_under(spec.env), code)) as envs:
+            return envs.own_spaces
+
     if not spec.eval.env_kwargs:
-        return
+        return None
     try:
-        envs = _build_env(spec.env.replace(kwargs=spec.task.kwargs), code)
+        return in_fork(own_spaces) if spec.env.needs_own_process else own_spaces()
     except InputError as error:
-        renamed = (Problem(re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", p.key), p.message) for p in error.problems)
-        raise InputError(*renamed) from None
-    with closing(envs):
-        for ours, theirs in zip(training.own_spaces, envs.own_spaces, strict=True):
-            if layout(ours) != layout(theirs):
-                fix = "The trained agent could not use it. Change only what keeps the spaces' shapes."
-                raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
+        return InputError(
+            *(Problem(re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", p.key), p.message) for p in error.problems)
+        )
 
 
-def _canonical_algo(spec: JobSpec, envs: SeededVecEnv, networks: Sequence[Spaces], code: UserCode) -> AlgoSpec:
+def _check_evaluation_spaces(training: Spaces, evaluation: Spaces | InputError | None) -> None:
+    if isinstance(evaluation, InputError):
+        raise evaluation
+    for ours, theirs in zip(training, evaluation or training, strict=True):
+        if layout(ours) != layout(theirs):
+            fix = "The trained agent could not use it. Change only what keeps the spaces' shapes."
+            raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
+
+
+def _canonical_algo(spec: JobSpec, networks: Sequence[Spaces], code: UserCode, problems: list[Problem]) -> AlgoSpec:
     """The algorithm's settings with every name in its canonical form. `networks` has each policy's spaces."""
     algo = spec.algo
-    problems = [*_unknown_arguments(algo, code), *_unmet_needs(spec, envs)]
+    problems = [*_unknown_arguments(algo, code), *problems]
     canonical: dict[str, Any] = {}
     for observation_space, action_space in networks:
         problems += _incompatible_arguments(spec, action_space)
@@ -113,31 +139,13 @@ def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
         yield Problem(f"algo.{name}", f"{algo.name} takes no such argument. {errors.suggest(name, takes)}")
 
 
-def _unmet_needs(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
-    """What HER and MaskablePPO ask of an env."""
-    if errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
-        keys = getattr(envs.observation_space, "spaces", {}).keys()
-        if not (keys >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
-            needs = "achieved_goal and desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method"
-            message = f"HER needs a goal env: Dict observations with {needs} that takes batches."
-            yield Problem("algo.replay_buffer_class", message)
-        if spec.env.frame_stack > 1:
-            yield Problem("env.frame_stack", "HER would relabel stacked goals. Set it to 1.")
-    if spec.algo.name == "maskable_ppo" and not isinstance(envs.action_space, spaces.Box):
-        envs.reset()
-        try:
-            envs.env_method("action_masks")
-        except PipelineError as error:
-            yield from error.problems if isinstance(error, InputError) else [Problem("", str(error))]
-
-
 def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Problem]:
     """Arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
         yield Problem("env", f"its actions are unbounded, {action_space}. Give the action space finite bounds.")
-    if arguments.get("use_sde") and not isinstance(action_space, spaces.Box):
-        yield Problem("algo.use_sde", f"needs continuous actions, and the env's are {action_space}. Set it to false.")
+    if arguments.get("use_sde") and (isinstance(action_space, MixedSpace) or not isinstance(action_space, spaces.Box)):
+        yield Problem("algo.use_sde", "needs actions that are all continuous, and the env's are not. Set it to false.")
     if spec.algo.policy_kwargs.get("squash_output") and not arguments.get("use_sde"):
         yield Problem("algo.policy_kwargs.squash_output", "works only with algo.use_sde=true.")
     if n_envs > 1 and isinstance(freq := arguments.get("train_freq"), list | tuple) and freq[1] == "episode":
@@ -183,13 +191,3 @@ def _sources(spec: JobSpec) -> dict[str, Source]:
     named = [*build.references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
     stored = {reference: source for reference, source in spec.sources.items() if reference in named}
     return stored | find_sources(reference for reference in named if reference not in stored)
-
-
-def _buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
-    """What the observations in the replay or rollout buffer will come to."""
-    arguments = spec.algo.arguments
-    parts = parts_of(observation_space).values()
-    observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts)
-    if "buffer_size" in arguments:
-        return 2 * observation * min(arguments["buffer_size"], spec.train.total_timesteps)
-    return observation * arguments.get("n_steps", 1) * spec.env.n_envs

@@ -1,148 +1,112 @@
-"""Tries an env with random actions before a launch, and says what is wrong with it."""
+"""Tries an env with random actions, says what is wrong with it, and finds out how it must be run."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import gymnasium as gym
-import numpy as np
-from gymnasium import spaces
+from pipeline.checks.instances import Built, Disturbance, Process, second_instance
+from pipeline.checks.result import Findings, Probe
+from pipeline.checks.survey import OTHER_SEED, SEED, Survey
+from pipeline.errors import InputError, Problem
+from pipeline.spec import Instances, Order
 
-from pipeline import stats, store
-from pipeline.agent.space_codec import decode_space, encode_space
-from pipeline.checks.result import CheckResult
-from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import action_masks, sample_legal
-from pipeline.envs.multi_agent import REWARD, TURN
-from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
-from pipeline.errors import InputError, Problem, RunError, describe
-from pipeline.evaluation.envs import DEFAULT_CAP
-from pipeline.spec import REWARDS_CANCEL, TEAM, JobSpec
-from pipeline.usercode import UserCode
-
-MOST_STEPS = 1000
-_STEPS_TO_COMPARE = 200
-_SECONDS = 0.5  # for each of four rollouts
+_PATIENCE = 10.0  # seconds beyond what the first instance suggests, before a second counts as hanging
+_EFFECTS = {
+    "per_process": "Each instance gets a process of its own (env.instances=per_process).",
+    "one": "Jobs, checks and evaluations take turns, and checkpoints are validated after training (env.instances=one).",
+}
 
 
-@dataclass
-class _Rollout:
-    """`trace` has a hash of what the env answered to each call."""
+class _Trials(NamedTuple):
+    """How a second instance fared in another process and in the first one's, and whether a new one played alike."""
 
-    trace: list[str] = field(default_factory=list)
-    episodes: int = 0
-    is_limited: bool = False
-    warnings: dict[str, str] = field(default_factory=dict)
-    rewards: list[list[Any]] = field(default_factory=lambda: [[]])  # by episode, step and agent, if there are several
+    elsewhere: Disturbance | None
+    beside: Disturbance | None
+    follows_seed: bool
 
 
-def probe_env(spec: JobSpec, kept: Path | None = None) -> CheckResult:
+def probe_env(probe: Probe, address: str) -> Findings:
     """An env that raises is no `InputError`: whether that stops a launch depends on the other envs."""
-    factory, name = EnvFactory(spec.env, UserCode(spec.sources, kept)), spec.env.id
-    try:
-        with closing(factory(1)) as env:
-            first = _roll_out(env, seed=1, steps=MOST_STEPS - _STEPS_TO_COMPARE)
-            steps = min(len(first.trace) - 1, _STEPS_TO_COMPARE)
-            reused = _roll_out(env, 1, steps).trace
-        with closing(factory(1)) as same_seed, closing(factory(2)) as other_seed:
-            again, other = _roll_out(same_seed, 1, steps).trace, _roll_out(other_seed, 2, steps).trace
-    except InputError as error:
-        return CheckResult(spec, [Problem("env", f"{name}: {problem}") for problem in error.problems])
-    warnings = [*first.warnings.values(), *_seeding(first.trace, again, other, () if spec.env.wrappers else reused)]
-    if not first.episodes and not first.is_limited:
+    name, started = probe.env.id, time.monotonic()
+    elsewhere = beside = None
+    with Process(probe, address) as first:
+        built: Built = first("build", 0, SEED)
+        try:
+            found: Survey = first("survey", 0)
+        except InputError as error:
+            problems = [Problem("env", f"{name}: {problem}") for problem in error.problems]
+            return Findings(probe.env.instances, probe.eval.order, problems=problems)
+        if is_tried := probe.env.instances == "auto" and not built.is_from_known_libraries:
+            with Process(probe, address) as other:
+                first.timeout = other.timeout = _PATIENCE + 3 * (time.monotonic() - started)
+                elsewhere = second_instance(first, other, found.trace)
+            beside = None if elsewhere else second_instance(first, first, found.trace)
+    follows_seed = (is_tried and not elsewhere) or _plays_alike(probe, address, found, SEED)
+    trials = _Trials(elsewhere, beside, follows_seed)
+    instances, why_instances = _instances(probe, trials)
+    order, why_order = (
+        _order(probe, found) if follows_seed and not built.is_from_known_libraries else (probe.eval.order, None)
+    )
+    warnings = [*found.warnings, *_seeding(found, trials, order), *filter(None, [first.closing_fault])]
+    if follows_seed and built.drew_numbers and not _plays_alike(probe, address, found, OTHER_SEED):
         warnings.append(
-            f"no episode ended in {len(first.trace) - 1:,} random steps, and it has no time limit. Evaluation "
-            f"will stop each at {spec.eval.max_episode_steps or DEFAULT_CAP:,} steps. Set env.max_episode_steps."
+            "its episodes depend on numbers that it draws as it is built. Evaluation plays just one such draw, so "
+            "its interval leaves out the others. Draw them in reset()."
         )
-    steps_taken, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
-    if steps_taken and spec.eval.score == TEAM and (stats.sum_to_zero(steps_taken) or stats.cancel(returns)):
-        warnings.append(REWARDS_CANCEL)
-    return CheckResult(spec, warnings=[f"{name}: {warning}" for warning in warnings])
+    return Findings(
+        instances,
+        order,
+        why_instances=why_instances and f"{name}: {why_instances}",
+        why_order=why_order and f"{name}: {why_order}",
+        warnings=[f"{name}: {warning}" for warning in warnings],
+        mask_fault=found.mask_fault,
+    )
 
 
-def _seeding(first: list[str], again: list[str], other: list[str], reused: Sequence[str]) -> Iterator[str]:
-    def alike(trace: Sequence[str]) -> bool:
-        return all(ours == theirs for ours, theirs in zip(first, trace, strict=False))
+def _plays_alike(probe: Probe, address: str, found: Survey, build_seed: int) -> bool:
+    with Process(probe, address) as process:
+        process("build", 0, build_seed)
+        return process("trace", 0, len(found.trace) - 1) == found.trace
 
-    if not alike(again):
+
+def _instances(probe: Probe, trials: _Trials) -> tuple[Instances, str | None]:
+    if not (disturbance := trials.elsewhere or trials.beside):
+        return "many" if probe.env.instances == "auto" else probe.env.instances, None
+    if not (trials.follows_seed or disturbance.error):
+        if probe.env.vec == "dummy":  # the user has asked for one process, and nothing speaks against that
+            return "many", None
+        doubt = "it cannot be told whether its instances disturb each other"
+        return "per_process", f"{doubt}. {_EFFECTS['per_process']} If they do not, set env.instances=many."
+    instances: Instances = "one" if trials.elsewhere else "per_process"
+    where = "even in another process" if trials.elsewhere else "in the same process"
+    fault = f"fails {where}: {disturbance.error}" if disturbance.error else f"is disturbed by the first, {where}"
+    return instances, f"a second instance {fault.rstrip('.')}. {_EFFECTS[instances]}"
+
+
+def _order(probe: Probe, found: Survey) -> tuple[Order, str | None]:
+    effect = "Each candidate plays them in turn on a new instance, validation episodes first"
+    if probe.eval.order != "auto":
+        return probe.eval.order, None
+    if not found.same_when_used:
+        return (
+            "sequential",
+            f"it keeps state across reset(), so its episodes form a sequence. {effect} (eval.order=sequential).",
+        )
+    if found.same_for_other_seed and not found.same_without_seed:
+        fault = "any seed takes it back to the first of a sequence of episodes"
+        return "seeded_once", f"{fault}. {effect} (eval.order=seeded_once)."
+    return "auto", None
+
+
+def _seeding(found: Survey, trials: _Trials, order: Order) -> Iterator[str]:
+    if not trials.follows_seed:
         yield (
             "it ignores its seed: the same seed and actions gave different episodes, so results will not repeat. "
             "Call super().reset(seed=seed) in reset(), and draw only from self.np_random."
         )
-    elif not alike(reused):
-        yield (
-            "it keeps state across reset(): a used instance played the same seed differently. Evaluation builds "
-            "a new instance for each episode, if that takes under a second. Let the seed alone pick the episode."
-        )
-    elif alike(other) and len(other) > 1:
+    elif found.same_for_other_seed and found.same_when_used and order != "seeded_once":
         yield (
             "different seeds gave identical episodes. Parallel envs will differ only by the actions taken, and "
             "every evaluation episode will be the same. If it should be random, remove any fixed seed, call "
             "super().reset(seed=seed), and draw from self.np_random."
         )
-
-
-def _roll_out(env: gym.Env, seed: int, steps: int) -> _Rollout:
-    """The actions are the same whatever the seed."""
-    rollout = _Rollout(is_limited=find_statistics(env).has_time_limit)
-    parts = ObservationAdapter(env.observation_space).parts.values()
-    actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
-    actions.seed(0)
-    try:
-        observation, reward = env.reset(seed=seed)[0], 0.0
-        deadline = time.monotonic() + _SECONDS
-        while True:
-            values = [_inspect(part, observation, rollout) for part in parts]
-            if not np.isfinite(reward):
-                raise RunError(f"it returned {_spelt(reward)} as its reward")
-            rollout.trace.append(store.sha256(b"".join(v.tobytes() for v in values) + repr(reward).encode()))
-            if len(rollout.trace) > steps or (time.monotonic() > deadline and len(rollout.trace) > 2):
-                return rollout
-            observation, gain, terminated, truncated, info = env.step(sample_legal(actions, action_masks(env)))
-            reward = float(gain)
-            if isinstance(env.action_space, JointSpace):
-                rollout.rewards[-1].append(info[TURN][REWARD])
-            if terminated or truncated:
-                rollout.rewards.append([])
-                for part in parts:
-                    _inspect(part, observation, rollout)
-                observation, rollout.episodes = env.reset()[0], rollout.episodes + 1
-    except InputError:
-        raise
-    except Exception as error:
-        raise RunError(f"at step {len(rollout.trace)}, {describe(error)}") from error
-
-
-def _inspect(part: Part, observation: Any, rollout: _Rollout) -> np.ndarray:
-    when = f"at step {len(rollout.trace)}" if rollout.trace else "from reset()"
-    what = f"observation{''.join(f'[{step!r}]' for step in part.path)}"
-    try:
-        values = part.convert(observation).astype(np.float64)
-    except (LookupError, TypeError, ValueError) as error:
-        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"its {what} {when} does not fit observation_space: {fault}. Make them agree.") from None
-    if not np.isfinite(values).all():
-        raise RunError(f"it returned {_spelt(values[~np.isfinite(values)].flat[0])} in its {what}")
-    space = part.space
-    if isinstance(space, spaces.Box):
-        slack = 1e-5 * np.maximum(1, np.abs(values))  # float32 bounds round
-        if (outside := (values < space.low - slack) | (values > space.high + slack)).any():
-            low, value, high = (array[outside].flat[0] for array in (space.low, values, space.high))
-            message = f"its {what} {when} holds {value:g}, outside observation_space's bounds of {low:g} to {high:g}."
-            rollout.warnings.setdefault(what, f"{message} Widen the bounds, or clip the values.")
-        elif space.dtype.kind in "iu" and (values % 1).any():
-            message = f"its {what} {when} holds fractions, which observation_space's dtype, {space.dtype}, drops."
-            rollout.warnings.setdefault(what, f"{message} Give the space dtype=np.float32.")
-    elif (values % 1).any() or values.astype(space.dtype)[()] not in space:
-        shown = values + (0 if part.start is None else np.ravel(part.start))
-        raise InputError(f"its {what} {when} is {shown.tolist()}, which is not in observation_space. Make them agree.")
-    return values
-
-
-def _spelt(value: float) -> str:
-    return "NaN" if np.isnan(value) else str(value)

@@ -1,11 +1,13 @@
-"""What a check reports back. It is apart from the checks so that the driver can read it without torch."""
+"""What goes to a check and comes back. It is apart from the checks so that the driver can read it without torch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from pipeline import store
 from pipeline.errors import Problem
 from pipeline.secrets import masked
-from pipeline.spec import AgentId, JobSpec
+from pipeline.spec import AgentId, EnvSpec, EvalSpec, Instances, JobSpec, Order, Source
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,34 @@ class CheckResult:
     def __post_init__(self) -> None:
         """Only the child that used a secret can recognise it, in an error of the user's code."""
         vars(self).update(problems=list(map(masked, self.problems)), warnings=list(map(masked, self.warnings)))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An env to try out. `kept` has the copies of `sources`, if those come from a stored job or agent."""
+
+    env: EnvSpec
+    eval: EvalSpec
+    sources: Mapping[str, Source]
+    variables: Mapping[str, str]
+    kept: Path | None = None
+
+    @property
+    def key(self) -> str:
+        env = self.env.plain(include={"id", "kwargs", "wrappers", "max_episode_steps", "instances", "vec"})
+        settings = self.eval.plain(include={"score", "order", "max_episode_steps"})
+        hashes = sorted(source.digest for source in self.sources.values())
+        return store.fingerprint([env, settings, hashes, dict(self.variables)])
+
+
+@dataclass(frozen=True)
+class Findings:
+    """How an env must be run, and why, where that is unusual. `mask_fault` matters only to those who use its masks."""
+
+    instances: Instances
+    order: Order
+    why_instances: str | None = None
+    why_order: str | None = None
+    problems: Sequence[Problem] = ()
+    warnings: Sequence[str] = ()
+    mask_fault: str | None = None

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,7 @@ def play(arguments: Namespace) -> int:
     agent = _agent(arguments, sweep)
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})
+    os.environ.update((agent.manifest.job.variables if agent.manifest.job else {}) | conditions.variables)
     for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
         unit = " (mean per agent)" if agent.is_multi_agent else ""
         print(f"Episode {number}: score {episode.score:g}{unit} in {episode.length} steps", flush=True)
@@ -110,6 +112,12 @@ def export(arguments: Namespace) -> int:
         print(f"Wrote {' and '.join(written)}{whose}", *notes, sep="\n")
         if exporter is to_sb3 and (names := secrets.names_in(agent.policies[policy].manifest.policy_kwargs)):
             print(f"Warning: the zip holds the value of {' and '.join(names)}, since SB3 builds the network with it.")
+    if agent.wrapper_state:
+        from pipeline.agent.manifest import WRAPPER_STATE
+
+        statistics = shutil.copy(agent.folder / WRAPPER_STATE, folder / "wrappers.safetensors")
+        wrappers = " and ".join(sorted({path.partition("#")[0] for path in agent.wrapper_state}))
+        print(f"Wrote {statistics}. The model takes observations after {wrappers}, frozen with those statistics.")
     return 0
 
 

@@ -10,15 +10,16 @@ from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
 
 _FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
-_FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps"}
+_FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances"}
 
 
 class Conditions(NamedTuple):
-    """Values of `EnvSpec` and `EvalSpec` fields, and the policy kwargs that zips cannot supply."""
+    """Values of `EnvSpec` and `EvalSpec` fields, the policy kwargs that zips cannot supply, and `hydra.job.env_set`."""
 
     env: dict[str, Any]
     eval: dict[str, Any]
     policy_kwargs: dict[str, Any]
+    variables: dict[str, str]
 
     def keeps(self, own: EnvSpec) -> bool:
         """Whether this is the agent's own env, wherever its file now is."""
@@ -34,7 +35,14 @@ class Conditions(NamedTuple):
         base = own if self.keeps(own) else EnvSpec()
         limit = self.env.get("max_episode_steps", base.max_episode_steps)
         kwargs = base.kwargs | self.env.get("kwargs", {})
-        return base.replace(id=self.env.get("id", own.id), kwargs=kwargs, max_episode_steps=limit)
+        instances = self.env.get("instances", base.instances)
+        return base.replace(id=self.env.get("id", own.id), kwargs=kwargs, max_episode_steps=limit, instances=instances)
+
+    @property
+    def change_the_env(self) -> bool:
+        return bool(
+            self.env.keys() & {"id", "kwargs", "max_episode_steps"} or "env_kwargs" in self.eval or self.variables
+        )
 
     def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:
         """A setting that all the agents were stored with is kept. Where they differ, the default holds."""
@@ -58,4 +66,7 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
         return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}
 
     jobs = [(job.env.plain(), job.eval.plain(), job.algo.policy_kwargs) for job in resolved.jobs]
-    return resolved.sweep, [Conditions(given("env", env), given("eval", own), kwargs) for env, own, kwargs in jobs]
+    variables = resolved.launcher.variables if resolved.launcher else {}
+    return resolved.sweep, [
+        Conditions(given("env", e), given("eval", own), kwargs, variables) for e, own, kwargs in jobs
+    ]

@@ -52,8 +52,12 @@ def _variable(name: str, *default: Any) -> Any:
         return _secret(name, *default)
     if (value := os.environ.get(name)) is None:
         raise InputError(f"the environment variable {name} is not set. Export it.")
-    looks_secret = secrets.password_in(value) or (_DOUBTFUL_NAME.search(name.upper()) and _GENERATED.fullmatch(value))
-    return _secret(name) if looks_secret else value
+    return _secret(name) if looks_secret(name, value) else value
+
+
+def looks_secret(name: str, value: str) -> bool:
+    is_generated = _DOUBTFUL_NAME.search(name.upper()) and _GENERATED.fullmatch(value)
+    return bool(secrets.is_secret_name(name) or secrets.password_in(value) or is_generated)
 
 
 OmegaConf.register_new_resolver("pipeline.env", _variable, replace=True)

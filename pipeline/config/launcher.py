@@ -1,27 +1,59 @@
 """Which of Hydra's launchers runs the jobs, and how it is set."""
 
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
+from pipeline.config.environment import looks_secret
 from pipeline.errors import Problem
 from pipeline.usercode.extras import install_hint, is_installed
 
 
 @dataclass(frozen=True)
 class Launcher:
-    """`settings` is the node `hydra.launcher`. The rest of Hydra's config comes from `command` and `choices`."""
+    """`settings` is the node `hydra.launcher`. The rest of Hydra's config comes from `command` and `choices`.
+
+    `env_set` is `hydra.job.env_set` as it was typed.
+    """
 
     command: Command
     choices: Choices
     settings: dict[str, Any]
+    env_set: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def composed(cls, composer: Composer, choices: Choices) -> "Launcher":
-        return cls(composer.command, choices, composer.values(choices)["hydra"]["launcher"])
+        hydra = composer.values(choices)["hydra"]
+        typed = {
+            name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
+        }
+        return cls(composer.command, choices, hydra["launcher"], typed)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of `env_set` that need no job to be worked out. Hydra itself sets the others, in each job."""
+        found = {}
+        for name, text in self.env_set.items():
+            with suppress(OmegaConfBaseException):
+                found[name] = text if "${" not in text else str(OmegaConf.create({"value": text}).value)
+        return {name: value for name, value in found.items() if "hydra" not in "".join(_references(self.env_set[name]))}
+
+    @property
+    def stored_variables(self) -> dict[str, str]:
+        def is_secret(name: str, value: str) -> bool:
+            origins = (each.partition(":")[2].partition(",")[0] for each in _references(self.env_set[name]))
+            return looks_secret(name, value) or any(looks_secret(each, os.getenv(each, "")) for each in origins)
+
+        return {name: value for name, value in self.variables.items() if not is_secret(name, value)}
 
     def with_settings(self, **settings: Any) -> "Launcher":
         return replace(self, settings=self.settings | settings)
@@ -45,7 +77,7 @@ class Launcher:
 
     def blocking(self, problems: Iterable[Problem]) -> list[Problem]:
         """Of those that a check found here, the ones that hold where the jobs will run."""
-        return [problem for problem in problems if not (self.is_slurm and problem.code == "no_gpu")]
+        return [problem for problem in problems if not (self.is_slurm and problem.code == "this_machine")]
 
     def problems(self) -> Iterator[Problem]:
         if not self.is_submitit:
@@ -61,6 +93,10 @@ class Launcher:
             value = self.settings.get(key)
             if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
                 yield Problem(f"hydra.launcher.{key}", f"must be a whole number of at least 1, not {value!r}.")
+
+
+def _references(text: str) -> list[str]:
+    return re.findall(r"\$\{([^${}]*)", text)
 
 
 def is_for_launcher(word: str) -> bool:

@@ -81,11 +81,15 @@ class Resolver:
         return resolved
 
     def _apply_hydra_settings(self, resolved: Resolved) -> None:
-        """Two of Hydra's settings have counterparts among our keys."""
+        """Some of Hydra's settings have counterparts among our keys."""
         for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
             if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
                 resolved.problems.append(Problem(key, "a sweep's folder is <output_dir>/<name>. Set those instead."))
         resolved.launcher = Launcher.composed(self.composer, resolved.choices)
+        stored = resolved.launcher.stored_variables
+        resolved.jobs = [job.replace(variables=stored) for job in resolved.jobs]
+        for name in resolved.launcher.env_set.keys() - resolved.launcher.variables.keys():
+            resolved.notes.append(f"hydra.job.env_set.{name} is worked out by each job, so only jobs have it.")
         asked = resolved.launcher.settings.get("n_jobs")
         if resolved.sweep.n_jobs is None and isinstance(asked, int) and asked > 0:
             resolved.sweep = resolved.sweep.replace(n_jobs=asked)

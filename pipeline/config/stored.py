@@ -28,11 +28,12 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
         raise InputError.of(choices[0], "a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
         raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
-    resolved = Resolved(launcher=Launcher.composed(composer, {}))
+    launcher = Launcher.composed(composer, {})
+    resolved, variables = Resolved(launcher=launcher), launcher.stored_variables
     for settings in grid(axes):
         for spec in stored:
             resolved.sweep, job = laid_over(spec, settings, resolved.problems)
-            resolved.jobs.append(job)
+            resolved.jobs.append(job.replace(variables=job.variables | variables))
     return resolved
 
 
@@ -65,7 +66,7 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     named = repr([setting.value for setting in settings])
     sources = {reference: source for reference, source in spec.sources.items() if reference not in named}
     start = None if any(setting.key == "train.init_from" for setting in settings) else spec.start
-    return sweep, job.replace(sources=sources, start=start)
+    return sweep, job.replace(variables=spec.variables, sources=sources, start=start)
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:

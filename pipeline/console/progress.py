@@ -8,9 +8,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
+from pipeline import store
 from pipeline.console.terminal import SECONDS_BETWEEN_LINES, Terminal
 from pipeline.records import Job, JobResult, Progress
 from pipeline.selection.verdict import number
+
+_QUIET_SECONDS = 60  # with no word from a job for this long, its rate and time left no longer hold
 
 
 class ProgressDisplay:
@@ -22,6 +25,8 @@ class ProgressDisplay:
         self._open = list(titles)
         self._next_line: dict[Job, float] = {}
         self._warned = dict.fromkeys(titles, 0)
+        self._stalled: set[Job] = set()
+        self._last_change: dict[Job, tuple[Progress, float]] = {}
         self._live = Live(console=terminal.console, auto_refresh=False, transient=True)
 
     def __enter__(self) -> "ProgressDisplay":
@@ -40,6 +45,7 @@ class ProgressDisplay:
             elif progress:
                 running[job] = progress
                 self._warn(job, progress.warnings)
+                self._warn_of_stall(job)
             elif result := job.result:
                 self._open.remove(job)
                 self._warn(job, result.warnings)
@@ -55,6 +61,14 @@ class ProgressDisplay:
             self._terminal.warn(f"{self._titles[job]}: {warning}")
         self._warned[job] = len(warnings)
 
+    def _warn_of_stall(self, job: Job) -> None:
+        if (stall := job.stall) is None:
+            self._stalled.discard(job)
+        elif job not in self._stalled:
+            self._stalled.add(job)
+            fix = f"Its stack is in {store.shown(job.log_file)}. train.timeout would end such a job."
+            self._terminal.warn(f"{self._titles[job]} has stalled: {stall}. {fix}")
+
     def _announce(self, job: Job, result: JobResult) -> None:
         head = f"[{len(self._titles) - len(self._open)}/{len(self._titles)}] {self._titles[job]}"
         if result.test_mean is None:
@@ -69,25 +83,33 @@ class ProgressDisplay:
         for job, progress in running.items():
             if now >= self._next_line.setdefault(job, now + SECONDS_BETWEEN_LINES):
                 del self._next_line[job]
-                self._terminal.say(f"{self._titles[job]}: {', '.join(filter(None, _facts(job, progress)))}")
+                self._terminal.say(f"{self._titles[job]}: {', '.join(filter(None, self._facts(job, progress)))}")
 
     def _bars(self, running: Mapping[Job, Progress]) -> Table:
         facts = (Column(justify="right", no_wrap=True) for _ in range(4))
         table = Table.grid(Column(overflow="fold"), Column(ratio=1), *facts, padding=(0, 2), expand=True)
         for job, progress in running.items():
             bar = ProgressBar(job.spec.train.total_timesteps, progress.step)
-            table.add_row(self._terminal.text(self._titles[job]), bar, *_facts(job, progress))
+            table.add_row(self._terminal.text(self._titles[job]), bar, *self._facts(job, progress))
         total = len(self._titles)
         table.add_row(f"{total - len(self._open)} of {total} jobs", ProgressBar(total, total - len(self._open)))
         return table
 
+    def _facts(self, job: Job, progress: Progress) -> list[str]:
+        """The share done, the rate, the time left and the latest score."""
+        if job not in self._last_change or self._last_change[job][0] != progress:
+            self._last_change[job] = progress, time.monotonic()
+        quiet, total = time.monotonic() - self._last_change[job][1], job.spec.train.total_timesteps
+        rate, left = progress.rate, str(progress.phase)
+        if job in self._stalled:
+            rate, left = 0, "stalled"
+        elif progress.phase == "training" and quiet > _QUIET_SECONDS:
+            rate, left = 0, f"no step for {_duration(quiet)}"
+        elif progress.phase == "training" and rate:
+            left = f"{_duration(max(0, total - progress.step) / rate)} left"
+        score = "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}"
+        return [f"{min(1, progress.step / total):.0%}", f"{rate:,.0f} steps/s" if rate else "", left, score]
 
-def _facts(job: Job, progress: Progress) -> list[str]:
-    """The share done, the rate, the time left and the latest score."""
-    total = job.spec.train.total_timesteps
-    rate = progress.rate
-    left: str = progress.phase
-    if rate and progress.phase == "training":
-        left = f"{str(timedelta(seconds=round(max(0, total - progress.step) / rate))).removeprefix('0:')} left"
-    score = "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}"
-    return [f"{min(1, progress.step / total):.0%}", f"{rate:,.0f} steps/s" if rate else "", left, score]
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")

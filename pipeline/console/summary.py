@@ -83,7 +83,7 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
         terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
     terminal.say(task.verdict, "bold")
     for note in task.notes:
-        terminal.say(note, "dim")
+        terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")
     terminal.say()
     terminal.say(f"Winner: {shown(folder / task.best.agent)}", "bold green")
     terminal.say(best_agent(task))

@@ -8,20 +8,24 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import pickling
+from pipeline.envs.actions import action_adapter
+from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
+from pipeline.envs.wrapper_state import Learned, learnable_state, learned
 
 
 class EnvList:
     def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
         self.envs = [factory(seed) for seed in seeds]
         self.observations = ObservationAdapter(self.envs[0].observation_space)
-        self.actions = ActionAdapter(self.envs[0].action_space)
+        self.actions = action_adapter(self.envs[0].action_space)
         self._statistics = [find_statistics(env) for env in self.envs]
-        self._info_keys = factory.spec.info_keys
+        self._info_keys, self._wrappers = factory.spec.info_keys, factory.spec.wrappers
+        self._as_built = learnable_state(self.envs[0])
         self._started = time.monotonic()
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
@@ -89,6 +93,9 @@ class EnvList:
     def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
         return [function(self.envs[row]) for row in rows]
 
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
+    def learned_by_wrappers(self) -> Learned:
+        """Each env's wrappers learn for themselves, from a fair sample. Those of the first stand for all."""
+        return learned(self.envs[0], self._as_built, self._wrappers)
+
+    def close(self) -> str | None:
+        return close_all(self.envs)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from pipeline.envs.multi_agent import MultiAgentAdapter
+from pipeline.envs.stalls import watched
 
 # This wrapper's own attributes must not hide an env's of the same name, such as CartPole's `length`.
 _OWN = frozenset(("score", "length", "running", "whole_episodes", "completed", "has_time_limit", "_latest"))
@@ -52,6 +53,7 @@ class EpisodeStatistics(gym.Wrapper):
         setter = self.env.set_wrapper_attr if name in _OWN else super().set_wrapper_attr
         return setter(name, value, **options)
 
+    @watched("reset()")
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self.running and self.whole_episodes:
             return self._latest
@@ -61,6 +63,7 @@ class EpisodeStatistics(gym.Wrapper):
         self._latest = self.env.reset(seed=seed, options=options)
         return self._latest
 
+    @watched("step()")
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         reward = float(reward)

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline.envs.spaces import Batch
+from pipeline.envs.wrapper_state import Learned
 
 Info = dict[str, Any]
 
@@ -33,4 +34,7 @@ class EnvGroup(Protocol):
 
     def apply(self, function: Callable[[gym.Env], Any], rows: Sequence[int]) -> list[Any]: ...
 
-    def close(self) -> None: ...
+    def learned_by_wrappers(self) -> Learned: ...
+
+    def close(self) -> str | None:
+        """What went wrong, if anything."""

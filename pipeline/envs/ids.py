@@ -15,6 +15,13 @@ from pipeline.usercode import UserCode, split
 OWN_ENV = "For an env of your own, write env.id=file.py:Class, module:Class or module:Registered-v0."
 _PACKAGES = {"atari": "ale_py", "minigrid": "minigrid", "mpe": "mpe2"}  # importing one registers its family's ids
 _PETTINGZOO = ("atari/", "butterfly/", "classic/", "sisl/")
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "minigrid.", "pettingzoo.", "mpe2.")
+
+
+def is_from_known_library(origin: Any) -> bool:
+    """These libraries keep to today's API and to their envs' own generators, and their instances share nothing."""
+    module = origin if isinstance(origin, str) else getattr(origin, "__module__", "")
+    return module.startswith(_LIBRARIES)
 
 
 def resolve(env_id: str, code: UserCode) -> Any:

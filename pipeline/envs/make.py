@@ -14,9 +14,12 @@ from gymnasium.envs.registration import load_env_creator
 from pipeline.envs.agent_spaces import find_agent_spaces, simultaneous
 from pipeline.envs.episode_statistics import EpisodeStatistics
 from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
-from pipeline.envs.ids import OWN_ENV, resolve, successor
+from pipeline.envs.ids import OWN_ENV, is_from_known_library, resolve, successor
 from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
+from pipeline.envs.masks import LatestStep
 from pipeline.envs.multi_agent import MultiAgentAdapter
+from pipeline.envs.stalls import watch_for_stalls, watched
+from pipeline.envs.working_directory import WorkingDirectory
 from pipeline.errors import InputError, Problem, describe, suggest, under_key
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
@@ -24,7 +27,6 @@ from pipeline.spec import EnvSpec, calls
 from pipeline.usercode import UserCode, split
 from pipeline.usercode.extras import install_hint
 
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "minigrid.", "pettingzoo.", "mpe2.")
 _PARALLEL_WRAPPERS = "An env with several agents takes wrappers that keep PettingZoo's parallel API."
 
 
@@ -40,22 +42,37 @@ class EnvFactory:
     registered: Registration | None = None
 
     def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
-        """With a `seed`, an env that draws from the global generators gets private ones, seeded from it."""
-        target = self.registered or resolve(self.spec.id, self.code)
-        wrappers = [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
+        """With a `seed`, a user's env gets a working directory and global generators of its own, seeded from it."""
+        target, wrappers = self.import_code()
         build = partial(self._build, target, wrappers)
         if seed is None:
             return build()
-        origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
-        env = build() if all(map(_is_from_known_library, origins)) else IsolatedRNG(build, seed, usage or RNGUsage())
+        watch_for_stalls()
+        if self.is_from_known_libraries:
+            env = build()
+        else:
+            env = IsolatedRNG(partial(WorkingDirectory, build), seed, usage or RNGUsage())
+            env = LatestStep(env) if wrappers else env
         env.action_space.seed(derive(seed, "action space"))
         return env
+
+    @property
+    def is_from_known_libraries(self) -> bool:
+        target, wrappers = self.import_code()
+        origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
+        return all(map(is_from_known_library, origins))
+
+    def import_code(self) -> tuple[Any, list[tuple[str, Any, dict[str, Any]]]]:
+        """What builds the env, and each wrapper with its name and kwargs."""
+        target = self.registered or resolve(self.spec.id, self.code)
+        return target, [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
 
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
         with under_key("env.wrappers"):
             home = "stable_baselines3.common.atari_wrappers" if reference == "AtariWrapper" else "gymnasium.wrappers"
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
 
+    @watched("its constructor")
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
             bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
@@ -72,12 +89,6 @@ class EnvFactory:
         if (wrapped := bare if env is bare else _as_parallel(env, None)) is None:
             raise InputError.of("env.wrappers", f"they leave an env with one agent. {_PARALLEL_WRAPPERS}")
         return EpisodeStatistics(MultiAgentAdapter(wrapped, bare, self.spec.info_keys))
-
-
-def _is_from_known_library(origin: Any) -> bool:
-    """These libraries keep to today's API, and to their envs' own generators."""
-    module = origin if isinstance(origin, str) else getattr(origin, "__module__", "")
-    return module.startswith(_LIBRARIES)
 
 
 def _constructor(target: Any) -> Any:
@@ -98,7 +109,7 @@ def _construct(target: Any, spec: EnvSpec) -> Any:
     try:
         if isinstance(target, Registration):
             target = replace(target, order_enforce=False, disable_env_checker=True)  # a cost at each step
-            if _is_from_known_library(target.entry_point):
+            if is_from_known_library(target.entry_point):
                 return gym.make(target, max_episode_steps=limit, **spec.kwargs)
             limit = limit or target.max_episode_steps
         env, mode = constructed(_constructor(target), _registered_kwargs(target) | spec.kwargs)

@@ -154,19 +154,18 @@ def unbatch(batch: Batch) -> Any:
 
 
 class ActionAdapter:
-    def __init__(self, own_space: spaces.Space) -> None:
+    """For the action spaces that SB3 has. `actions.py` has the others."""
+
+    def __init__(self, own_space: Any) -> None:
         self.own_space = own_space
         self.space: spaces.Space
         if isinstance(own_space, JointSpace):  # each policy has an adapter of its own
             self.space = own_space
-        elif isinstance(own_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            self.space = _flat_from_zero(own_space)
-        elif isinstance(own_space, spaces.Box) and np.issubdtype(own_space.dtype, np.floating):
+        elif isinstance(own_space, spaces.Box):
             low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (own_space.low, own_space.high))
             self.space = spaces.Box(low, high)
         else:
-            kinds = "Discrete, MultiDiscrete, MultiBinary or a Box of floats, in the env or through env.wrappers"
-            raise InputError.of("env", f"no algorithm here can act in {own_space}. Use {kinds}.")
+            self.space = _flat_from_zero(own_space)
         self._start = getattr(own_space, "start", 0)
 
     def to_env(self, actions: np.ndarray) -> Any:

@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,11 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from pipeline import pickling
+from pipeline.envs.closing import closing_quietly
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.envs.masks import random_action
+from pipeline.envs.working_directory import has_own_folder
+from pipeline.envs.wrapper_state import layers
 from pipeline.errors import is_library_file
 from pipeline.seeds import globals_preserved
 
@@ -30,15 +32,17 @@ def dumped(env: object) -> bytes | None:
 
 def survives_pickling(factory: EnvFactory) -> bool:
     """Some envs, such as MuJoCo's, pickle without their state and say nothing. So a copy must play on alike."""
+    if factory.spec.needs_own_process:  # its state is outside the instance, and it can have no copy beside it
+        return False
     try:
-        with globals_preserved(), closing(factory(0)) as env:
+        with globals_preserved(), closing_quietly(factory(0)) as env:
             env.reset(seed=0)
             shared = _shared_state(env)
             _play(env, _STEPS_BEFORE)
             state, expected = cloudpickle.dumps(env), _play(env, _STEPS_AFTER)
-            with closing(pickle.loads(state)) as copy:
+            with closing_quietly(pickle.loads(state)) as copy:
                 is_alike = data_equivalence(_play(copy, _STEPS_AFTER), expected, exact=True)
-            return is_alike and _shared_state(env) == shared
+            return is_alike and _shared_state(env) == shared and not any(map(has_own_folder, layers(env)))
     except Exception:
         return False
 
@@ -56,7 +60,7 @@ def _play(env: gym.Env, steps: int) -> list[Any]:
     env.action_space.seed(steps)
     answers = []
     for _ in range(steps):
-        answer = env.step(sample_legal(env.action_space, action_masks(env)))[:4]
+        answer = env.step(random_action(env))[:4]
         answers.append(pickle.loads(pickle.dumps(answer)))  # the env may reuse its buffer
         if any(answer[2:]):
             env.reset()

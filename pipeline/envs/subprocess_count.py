@@ -3,10 +3,12 @@
 import logging
 import math
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
+from pipeline.envs.closing import closing_quietly
+from pipeline.envs.isolated_rng import WATCHED_CALLS, RNGUsage
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.envs.masks import random_action
 from pipeline.seeds import globals_preserved
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,9 @@ _TRIAL_STEPS, _TRIAL_SECONDS = 100, 0.1
 def processes_for(factory: EnvFactory, cores: int, total_steps: int) -> int:
     """Zero stands for this process alone. `cores` is this job's share of the machine."""
     spec = factory.spec
+    if spec.instances == "one" or (spec.needs_own_process and spec.n_envs > 1):
+        log.info("Each env gets a process of its own, since env.instances is %s.", spec.instances)
+        return spec.n_envs
     if spec.vec != "auto":
         return spec.n_envs if spec.vec == "subproc" else 0
     if (most := min(cores, spec.n_envs)) < 2:
@@ -44,10 +49,11 @@ def best_count(step: float, n_envs: int, most: int, total_steps: int) -> tuple[i
 def step_seconds(factory: EnvFactory) -> float:
     """On an instance of its own, so that training is not disturbed. A fault is left for training to report."""
     spent, steps = 0.0, 0
-    with suppress(Exception), globals_preserved(), closing(factory(0)) as env:
+    unwatched = RNGUsage(calls=WATCHED_CALLS)  # the watch on the global generators may cost far more than the env
+    with suppress(Exception), globals_preserved(), closing_quietly(factory(0, unwatched)) as env:
         env.reset(seed=0)
         for trial in range(_TRIAL_STEPS + 1):
-            action = sample_legal(env.action_space, action_masks(env))
+            action = random_action(env)
             started = time.perf_counter()
             if any(env.step(action)[2:4]):
                 env.reset()

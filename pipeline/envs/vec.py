@@ -1,5 +1,6 @@
 """The seed-aware SB3 `VecEnv`."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,16 +11,20 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from pipeline.envs.actions import action_adapter
 from pipeline.envs.env_list import EnvList
 from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
-from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
 from pipeline.envs.workers import InProcess, Subprocesses, Workers
+from pipeline.envs.wrapper_state import Learned, State, restore
 from pipeline.errors import RunError
 from pipeline.seeds import env_seed
+
+log = logging.getLogger(__name__)
 
 _MASKS = "action_masks"  # the method that MaskablePPO calls
 
@@ -37,10 +42,11 @@ class SeededVecEnv(VecEnv):
         make = partial(EnvList, factory)
         self.workers: Workers = Subprocesses(make, seeds, processes) if processes else InProcess(make, seeds)
         self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
-        observations, actions = ObservationAdapter(self.own_spaces[0]), ActionAdapter(self.own_spaces[1])
+        observations, actions = ObservationAdapter(self.own_spaces[0]), action_adapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
         self._factory, self._adapter, self._steps = factory, observations, 0
         self._group = self.workers.group if isinstance(self.workers, InProcess) else None
+        self.closing_fault: str | None = None
         self.seed(seed)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -115,32 +121,40 @@ class SeededVecEnv(VecEnv):
         self._reset_seeds()
         return True
 
+    def learned_by_wrappers(self) -> Learned:
+        return self._call("learned_by_wrappers")[0]
+
+    def restore_wrappers(self, state: State) -> None:
+        self.apply(partial(restore, state=state), None)
+
     def close(self) -> None:
-        self.workers.close()
+        if fault := self.workers.close():
+            self.closing_fault = fault
+            log.warning("Warning: %s", fault)
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return self.env_method("render")
 
     def has_attr(self, attr_name: str) -> bool:
-        return attr_name == _MASKS or all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
+        return attr_name == _MASKS or all(self.apply(lambda env: env.has_wrapper_attr(attr_name), None))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         self._require(attr_name, indices)
-        return self._apply(lambda env: env.get_wrapper_attr(attr_name), indices)
+        return self.apply(lambda env: env.get_wrapper_attr(attr_name), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
+        self.apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name == _MASKS:
-            return self._apply(required_masks, indices)
+            return self.apply(required_masks, indices)
         self._require(method_name, indices)
-        return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
+        return self.apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         if wrapper_class.__module__ == "stable_baselines3.common.monitor":
             return [True for _ in self._get_indices(indices)]  # episodes are reported just as Monitor does
-        return self._apply(lambda env: is_wrapped(env, wrapper_class), indices)
+        return self.apply(lambda env: is_wrapped(env, wrapper_class), indices)
 
     def _call(self, method: str, *by_env: Any) -> list[Any]:
         """Each group gets its own rows of the arguments."""
@@ -149,10 +163,10 @@ class SeededVecEnv(VecEnv):
 
     def _require(self, name: str, indices: VecEnvIndices) -> None:
         """Raised in a worker, the same error would count as the worker's failure."""
-        if not all(self._apply(lambda env: env.has_wrapper_attr(name), indices)):
+        if not all(self.apply(lambda env: env.has_wrapper_attr(name), indices)):
             raise AttributeError(f"the env has no attribute {name!r}")
 
-    def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
+    def apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices = None) -> list[Any]:
         wanted = [range(self.num_envs)[index] for index in self._get_indices(indices)]
         held = [[index for index in wanted if index in share] for share in self.workers.shares]
         rows = [[index - share.start for index in own] for own, share in zip(held, self.workers.shares, strict=True)]

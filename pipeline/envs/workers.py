@@ -1,17 +1,18 @@
 """Where a vec env's groups run: in this process, or each in a child of its own."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
 
+from pipeline.envs.closing import CLOSE_SECONDS
 from pipeline.envs.group import EnvGroup
 from pipeline.errors import InputError, PipelineError, RunError
 from pipeline.processes import Child, ForkServer
 
-_CLOSE_SECONDS = 5.0
 MakeGroup = Callable[[Sequence[int]], EnvGroup]  # from a seed for each env
 
 
@@ -23,7 +24,8 @@ class Workers(Protocol):
 
     def receive(self) -> list[Any]: ...
 
-    def close(self) -> None: ...
+    def close(self) -> str | None:
+        """What went wrong, if anything."""
 
 
 class InProcess:
@@ -37,8 +39,8 @@ class InProcess:
     def receive(self) -> list[Any]:
         return [getattr(self.group, self._method)(*self._arguments)]
 
-    def close(self) -> None:
-        self.group.close()
+    def close(self) -> str | None:
+        return self.group.close()
 
 
 class _Host:
@@ -54,10 +56,14 @@ class _Host:
             with suppress(AttributeError, OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             self.group = self.make(self.seeds)
-        if method == "step_into":  # the caller's arrays are in another process
-            batch, rewards = self.group.new_batch(), np.empty(len(self.seeds))
-            return batch, rewards, self.group.step_into(arguments[0], batch, rewards)
-        return getattr(self.group, method)(*arguments)
+        try:
+            if method == "step_into":  # the caller's arrays are in another process
+                batch, rewards = self.group.new_batch(), np.empty(len(self.seeds))
+                return batch, rewards, self.group.step_into(arguments[0], batch, rewards)
+            return getattr(self.group, method)(*arguments)
+        except Exception:
+            self.group.close()  # this process is about to be ended, and a simulator may hold a licence
+            raise
 
 
 class Subprocesses:
@@ -86,17 +92,27 @@ class Subprocesses:
                 raise RunError(f"env worker {index} failed: {error}{error.__cause__ or ''}".rstrip()) from None
         return answers
 
-    def close(self) -> None:
-        if not self._closed:
-            self.send("close", [()] * len(self.children))
-            for child in self.children:
-                with suppress(PipelineError):
-                    while child.ready(_CLOSE_SECONDS) and child.answer() is not None:
-                        pass  # the answer to a step that nobody waited for
-            self._stop()
+    def close(self) -> str | None:
+        if self._closed:
+            return None
+        self.send("close", [()] * len(self.children))
+        deadline = time.monotonic() + CLOSE_SECONDS + 2
+        faults = [_closing_fault(child, deadline) for child in self.children]
+        self._stop()
+        return next(filter(None, faults), None)
 
     def _stop(self) -> None:
         self._closed = True
         self._server.close()
         for child in self.children:
             child.close()
+
+
+def _closing_fault(child: Child, deadline: float) -> str | None:
+    try:
+        while child.ready(max(0, deadline - time.monotonic())):
+            if isinstance(answer := child.answer(), str | None):  # others are to steps that nobody waited for
+                return answer
+    except PipelineError as error:
+        return f"the env failed as it was closed: {error}."
+    return f"the env's close() had not returned after {CLOSE_SECONDS:g} seconds, and its process was ended."

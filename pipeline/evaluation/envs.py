@@ -1,7 +1,6 @@
 """The env instances that evaluation episodes are played in, and the result that each episode leaves there."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,39 +9,46 @@ import gymnasium as gym
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
+from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import EpisodeStatistics, find_statistics
-from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
+from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.multi_agent import RETURNS, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, layout
+from pipeline.envs.wrapper_state import FrozenStatistics, State, initial_state, restore
 from pipeline.errors import AgentError, RunError
-from pipeline.evaluation.score_cache import EpisodeResult
-from pipeline.seeds import derive
+from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
+from pipeline.seeds import derive, env_seed
 from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
-_QUICK_TO_BUILD = 1.0  # seconds
+_OWN_INSTANCES = 3  # of a user's env, which may take seconds to build; more would share a forward pass more widely
 
 
 class EvaluationEnvs:
-    """An instance for each slot of a block. With `just_one`, as for a window, it plays every episode in turn."""
+    """`width` instances, which are built when first needed and then reused. Scores do not depend on `width`.
+
+    Set `wrapper_state` to that of the agent which is to play.
+    """
 
     def __init__(
         self, factory: EnvFactory, settings: EvalSpec, policy_agents: PolicyAgents, just_one: bool = False
     ) -> None:
-        self._factory, self._settings, self._policy_agents, self._just_one = factory, settings, policy_agents, just_one
-        self._instances: dict[int, gym.Env] = {}
-        self._usage, self._build_seconds = RNGUsage(), math.inf
+        self._factory, self._settings, self._policy_agents = factory, settings, policy_agents
+        just_one = just_one or factory.spec.needs_own_process or settings.is_sequential
+        self.width = 1 if just_one else BLOCK if factory.is_from_known_libraries else _OWN_INSTANCES
+        self.wrapper_state: State = {}
+        self._instances: list[gym.Env] = []
+        self._usage, self._is_seeded = RNGUsage(), False
         env = self.instance(0)
-        self._spaces = env.observation_space, env.action_space
+        self._spaces, self._initial_state = (env.observation_space, env.action_space), initial_state(env)
         self.cap = settings.max_episode_steps or (math.inf if find_statistics(env).has_time_limit else DEFAULT_CAP)
 
-    def instance(self, slot: int) -> gym.Env:
-        if (slot := 0 if self._just_one else slot) not in self._instances:
-            started = time.monotonic()
-            self._instances[slot] = self._factory(derive(self._settings.seed, f"evaluation env {slot}"), self._usage)
-            self._build_seconds = min(self._build_seconds, time.monotonic() - started)
-        return self._instances[slot]
+    def instance(self, index: int) -> gym.Env:
+        """All are built from one seed, so that it is no matter which of them plays an episode."""
+        while len(self._instances) <= index:
+            self._instances.append(self._factory(derive(self._settings.seed, "evaluation env 0"), self._usage))
+        return self._instances[index]
 
     def check_fit(self, agent: Agent) -> None:
         own = agent.observation_space, agent.action_space
@@ -54,16 +60,26 @@ class EvaluationEnvs:
             if layout(ours) != layout(theirs):
                 raise AgentError(f"its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
 
-    def start(self, slot: int, seed: int, options: dict[str, Any] | None) -> tuple[gym.Env, EpisodeStatistics, Any]:
-        statistics = find_statistics(env := self.instance(slot))
+    def start(self, index: int, seed: int, options: dict[str, Any] | None) -> tuple[gym.Env, EpisodeStatistics, Any]:
+        statistics = find_statistics(env := self.instance(index))
+        restore(env, self._initial_state)
+        if self.wrapper_state:
+            env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
-        observation, _ = env.reset(seed=seed, options=options)
-        statistics.completed = None
+        is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
+        observation, _ = env.reset(seed=None if is_unseeded else seed, options=options)
+        statistics.completed, self._is_seeded = None, True
         return env, statistics, observation
 
-    def finish(self, slot: int, info: Mapping[str, Any]) -> EpisodeResult:
+    def pass_over_validation(self) -> None:
+        """Brings a sequential env to its test episodes, which follow all that validation may play."""
+        settings = self._settings
+        for number in range(max(settings.episodes, settings.max_episodes) if settings.is_sequential else 0):
+            self.start(0, env_seed("validation", settings.seed, number), None)
+
+    def finish(self, index: int, info: Mapping[str, Any]) -> EpisodeResult:
         """`info` is that of the episode's last step."""
-        statistics, spec = find_statistics(env := self.instance(slot)), self._factory.spec
+        statistics, spec = find_statistics(env := self.instance(index)), self._factory.spec
         score, length = statistics.completed or (statistics.score, statistics.length)
         if not math.isfinite(score):
             raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
@@ -73,15 +89,10 @@ class EvaluationEnvs:
             means = mean_returns(info[RETURNS], self._policy_agents)
             score = means.get(score_key(self._settings.score), 0.0)
             returns = tuple(info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents)
-        # A wrapper or a user's env may carry state past a reset, such as running statistics or a curriculum.
-        may_have_state = spec.wrappers or (isinstance(env, IsolatedRNG) and self._build_seconds < _QUICK_TO_BUILD)
-        if may_have_state and not self._just_one:
-            self._instances.pop(slot).close()
         return EpisodeResult(score, statistics.completed is None, numbers_in(info, spec.info_keys) | means, returns)
 
-    def close(self) -> None:
-        for env in self._instances.values():
-            env.close()
+    def close(self) -> str | None:
+        return close_all(self._instances)
 
 
 def numbers_in(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:

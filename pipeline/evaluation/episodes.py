@@ -21,18 +21,18 @@ class Episode(NamedTuple):
 def run_episodes(
     player: Player, envs: EvaluationEnvs, episodes: Sequence[Episode], on_step: Callable[[gym.Env], None] | None = None
 ) -> list[EpisodeResult]:
-    """Plays episodes of one block side by side. `on_step` is called after each first reset, and after each step."""
+    """Plays up to `envs.width` episodes of one block side by side. `on_step` follows each first reset and each step."""
     player.reset()
     running, results, cap = {}, {}, envs.cap
-    for number, seed, options in episodes:
-        env, statistics, observation = envs.start(number % BLOCK, seed, options)
-        running[number] = env, statistics
+    for index, (number, seed, options) in enumerate(episodes):
+        env, statistics, observation = envs.start(index, seed, options)
+        running[number] = index, env, statistics
         player.observe(number, observation, env)
         if on_step:
             on_step(env)
     while running:
         actions = player.act()
-        for number, (env, statistics) in list(running.items()):
+        for number, (index, env, statistics) in list(running.items()):
             observation, _, terminated, truncated, info = env.step(actions[number % BLOCK])
             is_over = statistics.completed or statistics.length >= cap
             if (terminated or truncated) and not is_over:  # by a wrapper, as on a lost life: the env itself plays on
@@ -41,7 +41,7 @@ def run_episodes(
             if on_step:
                 on_step(env)
             if is_over:
-                results[number] = envs.finish(number % BLOCK, info)
+                results[number] = envs.finish(index, info)
                 del running[number]
             else:
                 player.observe(number, observation, env)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pipeline import store
 from pipeline.agent.agent import Agent
+from pipeline.agent.manifest import Manifest
 from pipeline.agent.mapping import check_score
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
@@ -17,7 +18,10 @@ from pipeline.usercode import UserCode
 
 
 class Evaluator:
-    """Answers requests. It keeps only the latest agents and envs, so its memory stays flat."""
+    """Answers requests in this process. It keeps only the latest agents and envs, so its memory stays flat.
+
+    A sequential env must be new for each request, which `isolation.py` sees to.
+    """
 
     def __init__(self) -> None:
         self._agents: dict[Path, Agent] = {}
@@ -25,35 +29,48 @@ class Evaluator:
 
     def __call__(self, request: Request) -> list[EpisodeResult]:
         with globals_preserved():
-            folders = [candidate.folder for candidate in (request.candidate, *request.opponents)]
-            self._agents = {folder: self._agents.get(folder) or Agent.load(folder) for folder in folders}
-            agent, *opponents = (self._agents[folder] for folder in folders)
-            envs = self._envs_for(agent, request.task)
+            (agent, *opponents), envs = self.prepare(request)
             _check_fit(agent, opponents, envs, request.task)
-            player = player_for(agent, request.task.eval, opponents, request.at_random)
-            root, wanted, results = request.task.eval.seed, request.episodes, []
-            for first in range(wanted.start - wanted.start % BLOCK, wanted.stop, BLOCK):
-                seed_globals(derive(env_seed(request.split, root, first), "actions"))
-                numbers = (number for number in range(first, first + BLOCK) if number in wanted)
-                results += run_episodes(player, envs, [Episode(n, env_seed(request.split, root, n)) for n in numbers])
-            return results
+            settings, split, wanted = request.task.eval, request.split, request.episodes
+            player = player_for(agent, settings, opponents, request.at_random)
+            if split == "test":
+                envs.pass_over_validation()
+            played, results = range(wanted.stop) if settings.is_sequential else wanted, []
+            for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
+                block = [
+                    Episode(n, env_seed(split, settings.seed, n)) for n in range(first, first + BLOCK) if n in played
+                ]
+                for start in range(0, len(block), envs.width):
+                    seed_globals(derive(env_seed(split, settings.seed, first), "actions"))
+                    results += run_episodes(player, envs, block[start : start + envs.width])
+            return results[wanted.start - played.start :]
 
-    def _envs_for(self, agent: Agent, task: Task) -> EvaluationEnvs:
-        """The task's env, under the agent's own wrappers."""
-        manifest = agent.manifest
-        conditions = {"id": task.id, "kwargs": task.kwargs, "max_episode_steps": task.max_episode_steps}
-        sources = {key: source for key, source in manifest.sources.items() if key != task.id} | task.sources
-        factory = EnvFactory(manifest.env.replace(**conditions), UserCode(sources, kept=agent.folder))
-        hashes = sorted(source.sha256 for source in sources.values())
-        own = factory.spec.plain(include={"wrappers", "info_keys"})
-        if (key := store.fingerprint([task.key, own, hashes, manifest.policy_agents])) not in self._envs:
+    def prepare(self, request: Request) -> tuple[list[Agent], EvaluationEnvs]:
+        """Loads the candidate and its opponents, and builds their env."""
+        folders = [candidate.folder for candidate in (request.candidate, *request.opponents)]
+        self._agents = {folder: self._agents.get(folder) or Agent.load(folder) for folder in folders}
+        manifest, task = (agent := self._agents[folders[0]]).manifest, request.task
+        if (key := envs_key(manifest, task)) not in self._envs:
             self.close()
-            self._envs[key] = EvaluationEnvs(factory, task.eval, manifest.policy_agents)
-        return self._envs[key]
+            factory = env_factory(manifest, task, agent.folder)
+            self._envs[key] = EvaluationEnvs(factory, task.eval, manifest.policy_agents, just_one=request.alone)
+        self._envs[key].wrapper_state = agent.wrapper_state
+        return [self._agents[folder] for folder in folders], self._envs[key]
 
-    def close(self) -> None:
-        if self._envs:
-            self._envs.popitem()[1].close()
+    def close(self) -> str | None:
+        return self._envs.popitem()[1].close() if self._envs else None
+
+
+def env_factory(manifest: Manifest, task: Task, folder: Path) -> EnvFactory:
+    return EnvFactory(task.env_under(manifest.env), UserCode(manifest.sources | task.sources, kept=folder))
+
+
+def envs_key(manifest: Manifest, task: Task) -> str:
+    """Requests with the same one can share their envs."""
+    hashes = sorted(source.sha256 for source in (manifest.sources | task.sources).values())
+    env = task.env_under(manifest.env).plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
+    settings = task.eval.plain(include={"seed", "score", "max_episodes", "max_episode_steps"})
+    return store.fingerprint([env, settings, task.procedure, hashes, manifest.policy_agents])
 
 
 def _check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task: Task) -> None:
@@ -67,6 +84,3 @@ def _check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task:
             envs.check_fit(opponent)
         except AgentError as error:
             raise AgentError(f"its opponent {opponent.folder} cannot play under its wrappers: {error}") from None
-
-
-evaluate = Evaluator()  # each of a pool's children has its own

@@ -27,6 +27,8 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
     with ExitStack() as stack:
         envs = stack.enter_context(closing(_rendering_envs(agent, settings, kwargs)))
         envs.check_fit(agent)
+        envs.wrapper_state = agent.wrapper_state
+        envs.pass_over_validation()
         env, player = envs.instance(0), player_for(agent, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):

@@ -9,8 +9,9 @@ import numpy as np
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Policy, PolicyRunner
+from pipeline.envs.actions import choices
 from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.masks import choices, required_masks, sample_legal
+from pipeline.envs.masks import required_masks, sample_legal
 from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED, TURN
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.spec import AgentId, EvalSpec
@@ -53,7 +54,7 @@ class RandomPlayer:
 
     def __init__(self, policy: Policy, deterministic: bool) -> None:
         self._space, self._is_masked = copy.deepcopy(policy.actions.own_space), policy.is_masked
-        self._masks = [np.ones(sum(choices(self._space)), bool) if self._is_masked else None] * BLOCK
+        self._masks = [np.ones(sum(choices(policy.actions.space)), bool) if self._is_masked else None] * BLOCK
 
     def reset(self, number: int | None = None) -> None:
         if number is None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline import stats
 from pipeline.errors import PipelineError
-from pipeline.processes import deferred
 from pipeline.records import Document
 from pipeline.seeds import Split
 from pipeline.spec import Task
@@ -16,7 +16,6 @@ from pipeline.spec import Task
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
 BLOCK = 10
 _REQUESTS_TO_SHARE = 16
-EVALUATE = deferred("pipeline.evaluation.evaluator:evaluate")  # the handler of a pool that plays episodes
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,10 @@ class EpisodeResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """Episodes to play. With `at_random`, random actions are taken in the agent's env."""
+    """Episodes to play. With `at_random`, random actions are taken in the agent's env.
+
+    With `alone`, they are played one at a time, in a new process.
+    """
 
     candidate: Candidate
     task: Task
@@ -46,6 +48,7 @@ class Request:
     episodes: range
     at_random: bool = False
     opponents: tuple[Candidate, ...] = ()
+    alone: bool = False
 
 
 Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, list[EpisodeResult] | PipelineError]]]
@@ -57,6 +60,7 @@ class Scores(Document):
     KIND = "scores"
 
     task: str
+    procedure: str = ""
     outcomes: dict[Split, dict[str, list[EpisodeResult]]]
 
 
@@ -73,7 +77,7 @@ class ScoreCache:
         behind = [c for c in wanted if len(self.results(c, split)) < episodes]
         # Loading an agent costs about as much as a few episodes, so work is cut up only when it is scarce.
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
-        chunks = ((c, chunk) for c in behind for chunk in _chunks(len(self.results(c, split)), episodes, size))
+        chunks = ((c, chunk) for c in behind for chunk in self._chunks(len(self.results(c, split)), episodes, size))
         requests = (Request(each, self.task, split, chunk, opponents=self.opponents) for each, chunk in chunks)
         for request, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start):
             if isinstance(answer, PipelineError):
@@ -84,7 +88,7 @@ class ScoreCache:
 
     def random_mean(self, candidate: Candidate) -> float | None:
         """The test score of random actions, or None if the env cannot take them."""
-        chunks = _chunks(0, self.task.eval.test_episodes, BLOCK)
+        chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
         scores: list[float] = []
         requests = (Request(candidate, self.task, "test", chunk, True, self.opponents) for chunk in chunks)
         for _, answer in list(self._play(requests)):
@@ -92,6 +96,16 @@ class ScoreCache:
                 return None
             scores += [outcome.score for outcome in answer]
         return stats.mean(scores)
+
+    def replay(self, candidate: Candidate, episodes: range) -> list[float] | PipelineError:
+        """The scores of those test episodes when they are played alone."""
+        ((_, answer),) = self._play([Request(candidate, self.task, "test", episodes, False, self.opponents, True)])
+        return answer if isinstance(answer, PipelineError) else [result.score for result in answer]
+
+    def _chunks(self, start: int, stop: int, size: int) -> list[range]:
+        """Sequential episodes are not shared out, since each request must play from the first."""
+        inner = () if self.task.eval.is_sequential else range(start - start % size + size, stop, size)
+        return [range(*pair) for pair in pairwise([start, *inner, stop])]
 
     def results(self, candidate: Candidate, split: Split) -> list[EpisodeResult]:
         return self._results[split].get(candidate, [])
@@ -104,10 +118,11 @@ class ScoreCache:
 
     def to_scores(self) -> Scores:
         by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._results.items()}
-        return Scores(task=self.task.key, outcomes=by_step)
+        return Scores(task=self.task.key, procedure=self.task.procedure, outcomes=by_step)
 
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:
-        for candidate in checkpoints if scores.task == self.task.key else ():
+        is_alike = (scores.task, scores.procedure) == (self.task.key, self.task.procedure)
+        for candidate in checkpoints if is_alike else ():
             for split, by_step in scores.outcomes.items():
                 self._results[split][candidate] = list(by_step.get(str(candidate.step), []))
 
@@ -115,8 +130,3 @@ class ScoreCache:
 def info_means(outcomes: Sequence[EpisodeResult]) -> dict[str, float]:
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.info)
     return {key: stats.mean([o.info[key] for o in outcomes if key in o.info]) for key in keys}
-
-
-def _chunks(start: int, stop: int, size: int) -> list[range]:
-    edges = [start, *range(start - start % size + size, stop, size), stop]
-    return [range(edges[index], edges[index + 1]) for index in range(len(edges) - 1)]

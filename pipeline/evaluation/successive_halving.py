@@ -22,6 +22,8 @@ def rank_by_halving(group: Sequence[Candidate], cache: ScoreCache) -> list[Candi
     """All that did not fail, best first. Those who played the most lead, since only the better play more."""
     left = group
     for index, episodes in enumerate(rounds(cache.task.eval)):
+        if index and len(left) < 2:  # a sole candidate has nobody to race
+            break
         left = _round([left], cache, episodes, cut=index > 0)[0]
     usable = (candidate for candidate in group if candidate not in cache.failed)
     return sorted(usable, key=lambda c: (-len(cache.results(c, "validation")), _sort_key(c, cache, None)))

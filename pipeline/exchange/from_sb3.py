@@ -17,7 +17,8 @@ from pipeline.agent.policy import load_tensors
 from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
 from pipeline.agent.snapshot import PolicySnapshot, Preprocessing, Snapshot
 from pipeline.algos.build import algorithm_class, references
-from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, Spaces, is_image, layout
+from pipeline.envs.actions import action_adapter
+from pipeline.envs.spaces import ObservationAdapter, Spaces, is_image, layout
 from pipeline.errors import AgentError, describe
 from pipeline.exchange import old_pickles, old_policies, zip_files, zoo_env
 from pipeline.exchange.imported import Imported, ImportRequest
@@ -111,7 +112,7 @@ def _preprocessing(
     network: BasePolicy, own_spaces: Spaces, normalizer: VecNormalize | None, env: EnvSpec, stated_frames: int | None
 ) -> Preprocessing:
     """Works out from the shapes how many frames were stacked, and whether before or after normalising."""
-    actions, wanted = ActionAdapter(own_spaces[1]).space, parts_of(network.observation_space)
+    actions, wanted = action_adapter(own_spaces[1]).space, parts_of(network.observation_space)
     parts = parts_of(ObservationAdapter(own_spaces[0]).space)
     frames = _frames(parts, wanted, stated_frames)
     if frames is None or actions != network.action_space:

@@ -16,9 +16,10 @@ from stable_baselines3.common.policies import BaseModel
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Stack
+from pipeline.agent.mixed_actions import add_masks
 from pipeline.agent.policy import Policy
 from pipeline.agent.preprocessing import Normalizer, stack_axis
-from pipeline.envs.masks import choices
+from pipeline.envs.actions import ActionPart, CompositeActionAdapter, action_parts, choices
 from pipeline.errors import RunError, describe
 from pipeline.usercode.extras import require
 
@@ -31,7 +32,8 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     for module in ("onnx", "onnxscript"):
         require(module, "--format onnx")
     graph = _Graph(policy).eval()
-    outputs = ["action", *(f"next_{name}" for name in graph.state)]
+    actions = (_name("action", "/".join(map(str, part.path))) for part in action_parts(policy.actions.own_space))
+    outputs = [*actions, *(f"next_{name}" for name in graph.state)]
     batch = torch.export.Dim("batch")
     try:
         with store.staged(folder / "model.onnx") as draft, _quiet():
@@ -73,7 +75,7 @@ def _name(kind: str, key: str) -> str:
 
 
 class _Graph(torch.nn.Module):
-    """What `PolicyRunner` does, in torch. Whatever the actor remembers between steps is an input and an output."""
+    """What `PolicyRunner` does, in torch. Whatever it remembers between steps is an input and an output."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -82,8 +84,8 @@ class _Graph(torch.nn.Module):
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
             if isinstance(step, Stack):
                 self.state |= {_name("frames", key): _zeros(s.shape, s.dtype) for key, s in parts.items()}
-        parts = policy.observations.parts.items()
-        observations = {_name("observation", key): _zeros(part.own_shape, part.space.dtype) for key, part in parts}
+        own = policy.observations.parts.items()
+        observations = {_name("observation", key): _zeros(part.own_shape, part.space.dtype) for key, part in own}
         if policy.is_recurrent:
             lstm: Any = self.network.lstm_actor
             shape = (lstm.num_layers, lstm.hidden_size)
@@ -108,15 +110,18 @@ class _Graph(torch.nn.Module):
                     scaled = (batch[key].double() - torch.tensor(mean)) / torch.tensor(normalizer.scales[key])
                     batch[key] = scaled.float().clamp(-step.clip, step.clip)
         action = self._act(batch.get("", batch), given, state)
-        return [self._to_env(action), *(state[name].to(x.dtype) for name, x in self.state.items())]
+        return [*self._to_env(action), *(state[name].to(x.dtype) for name, x in self.state.items())]
 
     def _act(self, observation: Any, given: Tensors, state: Tensors) -> torch.Tensor:
         """sb3-contrib's own `_predict` methods branch on their data, which a graph cannot do."""
         network: Any = self.network
-        if not (self.policy.is_recurrent or self.policy.is_masked):
+        is_maskable_ppo = self.policy.is_masked and not self.policy.manifest.adds_masks
+        if self.policy.manifest.adds_masks:
+            observation = add_masks(observation, given["action_masks"])
+        if not (self.policy.is_recurrent or is_maskable_ppo):
             return network._predict(observation, deterministic=True)
         features = BaseModel.extract_features(network, observation, network.pi_features_extractor)
-        if self.policy.is_masked:
+        if is_maskable_ppo:
             logits = network.action_net(network.mlp_extractor.forward_actor(features))
             parts = logits.masked_fill(~given["action_masks"], -torch.inf).split(choices(network.action_space), 1)
             return torch.stack([part.argmax(1) for part in parts], 1)
@@ -135,13 +140,28 @@ class _Graph(torch.nn.Module):
             batch[key] = values.reshape(-1, *(part.space.shape or ()))
         return batch
 
-    def _to_env(self, action: torch.Tensor) -> torch.Tensor:
-        own, space = self.policy.actions.own_space, self.policy.actions.space
+    def _to_env(self, action: torch.Tensor) -> list[torch.Tensor]:
+        """A tensor for each part."""
+        adapter = self.policy.actions
+        own, space = adapter.own_space, adapter.space
         if isinstance(space, spaces.Box):
             low, high = torch.tensor(space.low).ravel(), torch.tensor(space.high).ravel()
             action = low + 0.5 * (action + 1.0) * (high - low) if self.network.squash_output else action
-            return action.maximum(low).minimum(high).reshape(-1, *(own.shape or ()))
-        return action.long().reshape(-1, *(own.shape or ())) + torch.tensor(getattr(own, "start", 0))
+            action = action.maximum(low).minimum(high)
+        if isinstance(adapter, CompositeActionAdapter):
+            columns = action.reshape(-1, *(space.shape or (1,)))
+            return [_part_to_env(part, columns[:, adapter.columns[part.path]]) for part in adapter.parts]
+        action = action.reshape(-1, *(own.shape or ()))
+        return [action if isinstance(space, spaces.Box) else action.long() + torch.tensor(getattr(own, "start", 0))]
+
+
+def _part_to_env(part: ActionPart, columns: torch.Tensor) -> torch.Tensor:
+    values = columns.reshape(-1, *part.space.shape)
+    if part.sizes:
+        return values.long() + torch.tensor(part.start.astype(np.int64))
+    low, high = (torch.tensor(bound.astype(float)) for bound in (part.space.low, part.space.high))
+    values = low + (values.double() + 1.0) / 2 * (high - low)
+    return values.round().long() if part.is_integer else values.float()
 
 
 def _zeros(shape: tuple[int, ...] | None, dtype: np.dtype | None) -> torch.Tensor:

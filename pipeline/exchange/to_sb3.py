@@ -13,21 +13,26 @@ from stable_baselines3.common.vec_env import VecNormalize
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Normalize, Stack
-from pipeline.agent.policy import Policy, load_tensors, network_tensors
+from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
 from pipeline.agent.policy_kwargs import with_classes
 from pipeline.agent.preprocessing import Parts, load_statistics, space_of
 from pipeline.algos.build import algorithm_class, constructor_arguments, without_transpose
 from pipeline.algos.registry import find_algorithm
+from pipeline.envs.actions import MixedSpace, is_composite
 from pipeline.envs.vec import spaces_only_env
+from pipeline.errors import InputError
 from pipeline.spec import AlgoSpec
 
-FILES = ("model.zip", "vecnormalize.pkl")
+FILES = ("model.zip", "vecnormalize.pkl", "vecnormalize_2.pkl")
 _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
 def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     """Returns notes on how to use the files."""
-    wrappers = []
+    if policy.manifest.adds_masks or isinstance(policy.actions.space, MixedSpace):
+        what = "algo.use_masks" if policy.manifest.adds_masks else "actions that mix discrete and continuous parts"
+        raise InputError.of("--format", f"SB3 has no {policy.manifest.algo} with {what}. Use --format onnx.")
+    wrappers, names = [], iter(FILES[1:])
     network_code = [reference for reference in agent.manifest.sources if reference != agent.manifest.env.id]
     with store.staged(folder / "model.zip") as draft, agent.code.active(*network_code):
         algorithm = _save_model(agent, policy, draft)
@@ -35,16 +40,18 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
         if isinstance(step, Stack):
             wrappers.append(f"VecFrameStack(venv, {step.frames})")
         else:
-            with store.staged(folder / "vecnormalize.pkl") as draft:
+            with store.staged(folder / (name := next(names))) as draft:
                 _normalizer(step, parts, policy).save(str(draft))
-            wrappers.append('VecNormalize.load("vecnormalize.pkl", venv)')
+            wrappers.append(f'VecNormalize.load("{name}", venv)')
     notes = [f'Load it with {algorithm}.load("model.zip").']
     if wrappers:
         notes.append(f"Wrap the env in {', then '.join(wrappers)}.")
     if not all(part.is_native for part in policy.observations.parts.values()):
         notes.append(f"SB3 cannot read the env's own observations, so the model takes {policy.observations.space}.")
-    if policy.actions.space != policy.actions.own_space and not isinstance(policy.actions.space, spaces.Box):
-        notes.append(f"Its actions are in {policy.actions.space}, and the env's in {policy.actions.own_space}.")
+    if is_composite(own := policy.actions.own_space):
+        notes.append(f"Its actions are in {policy.actions.space}: the parts of {own} in order, each shifted or scaled.")
+    elif policy.actions.space != own and not isinstance(policy.actions.space, spaces.Box):
+        notes.append(f"Its actions are in {policy.actions.space}, and the env's in {own}.")
     return notes
 
 
@@ -83,7 +90,7 @@ def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
         epsilon=step.epsilon,
         norm_obs_keys=None if "" in parts else list(step.keys),
     )
-    load_statistics(normalizer, policy.statistics)
+    load_statistics(normalizer, under(step.prefix, policy.statistics))
     return normalizer
 
 

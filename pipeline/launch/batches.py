@@ -25,13 +25,17 @@ class Batch:
 
 
 def batches(jobs: Sequence[Job], launcher: Launcher, capacity: Capacity, address: str) -> Iterator[Batch]:
-    """Jobs with asynchronous workers are launched separately, since each needs a core for every worker."""
-    for workers in sorted({job.spec.workers for job in jobs}):
-        alike = [job for job in jobs if job.spec.workers == workers]
-        at_once = min(capacity.at_once(workers), len(alike))
+    """Jobs are launched separately if they need a core for each of several workers, or if they must take turns."""
+
+    def kind(job: Job) -> tuple[int, bool]:
+        return job.spec.workers, job.spec.env.instances == "one"
+
+    for workers, takes_turns in sorted(set(map(kind, jobs))):
+        alike = [job for job in jobs if kind(job) == (workers, takes_turns)]
+        at_once = 1 if takes_turns else min(capacity.at_once(workers), len(alike))
         cores = max(1, usable_cores() // at_once)
         if launcher.is_slurm:
-            yield from _arrays(alike, launcher, workers, capacity.n_jobs)
+            yield from _arrays(alike, launcher, workers, 1 if takes_turns else capacity.n_jobs)
         elif launcher.is_submitit:  # which would start them all together, and raise at the first lost job
             work = partial(supervise_on_node, cores=cores, is_slurm=False)
             yield from (Batch([job], launcher, work, at_once, Fraction(1, at_once)) for job in alike)

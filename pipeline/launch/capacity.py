@@ -1,27 +1,17 @@
 """How many jobs this machine can run at once."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import joblib
-import psutil
+
+from pipeline.processes.memory import usable_memory
 
 _BYTES_PER_JOB = 300 * 2**20  # the job's own pages and its joblib worker, before any buffer
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def usable_cores() -> int:
     """joblib's count allows for CPU affinity and for a container's quota."""
     return joblib.cpu_count()
-
-
-def usable_memory() -> int:
-    limits = [psutil.virtual_memory().available]
-    for file in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
 
 
 class Capacity(NamedTuple):

@@ -1,8 +1,9 @@
 """What one command holds from start to end: a warm fork server, the terminal, and the stop signals."""
 
+import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import current_thread, main_thread
 from typing import Any
@@ -18,13 +19,23 @@ PRELOAD = ("pipeline.training.job", "pipeline.checks.model", "pipeline.checks.pr
 class Session:
     address: str  # of the fork server
     terminal: Terminal
+    _undo: ExitStack
+
+    def export(self, variables: Mapping[str, str]) -> None:
+        """Sets environment variables for every child that starts from now on, until the command ends."""
+        for name, value in variables.items():
+            if name in os.environ:
+                self._undo.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                self._undo.callback(os.environ.pop, name, None)
+            os.environ[name] = value
 
 
 @contextmanager
 def open_session(quiet: bool = False) -> Iterator[Session]:
     """The server imports torch on another core while the driver gets on with its own imports."""
-    with _orderly_stop(), mlflow_settings(), ForkServer(PRELOAD) as server:
-        yield Session(server.address, Terminal(quiet))
+    with _orderly_stop(), mlflow_settings(), ForkServer(PRELOAD) as server, ExitStack() as undo:
+        yield Session(server.address, Terminal(quiet), undo)
 
 
 @contextmanager

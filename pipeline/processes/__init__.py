@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeline.processes.client import Child, ChildDied, ForkServer, nearest_server, preload, ready_among
+from pipeline.processes.fork import in_fork
 from pipeline.processes.pool import Pool
 from pipeline.processes.server import ForkServerAddress
 
@@ -19,6 +20,7 @@ __all__ = [
     "ForkServerAddress",
     "Pool",
     "deferred",
+    "in_fork",
     "nearest_server",
     "preload",
     "ready_among",

@@ -141,10 +141,13 @@ class Child:
             reply = self._channel.recv_bytes()
         except (EOFError, OSError):
             raise self._death() from None
-        result, error, trace = pickle.loads(reply)
-        if error is not None:
-            raise error from RemoteTraceback(f"\n{trace}")
-        return result
+        return result_in(reply)
+
+    def call(self, *arguments: Any, timeout: float | None = None) -> Any:
+        self.ask(*arguments)
+        if not self.ready(timeout):
+            raise RunError(f"it gave no answer in {timeout:.0f} seconds")
+        return self.answer()
 
     def hang_up(self) -> None:
         """Has the child ended, and every process in its group."""
@@ -181,11 +184,22 @@ class Child:
             if self.pid:
                 signal_group(self.pid, signal.SIGKILL)
             return ChildDied("the process lost its fork server, which was killed or could not start")
-        if code >= 0:
-            return ChildDied(f"the process exited with status {code} before it had finished")
-        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-        meaning = "often a lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
-        return ChildDied(f"the process was killed by {name} ({meaning})")
+        return death(code)
+
+
+def result_in(reply: bytes) -> Any:
+    result, error, trace = pickle.loads(reply)
+    if error is not None:
+        raise error from RemoteTraceback(f"\n{trace}")
+    return result
+
+
+def death(code: int) -> ChildDied:
+    if code >= 0:
+        return ChildDied(f"the process exited with status {code} before it had finished")
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    meaning = "often a lack of memory" if -code == signal.SIGKILL else signal.strsignal(-code)
+    return ChildDied(f"the process was killed by {name} ({meaning})")
 
 
 def ready_among(children: Collection[Child], timeout: float) -> list[Child]:

@@ -4,12 +4,14 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pipeline.errors import PipelineError, RunError
 from pipeline.processes.client import Child, ready_among
 
 Request = TypeVar("Request")
+_TELL_SECONDS = 20
 
 
 class Pool:
@@ -49,6 +51,15 @@ class Pool:
             return request, error
         self._idle.append(child)
         return request, result
+
+    def tell_idle(self, request: Any) -> None:
+        """Has each child that is not at work answer it, and drops the answers."""
+        for child in self._idle:
+            child.ask(request)
+        for child in self._idle:
+            with suppress(PipelineError):
+                if child.ready(_TELL_SECONDS):
+                    child.answer()
 
     def __enter__(self) -> "Pool":
         return self

@@ -20,11 +20,13 @@ import struct
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 
@@ -164,24 +166,27 @@ def _answer(channel: Connection, address: str) -> NoReturn:
                 os.dup2(file.fileno(), 1)
                 os.dup2(file.fileno(), 2)
         faulthandler.enable()
-        handler = None
+        handler = cache(lambda: pickle.loads(pickled_handler))
         while True:
             request = channel.recv_bytes()
-            try:
-                handler = handler or pickle.loads(pickled_handler)
-                reply = cloudpickle.dumps((handler(*pickle.loads(request)), None, None))
-            except BaseException as error:  # sys.exit() in a user's env is a failure like any other
-                ours = isinstance(error, PipelineError) and type(error).__module__ == PipelineError.__module__
-                sent = error if ours else RunError(describe(error))
-                sent = type(sent)(*map(masked, sent.args))
-                reply = pickle.dumps((None, sent, masked(traceback.format_exc())))
-            sys.stdout.flush()
-            channel.send_bytes(reply)
+            channel.send_bytes(reply_of(lambda: handler()(*pickle.loads(request))))  # noqa: B023 (called at once)
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
+
+
+def reply_of(call: Callable[[], Any]) -> bytes:
+    """Its result, or else its error and traceback."""
+    try:
+        return cloudpickle.dumps((call(), None, None))
+    except BaseException as error:  # sys.exit() in a user's env is a failure like any other
+        ours = isinstance(error, PipelineError) and type(error).__module__ == PipelineError.__module__
+        sent = error if ours else RunError(describe(error))
+        return pickle.dumps((None, type(sent)(*map(masked, sent.args)), masked(traceback.format_exc())))
+    finally:
+        sys.stdout.flush()
 
 
 def _preload(names: list[str]) -> None:

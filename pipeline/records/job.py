@@ -96,6 +96,18 @@ class Job:
         return self.folder / ".resume"
 
     @property
+    def stall_file(self) -> Path:
+        return self.folder / ".stalled"
+
+    @property
+    def stall(self) -> str | None:
+        """While a call to its env does not return, a sentence that says so."""
+        try:
+            return self.stall_file.read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return None
+
+    @property
     def result(self) -> JobResult | None:
         """None until the job has ended, and if the file is damaged."""
         return JobResult.find_intact(self.folder)
@@ -151,13 +163,14 @@ class Job:
             if path.exists():
                 store.flush(path)
         result.write(self.folder)
-        (self.folder / ".progress").unlink(missing_ok=True)
+        for file in (self.folder / ".progress", self.stall_file):
+            file.unlink(missing_ok=True)
         if result.status in ("finished", "pruned"):
             self.state_file.unlink(missing_ok=True)
 
     def reopen(self) -> None:
         """Makes a job that did not finish ready to go on."""
-        for name in ("result.json", ".progress"):
+        for name in ("result.json", ".progress", self.stall_file.name):
             (self.folder / name).unlink(missing_ok=True)
         if self.metrics_file.exists():
             os.truncate(self.metrics_file, self.metrics()[1])  # the last line may be half written

@@ -10,7 +10,10 @@ Interval = tuple[float, float]
 
 
 class Best(Spec):
-    """`agent` and `source` are relative to the sweep's folder. `ties` scored the same on validation."""
+    """`agent` and `source` are relative to the sweep's folder. `ties` scored the same on validation.
+
+    `unreliable` says why its score should not be believed, if a replay has shown that.
+    """
 
     agent: str
     source: str
@@ -23,6 +26,7 @@ class Best(Spec):
     test_worst: float
     test_info: dict[str, float]
     ties: tuple[str, ...]
+    unreliable: str | None = None
 
 
 class CandidateScore(Spec):

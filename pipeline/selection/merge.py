@@ -48,5 +48,6 @@ def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
     best = leading.best.replace(label=labels.get(key, leading.best.label))
     candidates = {(c.job, c.step): c for task in (*tasks, leading) for c in task.candidates}
     ranked = sorted(candidates.values(), key=lambda c: (-c.episodes, -c.validation_mean, -c.step))
-    words = {"verdict": verdict.verdict(configs), "notes": tuple(verdict.caveats(configs, best, leading.random_mean))}
+    notes = tuple(verdict.caveats(configs, best, leading.random_mean, leading.eval))
+    words = {"verdict": verdict.verdict(configs), "notes": notes}
     return leading.replace(name=leading.model, best=best, configs=configs, candidates=tuple(ranked), **words)

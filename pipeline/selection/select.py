@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from pipeline import stats, store
 from pipeline.agent.manifest import damage_in
@@ -15,18 +16,22 @@ from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
 from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
-from pipeline.spec import REWARDS_CANCEL, TEAM
+from pipeline.selection.replay import why_unreliable
+from pipeline.spec import REWARDS_CANCEL, TEAM, Instances, Order, Task
 
 
 def select(
     entries: Sequence[RunEntry], evaluate: Evaluate, failures: Sequence[Failure] = (), notes: Sequence[str] = ()
 ) -> Selection:
     """The result does not depend on the order of `entries`, nor on how `evaluate` shares out the work."""
-    tasks = {entry.task.key: entry.task for entry in entries}
+    by_task: dict[str, list[RunEntry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        by_task.setdefault(entry.task.key, []).append(entry)
+    tasks = {key: _strictest([entry.task for entry in own]) for key, own in by_task.items()}
     failed = list(failures)
     selections: list[TaskSelection] = []
     for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
-        own = sorted((entry for entry in entries if entry.task.key == key), key=lambda entry: entry.name)
+        own = by_task[key]
         cache = ScoreCache(tasks[key], evaluate, draw_opponents(own, evaluate))
         selections += filter(None, [_select_task(name, own, cache)])
         failed += [Failure(source=c.source, error=error) for c, error in cache.failed.items()]
@@ -36,6 +41,15 @@ def select(
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
         across_tasks=aggregates,
         notes=(*notes, *verdict.several_tasks(list(tasks.values())), *left_out),
+    )
+
+
+def _strictest(tasks: Sequence[Task]) -> Task:
+    """Runs that were checked at different times may disagree on how their env must be run. All are scored alike."""
+    return tasks[0].replace(
+        instances=max((task.instances for task in tasks), key=get_args(Instances).index),
+        eval=max((task.eval for task in tasks), key=lambda settings: get_args(Order).index(settings.order)),
+        variables={name: value for task in tasks for name, value in task.variables.items()},
     )
 
 
@@ -71,6 +85,7 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
     winner, owner = ranking[0], owners[ranking[0]]
     best = _best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key])
     random_mean = cache.random_mean(winner)
+    best = best.replace(unreliable=why_unreliable(winner, cache))
     return TaskSelection(
         name=name,
         model=cache.task.model_name,
@@ -80,7 +95,8 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
         eval=cache.task.eval,
         verdict=verdict.verdict(configs),
         notes=(
-            *verdict.caveats(configs, best, random_mean),
+            *verdict.caveats(configs, best, random_mean, cache.task.eval),
+            *verdict.unlike_variables([entry.task for entry in entries], cache.task),
             *_capped(list(owners), cache),
             *_multi_agent_notes(winner, cache),
         ),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pipeline import stats
 from pipeline.evaluation.successive_halving import TIE_RULE
 from pipeline.records import Best, ConfigScore, Interval, TaskSelection
-from pipeline.spec import Task
+from pipeline.spec import EvalSpec, Task
 
 ENOUGH_SEEDS = 5
 _TOO_MANY_SEEDS = 100
@@ -51,11 +51,13 @@ def best_agent(task: TaskSelection) -> str:
     return (
         f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "
         f"{counted(task.eval.test_episodes, 'test episode')} ({interval}worst {number(best.test_worst)})."
-        f"{floor}{extras}"
+        f"{' That score is unreliable: see the warning above.' if best.unreliable else ''}{floor}{extras}"
     )
 
 
-def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | None) -> Iterator[str]:
+def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | None, settings: EvalSpec) -> Iterator[str]:
+    if best.unreliable:
+        yield f"Warning: the scores are unreliable: {best.unreliable}"
     if min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
         yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_seeds(configs)}"
     budgets = sorted({config.total_timesteps for config in configs})
@@ -66,8 +68,20 @@ def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | Non
         yield "Means leave out failed seeds, which favours the configs that have them."
     if best.ties:
         yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
-    if random_mean is not None and (best.test_interval or [best.test_mean])[0] <= random_mean:
+    low, high = best.test_interval or (best.test_mean, best.test_mean)
+    if random_mean is not None and high < random_mean:
+        scores = f"{number(best.test_mean)} against {number(random_mean)}"
+        hint = " If it must vary its actions, try eval.deterministic=false." if settings.deterministic else ""
+        yield f"Warning: the best agent is worse than random play, with {scores}.{hint}"
+    elif random_mean is not None and low <= random_mean:
         yield "The best agent is not clearly better than a random policy."
+
+
+def unlike_variables(tasks: Sequence[Task], scored: Task) -> Iterator[str]:
+    for name, value in scored.variables.items():
+        if any(task.variables.get(name, value) != value for task in tasks):
+            fix = f"To choose, evaluate with +hydra.job.env_set.{name}=VALUE."
+            yield f"Warning: the agents were trained with different values of {name}, and scored with {value}. {fix}"
 
 
 def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:

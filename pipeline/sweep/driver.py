@@ -13,11 +13,10 @@ from pipeline.console import summary
 from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
-from pipeline.evaluation.score_cache import EVALUATE
+from pipeline.evaluation.pool import evaluation_pool
 from pipeline.launch import warm_up
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
-from pipeline.processes import Pool
 from pipeline.records import Job, Sweep, SweepRecord
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
@@ -50,6 +49,7 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 
 
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
+    session.export(resolved.launcher.variables if resolved.launcher else {})
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
         plan = with_search(make_plan(command, resolved, session.address, kept), resolved, session.address)
     summary.show_plan(plan, session.terminal)
@@ -61,6 +61,7 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
     from pipeline.tracking.mirror import MlflowMirror
 
     terminal, folder = session.terminal, folders.choose(plan.sweep)
+    session.export(plan.launcher.variables)
     with connect(plan.sweep, terminal.warn, SweepRecord.find(folder)) as connection, folders.claimed(folder):
         resume_command = command_line(["resume", store.shown(folder)])
         try:
@@ -86,7 +87,7 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
     if plan.search is None:
-        return GridScheduler(record, folder, session.terminal)
+        return GridScheduler(record, folder, session.terminal, plan.jobs)
     from pipeline.sweep.search_scheduler import SearchScheduler  # Optuna is an extra
 
     return SearchScheduler(plan, record, folder, session, runner.slurm)
@@ -106,8 +107,12 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") 
 
 def _select(scheduler: GridScheduler, last: Round, workers: int, session: Session) -> Sweep:
     entries, failures, notes = scheduler.entries(last)
-    pool = Pool(session.address, EVALUATE, workers, request_timeout([job.spec for job in last.labels]))
-    with pool, session.terminal.counting(pool.map) as evaluate:
+    workers = min(workers, len(last.labels))  # each builds envs of its own
+    tasks, timeout = (entry.task for entry in entries), request_timeout([job.spec for job in last.labels])
+    with (
+        evaluation_pool(session.address, tasks, workers, timeout) as pool,
+        session.terminal.counting(pool.map) as evaluate,
+    ):
         selection = select(entries, evaluate, failures, notes)
     selection = conclude(scheduler.conclude(selection), entries, scheduler.folder, session.terminal)
     return Sweep(scheduler.folder, tuple(last.labels), selection)

@@ -1,14 +1,20 @@
 """`evaluate`: selects among stored agents, as a sweep does among its own."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline import secrets, sources, store
+from pipeline.agent.manifest import read_manifest
+from pipeline.checks.preflight import probe_each
+from pipeline.checks.result import Findings, Probe
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
 from pipeline.errors import InputError, Problem, raise_if_any
-from pipeline.evaluation.score_cache import EVALUATE, Request
+from pipeline.evaluation.pool import evaluation_pool
+from pipeline.evaluation.score_cache import Request
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
@@ -30,11 +36,14 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     sweep, grid = resolve_conditions(command)
     raise_if_any(folders.problems(sweep, may_join=False))
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
-    with TemporaryDirectory(prefix="pipeline-") as scratch, Pool(session.address, EVALUATE, workers) as pool:
+    session.export(grid[0].variables)
+    with TemporaryDirectory(prefix="pipeline-") as scratch, ExitStack() as stack:
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
         secrets.require([entry.task.kwargs for entry in entries])
+        entries = _with_findings(entries, grid, runs.notes, session, workers)
+        pool = stack.enter_context(evaluation_pool(session.address, (entry.task for entry in entries), workers))
         if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
             _check_envs(entries, grid, pool)
         with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
@@ -63,7 +72,8 @@ def _stored_runs(
         runs.notes.append(message)
     if found.zips:
         session.terminal.say("Zips are pickles, and loading one runs its code. Trust them as you would code.")
-        with Pool(session.address, deferred("pipeline.exchange.from_sb3:import_zip"), workers) as importers:
+        at_once = 1 if conditions.env.get("instances") == "one" else workers
+        with Pool(session.address, deferred("pipeline.exchange.from_sb3:import_zip"), at_once) as importers:
             runs.add_zips(found.zips, conditions, importers, scratch)
     return runs
 
@@ -80,6 +90,32 @@ def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source
     with Child(session.address, find_sources) as child:
         child.ask(references)
         return child.answer()
+
+
+def _with_findings(
+    entries: Sequence[RunEntry], grid: Sequence[Conditions], notes: list[str], session: Session, workers: int
+) -> list[RunEntry]:
+    """Finds out how an env must be run, unless a check has settled that under the same conditions."""
+    is_changed = any(conditions.change_the_env for conditions in grid)
+    is_typed = any("instances" in conditions.env for conditions in grid)
+    probes = {}
+    for index, entry in enumerate(entries):
+        task, folder = entry.task, entry.candidates[0].folder
+        if is_changed or task.instances == "auto":
+            manifest = read_manifest(folder)[0]
+            task = task.replace(instances="auto") if task.instances == "many" and not is_typed else task
+            probes[index] = Probe(
+                task.env_under(manifest.env), task.eval, manifest.sources | task.sources, task.variables, folder
+            )
+    settled = list(entries)
+    with session.terminal.busy("Checking the env"):
+        for index, found in zip(probes, probe_each(list(probes.values()), session.address, workers), strict=True):
+            if isinstance(found, Findings):  # an env need not take random actions to be evaluated
+                task = entries[index].task
+                task = task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))
+                settled[index] = replace(entries[index], task=task)
+                notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
+    return settled
 
 
 def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: Pool) -> None:

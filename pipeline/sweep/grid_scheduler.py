@@ -10,7 +10,7 @@ from pipeline.records import Failure, Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry, job_entry
 from pipeline.selection.labels import job_labels
 from pipeline.selection.verdict import counted
-from pipeline.spec import Task
+from pipeline.spec import JobSpec, Task
 
 
 class Round(NamedTuple):
@@ -30,8 +30,9 @@ class Round(NamedTuple):
 class GridScheduler:
     """Another scheduler derives from it, puts its own rounds first, and adds the jobs to be ranked to `record`."""
 
-    def __init__(self, record: SweepRecord, folder: Path, terminal: Terminal) -> None:
+    def __init__(self, record: SweepRecord, folder: Path, terminal: Terminal, planned: Mapping[str, JobSpec]) -> None:
         self.record, self.folder, self.terminal = record, folder, terminal
+        self._planned = planned  # by name; the latest check knows best how a finished job's env must be run
         self.labels: dict[str, str] = {}  # by config key, where the settings are not to make the label
         self.notes: list[str] = []
 
@@ -48,8 +49,9 @@ class GridScheduler:
         entries, failures, notes = [], list[Failure](), list(self.record.warnings)
         for job in last.labels:
             notes += [f"{last.title(job)}: {warning}" for warning in (job.result.warnings if job.result else ())]
+            latest = self._planned.get(job.name, job.spec)
             for settings in self.record.jobs[job.name]:
-                task = Task.of(job.spec.env, settings, job.spec.sources)
+                task = Task.of(latest.env, settings, job.spec.sources, job.spec.variables | latest.variables)
                 entry, failed = job_entry(job, task, self.folder, self.labels)
                 entries.append(entry)
                 failures += [failure.replace(label=last.title(job)) for failure in failed]

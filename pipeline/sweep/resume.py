@@ -41,7 +41,10 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))
     n_jobs = resolved.sweep.n_jobs or record.n_jobs
     sweep = SweepSpec(output_dir=store.shown(folder.parent), name=folder.name, n_jobs=n_jobs, tracking=tracking)
-    specs = [old.with_timeout(new.train.timeout) for old, new in zip(stored, resolved.jobs, strict=True)]
+    specs = [
+        old.with_timeout(new.train.timeout).replace(variables=old.variables | launcher.stored_variables)
+        for old, new in zip(stored, resolved.jobs, strict=True)
+    ]
     jobs = dict(zip(evaluations, specs, strict=True))
     plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     if search := SearchRecord.find(folder):

@@ -26,7 +26,8 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     if not plan.sweep.search.trials:
         return plan
     name, checked = next(iter(plan.jobs.items()))
-    start = resolved.jobs[0].replace(sources=checked.sources, start=checked.start)
+    start = resolved.jobs[0].replace(sources=checked.sources, start=checked.start, eval=checked.eval)
+    start = start.replace(env=start.env.replace(instances=checked.env.instances))
     problems: list[Problem] = []
     with collecting(problems):
         require("optuna", "search.trials: a search")

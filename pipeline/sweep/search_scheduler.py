@@ -29,7 +29,7 @@ class SearchScheduler(GridScheduler):
     """The plan's own jobs are the starting config on the fresh seeds. The first has the copies of the user's files."""
 
     def __init__(self, plan: Plan, record: SweepRecord, folder: Path, session: Session, slurm: SlurmQueue) -> None:
-        super().__init__(record, folder, session.terminal)
+        super().__init__(record, folder, session.terminal, plan.jobs)
         self._plan, self._address, self._slurm = plan, session.address, slurm
         self._search = SearchRecord.read(folder)
         self._warned: set[str] = set()  # only the first of each kind is passed on, since most come from every trial

@@ -27,6 +27,7 @@ class _Run:
     env: EnvSpec
     sources: dict[str, Source]
     eval: EvalSpec | None
+    variables: dict[str, str]
     candidates: dict[str, Candidate] = field(default_factory=dict)  # by content, so that a copy counts once
 
 
@@ -98,7 +99,9 @@ class StoredRuns:
             settings = {"algo.name": next(iter(manifest.policies.values())).algo, "source": source}
             origin = source, Config(content[:12], settings | {"train.total_timesteps": manifest.step}), None
         name, config, seed = origin
-        run = _Run(config, seed, manifest.env, manifest.sources, job.eval if job else None)
+        run = _Run(
+            config, seed, manifest.env, manifest.sources, job.eval if job else None, job.variables if job else {}
+        )
         candidate = Candidate(folder, source, manifest.step, manifest.weights_sha256)
         self._runs.setdefault(name, run).candidates.setdefault(content, candidate)
 
@@ -117,5 +120,6 @@ class StoredRuns:
                 stored[envs[name].id].append(run.eval)
         settings = {env_id: conditions.eval_for(own) for env_id, own in stored.items()}
         for name, run in self._runs.items():
-            task = Task.of(envs[name], settings[envs[name].id], {**run.sources, **sources})
+            variables = run.variables | conditions.variables
+            task = Task.of(envs[name], settings[envs[name].id], {**run.sources, **sources}, variables)
             yield RunEntry(name, run.config, run.seed, task, tuple(run.candidates.values()))

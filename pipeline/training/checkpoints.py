@@ -3,20 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pipeline import secrets, store
 from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
-from pipeline.errors import Stopped
-from pipeline.evaluation.evaluator import Evaluator
+from pipeline.errors import PipelineError, Stopped
+from pipeline.evaluation.isolation import IsolatingEvaluator
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache, info_means
 from pipeline.evaluation.successive_halving import pick_each
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.spec import TEAM
 from pipeline.training.metrics import MetricsFile
+from pipeline.training.score_gap import score_gap
 from pipeline.usercode import UserCode
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class JobRecorder:
     def __init__(self, job: Job, code: UserCode, stop: threading.Event) -> None:
         self._job, self._code, self._stop = job, code, stop
         self._metrics = MetricsFile(job)
-        self._evaluator = Evaluator()
+        self._evaluator = IsolatingEvaluator()
         self._cache = ScoreCache(job.spec.task, self._play)
         self._progress = Progress(phase="training")
         self._first: tuple[int, float] | None = None  # the first step reported, and when
@@ -43,7 +44,12 @@ class JobRecorder:
         for request in requests:
             if self._stop.is_set() and self._progress.phase == "scoring":
                 raise Stopped("it was stopped by SIGTERM.")
-            yield request, self._evaluator(request)
+            try:
+                yield request, self._evaluator(request)
+            except PipelineError:
+                if self._stop.is_set():  # the same signal has ended the process that played
+                    raise Stopped("it was stopped by SIGTERM.") from None
+                raise
 
     def _report(self, **changes: Any) -> None:
         step, now = changes.get("step", self._progress.step), time.monotonic()
@@ -68,21 +74,35 @@ class JobRecorder:
         spec, step = self._job.spec, snapshot.step
         folder = self._job.checkpoint(step)
         snapshot.save(folder, spec.env, self._code, spec)
-        candidate = Candidate(folder, str(step), step, snapshot.weights_sha256)
-        self._checkpoints[step] = candidate
+        self._checkpoints[step] = Candidate(folder, str(step), step, snapshot.weights_sha256)
+        if spec.env.instances != "one":
+            self._validate(self._checkpoints[step])
+
+    def on_envs_closed(self, fault: str | None) -> None:
+        """An env that has one instance is free for validation only now."""
+        if fault:
+            self.on_warning(fault)
+        if self._job.spec.env.instances == "one":
+            self._report(phase="scoring")
+            for step, candidate in self._checkpoints.items():
+                if step > self._metrics.last_validated:
+                    self._validate(candidate)
+
+    def _validate(self, candidate: Candidate) -> None:
+        spec, step = self._job.spec, candidate.step
         self._cache.play([candidate], "validation", spec.eval.episodes)
         mean = self._cache.mean(candidate, "validation")
         extras = info_means(self._cache.results(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
         self._metrics.append(step, values)
-        self._report(step=step, validation_mean=mean)
+        self._report(step=max(step, self._progress.step), validation_mean=mean)
         log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, spec.eval.episodes)
 
     def on_pause(self) -> None:
         log.info("Paused at step %d, for the search to judge it.", self._progress.step)
         self._report(phase="paused")
 
-    def conclude(self, train_seconds: float, exact: bool) -> JobResult:
+    def conclude(self, train_seconds: float, exact: bool, training_returns: Sequence[float] = ()) -> JobResult:
         self._report(phase="scoring")
         if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
@@ -94,6 +114,11 @@ class JobRecorder:
         cache.play([pick], "test", cache.task.eval.test_episodes)
         cache.to_scores().write(self._job.folder)
         log.info("Picked checkpoint %d: test mean %.6g", pick.step, cache.mean(pick, "test"))
+        gap = self._gap(training_returns, last) if cache is self._cache else None
+        self.close()
+        for warning in filter(None, [gap, self._evaluator.closing_fault]):
+            if warning not in self._progress.warnings:
+                self.on_warning(warning)
         return JobResult(
             status="finished",
             timesteps=last.step,
@@ -107,6 +132,19 @@ class JobRecorder:
             warnings=self._progress.warnings,
             **environment(),
         )
+
+    def _gap(self, training_returns: Sequence[float], last: Candidate) -> str | None:
+        cache, settings = self._cache, self._job.spec.eval
+
+        def sampled() -> float:
+            other = ScoreCache(cache.task.replace(eval=cache.task.eval.replace(deterministic=False)), self._play)
+            other.play([last], "validation", settings.episodes)
+            return other.mean(last, "validation")
+
+        if any(result.capped for result in cache.results(last, "validation")):
+            return None
+        validation = [cache.mean(self._checkpoints[step], "validation") for step in sorted(self._checkpoints)]
+        return score_gap(self._job.spec, training_returns, validation, sampled)
 
     def close(self) -> None:
         self._evaluator.close()

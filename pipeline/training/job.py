@@ -1,6 +1,7 @@
 """One job, start to end, in its own process: train, score each checkpoint, pick one, and test it."""
 
 import logging
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -12,6 +13,7 @@ from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
 from pipeline.algos.engines import choose_engine
 from pipeline.algos.warm_start import warm_start
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.stalls import stalls_reported_in
 from pipeline.envs.vec import SeededVecEnv, make_vec
 from pipeline.errors import RunError, describe
 from pipeline.evaluation.score_cache import Scores
@@ -31,12 +33,14 @@ def run_job(job: Job, cores: int = 1) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
     spec = job.spec
+    os.environ.update(spec.variables)
     prepare_process(spec.seed)
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
     code = UserCode(spec.sources, kept=job.folder)
     with (
         secrets.concealed_output(spec.plain()),
         _held(job) as stop,
+        stalls_reported_in(job.stall_file),
         code.active(*spec.sources),
         closing(JobRecorder(job, code, stop)) as recorder,
     ):
@@ -60,7 +64,11 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
         for reason in dict.fromkeys(start.loop.inexact_reasons):
             recorder.on_warning(f"it was not resumed exactly: {reason}.")
         train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
-    return None if train_seconds is None else recorder.conclude(train_seconds, exact=not start.loop.inexact_reasons)
+    recorder.on_envs_closed(envs.closing_fault)
+    if train_seconds is None:
+        return None
+    returns = [episode["r"] for episode in start.learner.model.ep_info_buffer or ()]
+    return recorder.conclude(train_seconds, not start.loop.inexact_reasons, returns)
 
 
 @contextmanager

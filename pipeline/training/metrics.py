@@ -19,6 +19,11 @@ class MetricsFile:
         self._file = job.metrics_file
         self._reached = {_is_validation(line): line["step"] for line in job.metrics()[0]}
 
+    @property
+    def last_validated(self) -> int:
+        """The step, as the file had it when the job started."""
+        return self._reached.get(True, -1)
+
     def append(self, step: int, values: Mapping[str, Any]) -> None:
         if step > self._reached.get(_is_validation(values), -1):
             line = {"step": step, "time": round(time.time(), 3), **numbers_in(values, list(values))}

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.evaluation.score_cache import EVALUATE, ScoreCache
+from pipeline.evaluation.pool import evaluation_pool
+from pipeline.evaluation.score_cache import ScoreCache
 from pipeline.launch.session import PRELOAD
-from pipeline.processes import ForkServer, Pool
+from pipeline.processes import ForkServer
 from pipeline.records import Job
 from pipeline.selection.entries import read_candidate
 from scripts.benchmarks.measure import pipeline
@@ -29,7 +30,7 @@ def rate(scratch: Path) -> Iterator[str]:
     candidates = [read_candidate(folder, folder.name) for folder in job.checkpoints]
 
     def steps_a_second(workers: int) -> float:
-        with Pool(server.address, EVALUATE, workers) as pool:
+        with evaluation_pool(server.address, [], workers) as pool:
             cache, started = ScoreCache(job.spec.task, pool.map), time.perf_counter()
             cache.play(candidates, "validation", 10)
             return sum(sum(cache.scores(c, "validation")) for c in candidates) / (time.perf_counter() - started)

@@ -3,7 +3,10 @@ import torch
 
 from pipeline.checks.model import check_config
 from pipeline.store import sha256
-from tests.support.jobs import ENVS, settled, tiny_spec
+from tests.support.jobs import ENVS, finished_job, settled, tiny_spec
+from tests.support.simulators import SIMULATORS
+
+PICTURE = {"id": f"{SIMULATORS}:DepthCamera"}
 
 
 def shaped(**kwargs):
@@ -25,7 +28,7 @@ def shaped(**kwargs):
         ("ppo", {"env": shaped(observations="text")}, "is a Text space"),
         ("ppo", {"algo": {"policy": "MlpPolcy"}}, "Did you mean MlpPolicy?"),
         ("ppo", {"algo": {"policy": "CnnPolicy"}}, "Use MlpPolicy, or auto."),
-        ("ppo", {"algo": {"use_sde": True}}, "algo.use_sde: needs continuous actions"),
+        ("ppo", {"algo": {"use_sde": True}}, "algo.use_sde: needs actions that are all continuous"),
         ("ppo", {"algo": {"policy_kwargs": {"squash_output": True}}}, "works only with algo.use_sde=true"),
         ("ppo", {"algo": {"n_steps": 1}}, "algo.n_steps: normalize_advantage needs two samples"),
         ("ppo", {"algo": {"batch_size": 1}}, "algo.batch_size: normalize_advantage needs two samples"),
@@ -45,12 +48,37 @@ def shaped(**kwargs):
             {"eval": {"env_kwargs": {"gg": 1}}},
             "eval.env_kwargs.gg: Pendulum-v1 takes no such argument",
         ),
+        ("ppo", {"env": {"instances": "one", "n_envs": 2}}, "env.n_envs: CartPole-v1 can have only one instance"),
+        ("ppo", {"env": {"instances": "per_process", "n_envs": 2, "vec": "dummy"}}, "needs subprocesses"),
+        ("ppo", {"env": PICTURE, "algo": {"policy": "CnnPolicy"}}, "add algo.policy_kwargs.normalize_images=false"),
+        (
+            "dqn",
+            {"env": PICTURE, "algo": {"buffer_size": 10**9}, "train": {"total_timesteps": 10**9}},
+            "algo.buffer_size: the buffer would grow to 10,368.0 GB, and this machine has",
+        ),
+        (
+            "sac",
+            {"env": {"id": f"{SIMULATORS}:SingleGoals"}, "algo": {"replay_buffer_class": "HerReplayBuffer"}},
+            "calls the env's compute_reward with batches, and for 3 goals it returned",
+        ),
         ("ppo", {"env": {"id": f"{ENVS}:Steady"}, "eval": {"env_kwargs": {"width": 3}}}, "change a space"),
     ],
 )
 def test_a_config_that_cannot_run_gets_one_clear_problem(name, sections, message):
     (problem,) = check_config(tiny_spec(name, **sections)).problems
     assert message in problem
+
+
+def test_a_cnn_takes_an_image_of_floats_that_is_scaled_already(tmp_path):
+    algo = {"policy": "CnnPolicy", "policy_kwargs": {"normalize_images": False}}
+    assert finished_job(tmp_path, tiny_spec(algo=algo, env=PICTURE)).result.test_mean == 12
+
+
+def test_her_is_warned_of_an_episode_that_outlasts_learning_starts():
+    algo = {"replay_buffer_class": "HerReplayBuffer", "learning_starts": 2}
+    env = {"id": f"{SIMULATORS}:SingleGoals", "kwargs": {"axis": -1}}
+    (warning,) = check_config(tiny_spec("sac", algo=algo, env=env)).warnings
+    assert warning.startswith("algo.learning_starts: HER needs a whole episode")
 
 
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine with no GPU")

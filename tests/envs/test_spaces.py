@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import CombinedExtractor
 
+from pipeline.envs.actions import action_adapter
 from pipeline.envs.spaces import ActionAdapter, ObservationAdapter, layout, unbatch
 from pipeline.errors import InputError
 from tests.support.envs import Shaped
@@ -47,7 +48,7 @@ def test_a_misshapen_observation_is_refused_and_not_broadcast():
         adapted(Shaped.OBSERVATIONS["dict"](), {"speed": np.zeros(1), "gear": 0})
 
 
-@pytest.mark.parametrize("kind", sorted(Shaped.ACTIONS.keys() - {"tuple", "unbounded"}))
+@pytest.mark.parametrize("kind", sorted(Shaped.ACTIONS.keys() - {"text", "unbounded"}))
 def test_every_action_of_the_network_is_one_of_the_envs(kind):
     own = Shaped.ACTIONS[kind]()
     adapter = ActionAdapter(own)
@@ -60,8 +61,8 @@ def test_every_action_of_the_network_is_one_of_the_envs(kind):
 def test_spaces_that_no_network_takes_are_refused_by_name():
     with pytest.raises(InputError, match=r"observation\['mission'\] is a Text space"):
         ObservationAdapter(Shaped.OBSERVATIONS["text"]())
-    with pytest.raises(InputError, match="no algorithm here can act in Tuple"):
-        ActionAdapter(Shaped.ACTIONS["tuple"]())
+    with pytest.raises(InputError, match=r"no algorithm here can act in Text.*action\[1\]"):
+        action_adapter(Shaped.ACTIONS["text"]())
 
 
 def test_a_layout_ignores_bounds_but_not_shapes_or_starts():

@@ -3,7 +3,8 @@ import logging
 import pytest
 
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.subprocess_count import best_count, processes_for
+from pipeline.envs.subprocess_count import best_count, processes_for, step_seconds
+from pipeline.seeds import GlobalState
 from pipeline.spec import EnvSpec
 
 
@@ -27,3 +28,10 @@ def test_the_choice_keeps_within_the_jobs_cores_and_is_logged(caplog, cores, exp
     with caplog.at_level(logging.INFO):
         assert processes_for(EnvFactory(spec), cores, 10**6) == expected
     assert reason in caplog.text
+
+
+def test_the_timing_leaves_out_the_watch_on_the_global_generators(monkeypatch):
+    captures, capture = [], GlobalState.capture
+    monkeypatch.setattr(GlobalState, "capture", lambda: captures.append(1) or capture())
+    assert step_seconds(EnvFactory(EnvSpec(id="tests.support.envs:Steady"))) > 0
+    assert len(captures) < 5  # around the whole, and none around its hundred steps

@@ -106,8 +106,8 @@ def test_stored_scores_are_adopted_only_for_their_own_task(tmp_path):
     same, other = board_for(None), board_for(None, seed=1)
     for adopter in (same, other):
         adopter.adopt(Scores.read(tmp_path), [candidate(5)])
-    assert same.outcomes(candidate(5), "test") == cache.results(candidate(5), "test")
-    assert other.outcomes(candidate(5), "test") == []
+    assert same.results(candidate(5), "test") == cache.results(candidate(5), "test")
+    assert other.results(candidate(5), "test") == []
 
 
 def test_an_info_value_is_averaged_over_the_episodes_that_have_it():

@@ -143,7 +143,7 @@ class Shaped(gym.Env):
         "scalar": lambda: _box(),
         "matrix": lambda: _box(2, 2),
         "unbounded": lambda: spaces.Box(-np.inf, np.inf, (1,)),
-        "tuple": lambda: spaces.Tuple([spaces.Discrete(2), _box(1)]),
+        "text": lambda: spaces.Tuple([spaces.Discrete(2), spaces.Text(3)]),
     }
 
     def __init__(self, observations="box", actions="discrete"):

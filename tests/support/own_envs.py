@@ -85,8 +85,6 @@ class Misfit(Steady):
 
     def step(self, action):
         result = super().step(action)
-        if self.fault == "cursor":
-            return result[0], float(self.lifetime), *result[2:]
         return {"short": result[:3], "no_reward": (result[0], None, *result[2:])}.get(self.fault, result)
 
 

@@ -152,6 +152,7 @@ def test_the_password_of_a_uri_is_kept_out_of_a_pickle_once_code_has_parsed_it(m
 
 def test_slurms_script_takes_a_secret_from_the_shell(runner, workdir, monkeypatch):
     write(workdir / "bin/sbatch", '#!/bin/sh\ncp "$1" outputs/sent.sh; exit 1\n').chmod(0o755)
+    write(workdir / "bin/srun", "").chmod(0o755)  # by which submitit knows a cluster
     monkeypatch.setenv("PATH", f"{workdir / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("MY_TOKEN", SECRET)
     setup = 'hydra.launcher.setup=["login ${oc.env:MY_TOKEN}"]'

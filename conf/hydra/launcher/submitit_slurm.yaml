@@ -1,7 +1,7 @@
 # Each job is one Slurm job, with these resources. Change one as in `hydra.launcher.mem_gb=16`.
 _target_: hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher
 name: rl-pipeline
-timeout_min: 240  # a job that needs longer is requeued, and goes on from where it was
+timeout_min: 240  # a job that needs longer is requeued, and continues from where it was
 max_num_timeout: 100
 signal_delay_s: 60  # how long before that limit it saves
 mem_gb: 4

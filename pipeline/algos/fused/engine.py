@@ -29,6 +29,7 @@ class FusedEngine:
     def obstacle(self, spec: JobSpec, observation_space: Any, action_space: Any) -> str | None:
         from gymnasium import spaces
 
+        from pipeline.envs.actions import MixedSpace
         from pipeline.envs.spaces import is_image
 
         algo, kwargs, arguments = spec.algo, spec.algo.policy_kwargs, spec.algo.arguments
@@ -39,6 +40,8 @@ class FusedEngine:
             "Dict, Tuple or image observations": not is_vector,
             f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "auto"),
             "MultiBinary actions": isinstance(action_space, spaces.MultiBinary),
+            "actions that are partly discrete and partly continuous": isinstance(action_space, MixedSpace),
+            "algo.use_masks": algo.adds_masks,
             **{f"algo.{k}": arguments.get(k) for k in ("use_sde", "rollout_buffer_class", "rollout_buffer_kwargs")},
             **{f"{key}={kwargs.get(key)}": kwargs.get(key, known[0]) not in known for key, known in _CLASSES.items()},
             **{f"optimizer_kwargs.{key}": True for key in sorted(tuning - _tunable(spec))},

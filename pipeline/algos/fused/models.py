@@ -15,7 +15,7 @@ from pipeline.algos.fused import rollout, steps, update
 from pipeline.algos.fused.network import Network
 from pipeline.algos.fused.optimiser import Optimiser
 from pipeline.algos.samples import Samples
-from pipeline.envs.masks import choices
+from pipeline.envs.actions import choices
 from pipeline.envs.spaces import Batch
 
 

@@ -11,8 +11,9 @@ from pipeline.algos.multi_agent.actor_critic import ActorCritic, TorchActorCriti
 from pipeline.algos.multi_agent.gae import Trajectories, compute_gae
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.samples import Samples
+from pipeline.envs.actions import action_adapter
 from pipeline.envs.multi_agent import ACTS_NEXT, REWARD, TERMINATED, TRUNCATED
-from pipeline.envs.spaces import ActionAdapter, Batch, ObservationAdapter, unbatch
+from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.vec import NaNAction
 
 
@@ -36,7 +37,7 @@ class PolicyGroup:
         self._actor_critic = (
             learner.model if isinstance(learner.model, ActorCritic) else TorchActorCritic(learner.model)
         )
-        self._actions, parts = ActionAdapter(learner.own_spaces[1]), ObservationAdapter(learner.own_spaces[0]).parts
+        self._actions, parts = action_adapter(learner.own_spaces[1]), ObservationAdapter(learner.own_spaces[0]).parts
         self._columns = [list(joint_space).index(agent) for agent in learner.agents]
         by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
         self._keys = {key: [by_path[(agent, *part.path)] for agent in learner.agents] for key, part in parts.items()}

@@ -1,0 +1,136 @@
+"""What a config needs of its env and of this machine: masks, HER's goals, instances and memory."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from pipeline import errors
+from pipeline.agent.preprocessing import parts_of
+from pipeline.algos.registry import WITH_MASKS
+from pipeline.checks.rollout import RandomRollout
+from pipeline.envs.actions import choices, is_composite
+from pipeline.envs.masks import NO_MASKS, action_masks
+from pipeline.envs.spaces import JointSpace
+from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.wrapper_state import learnable_state
+from pipeline.errors import InputError, Problem, RunError
+from pipeline.processes.memory import total_memory
+from pipeline.spec import JobSpec
+
+_HER_SECONDS = 0.5
+_GOALS = 3
+
+
+def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
+    """With a hint, if masks go unused. `auto` uses them only where SB3's own algorithm could not act at all."""
+    algo, key = spec.algo, "algo.use_masks"
+    is_own, can_use = algo.name == "maskable_ppo", algo.name in WITH_MASKS
+    if is_own and algo.use_masks is False:
+        raise InputError.of(key, "maskable_ppo always uses them. Use algo=ppo.")
+    if algo.adds_masks and isinstance(envs.action_space, JointSpace):
+        raise InputError.of(key, "masks need an env with one agent. Remove it.")
+    if algo.adds_masks and not can_use:
+        raise InputError.of(key, f"{algo.name} cannot use masks. Use one of {', '.join(WITH_MASKS)}.")
+    if algo.adds_masks and not choices(envs.action_space):
+        raise InputError.of(key, f"masks need discrete actions, and the env's are {envs.own_spaces[1]}. Remove it.")
+    if algo.use_masks is False or ":" in algo.name or not choices(envs.action_space):
+        return spec, []
+    (has_masks,) = envs.apply(_has_masks)
+    if has_masks is False and (is_own or algo.adds_masks):
+        raise InputError.of("algo" if is_own else key, NO_MASKS)
+    if not has_masks or is_own or algo.adds_masks:
+        return spec, []
+    if can_use and is_composite(envs.own_spaces[1]):
+        return spec.replace(algo=algo.replace(use_masks=True)), []
+    fix = f"Add {key}=true" if can_use else f"Use algo=ppo {key}=true"
+    return spec, [
+        f"{spec.env.id} has action masks, which {algo.name} will not use. {fix}, or {key}=false for no warning."
+    ]
+
+
+def _has_masks(env: gym.Env) -> bool | None:
+    """None if the env fails or its masks do not fit, which the probe reports."""
+    with suppress(Exception):
+        env.reset(seed=0)
+        return action_masks(env) is not None
+    return None
+
+
+def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
+    env = spec.env
+    if env.instances == "one":
+        for key, count in {"env.n_envs": env.n_envs, "algo.workers": spec.workers}.items():
+            if count > 1:
+                yield Problem(key, f"{env.id} can have only one instance (env.instances=one). Set it to 1.")
+    if env.vec == "dummy" and (env.instances == "one" or (env.needs_own_process and env.n_envs > 1)):
+        yield Problem("env.vec", f"{env.id} needs subprocesses (env.instances={env.instances}). Set it to auto.")
+    if spec.workers > 1 and (means := [path for path in envs.apply(learnable_state)[0] if "mean" in path]):
+        fault = f"asynchronous workers cannot share the statistics of {means[0].partition('#')[0]}"
+        yield Problem("algo.workers", f"{fault}. Use env.normalize=true in its place, or set algo.workers=1.")
+
+
+def her_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> Iterator[Problem]:
+    if not errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
+        return
+    if spec.env.frame_stack > 1:
+        yield Problem("env.frame_stack", "HER would relabel stacked goals. Set it to 1.")
+    parts = getattr(envs.observation_space, "spaces", {})
+    if not (parts.keys() >= {"achieved_goal", "desired_goal"} and envs.has_attr("compute_reward")):
+        needs = "achieved_goal and desired_goal, and a compute_reward(achieved_goal, desired_goal, info) method"
+        yield Problem(
+            "algo.replay_buffer_class", f"HER needs a goal env: Dict observations with {needs} that takes batches."
+        )
+        return
+    first_update = spec.algo.arguments.get("learning_starts", 100) // spec.env.n_envs + 1
+    with suppress(RunError):  # which the probe reports
+        if envs.apply(lambda env: _outlasts(env, first_update))[0]:
+            fault = f"HER needs a whole episode first, and one under random actions took over {first_update:,} steps"
+            warnings.append(f"algo.learning_starts: {fault}. Raise it above env.n_envs times the longest episode.")
+    if batch_fault := _batch_fault(envs):
+        fix = "It gets a row for each goal and must return a reward for each, as np.linalg.norm(..., axis=-1) would."
+        yield Problem(
+            "algo.replay_buffer_class", f"HER calls the env's compute_reward with batches, and {batch_fault}. {fix}"
+        )
+
+
+def _outlasts(env: gym.Env, steps: int) -> bool:
+    (rollout := RandomRollout(env, seed=0)).play_for(_HER_SECONDS, steps)
+    return rollout.steps >= steps and not rollout.ends
+
+
+def _batch_fault(envs: SeededVecEnv) -> str | None:
+    """The infos are those of real steps, as with `copy_info_dict`."""
+    try:
+        envs.reset()
+        steps: list[Any] = [envs.step(np.array([envs.action_space.sample()])) for _ in range(_GOALS)]
+    except Exception:  # which the probe reports
+        return None
+    goals = [np.concatenate([step[0][key] for step in steps]) for key in ("achieved_goal", "desired_goal")]
+    try:
+        (rewards,) = envs.env_method("compute_reward", *goals, np.array([step[3][0] for step in steps]))
+    except Exception as error:
+        return f"it raised {errors.describe(error)}"
+    return None if np.shape(rewards) == (_GOALS,) else f"for {_GOALS} goals it returned {rewards!r:.80}"
+
+
+def buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
+    """What the observations in the replay or rollout buffer will come to."""
+    arguments = spec.algo.arguments
+    observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts_of(observation_space).values())
+    if "buffer_size" in arguments:
+        copies = 1 if arguments.get("optimize_memory_usage") else 2
+        return copies * observation * min(arguments["buffer_size"], spec.train.total_timesteps)
+    return observation * arguments.get("n_steps", 1) * spec.env.n_envs
+
+
+def memory_problems(spec: JobSpec, needed: int) -> Iterator[Problem]:
+    if needed > (memory := total_memory()):
+        key = "buffer_size" if "buffer_size" in spec.algo.arguments else "n_steps"
+        fault = (
+            f"the buffer would grow to {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB of memory"
+        )
+        yield Problem(f"algo.{key}", f"{fault}. Lower it, or make the observations smaller.", code="this_machine")

@@ -1,0 +1,122 @@
+"""Plays an env with random actions, inspects what it answers, and keeps a trace by which plays can be compared."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from pipeline import store
+from pipeline.agent.space_codec import decode_space, encode_space
+from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.envs.multi_agent import REWARD, TURN
+from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
+from pipeline.errors import InputError, RunError, describe
+
+
+class RandomRollout:
+    """It resets the env at once. `trace` has a hash of each answer, and `ends` the steps at which episodes ended."""
+
+    def __init__(self, env: gym.Env, seed: int | None, action_seed: int = 0) -> None:
+        self._env, self._statistics = env, find_statistics(env)
+        self._parts = ObservationAdapter(env.observation_space).parts.values()
+        self._actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
+        self._actions.seed(action_seed)
+        self.trace: list[str] = []
+        self.ends: list[int] = []
+        self.warnings: dict[str, str] = {}
+        self.mask_fault: str | None = None
+        self.rewards: list[list[Any]] = [[]]  # by episode, step and agent, if there are several
+        self._is_over = False
+        with self._explained():
+            self._record(env.reset(seed=seed)[0], 0.0)
+
+    @property
+    def steps(self) -> int:
+        return len(self.trace) - 1
+
+    def step(self) -> str:
+        with self._explained():
+            if self._is_over:
+                observation = self._env.reset()[0]
+                for part in self._parts:
+                    _inspect(part, observation, self)
+            observation, reward, terminated, truncated, info = self._env.step(
+                sample_legal(self._actions, self._masks())
+            )
+            if isinstance(self._env.action_space, JointSpace):
+                self.rewards[-1].append(info[TURN][REWARD])
+            self._is_over = bool(terminated or truncated)
+            self._record(observation, float(reward))
+        if self._is_over:
+            self.rewards.append([])
+            self.ends.append(self.steps)
+        return self.trace[-1]
+
+    def play(self, steps: int) -> list[str]:
+        while self.steps < steps:
+            self.step()
+        return self.trace
+
+    def play_for(self, seconds: float, most_steps: int) -> None:
+        deadline = time.monotonic() + seconds
+        while self.steps < most_steps and (time.monotonic() < deadline or self.steps < 2):
+            self.step()
+
+    def _masks(self) -> np.ndarray | None:
+        try:
+            return action_masks(self._env)
+        except RunError as error:
+            self.mask_fault = self.mask_fault or str(error)
+            return None
+
+    def _record(self, observation: Any, reward: float) -> None:
+        """The trace has the env's own rewards, since no score depends on what wrappers make of them."""
+        values = [_inspect(part, observation, self) for part in self._parts]
+        if not np.isfinite(reward):
+            raise RunError(f"it returned {_spelt(reward)} as its reward")
+        outcome = repr((self._statistics.score, self._is_over)).encode()
+        self.trace.append(store.sha256(b"".join(part.tobytes() for part in values) + outcome))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise RunError(f"at step {len(self.trace)}, {describe(error)}") from error
+
+
+def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray:
+    when = f"at step {len(rollout.trace)}" if rollout.trace else "from reset()"
+    what = f"observation{''.join(f'[{step!r}]' for step in part.path)}"
+    try:
+        values = part.convert(observation).astype(np.float64)
+    except (LookupError, TypeError, ValueError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"its {what} {when} does not fit observation_space: {fault}. Make them agree.") from None
+    if not np.isfinite(values).all():
+        raise RunError(f"it returned {_spelt(values[~np.isfinite(values)].flat[0])} in its {what}")
+    space = part.space
+    if isinstance(space, spaces.Box):
+        slack = 1e-5 * np.maximum(1, np.abs(values))  # float32 bounds round
+        if (outside := (values < space.low - slack) | (values > space.high + slack)).any():
+            low, value, high = (array[outside].flat[0] for array in (space.low, values, space.high))
+            message = f"its {what} {when} holds {value:g}, outside observation_space's bounds of {low:g} to {high:g}."
+            rollout.warnings.setdefault(what, f"{message} Widen the bounds, or clip the values.")
+        elif space.dtype.kind in "iu" and (values % 1).any():
+            message = f"its {what} {when} holds fractions, which observation_space's dtype, {space.dtype}, drops."
+            rollout.warnings.setdefault(what, f"{message} Give the space dtype=np.float32.")
+    elif (values % 1).any() or values.astype(space.dtype)[()] not in space:
+        shown = values + (0 if part.start is None else np.ravel(part.start))
+        raise InputError(f"its {what} {when} is {shown.tolist()}, which is not in observation_space. Make them agree.")
+    return values
+
+
+def _spelt(value: float) -> str:
+    return "NaN" if np.isnan(value) else str(value)

@@ -1,0 +1,73 @@
+"""What one instance of an env shows by itself: its faults, and what decides its episodes."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import gymnasium as gym
+import numpy as np
+
+from pipeline import stats
+from pipeline.checks.rollout import RandomRollout
+from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.wrapper_state import initial_state, layers, restore
+from pipeline.evaluation.envs import DEFAULT_CAP
+from pipeline.spec import REWARDS_CANCEL, TEAM, EvalSpec
+
+SEED, OTHER_SEED = 1, 2
+MOST_STEPS = 800
+_STEPS_TO_COMPARE = 200
+_SECONDS, _SECONDS_TO_AN_ENDING = 0.5, 2.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`trace` is from a new instance with `SEED`. The flags say whether it played the same in other cases."""
+
+    trace: list[str]
+    same_when_used: bool
+    same_for_other_seed: bool
+    same_without_seed: bool
+    warnings: list[str]
+    mask_fault: str | None
+
+
+def survey(env: gym.Env, settings: EvalSpec) -> Survey:
+    started, initial = time.monotonic(), initial_state(env)
+
+    def rollout(seed: int | None) -> RandomRollout:
+        restore(env, initial)  # as before each evaluation episode
+        return RandomRollout(env, seed)
+
+    (first := rollout(SEED)).play_for(_SECONDS, MOST_STEPS)
+    while not first.ends and first.steps < _STEPS_TO_COMPARE and time.monotonic() < started + _SECONDS_TO_AN_ENDING:
+        first.step()
+    trace = first.trace[: _STEPS_TO_COMPARE + 1]
+    episode = trace[: first.ends[0] + 1] if first.ends else trace
+    # Twice, one reset apart, since an env that cycles through its data may have come round to the start.
+    same_when_used = _repeats(rollout, SEED, episode) and _repeats(rollout, SEED, episode)
+    same_for_other_seed = _repeats(rollout, OTHER_SEED, trace)
+    same_without_seed = same_for_other_seed and _repeats(rollout, None, episode) and _repeats(rollout, None, episode)
+    flags = same_when_used, same_for_other_seed, same_without_seed
+    return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault)
+
+
+def _repeats(start: Callable[[int | None], RandomRollout], seed: int | None, trace: list[str]) -> bool:
+    rollout = start(seed)
+    return rollout.trace == trace[:1] and all(rollout.step() == expected for expected in trace[1:])
+
+
+def _warnings(env: gym.Env, first: RandomRollout, settings: EvalSpec) -> Iterator[str]:
+    yield from first.warnings.values()
+    statistics = find_statistics(env)
+    if first.steps == MOST_STEPS and not (first.ends or statistics.has_time_limit):
+        yield (
+            f"no episode ended in {first.steps:,} random steps, and it has no time limit. Evaluation "
+            f"will stop each at {settings.max_episode_steps or DEFAULT_CAP:,} steps. Set env.max_episode_steps."
+        )
+    if any(isinstance(layer, gym.wrappers.NormalizeReward) for layer in layers(statistics)):
+        yield "it comes wrapped in NormalizeReward, so scores are not in its own units. Move that to env.wrappers."
+    steps, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
+    if steps and settings.score == TEAM and (stats.sum_to_zero(steps) or stats.cancel(returns)):
+        yield REWARDS_CANCEL
