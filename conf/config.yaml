@@ -1,5 +1,5 @@
 # Every key, with its default, is in docs/configuration.md; `--cfg job` prints the values that will run.
-# Values set in these files beat a preset, so the defaults live beneath it, in pipeline/spec.py.
+# Values set in these files beat a preset, so the defaults live beneath it, in pipeline/spec/.
 defaults:
   - _self_
   - algo: ppo

@@ -91,6 +91,10 @@ class RunError(PipelineError):
     """Work that had started could not be completed: an env failed, a network diverged, a process died."""
 
 
+class MetricError(RunError):
+    """An episode gave no usable value for `eval.metric`."""
+
+
 class Stopped(RunError):
     """A job was asked to stop, and has saved what it needs to go on."""
 

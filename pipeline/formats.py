@@ -20,7 +20,7 @@ def _unchanged(content: Content) -> Content:
 MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "agent": (_unchanged,),
     "config": (_unchanged,),
-    "result": (),
+    "result": (_unchanged,),
     "resume": (),
     "scores": (_unchanged,),
     "search": (_unchanged,),

@@ -1,7 +1,7 @@
 """The statistics behind a verdict. The unit is whatever one number of a sample stands for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,11 +17,22 @@ def mean(sample: Sample) -> float:
     return math.fsum(sample) / len(sample)
 
 
-def t_interval(sample: Sample) -> tuple[float, float] | None:
+def t_interval(sample: Sample, alpha: float = ALPHA) -> tuple[float, float] | None:
     if len(sample) < 2:
         return None
-    half = float(special.stdtrit(len(sample) - 1, 1 - ALPHA / 2)) * math.sqrt(_variance(sample) / len(sample))
+    half = float(special.stdtrit(len(sample) - 1, 1 - alpha / 2)) * math.sqrt(_variance(sample) / len(sample))
     return mean(sample) - half, mean(sample) + half
+
+
+def clustered_interval(sample: Sample, clusters: Sequence[Hashable]) -> tuple[float, float] | None:
+    """Values with the same cluster count as one draw. For clusters of one size, it is the t-interval of their means."""
+    groups: dict[Hashable, list[float]] = {}
+    for cluster, value in zip(clusters, sample, strict=True):
+        groups.setdefault(cluster, []).append(value)
+    if len({len(group) for group in groups.values()}) == 1:
+        return t_interval([mean(group) for group in groups.values()])
+    centre, size = mean(sample), len(sample) / len(groups)
+    return t_interval([centre + (math.fsum(group) - len(group) * centre) / size for group in groups.values()])
 
 
 def _variance(sample: Sample) -> float:
@@ -35,11 +46,25 @@ def welch_p(a: Sample, b: Sample) -> float | None:
     """Two-sided. None where the test says nothing: a single value, or no variance on either side."""
     if min(len(a), len(b)) < 2:
         return None
+    error, freedom = _welch(a, b)
+    return float(2 * special.stdtr(freedom, -abs(mean(a) - mean(b)) / error)) if error else None
+
+
+def welch_interval(a: Sample, b: Sample, alpha: float) -> tuple[float, float] | None:
+    """Of the first mean less the second."""
+    if min(len(a), len(b)) < 2:
+        return None
+    error, freedom = _welch(a, b)
+    half = float(special.stdtrit(freedom, 1 - alpha / 2)) * error
+    return mean(a) - mean(b) - half, mean(a) - mean(b) + half
+
+
+def _welch(a: Sample, b: Sample) -> tuple[float, float]:
+    """The standard error of the difference, and its degrees of freedom."""
     error_a, error_b = _variance(a) / len(a), _variance(b) / len(b)
     if (error := error_a + error_b) == 0:
-        return None
-    freedom = 1 / ((error_a / error) ** 2 / (len(a) - 1) + (error_b / error) ** 2 / (len(b) - 1))
-    return float(2 * special.stdtr(freedom, -abs(mean(a) - mean(b)) / math.sqrt(error)))
+        return 0.0, 1.0
+    return math.sqrt(error), 1 / ((error_a / error) ** 2 / (len(a) - 1) + (error_b / error) ** 2 / (len(b) - 1))
 
 
 def holm(p_values: Sample) -> list[float]:
@@ -54,20 +79,23 @@ class Comparison(NamedTuple):
     tied: bool | None
 
 
-def compare_with_leader(samples: Sequence[Sample]) -> list[Comparison]:
+def compare_with_leader(samples: Sequence[Sample], alpha: float = ALPHA) -> list[Comparison]:
     """Each sample against the first. The leader was picked by its mean, so Holm runs over all pairs.
 
     Two samples with no variance get no p-value. They are told apart only if so clean a split of the values
-    would be too rare by chance, which takes four or more seeds each.
+    would be too rare by chance, which takes four or more seeds each. A lower `alpha` is that of one look among
+    several. So far into the tail Welch's test fails on two-humped scores, so that chance then bounds every p-value.
     """
     testable = [index for index, sample in enumerate(samples) if len(sample) > 1]
     if 0 not in testable:
         return [Comparison(None, None)] * len(samples)
     welch = {(i, j): welch_p(samples[i], samples[j]) for i, j in combinations(testable, 2)}
     chances = [_chance(samples[i], samples[j], p) for (i, j), p in welch.items()]
+    if alpha < ALPHA:
+        chances = [max(p, _cleanest_split(samples[i], samples[j])) for (i, j), p in zip(welch, chances, strict=True)]
     adjusted = dict(zip(welch, holm(chances), strict=True))
     return [Comparison(None, True)] + [
-        Comparison(None if welch[0, j] is None else adjusted[0, j], adjusted[0, j] >= ALPHA)
+        Comparison(None if welch[0, j] is None else adjusted[0, j], adjusted[0, j] >= alpha)
         if j in testable
         else Comparison(None, None)
         for j in range(1, len(samples))
@@ -84,7 +112,12 @@ def _chance(a: Sample, b: Sample, p_value: float | None) -> float:
     """Welch's p-value or, for two samples with no variance, the chance of so clean a split."""
     if p_value is not None:
         return p_value
-    return 1.0 if math.isclose(a[0], b[0], rel_tol=1e-9) else 2 / math.comb(len(a) + len(b), len(a))
+    return 1.0 if math.isclose(a[0], b[0], rel_tol=1e-9) else _cleanest_split(a, b)
+
+
+def _cleanest_split(a: Sample, b: Sample) -> float:
+    """The least p-value that a permutation test can give."""
+    return 2 / math.comb(len(a) + len(b), len(a))
 
 
 def seeds_to_settle(a: Sample, b: Sample) -> int | None:

@@ -27,9 +27,11 @@ from pipeline.envs.spaces import JointSpace, Spaces, layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import AgentError, InputError, Problem, collecting, raise_if_any, under_key
 from pipeline.processes import in_fork
+from pipeline.seeds import Split
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
+_SPLITS: dict[str, Split] = {"env_kwargs": "validation", "test_env_kwargs": "test"}
 _NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
 
 
@@ -45,26 +47,32 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
 
 def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
     problems = [_NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
-    evaluation_spaces = _evaluation_spaces(spec, code)  # first, since the two envs may not be able to coexist
+    others = {key: _evaluation_spaces(spec, key, code) for key in _SPLITS}  # first, since the envs may not coexist
     try:
         envs = _build_env(spec.env, code)
     except InputError as error:
         return CheckResult(spec, [_naming(spec.env.id, problem) for problem in error.problems], has_env=False)
     with collecting(problems), closing(envs):
         hints: list[str] = []
-        with collecting(problems):
-            _check_evaluation_spaces(envs.own_spaces, evaluation_spaces)
+        for key, other in others.items():
+            with collecting(problems):
+                _check_evaluation_spaces(envs.own_spaces, key, other)
         with collecting(problems):
             spec, hints = needs.settle_masks(spec, envs)
         memory = needs.buffer_bytes(spec, envs.observation_space)
-        problems += [*needs.instance_problems(spec, envs), *needs.memory_problems(spec, memory)]
+        problems += [
+            *needs.instance_problems(spec, envs),
+            *needs.curriculum_problems(spec, envs),
+            *needs.memory_problems(spec, memory),
+        ]
         policy_agents, networks = assign(spec.policies, envs.own_spaces), build.policy_spaces(spec, envs)
         with collecting(problems):
             check_score(spec.eval.score, policy_agents)
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
             check_multi_agent(spec.algo.name, [actions for _, actions in networks])
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
-        spec = spec.replace(sources=_sources(spec))
+        data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
+        spec = spec.replace(sources=_sources(spec), data=data)
         engine, _ = choose_engine(spec, networks)
         spec = spec.replace(train=spec.train.replace(engine=engine))
         if not any(problem.key == "algo.use_masks" for problem in problems):
@@ -80,33 +88,33 @@ def _naming(env_id: str, problem: Problem) -> Problem:
 
 
 def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
-    return SeededVecEnv(EnvFactory(spec.replace(n_envs=1), code), seed=0)
+    return SeededVecEnv(EnvFactory(spec.replace(n_envs=1, curriculum={}), code), seed=0)
 
 
-def _evaluation_spaces(spec: JobSpec, code: UserCode) -> Spaces | InputError | None:
-    """None if it is evaluated as it is trained."""
+def _evaluation_spaces(spec: JobSpec, key: str, code: UserCode) -> Spaces | InputError | None:
+    """None if those kwargs change nothing."""
 
     def own_spaces() -> Spaces:
-        with closing(_build_env(spec.task.env_under(spec.env), code)) as envs:
+        with closing(_build_env(spec.task.env_under(spec.env, _SPLITS[key]), code)) as envs:
             return envs.own_spaces
 
-    if not spec.eval.env_kwargs:
+    if not getattr(spec.eval, key):
         return None
     try:
         return in_fork(own_spaces) if spec.env.needs_own_process else own_spaces()
     except InputError as error:
         return InputError(
-            *(Problem(re.sub(r"^env(\.kwargs)?", "eval.env_kwargs", p.key), p.message) for p in error.problems)
+            *(Problem(re.sub(r"^env(\.kwargs)?", f"eval.{key}", p.key), p.message) for p in error.problems)
         )
 
 
-def _check_evaluation_spaces(training: Spaces, evaluation: Spaces | InputError | None) -> None:
+def _check_evaluation_spaces(training: Spaces, key: str, evaluation: Spaces | InputError | None) -> None:
     if isinstance(evaluation, InputError):
         raise evaluation
     for ours, theirs in zip(training, evaluation or training, strict=True):
         if layout(ours) != layout(theirs):
             fix = "The trained agent could not use it. Change only what keeps the spaces' shapes."
-            raise InputError.of("eval.env_kwargs", f"they change a space from {ours} to {theirs}. {fix}")
+            raise InputError.of(f"eval.{key}", f"they change a space from {ours} to {theirs}. {fix}")
 
 
 def _canonical_algo(spec: JobSpec, networks: Sequence[Spaces], code: UserCode, problems: list[Problem]) -> AlgoSpec:

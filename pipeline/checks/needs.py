@@ -1,4 +1,4 @@
-"""What a config needs of its env and of this machine: masks, HER's goals, instances and memory."""
+"""What a config needs of its env and of this machine: masks, goals, attributes, instances and memory."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -66,11 +66,24 @@ def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
         for key, count in {"env.n_envs": env.n_envs, "algo.workers": spec.workers}.items():
             if count > 1:
                 yield Problem(key, f"{env.id} can have only one instance (env.instances=one). Set it to 1.")
+        if spec.train.can_stop_early:
+            key = "train.patience" if spec.train.patience else "train.stop_at"
+            yield Problem(key, f"{env.id} has one instance, so nothing is validated until training ends. Remove it.")
     if env.vec == "dummy" and (env.instances == "one" or (env.needs_own_process and env.n_envs > 1)):
         yield Problem("env.vec", f"{env.id} needs subprocesses (env.instances={env.instances}). Set it to auto.")
     if spec.workers > 1 and (means := [path for path in envs.apply(learnable_state)[0] if "mean" in path]):
         fault = f"asynchronous workers cannot share the statistics of {means[0].partition('#')[0]}"
         yield Problem("algo.workers", f"{fault}. Use env.normalize=true in its place, or set algo.workers=1.")
+
+
+def curriculum_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
+    if spec.env.curriculum and spec.workers > 1:
+        yield Problem("env.curriculum", "asynchronous workers share no count of steps. Set algo.workers=1.")
+    for name in spec.env.curriculum:
+        if not envs.has_attr(name):
+            (known,) = envs.apply(lambda env: [name for name in vars(env.unwrapped) if name[0] != "_"])
+            fix = errors.suggest(name, known, otherwise="Set it in its __init__.")
+            yield Problem(f"env.curriculum.{name}", f"{spec.env.id} has no such attribute. {fix}")
 
 
 def her_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> Iterator[Problem]:

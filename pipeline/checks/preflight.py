@@ -9,10 +9,13 @@ from typing import Any, get_args
 from pipeline import store
 from pipeline.checks.result import CheckResult, Findings, Probe
 from pipeline.errors import PipelineError, Problem
+from pipeline.evaluation.baseline import RANDOM, is_rule
 from pipeline.processes import Pool, deferred
-from pipeline.spec import Instances, JobSpec
+from pipeline.sources import agent_folder
+from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task
 
 _CHECK, _PROBE = deferred("pipeline.checks.model:check_config"), deferred("pipeline.checks.probe:probe_env")
+_EVALUATION = deferred("pipeline.checks.evaluation:check_evaluation")
 _SHORTEST_TIMEOUT = 10.0  # seconds; a first import may take longer than a short job
 Answer = Findings | PipelineError
 
@@ -51,18 +54,41 @@ def _allows_others(answer: Answer) -> bool:
 
 
 def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
-    """The result for each job. Its env is tried out both as it trains and as it is evaluated."""
-    envs = [(spec, env) for spec in jobs for env in (spec.env, spec.task.env_under(spec.env))]
-    probes = [Probe(env, spec.eval, spec.sources, spec.variables, kept) for spec, env in envs]
+    """The result for each job. Its env is tried out as it trains, as it is validated and as it is tested."""
+    probes = [Probe(env, spec.eval, spec.sources, spec.variables, kept) for spec in jobs for env in _envs_of(spec)]
     answers = probe_each(probes, address, workers, request_timeout(jobs))
-    pairs = list(zip(answers[::2], answers[1::2], strict=True))
-    results = check_each(
-        [_settled(spec, *pair) for spec, pair in zip(jobs, pairs, strict=True)], address, workers, kept
-    )
-    all_failed = all(
-        isinstance(own, PipelineError) for own, found in zip(answers[::2], results, strict=True) if found.has_env
-    )
-    return [_with_findings(found, *pair, all_failed) for found, pair in zip(results, pairs, strict=True)]
+    by_job = [answers[start : start + 3] for start in range(0, len(answers), 3)]
+    results = check_each(list(map(_settled, jobs, by_job)), address, workers, kept)
+    buildable = [own[0] for own, found in zip(by_job, results, strict=True) if found.has_env]
+    all_failed = all(isinstance(answer, PipelineError) for answer in buildable)
+    return [_with_findings(found, own, all_failed) for found, own in zip(results, by_job, strict=True)]
+
+
+def _envs_of(spec: JobSpec) -> list[EnvSpec]:
+    task = Task.of(spec.env, spec.eval, {})
+    return [spec.env, task.env_under(spec.env, "validation"), task.env_under(spec.env, "test")]
+
+
+def try_evaluations(
+    probes: Sequence[Probe], sweep: SweepSpec, address: str, timeout: float | None
+) -> tuple[list[Problem], list[str]]:
+    """Tries scenarios, metrics and baselines, and returns problems and warnings. Each env is as it trains."""
+    problems, requests = list[Problem](), {}
+    for probe in probes:
+        settings, agents = probe.eval, {}
+        if settings.scenarios or settings.test_scenarios or settings.info_metric or settings.baselines:
+            for name, reference in settings.baselines.items():
+                try:
+                    if reference != RANDOM and not is_rule(reference):
+                        agents[name] = agent_folder(reference, sweep)
+                except PipelineError as error:
+                    problems.append(Problem(f"eval.baselines.{name}", f"{error} A rule is written file.py:name."))
+            requests[store.fingerprint([probe.key, settings.plain()])] = probe, agents
+    answers = _answers(_EVALUATION, requests, address, 1, timeout).values()
+    problems += [Problem("eval", f"trying it failed: {each}") for each in answers if isinstance(each, PipelineError)]
+    found = [each for each in answers if isinstance(each, Findings)]
+    problems += (problem for each in found for problem in each.problems)
+    return problems, [text for each in found for text in each.warnings]
 
 
 def _answers(
@@ -79,18 +105,18 @@ def _or_problem(answer: CheckResult | PipelineError, spec: JobSpec) -> CheckResu
     return answer
 
 
-def _settled(spec: JobSpec, training: Answer, evaluation: Answer) -> JobSpec:
-    found = [each.instances for each in (training, evaluation) if isinstance(each, Findings)]
-    instances = max([spec.env.instances, *found], key=get_args(Instances).index)
-    order = evaluation.order if isinstance(evaluation, Findings) else spec.eval.order
-    return spec.replace(env=spec.env.replace(instances=instances), eval=spec.eval.replace(order=order))
+def _settled(spec: JobSpec, answers: Sequence[Answer]) -> JobSpec:
+    instances = [spec.env.instances, *(each.instances for each in answers if isinstance(each, Findings))]
+    orders = [spec.eval.order, *(each.order for each in answers[1:] if isinstance(each, Findings))]
+    env = spec.env.replace(instances=max(instances, key=get_args(Instances).index))
+    return spec.replace(env=env, eval=spec.eval.replace(order=max(orders, key=get_args(Order).index)))
 
 
-def _with_findings(found: CheckResult, training: Answer, evaluation: Answer, all_failed: bool) -> CheckResult:
+def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bool) -> CheckResult:
     """An env that breaks down stops the launch only if all do. Otherwise it costs just its own jobs."""
     if not found.has_env:
         return found
-    env, algo = found.spec.env, found.spec.algo
+    env, algo, (training, *evaluations) = found.spec.env, found.spec.algo, answers
     problems, warnings = list(found.problems), list(found.warnings)
     if isinstance(training, PipelineError):
         message = f"{env.id}{f' with {env.kwargs}' if env.kwargs else ''} failed under random actions: {training}"
@@ -101,6 +127,6 @@ def _with_findings(found: CheckResult, training: Answer, evaluation: Answer, all
         warnings += [*training.warnings, *filter(None, [training.why_instances])]
         if training.mask_fault and (algo.adds_masks or algo.name == "maskable_ppo"):
             problems.append(Problem("", training.mask_fault))
-    if isinstance(evaluation, Findings):
+    for evaluation in (each for each in evaluations if isinstance(each, Findings)):
         warnings += filter(None, [evaluation.why_instances, evaluation.why_order])
     return replace(found, problems=problems, warnings=warnings)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -21,7 +22,9 @@ from pipeline.errors import InputError, RunError, describe
 class RandomRollout:
     """It resets the env at once. `trace` has a hash of each answer, and `ends` the steps at which episodes ended."""
 
-    def __init__(self, env: gym.Env, seed: int | None, action_seed: int = 0) -> None:
+    def __init__(
+        self, env: gym.Env, seed: int | None, action_seed: int = 0, options: dict[str, Any] | None = None
+    ) -> None:
         self._env, self._statistics = env, find_statistics(env)
         self._parts = ObservationAdapter(env.observation_space).parts.values()
         self._actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
@@ -33,7 +36,7 @@ class RandomRollout:
         self.rewards: list[list[Any]] = [[]]  # by episode, step and agent, if there are several
         self._is_over = False
         with self._explained():
-            self._record(env.reset(seed=seed)[0], 0.0)
+            self._record(env.reset(seed=seed, options=deepcopy(options))[0], 0.0)
 
     @property
     def steps(self) -> int:

@@ -41,7 +41,7 @@ def survey(env: gym.Env, settings: EvalSpec) -> Survey:
         return RandomRollout(env, seed)
 
     (first := rollout(SEED)).play_for(_SECONDS, MOST_STEPS)
-    while not first.ends and first.steps < _STEPS_TO_COMPARE and time.monotonic() < started + _SECONDS_TO_AN_ENDING:
+    while not first.ends and first.steps < MOST_STEPS and time.monotonic() < started + _SECONDS_TO_AN_ENDING:
         first.step()
     trace = first.trace[: _STEPS_TO_COMPARE + 1]
     episode = trace[: first.ends[0] + 1] if first.ends else trace

@@ -83,11 +83,14 @@ def play(arguments: Namespace) -> int:
         raise InputError(f"{min(ignored)} has no effect on play, which takes env.kwargs.* and eval.seed.")
     agent = _agent(arguments, sweep)
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
-    kwargs = settings.env_kwargs | conditions.env.get("kwargs", {})
+    kwargs = settings.env_kwargs | settings.test_env_kwargs | conditions.eval.get("env_kwargs", {})
+    kwargs |= conditions.env.get("kwargs", {})
     os.environ.update((agent.manifest.job.variables if agent.manifest.job else {}) | conditions.variables)
     for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
         unit = " (mean per agent)" if agent.is_multi_agent else ""
-        print(f"Episode {number}: score {episode.score:g}{unit} in {episode.length} steps", flush=True)
+        scenario = f" {options}" if (options := settings.scenario("test", number - 1)) else ""
+        metric = "score" if settings.metric == "return" else settings.metric
+        print(f"Episode {number}{scenario}: {metric} {episode.score:g}{unit} in {episode.length} steps", flush=True)
     if arguments.video:
         print(f"Wrote {arguments.video}")
     return 0

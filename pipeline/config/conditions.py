@@ -10,7 +10,7 @@ from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
 
 _FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
-_FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances"}
+_FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances", "env.info_keys", "env.data"}
 
 
 class Conditions(NamedTuple):
@@ -36,20 +36,26 @@ class Conditions(NamedTuple):
         limit = self.env.get("max_episode_steps", base.max_episode_steps)
         kwargs = base.kwargs | self.env.get("kwargs", {})
         instances = self.env.get("instances", base.instances)
+        base = base.replace(**{key: tuple(self.env[key]) for key in ("info_keys", "data") if key in self.env})
         return base.replace(id=self.env.get("id", own.id), kwargs=kwargs, max_episode_steps=limit, instances=instances)
 
     @property
     def change_the_env(self) -> bool:
         return bool(
-            self.env.keys() & {"id", "kwargs", "max_episode_steps"} or "env_kwargs" in self.eval or self.variables
+            self.env.keys() & {"id", "kwargs", "max_episode_steps"}
+            or self.eval.keys() & {"env_kwargs", "test_env_kwargs"}
+            or self.variables
         )
 
     def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:
         """A setting that all the agents were stored with is kept. Where they differ, the default holds."""
-        first = stored[0].plain() if stored else {}
-        shared = {key: value for key, value in first.items() if all(getattr(s, key) == value for s in stored)}
-        kwargs = shared.get("env_kwargs", {}) | self.eval.get("env_kwargs", {})
-        return EvalSpec.model_validate(shared | self.eval | {"env_kwargs": kwargs})
+        first, *others = stored or [EvalSpec()]
+        keys = {key for key in EvalSpec.model_fields if all(getattr(s, key) == getattr(first, key) for s in others)}
+        shared = first.plain(include=keys)
+        maps = {
+            key: shared.get(key, {}) | self.eval.get(key, {}) for key in ("env_kwargs", "test_env_kwargs", "baselines")
+        }
+        return EvalSpec.model_validate(shared | self.eval | maps)
 
 
 def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
@@ -59,7 +65,11 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
     typed = {word.lstrip("+~").partition("=")[0] for word in command.overrides} | {"algo.name"} & resolved.given
     ignored = typed & (resolved.given | {"search"}) - _FOR_ZIPS - _FOR_ALL
     message = "has no effect on stored agents. evaluate takes env.id, env.kwargs and eval.*."
-    problems = [Problem(key, message) for key in sorted(ignored) if key.partition(".")[0] not in free]
+    problems = [
+        Problem(key, message)
+        for key in sorted(ignored)
+        if key.partition(".")[0] not in free or key == "compare.max_seeds"
+    ]
     raise_if_any(resolved.problems or problems)
 
     def given(section: str, values: dict[str, Any]) -> dict[str, Any]:

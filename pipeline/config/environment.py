@@ -11,7 +11,15 @@ from pipeline import secrets
 from pipeline.errors import InputError
 
 # The settings that are handed on as they are, to code that can resolve a reference as it uses them.
-_MAY_HOLD_SECRETS = ("algo.", "env.kwargs", "env.wrappers", "eval.env_kwargs", "train.callbacks", "tracking.uri")
+_MAY_HOLD_SECRETS = (
+    "algo.",
+    "env.kwargs",
+    "env.wrappers",
+    "eval.env_kwargs",
+    "eval.test_env_kwargs",
+    "train.callbacks",
+    "tracking.uri",
+)
 # OmegaConf's resolvers are global. Ours have names of their own, so that a caller's Hydra app keeps its `oc.env`.
 _OURS = {"${oc.env:": "${pipeline.env:", "${secret:": "${pipeline.secret:"}
 # Names such as OPENAI_KEY and SORT_KEY may be either. They are secrets if the value looks generated.

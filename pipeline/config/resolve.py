@@ -11,8 +11,9 @@ from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Interval, KeyOverride, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
+from pipeline.config.scenarios import overruled
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
-from pipeline.spec import AlgoSpec, JobSpec, SearchSpec, SweepSpec, flattened
+from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
@@ -44,6 +45,8 @@ class Resolver:
     def resolve(self) -> Resolved:
         axes = self._axes()
         first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
+        if first.sweep.search.trials and first.sweep.compare != CompareSpec():
+            raise InputError.of("compare", "a search has a verdict of its own. Remove it, and see search.fresh_seeds.")
         if first.sweep.search.trials:
             return self._search(axes)
         raise_if_any([problem for problem in first.problems if problem.key.startswith("search")])
@@ -179,8 +182,8 @@ class Resolver:
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
-            resolved.jobs.append(job)
-            resolved.notes += filter(None, [preset.note])
+            resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
+            resolved.notes += filter(None, [preset.note, *overruled(job.eval)])
 
 
 def sweep_settings(words: Sequence[str]) -> SweepSpec:

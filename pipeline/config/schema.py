@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from pipeline.config.arguments import check_argument
 from pipeline.config.layers import Values, interpolated, merged
+from pipeline.config.scenarios import with_scenarios
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
 from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
@@ -58,7 +59,8 @@ def _job_spec(values: Values, arguments: Mapping[str, Any], problems: list[Probl
         except InputError as error:
             problems += error.problems
             algo[name] = arguments[name]
-    return _validate(JobSpec, values, problems, names)
+    job = _validate(JobSpec, values, problems, names)
+    return job.replace(eval=with_scenarios(job.eval, problems))
 
 
 def _validate(model: type[S], values: Values, problems: list[Problem], arguments: Any) -> S:

@@ -50,14 +50,15 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
+def read_yaml(path: Path, is_list: bool = False) -> Any:
     text = read_text(path)
     try:
         loader = _Loader(text)
         if (root := loader.get_single_node()) is None:
             return {}
-        if not isinstance(root, yaml.MappingNode):
-            raise _fault(root, "the file must be a map, with lines such as `key: value`.")
+        if not isinstance(root, yaml.SequenceNode if is_list else yaml.MappingNode):
+            kind, example = ("list", "- key: value") if is_list else ("map", "key: value")
+            raise _fault(root, f"the file must be a {kind}, with lines such as `{example}`.")
         _inspect(root)
         return _construct(loader, root)
     except yaml.MarkedYAMLError as error:

@@ -76,6 +76,7 @@ class ProgressDisplay:
             self._terminal.say(f"{head} {result.status}: {cause}", "red")
         else:
             work = f"{result.timesteps:,} steps" + (f" in {result.train_seconds:.1f} s" if result.train_seconds else "")
+            work += f", ended by train.{result.stopped_by}" if result.stopped_by else ""
             self._terminal.say(f"{head} finished: test mean {number(result.test_mean)}, {work}")
 
     def _lines(self, running: Mapping[Job, Progress]) -> None:

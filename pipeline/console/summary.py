@@ -39,6 +39,14 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
+    specs = plan.jobs.values()
+    data: dict[str, Iterable[Iterable[str]]] = {
+        "Training data": (s.data.training for s in specs),
+        "Evaluation data": (s.data.evaluation for s in specs),
+    }
+    for what, own in (data | {"Written by the env, so not data": (s.env.outputs for s in specs)}).items():
+        if paths := sorted({path for each in own for path in each}):
+            terminal.say(f"{what}: {', '.join(paths[:_MOST_CONFIGS])}{', ...' * (len(paths) > _MOST_CONFIGS)}")
     if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
         fix = "For an ordinary value, write ${plain:NAME}."
         terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}. {fix}")

@@ -1,10 +1,13 @@
 """Builds one env from its description: the env, a time limit, episode statistics, then the user's wrappers."""
 
 import inspect
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -66,6 +69,17 @@ class EnvFactory:
         """What builds the env, and each wrapper with its name and kwargs."""
         target = self.registered or resolve(self.spec.id, self.code)
         return target, [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
+
+    def default_paths(self) -> dict[str, str]:
+        """The arguments that the env has by default or by its registration, and that name a file or a folder."""
+        target, _ = self.import_code()
+        if is_from_known_library(getattr(target, "entry_point", target)):
+            return {}
+        values: dict[str, Any] = {}
+        with suppress(TypeError, ValueError):  # it has no signature
+            values = {name: each.default for name, each in inspect.signature(_constructor(target)).parameters.items()}
+        given = (values | _registered_kwargs(target)).items()
+        return {name: str(value) for name, value in given if isinstance(value, str | Path) and os.path.exists(value)}  # noqa: PTH110 (never raises)
 
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
         with under_key("env.wrappers"):

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from pipeline.envs.actions import action_adapter
+from pipeline.envs.curriculum import Curriculum, set_attributes
 from pipeline.envs.env_list import EnvList
 from pipeline.envs.group import Info
 from pipeline.envs.make import EnvFactory
@@ -47,6 +48,8 @@ class SeededVecEnv(VecEnv):
         self._factory, self._adapter, self._steps = factory, observations, 0
         self._group = self.workers.group if isinstance(self.workers, InProcess) else None
         self.closing_fault: str | None = None
+        self._curriculum = Curriculum(factory.spec.curriculum)
+        self.continue_from(0)
         self.seed(seed)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -54,6 +57,12 @@ class SeededVecEnv(VecEnv):
         root = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
         self._seeds = [env_seed("train", root, index) for index in range(self.num_envs)]
         return self._seeds
+
+    def continue_from(self, step: int) -> None:
+        """Sets the count of steps, and the attributes that the curriculum has by then."""
+        self._steps = step
+        if values := self._curriculum.advance(step):
+            self.apply(partial(set_attributes, values=values))
 
     def reset(self) -> VecEnvObs:
         batches, infos = zip(*self._call("reset", self._seeds, self._options), strict=True)
@@ -66,6 +75,8 @@ class SeededVecEnv(VecEnv):
         actions = np.asarray(actions)
         if actions.dtype.kind == "f" and np.isnan(actions).any():
             raise NaNAction("an action is NaN, so the env was not stepped")
+        if self._steps >= self._curriculum.next_step:
+            self.continue_from(self._steps)
         self.workers.send("step", [(actions[share.start : share.stop],) for share in self.workers.shares])
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -82,6 +93,8 @@ class SeededVecEnv(VecEnv):
 
     def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
         """A leaner `step`, as in `EnvGroup`. It is for the caller to see that values are finite."""
+        if self._steps >= self._curriculum.next_step:
+            self.continue_from(self._steps)
         self._steps += self.num_envs
         if self._group:
             return self._group.step_into(actions, batch, rewards)
@@ -118,6 +131,7 @@ class SeededVecEnv(VecEnv):
         if None in states or not survives_pickling(self._factory):
             return False
         self._call("load", states)
+        self._curriculum.advance(self._steps - self.num_envs)  # those values are in the states
         self._reset_seeds()
         return True
 

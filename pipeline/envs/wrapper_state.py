@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -22,6 +23,7 @@ State = dict[
 ]  # by the wrapper's name and the attribute's path, as in NormalizeObservation#0/obs_rms/mean
 
 _STATISTIC = re.compile(r"mean|var|std|m2|rms|count|sum|^_?n$")
+_WRAPPER_FIELDS = vars(gym.Wrapper(gym.Env())).keys()
 _REWARD_ONLY = (gym.RewardWrapper, wrappers.NormalizeReward)
 _KEEP_OBSERVATIONS = (*_REWARD_ONLY, gym.ActionWrapper, wrappers.TimeLimit, wrappers.RecordEpisodeStatistics)
 
@@ -67,10 +69,14 @@ def learnable_state(env: gym.Env) -> State:
     return dict(leaf for name, layer in _named(env).items() for leaf in _leaves(name, _learnable(layer)))
 
 
-def initial_state(env: gym.Env) -> State:
+def initial_state(env: gym.Env) -> dict[str, Any]:
     """Of a new env: what to restore, so that neither learners nor libraries' wrappers carry anything over."""
     known = {name: vars(layer) for name, layer in _named(env).items() if is_from_known_library(type(layer))}
-    return dict(leaf for name, values in known.items() for leaf in _leaves(name, values)) | learnable_state(env)
+    learnable = (
+        (f"{name}/{key}", value) for name, own in _named(env).items() for key, value in _learnable(own).items()
+    )
+    blank = {path: copy(value) for path, value in learnable if value is None or (type(value) is dict and not value)}
+    return dict(leaf for name, values in known.items() for leaf in _leaves(name, values)) | blank | learnable_state(env)
 
 
 def _learnable(layer: Any) -> dict[str, Any]:
@@ -82,7 +88,7 @@ def _learnable(layer: Any) -> dict[str, Any]:
         and (kind.reset, kind.step) == (base.reset, base.step)
         and not is_from_known_library(kind)
     ):
-        return values
+        return {name: value for name, value in values.items() if name not in _WRAPPER_FIELDS}
     moments = {name: value for name, value in values.items() if _has_mean(value)}
     return moments | {name: value for name, value in values.items() if _has_mean(layer) and _STATISTIC.search(name)}
 
@@ -133,7 +139,7 @@ def _described(layer: Any, index: int, env: gym.Env, state: State) -> LastNormal
     return LastNormalizer(index, space, layer.epsilon, prefix, moments)
 
 
-def restore(env: gym.Env, state: State) -> None:
+def restore(env: gym.Env, state: Mapping[str, Any]) -> None:
     named = _named(env) if state else {}
     for path, array in state.items():
         name, *steps, last = path.split("/")
@@ -143,7 +149,9 @@ def restore(env: gym.Env, state: State) -> None:
         for step in steps:
             holder[step] = child = {} if holder.get(step) is None else holder[step]
             holder = child if isinstance(child, dict) else vars(child)
-        if isinstance(current := holder.get(last), list | deque):
+        if not isinstance(array, np.ndarray):  # what a wrapper fills in when it first sees an observation
+            holder[last] = copy(array)
+        elif isinstance(current := holder.get(last), list | deque):
             current.clear()
             current.extend(array.copy() if array.ndim > 1 else array.tolist())
         elif isinstance(current, np.ndarray | np.generic) or array.ndim:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -17,12 +18,20 @@ from pipeline.envs.multi_agent import RETURNS, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, layout
 from pipeline.envs.wrapper_state import FrozenStatistics, State, initial_state, restore
 from pipeline.errors import AgentError, RunError
+from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
 from pipeline.seeds import derive, env_seed
 from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
 _OWN_INSTANCES = 3  # of a user's env, which may take seconds to build; more would share a forward pass more widely
+
+
+class RunningEpisode(NamedTuple):
+    env: gym.Env
+    statistics: EpisodeStatistics
+    log: EpisodeLog | None
+    first_observation: Any
 
 
 class EvaluationEnvs:
@@ -36,7 +45,8 @@ class EvaluationEnvs:
     ) -> None:
         self._factory, self._settings, self._policy_agents = factory, settings, policy_agents
         just_one = just_one or factory.spec.needs_own_process or settings.is_sequential
-        self.width = 1 if just_one else BLOCK if factory.is_from_known_libraries else _OWN_INSTANCES
+        self._is_own = not factory.is_from_known_libraries  # theirs draw each episode anew, even where two coincide
+        self.width = 1 if just_one else _OWN_INSTANCES if self._is_own else BLOCK
         self.wrapper_state: State = {}
         self._instances: list[gym.Env] = []
         self._usage, self._is_seeded = RNGUsage(), False
@@ -60,36 +70,44 @@ class EvaluationEnvs:
             if layout(ours) != layout(theirs):
                 raise AgentError(f"its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
 
-    def start(self, index: int, seed: int, options: dict[str, Any] | None) -> tuple[gym.Env, EpisodeStatistics, Any]:
+    def start(self, index: int, seed: int, options: dict[str, Any] | None) -> RunningEpisode:
         statistics = find_statistics(env := self.instance(index))
         restore(env, self._initial_state)
         if self.wrapper_state:
             env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
-        observation, _ = env.reset(seed=None if is_unseeded else seed, options=options)
+        observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
         statistics.completed, self._is_seeded = None, True
-        return env, statistics, observation
+        log = EpisodeLog(self._settings, observation) if self._is_own or self._settings.info_metric else None
+        return RunningEpisode(env, statistics, log, observation)
 
     def pass_over_validation(self) -> None:
-        """Brings a sequential env to its test episodes, which follow all that validation may play."""
+        """Brings a sequential env to its test episodes. They follow all that validation may play, on the same data."""
         settings = self._settings
-        for number in range(max(settings.episodes, settings.max_episodes) if settings.is_sequential else 0):
-            self.start(0, env_seed("validation", settings.seed, number), None)
+        if settings.is_sequential and not (settings.test_env_kwargs or settings.scenarios_of("test")):
+            for number in range(max(settings.episodes, settings.max_episodes)):
+                self.start(0, env_seed("validation", settings.seed, number), None)
 
-    def finish(self, index: int, info: Mapping[str, Any]) -> EpisodeResult:
-        """`info` is that of the episode's last step."""
-        statistics, spec = find_statistics(env := self.instance(index)), self._factory.spec
+    def finish(self, episode: RunningEpisode, observation: Any, info: Mapping[str, Any]) -> EpisodeResult:
+        """`observation` and `info` are those of its last step."""
+        (env, statistics, log, _), settings = episode, self._settings
         score, length = statistics.completed or (statistics.score, statistics.length)
         if not math.isfinite(score):
             raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
-        means, returns = {}, tuple[float, ...]()
+        extras, returns = {}, tuple[float, ...]()
         if isinstance(env.unwrapped, MultiAgentAdapter):
             info = env.unwrapped.summary()
-            means = mean_returns(info[RETURNS], self._policy_agents)
-            score = means.get(score_key(self._settings.score), 0.0)
+            extras = mean_returns(info[RETURNS], self._policy_agents)
+            score = extras.get(score_key(settings.score), 0.0)
             returns = tuple(info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents)
-        return EpisodeResult(score, statistics.completed is None, numbers_in(info, spec.info_keys) | means, returns)
+            if log and not log.values:  # the episode was cut short
+                log.add(0, info)
+        if settings.metric != "return":
+            extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
+        identity = log.identity(observation, length, score) if log and self._is_own else None
+        reported = numbers_in(info, self._factory.spec.info_keys) | extras
+        return EpisodeResult(score, statistics.completed is None, reported, returns, identity)
 
     def close(self) -> str | None:
         return close_all(self._instances)

@@ -1,4 +1,4 @@
-"""The one loop that plays episodes: for validation, tests, the random baseline and `play`."""
+"""The one loop that plays episodes: for validation, tests, baselines and `play`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ import gymnasium as gym
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.players import Player
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
+from pipeline.seeds import Split, env_seed
+from pipeline.spec import EvalSpec
 
 
 class Episode(NamedTuple):
@@ -17,6 +19,10 @@ class Episode(NamedTuple):
     seed: int
     options: dict[str, Any] | None = None
 
+    @classmethod
+    def of(cls, settings: EvalSpec, split: Split, number: int) -> "Episode":
+        return cls(number, env_seed(split, settings.seed, number), settings.scenario(split, number))
+
 
 def run_episodes(
     player: Player, envs: EvaluationEnvs, episodes: Sequence[Episode], on_step: Callable[[gym.Env], None] | None = None
@@ -25,15 +31,16 @@ def run_episodes(
     player.reset()
     running, results, cap = {}, {}, envs.cap
     for index, (number, seed, options) in enumerate(episodes):
-        env, statistics, observation = envs.start(index, seed, options)
-        running[number] = index, env, statistics
-        player.observe(number, observation, env)
+        running[number] = episode = envs.start(index, seed, options)
+        player.observe(number, episode.first_observation, episode.env)
         if on_step:
-            on_step(env)
+            on_step(episode.env)
     while running:
         actions = player.act()
-        for number, (index, env, statistics) in list(running.items()):
+        for number, (env, statistics, log, _) in list(running.items()):
             observation, _, terminated, truncated, info = env.step(actions[number % BLOCK])
+            if log:
+                log.add(statistics.score, info)
             is_over = statistics.completed or statistics.length >= cap
             if (terminated or truncated) and not is_over:  # by a wrapper, as on a lost life: the env itself plays on
                 observation, _ = env.reset()
@@ -41,8 +48,7 @@ def run_episodes(
             if on_step:
                 on_step(env)
             if is_over:
-                results[number] = envs.finish(index, info)
-                del running[number]
+                results[number] = envs.finish(running.pop(number), observation, info)
             else:
                 player.observe(number, observation, env)
     return [results[episode.number] for episode in episodes]

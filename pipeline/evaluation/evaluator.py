@@ -10,7 +10,8 @@ from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
-from pipeline.evaluation.players import player_for
+from pipeline.evaluation.players import Player, player_for
+from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, Request
 from pipeline.seeds import derive, env_seed, globals_preserved, seed_globals
 from pipeline.spec import Task
@@ -30,19 +31,23 @@ class Evaluator:
     def __call__(self, request: Request) -> list[EpisodeResult]:
         with globals_preserved():
             (agent, *opponents), envs = self.prepare(request)
-            _check_fit(agent, opponents, envs, request.task)
             settings, split, wanted = request.task.eval, request.split, request.episodes
-            player = player_for(agent, settings, opponents, request.at_random)
+            player: Player
+            if request.rule:
+                player, width = RulePlayer(request.rule), 1
+            else:
+                check_fit(agent, opponents, envs, request.task)
+                player, width = player_for(agent, settings, opponents, request.at_random), envs.width
             if split == "test":
                 envs.pass_over_validation()
             played, results = range(wanted.stop) if settings.is_sequential else wanted, []
             for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
-                block = [
-                    Episode(n, env_seed(split, settings.seed, n)) for n in range(first, first + BLOCK) if n in played
-                ]
-                for start in range(0, len(block), envs.width):
-                    seed_globals(derive(env_seed(split, settings.seed, first), "actions"))
-                    results += run_episodes(player, envs, block[start : start + envs.width])
+                block = [Episode.of(settings, split, n) for n in range(first, first + BLOCK) if n in played]
+                for start in range(0, len(block), width):
+                    # A policy draws for every row of a block at each step. A rule draws for its own episode alone.
+                    number = block[start].number if request.rule else first
+                    seed_globals(derive(env_seed(split, settings.seed, number), "actions"))
+                    results += run_episodes(player, envs, block[start : start + width])
             return results[wanted.start - played.start :]
 
     def prepare(self, request: Request) -> tuple[list[Agent], EvaluationEnvs]:
@@ -50,9 +55,9 @@ class Evaluator:
         folders = [candidate.folder for candidate in (request.candidate, *request.opponents)]
         self._agents = {folder: self._agents.get(folder) or Agent.load(folder) for folder in folders}
         manifest, task = (agent := self._agents[folders[0]]).manifest, request.task
-        if (key := envs_key(manifest, task)) not in self._envs:
+        if (key := envs_key(manifest, request)) not in self._envs:
             self.close()
-            factory = env_factory(manifest, task, agent.folder)
+            factory = env_factory(manifest, request)
             self._envs[key] = EvaluationEnvs(factory, task.eval, manifest.policy_agents, just_one=request.alone)
         self._envs[key].wrapper_state = agent.wrapper_state
         return [self._agents[folder] for folder in folders], self._envs[key]
@@ -61,19 +66,26 @@ class Evaluator:
         return self._envs.popitem()[1].close() if self._envs else None
 
 
-def env_factory(manifest: Manifest, task: Task, folder: Path) -> EnvFactory:
-    return EnvFactory(task.env_under(manifest.env), UserCode(manifest.sources | task.sources, kept=folder))
+def env_factory(manifest: Manifest, request: Request) -> EnvFactory:
+    task = request.task
+    env = task.env_under(manifest.env, request.split)
+    env = env.replace(wrappers=()) if request.rule else env
+    if task.eval.info_metric and manifest.mapping[0][0] is not None:  # several agents' infos are summed up by key
+        env = env.replace(info_keys=(*env.info_keys, task.eval.info_metric))
+    return EnvFactory(env, UserCode(manifest.sources | task.sources, kept=request.candidate.folder))
 
 
-def envs_key(manifest: Manifest, task: Task) -> str:
+def envs_key(manifest: Manifest, request: Request) -> str:
     """Requests with the same one can share their envs."""
-    hashes = sorted(source.sha256 for source in (manifest.sources | task.sources).values())
-    env = task.env_under(manifest.env).plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
-    settings = task.eval.plain(include={"seed", "score", "max_episodes", "max_episode_steps"})
-    return store.fingerprint([env, settings, task.procedure, hashes, manifest.policy_agents])
+    task, factory = request.task, env_factory(manifest, request)
+    hashes = sorted(source.sha256 for source in factory.code.sources.values())
+    env = factory.spec.plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
+    settings = task.eval.plain(include={"seed", "score", "max_episodes", "max_episode_steps", "metric", "reduce"})
+    has_own_test = bool(task.eval.test_env_kwargs or task.eval.scenarios_of("test"))
+    return store.fingerprint([env, settings, has_own_test, task.procedure, hashes, manifest.policy_agents])
 
 
-def _check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task: Task) -> None:
+def check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task: Task) -> None:
     envs.check_fit(agent)
     try:
         check_score(task.eval.score, agent.manifest.policy_agents)

@@ -31,7 +31,7 @@ class IsolatingEvaluator:
             self.close()
             return []
         try:
-            if request.alone or request.task.procedure:
+            if request.alone or request.task.needs_isolation:
                 return self._in_child(request)
             self._close_child()
             return self._here(request)
@@ -40,7 +40,7 @@ class IsolatingEvaluator:
             raise
 
     def _in_child(self, request: Request) -> list[EpisodeResult]:
-        key = envs_key(read_manifest(request.candidate.folder)[0], request.task)
+        key = envs_key(read_manifest(request.candidate.folder)[0], request)
         if self._child is None or request.alone or key != self._key:
             self._close_envs()
             self._origin = self._origin or self._server.enter_context(nearest_server([__name__]))
@@ -93,7 +93,7 @@ class _Host:
         watch_for_stalls()  # with a thread of its own
         process, folder = psutil.Process(), request.candidate.folder
         files = process.num_fds()
-        env_factory(read_manifest(folder)[0], request.task, folder).import_code()  # libraries start idle threads
+        env_factory(read_manifest(folder)[0], request).import_code()  # libraries start idle threads
         threads = process.num_threads()
         self._evaluator.prepare(request)
         return process.num_fds() == files and process.num_threads() == threads and not process.children()

@@ -14,7 +14,6 @@ from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
 from pipeline.evaluation.players import player_for
 from pipeline.fields import Kwargs
-from pipeline.seeds import env_seed
 from pipeline.spec import EvalSpec
 
 
@@ -32,7 +31,7 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
         env, player = envs.instance(0), player_for(agent, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):
-            episode = Episode(number, env_seed("test", settings.seed, number))
+            episode = Episode.of(settings, "test", number)
             (result,) = run_episodes(player, envs, [episode], (lambda env: record(env.render())) if record else None)
             yield EpisodeTotals(result.score, (find_statistics(env).completed or find_statistics(env)).length)
 

@@ -33,13 +33,14 @@ class EpisodeResult(NamedTuple):
     capped: bool
     info: dict[str, float]
     returns: tuple[float, ...] = ()  # each agent's, where there are several
+    identity: str | None = None  # episodes with the same one went the same way
 
 
 @dataclass(frozen=True)
 class Request:
     """Episodes to play. With `at_random`, random actions are taken in the agent's env.
 
-    With `alone`, they are played one at a time, in a new process.
+    A `rule` plays there too, without the agent's wrappers. `alone` means one at a time, in a new process.
     """
 
     candidate: Candidate
@@ -49,6 +50,7 @@ class Request:
     at_random: bool = False
     opponents: tuple[Candidate, ...] = ()
     alone: bool = False
+    rule: str | None = None
 
 
 Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, list[EpisodeResult] | PipelineError]]]
@@ -86,16 +88,15 @@ class ScoreCache:
                 self._results[split].setdefault(request.candidate, []).extend(answer)
         return [candidate for candidate in wanted if candidate not in self.failed]
 
-    def random_mean(self, candidate: Candidate) -> float | None:
-        """The test score of random actions, or None if the env cannot take them."""
+    def test_baseline(
+        self, candidate: Candidate, at_random: bool = False, rule: str | None = None
+    ) -> list[EpisodeResult] | PipelineError:
+        """The test episodes of one who cannot win, and is not remembered."""
         chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
-        scores: list[float] = []
-        requests = (Request(candidate, self.task, "test", chunk, True, self.opponents) for chunk in chunks)
-        for _, answer in list(self._play(requests)):
-            if isinstance(answer, PipelineError):
-                return None
-            scores += [outcome.score for outcome in answer]
-        return stats.mean(scores)
+        requests = (Request(candidate, self.task, "test", c, at_random, self.opponents, rule=rule) for c in chunks)
+        answers = [answer for _, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start)]
+        errors = (answer for answer in answers if isinstance(answer, PipelineError))
+        return next(errors, None) or [result for answer in answers if isinstance(answer, list) for result in answer]
 
     def replay(self, candidate: Candidate, episodes: range) -> list[float] | PipelineError:
         """The scores of those test episodes when they are played alone."""
@@ -125,6 +126,10 @@ class ScoreCache:
         for candidate in checkpoints if is_alike else ():
             for split, by_step in scores.outcomes.items():
                 self._results[split][candidate] = list(by_step.get(str(candidate.step), []))
+
+
+def mean_return(results: Sequence[EpisodeResult], metric: str) -> float:
+    return stats.mean([each.score if metric == "return" else each.info["return"] for each in results])
 
 
 def info_means(outcomes: Sequence[EpisodeResult]) -> dict[str, float]:

@@ -57,4 +57,4 @@ def _round(groups: Sequence[Sequence[Candidate]], cache: ScoreCache, episodes: i
 
 def _sort_key(candidate: Candidate, cache: ScoreCache, episodes: int | None) -> tuple[float, int, str, str]:
     mean = cache.mean(candidate, "validation", episodes)
-    return -mean, -candidate.step, candidate.weights_sha256, candidate.source
+    return -cache.task.eval.sign * mean, -candidate.step, candidate.weights_sha256, candidate.source

@@ -4,11 +4,13 @@ from pipeline.records.document import Document
 from pipeline.records.job import Job, JobResult, Progress, read_config
 from pipeline.records.selection import (
     Aggregate,
+    BaselineScore,
     Best,
     CandidateScore,
     ConfigScore,
     Failure,
     Interval,
+    ScenarioScore,
     Selection,
     TaskSelection,
 )
@@ -16,6 +18,7 @@ from pipeline.records.sweep import Sweep, SweepRecord
 
 __all__ = [
     "Aggregate",
+    "BaselineScore",
     "Best",
     "CandidateScore",
     "ConfigScore",
@@ -25,6 +28,7 @@ __all__ = [
     "Job",
     "JobResult",
     "Progress",
+    "ScenarioScore",
     "Selection",
     "Sweep",
     "SweepRecord",

@@ -24,6 +24,7 @@ class JobResult(Document):
     status: Literal["finished", "failed", "interrupted", "pruned"]
     error: str | None = None
     timesteps: int = 0
+    stopped_by: Literal["stop_at", "patience"] | None = None
     train_seconds: float | None = None
     engine: str | None = None
     weights_sha256: str | None = None
@@ -184,6 +185,11 @@ class Job:
             last = self.progress or Progress()
             facts = {"timesteps": last.step, "warnings": last.warnings, **environment()}
             self.end(JobResult(status=status, error=error, **facts))
+
+    @property
+    def validation_curve(self) -> list[tuple[int, float]]:
+        """Each checkpoint's step and mean."""
+        return [(line["step"], line["validation/mean"]) for line in self.metrics()[0] if "validation/mean" in line]
 
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The intact lines of `metrics.jsonl` from byte `offset` on, and the offset after the last line break."""

@@ -1,12 +1,13 @@
 """`selection.json`: the winners and the rankings."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.fields import Spec
 from pipeline.records.document import Document
-from pipeline.spec import EvalSpec
+from pipeline.spec import CompareSpec, EvalSpec
 
 Interval = tuple[float, float]
+_UNSHOWN: dict[str, Any] = {"baselines": True, "scenarios": {"options"}, "test_scenarios": {"options"}}
 
 
 class Best(Spec):
@@ -38,7 +39,10 @@ class CandidateScore(Spec):
 
 
 class ConfigScore(Spec):
-    """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted."""
+    """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted.
+
+    `timesteps` and the three values after it are means over the seeds. `total_timesteps` is the budget.
+    """
 
     label: str
     key: str
@@ -52,6 +56,33 @@ class ConfigScore(Spec):
     interval: Interval | None
     p_value: float | None = None
     tied_with_leader: bool | None = None
+    gap_interval: Interval | None = None  # of the leader's mean less this one's
+    within_margin: bool | None = None
+    timesteps: int | None = None
+    curve_mean: float | None = None
+    final_mean: float | None = None
+    steps_to_reach: int | None = None
+    test_info: dict[str, float] = {}
+
+
+class BaselineScore(Spec):
+    """`difference` is the winner's mean less this one's, and `interval` is paired. `outcome` is the winner's."""
+
+    name: str
+    test_mean: float
+    difference: float
+    interval: Interval | None
+    outcome: Literal["better", "worse", "tied"]
+    test_info: dict[str, float]
+
+
+class ScenarioScore(Spec):
+    """The winner's mean on one test scenario, and each baseline's. One with no `options` is a seeded episode."""
+
+    number: int
+    options: dict[str, Any] | None
+    score: float
+    baselines: dict[str, float]
 
 
 class TaskSelection(Spec):
@@ -70,11 +101,15 @@ class TaskSelection(Spec):
     configs: tuple[ConfigScore, ...]
     candidates: tuple[CandidateScore, ...]
     opponents: tuple[str, ...] = ()
+    baselines: tuple[BaselineScore, ...] = ()
+    scenarios: tuple[ScenarioScore, ...] = ()
+    threshold: float | None = None  # the validation score that `steps_to_reach` is about
+    compare: CompareSpec = CompareSpec()
 
     @property
     def heading(self) -> str:
         """Its name, with the conditions that a hash in the name stands for."""
-        settings = self.eval.plain(exclude_defaults=True) if self.name == self.model else {}
+        settings = self.eval.plain(exclude=_UNSHOWN, exclude_defaults=True) if self.name == self.model else {}
         limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
         text = ", ".join(f"{key}={value}" for key, value in conditions.items())

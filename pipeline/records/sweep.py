@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.records.document import Document
 from pipeline.records.job import Job
 from pipeline.records.selection import Selection
-from pipeline.spec import EvalSpec, TrackingSpec
+from pipeline.spec import CompareSpec, EvalSpec, TrackingSpec
 
 
 class SweepRecord(Document):
@@ -29,6 +29,7 @@ class SweepRecord(Document):
     earlier_commands: tuple[tuple[str, ...], ...] = ()
     buffer_bytes: int = 0  # of the largest job
     warnings: tuple[str, ...] = ()
+    compare: CompareSpec = CompareSpec()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pipeline.records import CandidateScore, TaskSelection
-from pipeline.search.record import Trial
+from pipeline.search.record import SearchRecord
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers, and a purple.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
@@ -35,7 +35,7 @@ class Curve(NamedTuple):
 def learning_curves(configs: Sequence[Sequence[Curve]], task: TaskSelection) -> str:
     """For each config, the mean over its seeds and a band from the lowest to the highest."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("training score", task)
+        axes = _axes("training return", task if task.eval.metric == "return" else None)
         for colour, curves in zip(COLOURS, configs, strict=False):
             if curves:
                 steps = np.linspace(max(c.steps[0] for c in curves), min(c.steps[-1] for c in curves), 100)
@@ -57,16 +57,17 @@ def checkpoint_scores(configs: Sequence[Sequence[CandidateScore]], task: TaskSel
         return _svg(axes)
 
 
-def search_progress(trials: Sequence[Trial], task: TaskSelection | None) -> str:
+def search_progress(record: SearchRecord, task: TaskSelection | None) -> str:
     """A mark for each trial, and a line along the best finished one so far."""
+    trials, sign = record.trials, record.space.start.eval.sign
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         axes = _axes("validation score", task, along="trial")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         numbers = {status: [t.number for t in trials if t.status == status] for status in ("pruned", "finished")}
-        scores = {status: [t.scores[-1].best for t in trials if t.status == status] for status in numbers}
+        scores = {status: [record.best_of(t) for t in trials if t.status == status] for status in numbers}
         axes.scatter(numbers["pruned"], scores["pruned"], 24, facecolors="none", edgecolors=COLOURS[-1], linewidths=0.8)
         axes.scatter(numbers["finished"], scores["finished"], 30, color=COLOURS[0], linewidths=0, zorder=3)
-        if len(best := np.maximum.accumulate(scores["finished"])):
+        if len(best := sign * np.maximum.accumulate(sign * np.array(scores["finished"]))):
             axes.step([*numbers["finished"], len(trials)], [*best, best[-1]], where="post", color=COLOURS[0], lw=1)
         failed = [trial.number for trial in trials if trial.status == "failed"]
         axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS[1], transform=axes.get_xaxis_transform())
@@ -74,11 +75,16 @@ def search_progress(trials: Sequence[Trial], task: TaskSelection | None) -> str:
         return _svg(axes)
 
 
+def has_random_line(task: TaskSelection) -> bool:
+    """Random play is scored on the test episodes, which may be on another scale than validation's."""
+    return task.random_mean is not None and not (task.eval.test_env_kwargs or task.eval.test_scenarios)
+
+
 def _axes(quantity: str, task: TaskSelection | None, along: str = "env steps") -> Axes:
     figure = Figure(figsize=(5.2, 3.1))
     axes = figure.add_axes((0.13, 0.15, 0.84, 0.82), xlabel=along, ylabel=quantity)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if task and task.random_mean is not None:
+    if task and task.random_mean is not None and has_random_line(task):
         axes.axhline(task.random_mean, color="#888888", linestyle="--", linewidth=1)
     return axes
 

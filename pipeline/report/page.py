@@ -18,7 +18,7 @@ from pipeline.selection import tables, verdict
 from pipeline.selection.merge import merge
 
 REPORT = "report.html"
-_CHECKPOINTS_LISTED, _TRIALS_LISTED = 10, 10
+_CHECKPOINTS_LISTED, _TRIALS_LISTED, _SCENARIOS_LISTED = 10, 10, 5
 
 
 def write_report(folders: Sequence[Path], file: Path) -> None:
@@ -70,6 +70,9 @@ def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
         "heading": task.heading,
         "leaderboard": tables.leaderboard(task),
         "checkpoints": tables.checkpoints(task, _CHECKPOINTS_LISTED),
+        "baselines": tables.baselines(task),
+        "losses": list(tables.hardest_scenarios(task, _SCENARIOS_LISTED)),
+        "has_random_line": charts.has_random_line(task),
         "winner": verdict.best_agent(task),
         "charted": configs,
         "curves": charts.learning_curves(curves, task) if any(curves) else None,
@@ -82,7 +85,7 @@ def _search(record: SearchRecord, name: str, selection: Selection) -> dict[str, 
         "name": name,
         "record": record,
         "tally": " ".join(outcome.tally(record)),
-        "progress": charts.search_progress(record.trials, next(iter(selection.tasks), None)),
+        "progress": charts.search_progress(record, next(iter(selection.tasks), None)),
         "keys": sorted(record.space.dimensions, key=lambda dimension: -record.importance.get(dimension.key, 0)),
         "trials": outcome.trials_table(record, _TRIALS_LISTED),
     }

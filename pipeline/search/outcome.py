@@ -22,7 +22,7 @@ def decided(record: SearchRecord, selection: Selection) -> SearchRecord:
     configs = {config.label: config for task in selection.tasks[:1] for config in task.configs}
     numbers = {trial.label: trial.number for trial in record.trials if trial.number in record.finalists}
     rivals = [config for label, config in configs.items() if label in numbers and not config.failed_seeds]
-    winner, verdict = _verdict(configs.get(START), rivals)
+    winner, verdict = _verdict(configs.get(START), rivals, record.space.start.eval.sign)
     if not numbers:
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
     elif out := len(numbers) - len(rivals):
@@ -30,7 +30,7 @@ def decided(record: SearchRecord, selection: Selection) -> SearchRecord:
     return record.replace(winner=numbers[winner.label] if winner else None, verdict=verdict)
 
 
-def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[ConfigScore | None, str]:
+def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore], sign: int) -> tuple[ConfigScore | None, str]:
     """Tuning helped only if a finalist is ahead by more than chance explains. `rivals` are best first."""
 
     def score(config: ConfigScore) -> str:
@@ -43,10 +43,10 @@ def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore]) -> tuple[
         return rivals[0], f"No verdict on tuning: {score(rivals[0])}, but {cause}."
     untuned = f"and the untuned config has {number(start.mean)}"
     for rival, differs in zip(rivals, stats.differ_from(start.scores, [each.scores for each in rivals]), strict=True):
-        if differs and rival.mean > start.mean:
+        if differs and sign * rival.mean > sign * start.mean:
             return rival, f"Tuning helped: {score(rival)}, {untuned}. The gap is more than chance explains."
     both = f"{score(rivals[0])}, {untuned}"
-    if rivals[0].mean > start.mean:
+    if sign * rivals[0].mean > sign * start.mean:
         return (None, f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap.")
     return None, f"Tuning did not help: {both}. No finalist did better."
 
@@ -91,7 +91,7 @@ def trials_table(record: SearchRecord, most: int) -> Rows:
     return ["trial", "validation", "trained", *(key.removeprefix("algo.") for key in keys)], [
         [
             f"{trial.number}{' (finalist)' * (trial.number in record.finalists)}",
-            number(trial.scores[-1].best),
+            number(record.best_of(trial)),
             f"{_share_trained(trial, record):.0%}",
             *(value_text(trial.point[key]) for key in keys),
         ]

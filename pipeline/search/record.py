@@ -13,7 +13,10 @@ START = "untuned"  # the starting config's label
 
 
 class Score(NamedTuple):
-    """Means over a trial's seeds, on validation episodes: of the best checkpoint, and of all of them, for ties."""
+    """Means over a trial's seeds, on validation episodes: of the best checkpoint, and of all of them, for ties.
+
+    With `eval.direction=min` they are negated, so that higher is always better.
+    """
 
     best: float
     curve: float
@@ -71,6 +74,10 @@ class SearchRecord(Document):
         """Those with a score, best first."""
         scored = (trial for trial in self.trials if trial.status in ("finished", "pruned"))
         return sorted(scored, key=lambda trial: trial.standing, reverse=True)
+
+    def best_of(self, trial: Trial) -> float:
+        """Its latest score, in the metric's own sign."""
+        return self.space.start.eval.sign * trial.scores[-1].best
 
     def jobs(self, trial: Trial, folder: Path) -> list[Job]:
         """One for each seed, unless the trial failed its check."""

@@ -50,8 +50,8 @@ def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], r
 
 def last_score(job: Job) -> tuple[int, float | None]:
     """The step of its latest checkpoint, and the best validation mean up to there."""
-    curve = _curve(job)
-    return (curve[-1][0], max(mean for _, mean in curve)) if curve else (0, None)
+    curve, best = job.validation_curve, max if job.spec.eval.direction == "max" else min
+    return (curve[-1][0], best(mean for _, mean in curve)) if curve else (0, None)
 
 
 def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
@@ -66,14 +66,11 @@ def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
 
 def _score(job: Job, rung: Rung) -> Score:
     means = []
-    for step, mean in _curve(job):
+    for step, mean in job.validation_curve:
         means.append(mean)
         if rung.step is not None and step >= rung.step:
             break
     picked = job.result.validation_mean if rung.step is None and job.result else None  # from more episodes
     means = means or [(job.result and job.result.validation_mean) or 0.0]  # it has finished, and its curves are lost
-    return Score(max(means) if picked is None else picked, stats.mean(means))
-
-
-def _curve(job: Job) -> list[tuple[int, float]]:
-    return [(line["step"], line["validation/mean"]) for line in job.metrics()[0] if "validation/mean" in line]
+    sign = job.spec.eval.sign
+    return Score(max(sign * mean for mean in means) if picked is None else sign * picked, sign * stats.mean(means))

@@ -10,7 +10,7 @@ from pipeline.records import Selection
 
 _COLUMNS = (
     *("task", "rank", "label", "mean", "interval_low", "interval_high", "tied_with_leader", "p_value"),
-    *("seeds", "scores", "failed_seeds", "total_timesteps"),
+    *("seeds", "scores", "failed_seeds", "total_timesteps", "timesteps", "curve_mean", "final_mean", "steps_to_reach"),
 )
 
 

@@ -1,11 +1,16 @@
 """Ranks configs across training seeds, on one task and across several."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline import stats
 from pipeline.records import Aggregate, ConfigScore, TaskSelection
+from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
+from pipeline.selection.sequential import alpha_per_look
+from pipeline.spec import CompareSpec
+
+_ONE_LOOK = CompareSpec()
 
 
 class Run(NamedTuple):
@@ -15,25 +20,34 @@ class Run(NamedTuple):
     config: Config
     seed: int | None
     score: float | None
+    learning: Learning | None = None
+    info: Mapping[str, float] = {}
 
 
-def rank_configs(runs: Sequence[Run], labels: Mapping[str, str]) -> tuple[ConfigScore, ...]:
-    """Best first. A config with no finished run has no score, and appears only among the failures."""
+def rank_configs(
+    runs: Sequence[Run], labels: Mapping[str, str], sign: int = 1, compare: CompareSpec = _ONE_LOOK
+) -> tuple[ConfigScore, ...]:
+    """Best first, and of equals the quicker learner. A config with no finished run appears only among the failures."""
     by_config: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
         by_config.setdefault(run.config.key, []).append(run)
-    found = (_summary(labels[key], own) for key, own in by_config.items())
-    configs = sorted(filter(None, found), key=lambda config: (-config.mean, config.label))
-    comparisons = stats.compare_with_leader([config.scores for config in configs])
-    return tuple(c.replace(p_value=p, tied_with_leader=tied) for c, (p, tied) in zip(configs, comparisons, strict=True))
+    alpha = alpha_per_look(compare.max_seeds)
+    found = (_summary(labels[key], own, alpha) for key, own in by_config.items())
+    configs = sorted(filter(None, found), key=lambda c: (-sign * c.mean, -sign * (c.curve_mean or 0), c.label))
+    ranked: list[ConfigScore] = []
+    for config, (p, tied) in zip(configs, stats.compare_with_leader([c.scores for c in configs], alpha), strict=True):
+        gap = stats.welch_interval(configs[0].scores, config.scores, alpha / (len(configs) - 1)) if ranked else None
+        is_within = max(map(abs, gap)) < compare.margin if gap and compare.margin else None
+        ranked.append(config.replace(p_value=p, tied_with_leader=tied, gap_interval=gap, within_margin=is_within))
+    return tuple(ranked)
 
 
-def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
+def _summary(label: str, runs: Sequence[Run], alpha: float) -> ConfigScore | None:
     finished = [run for run in runs if run.score is not None]
     scores = tuple(run.score for run in runs if run.score is not None)
     if not scores:
         return None
-    config = runs[0].config
+    config, keys = runs[0].config, dict.fromkeys(key for run in finished for key in run.info)
     return ConfigScore(
         label=label,
         key=config.key,
@@ -44,8 +58,17 @@ def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
         failed_seeds=tuple(run.seed for run in runs if run.score is None),
         total_timesteps=config.settings["train.total_timesteps"],
         mean=stats.mean(scores),
-        interval=stats.t_interval(scores),
+        interval=stats.t_interval(scores, alpha),
+        test_info={key: stats.mean([run.info[key] for run in finished if key in run.info]) for key in keys},
+        **_mean_learning([run.learning for run in finished if run.learning]),
     )
+
+
+def _mean_learning(runs: Sequence[Learning]) -> dict[str, Any]:
+    """`steps_to_reach` is left out unless every seed got there."""
+    columns = zip(Learning._fields, zip(*runs, strict=True), strict=False)
+    means = {name: stats.mean(values) for name, values in columns if None not in values}
+    return {name: round(mean) if "steps" in name else mean for name, mean in means.items()}
 
 
 def across_tasks(tasks: Sequence[TaskSelection]) -> tuple[tuple[Aggregate, ...], list[str]]:
@@ -54,8 +77,9 @@ def across_tasks(tasks: Sequence[TaskSelection]) -> tuple[tuple[Aggregate, ...],
         return (), []
     scaled, notes = [], []
     for task in tasks:
-        floor, top = task.random_mean, max(max(config.scores) for config in task.configs)
-        if floor is None or top <= floor:
+        sign, floor = task.eval.sign, task.random_mean
+        top = sign * max(sign * score for config in task.configs for score in config.scores)
+        if floor is None or sign * top <= sign * floor:
             notes.append(f"{task.name} is left out of the IQM, since no run on it beat a random policy.")
         else:
             scaled.append({c.label: [(s - floor) / (top - floor) for s in c.scores] for c in task.configs})

@@ -2,54 +2,83 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from pipeline import stats, store
 from pipeline.agent.manifest import damage_in
+from pipeline.errors import PipelineError
 from pipeline.evaluation.score_cache import Candidate, Evaluate, ScoreCache, info_means
 from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
-from pipeline.records import Best, CandidateScore, Failure, Selection, TaskSelection
-from pipeline.selection import verdict
+from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
+from pipeline.selection import baselines, curves, repeats, verdict
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
 from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
-from pipeline.spec import REWARDS_CANCEL, TEAM, Instances, Order, Task
+from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task
+
+_DEFAULTS = SweepSpec()
 
 
 def select(
-    entries: Sequence[RunEntry], evaluate: Evaluate, failures: Sequence[Failure] = (), notes: Sequence[str] = ()
+    entries: Sequence[RunEntry],
+    evaluate: Evaluate,
+    failures: Sequence[Failure] = (),
+    notes: Sequence[str] = (),
+    sweep: SweepSpec = _DEFAULTS,
 ) -> Selection:
     """The result does not depend on the order of `entries`, nor on how `evaluate` shares out the work."""
-    by_task: dict[str, list[RunEntry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        by_task.setdefault(entry.task.key, []).append(entry)
-    tasks = {key: _strictest([entry.task for entry in own]) for key, own in by_task.items()}
-    failed = list(failures)
-    selections: list[TaskSelection] = []
-    for key, name in sorted(task_names(tasks.values()).items(), key=lambda pair: pair[1]):
-        own = by_task[key]
-        cache = ScoreCache(tasks[key], evaluate, draw_opponents(own, evaluate))
-        selections += filter(None, [_select_task(name, own, cache)])
+    failed, tasks, selections = list(failures), [], list[TaskSelection]()
+    for name, own, cache in _by_task(entries, evaluate):
+        tasks.append(cache.task)
+        selections += filter(None, [_select_task(name, own, cache, sweep, failed)])
         failed += [Failure(source=c.source, error=error) for c, error in cache.failed.items()]
     aggregates, left_out = across_tasks(selections)
     return Selection(
         tasks=tuple(selections),
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
         across_tasks=aggregates,
-        notes=(*notes, *verdict.several_tasks(list(tasks.values())), *left_out),
+        notes=(*notes, *verdict.several_tasks(tasks), *left_out),
     )
 
 
-def _strictest(tasks: Sequence[Task]) -> Task:
+def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareSpec) -> Iterator[Sequence[ConfigScore]]:
+    """Each task's configs as a selection would rank them, with no race for the best agent."""
+    for _, own, cache in _by_task(entries, evaluate):
+        picks = pick_each([entry.candidates for entry in own], cache)
+        tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
+        scores = (cache.mean(pick, "test") if pick and pick in tested else None for pick in picks)
+        runs = [Run(entry.name, entry.config, entry.seed, score) for entry, score in zip(own, scores, strict=True)]
+        yield rank_configs(runs, config_labels(entry.config for entry in own), cache.task.eval.sign, compare)
+
+
+def _by_task(entries: Sequence[RunEntry], evaluate: Evaluate) -> Iterator[tuple[str, list[RunEntry], ScoreCache]]:
+    """Each task's name and entries, and the scores that their jobs have left."""
+    by_key: dict[str, list[RunEntry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        by_key.setdefault(entry.task.key, []).append(entry)
+    for key, name in sorted(task_names(own[0].task for own in by_key.values()).items(), key=lambda pair: pair[1]):
+        task = strictest([entry.task for entry in by_key[key]])
+        cache = ScoreCache(task, evaluate, draw_opponents([replace(e, task=task) for e in by_key[key]], evaluate))
+        for entry in by_key[key]:
+            if entry.played:
+                cache.adopt(entry.played, entry.candidates)
+        yield name, by_key[key], cache
+
+
+def strictest(tasks: Sequence[Task]) -> Task:
     """Runs that were checked at different times may disagree on how their env must be run. All are scored alike."""
     return tasks[0].replace(
         instances=max((task.instances for task in tasks), key=get_args(Instances).index),
         eval=max((task.eval for task in tasks), key=lambda settings: get_args(Order).index(settings.order)),
         variables={name: value for task in tasks for name, value in task.variables.items()},
+        info_keys=tuple(dict.fromkeys(key for task in tasks for key in task.info_keys)),
+        data={name: digest for task in tasks for name, digest in task.data.items()},
+        is_data_named=any(task.is_data_named for task in tasks),
     )
 
 
@@ -64,10 +93,10 @@ def save_selection(selection: Selection, entries: Sequence[RunEntry], folder: Pa
         shutil.rmtree(stale)
 
 
-def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> TaskSelection | None:
-    for entry in entries:
-        if entry.played:
-            cache.adopt(entry.played, entry.candidates)
+def _select_task(
+    name: str, entries: Sequence[RunEntry], cache: ScoreCache, sweep: SweepSpec, failed: list[Failure]
+) -> TaskSelection | None:
+    """Baselines that cannot play are added to `failed`."""
     owners = {candidate: entry for entry in entries for candidate in entry.candidates}
     while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = pick_each([entry.candidates for entry in entries], cache)
@@ -78,34 +107,51 @@ def _select_task(name: str, entries: Sequence[RunEntry], cache: ScoreCache) -> T
             break
     if not ranking:
         return None
-    labels = config_labels(entry.config for entry in entries)
-    tested = [cache.mean(pick, "test") if pick else None for pick in picks]
-    runs = [Run(e.name, e.config, e.seed, score) for e, score in zip(entries, tested, strict=True)]
-    configs = rank_configs(runs, labels)
+    labels, settings = config_labels(entry.config for entry in entries), cache.task.eval
+    runs, threshold = _runs(entries, picks, cache)
     winner, owner = ranking[0], owners[ranking[0]]
-    best = _best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key])
-    random_mean = cache.random_mean(winner)
-    best = best.replace(unreliable=why_unreliable(winner, cache))
-    return TaskSelection(
+    tested, at_random = cache.results(winner, "test"), cache.test_baseline(winner, at_random=True)
+    played, failures = baselines.play_baselines(winner, cache, sweep)
+    failed += failures
+    task = TaskSelection(
         name=name,
         model=cache.task.model_name,
         env=cache.task.id,
         env_kwargs=cache.task.kwargs,
         max_episode_steps=cache.task.max_episode_steps,
-        eval=cache.task.eval,
-        verdict=verdict.verdict(configs),
-        notes=(
-            *verdict.caveats(configs, best, random_mean, cache.task.eval),
-            *verdict.unlike_variables([entry.task for entry in entries], cache.task),
-            *_capped(list(owners), cache),
-            *_multi_agent_notes(winner, cache),
-        ),
-        random_mean=random_mean,
+        eval=settings,
+        verdict="",
+        notes=(),
+        random_mean=None if isinstance(at_random, PipelineError) else stats.mean([each.score for each in at_random]),
         opponents=tuple(opponent.source for opponent in cache.opponents),
-        best=best,
-        configs=configs,
+        best=_best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key]),
+        configs=rank_configs(runs, labels, settings.sign, sweep.compare),
         candidates=tuple(_candidate_score(each, owners[each].name, cache) for each in ranking),
+        baselines=tuple(baselines.compared(each, tested, own, settings) for each, own in played.items()),
+        scenarios=baselines.scenario_scores(tested, played, settings),
+        threshold=threshold,
+        compare=sweep.compare,
     )
+    return verdict.in_words(
+        task,
+        *verdict.unlike_variables([entry.task for entry in entries], cache.task),
+        *repeats.warnings(settings, cache.results(winner, "validation"), tested),
+        *_capped(list(owners), cache),
+        *_multi_agent_notes(winner, cache),
+    )
+
+
+def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache: ScoreCache) -> tuple[list[Run], float]:
+    """With the validation score that `steps_to_reach` is about."""
+    found, sign = [curves.validation_curve(entry, cache) for entry in entries], cache.task.eval.sign
+    threshold, runs = curves.threshold(entries, found, sign), []
+    for entry, pick, curve in zip(entries, picks, found, strict=True):
+        run = Run(entry.name, entry.config, entry.seed, None)
+        if pick:
+            learning, info = curves.learning(entry, curve, threshold, sign), info_means(cache.results(pick, "test"))
+            run = run._replace(score=cache.mean(pick, "test"), learning=learning, info=info)
+        runs.append(run)
+    return runs, threshold
 
 
 def _candidate_score(candidate: Candidate, job: str, cache: ScoreCache) -> CandidateScore:
@@ -118,7 +164,7 @@ def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str,
         return len(cache.results(candidate, "validation")), cache.mean(candidate, "validation")
 
     winner, *others = ranking
-    scores = cache.scores(winner, "test")
+    scores, settings = cache.scores(winner, "test"), cache.task.eval
     return Best(
         agent=agent,
         source=winner.source,
@@ -127,10 +173,11 @@ def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str,
         step=winner.step,
         validation_mean=cache.mean(winner, "validation"),
         test_mean=stats.mean(scores),
-        test_interval=stats.t_interval(scores),
-        test_worst=min(scores),
+        test_interval=stats.clustered_interval(scores, repeats.clusters(settings, cache.results(winner, "test"))),
+        test_worst=min(scores, key=lambda score: settings.sign * score),
         test_info=info_means(cache.results(winner, "test")),
         ties=tuple(other.source for other in others if record(other) == record(winner)),
+        unreliable=why_unreliable(winner, cache),
     )
 
 
@@ -148,7 +195,8 @@ def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
     if not results[0].returns:
         return
     score = cache.task.eval.score
-    yield f"Scores are the mean return per agent, of {'the team' if score == TEAM else f'the policy {score}'}."
+    if cache.task.eval.metric == "return":
+        yield f"Scores are the mean return per agent, of {'the team' if score == TEAM else f'the policy {score}'}."
     if cache.opponents:
         pool = verdict.counted(len(cache.opponents), "run")
         yield f"Every candidate met the same opponents: the last checkpoints of {pool}. Scores hold for them alone."

@@ -1,13 +1,17 @@
 """A selection's tables as text, for the terminal and the report alike."""
 
-from pipeline.records import ConfigScore, Selection, TaskSelection
+from collections.abc import Iterator, Mapping
+
+from pipeline.records import ConfigScore, ScenarioScore, Selection, TaskSelection
+from pipeline.selection.labels import value_text
 from pipeline.selection.verdict import number, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 
 
 def leaderboard(task: TaskSelection) -> Rows:
-    header = ["#", "config", "mean", "95% interval", "each seed", "steps", "vs #1"]
+    reach = "" if task.threshold is None else f"steps to {number(task.threshold)}"
+    header = ["#", "config", "mean", "95% interval", "each seed", "steps", "curve mean", reach, "vs #1"]
     return header, [
         [
             str(rank),
@@ -15,7 +19,9 @@ def leaderboard(task: TaskSelection) -> Rows:
             number(config.mean),
             span(config.interval),
             " ".join([*map(number, config.scores), *(["failed"] * len(config.failed_seeds))]),
-            f"{config.total_timesteps:,}",
+            f"{config.timesteps or config.total_timesteps:,}",
+            "" if config.curve_mean is None else number(config.curve_mean),
+            "" if config.steps_to_reach is None else f"{config.steps_to_reach:,}",
             "" if rank == 1 else _standing(config),
         ]
         for rank, config in enumerate(task.configs, 1)
@@ -28,6 +34,52 @@ def checkpoints(task: TaskSelection, most: int) -> Rows:
     return [*header, "validation mean", "episodes"], rows
 
 
+def baselines(task: TaskSelection) -> Rows:
+    keys = [key for key in task.best.test_info if any(key in each.test_info for each in task.baselines)]
+
+    def info(means: Mapping[str, float]) -> list[str]:
+        return [number(means[key]) if key in means else "" for key in keys]
+
+    rows = [
+        [
+            each.name,
+            number(each.test_mean),
+            number(each.difference),
+            span(each.interval),
+            each.outcome,
+            *info(each.test_info),
+        ]
+        for each in task.baselines
+    ]
+    own = ["the best agent", number(task.best.test_mean), "", "", "", *info(task.best.test_info)]
+    return ["player", "test mean", "agent less baseline", "paired 95% interval", "the agent is", *keys], rows and [
+        own,
+        *rows,
+    ]
+
+
+def hardest_scenarios(task: TaskSelection, most: int) -> Iterator[tuple[str, Rows]]:
+    """With titles: where the winner loses most to each baseline or, if there is none, where it scores worst."""
+    sign = task.eval.sign
+    for name in (each.name for each in task.baselines):
+        gaps = sorted((sign * (each.score - each.baselines[name]), each.number, each) for each in task.scenarios)
+        lost = [each for gap, _, each in gaps if gap < 0]
+        rows = [
+            [_named(s), *map(number, (s.score, s.baselines[name], s.score - s.baselines[name]))] for s in lost[:most]
+        ]
+        if rows:
+            title = f"Where it loses most to {name} (it loses {len(lost):,} of {len(gaps):,})"
+            yield title, (["test scenario", "the best agent", name, "difference"], rows)
+    if task.scenarios and not task.baselines:
+        worst = sorted(task.scenarios, key=lambda each: sign * each.score)[:most]
+        yield "Where it scores worst", (["test scenario", "score"], [[_named(s), number(s.score)] for s in worst])
+
+
+def _named(scenario: ScenarioScore) -> str:
+    options = ", ".join(f"{key}={value_text(value)}" for key, value in (scenario.options or {}).items())
+    return options or f"episode {scenario.number}"
+
+
 def across_tasks(selection: Selection) -> Rows:
     header = ["#", "config", "IQM (random 0, best run 1)", "95% interval"]
     ranked = enumerate(selection.across_tasks, 1)
@@ -36,4 +88,5 @@ def across_tasks(selection: Selection) -> Rows:
 
 def _standing(config: ConfigScore) -> str:
     word = {True: "tied", False: "behind", None: "untested"}[config.tied_with_leader]
+    word = "within margin" if config.within_margin else word
     return word if config.p_value is None else f"{word}, p={config.p_value:.2g}"

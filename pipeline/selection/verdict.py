@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.successive_halving import TIE_RULE
-from pipeline.records import Best, ConfigScore, Interval, TaskSelection
+from pipeline.records import BaselineScore, ConfigScore, Interval, TaskSelection
+from pipeline.selection.sequential import alpha_per_look
 from pipeline.spec import EvalSpec, Task
 
 ENOUGH_SEEDS = 5
@@ -28,16 +29,59 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
+    """With the verdict and the caveats that its numbers call for, and then `notes`."""
+    sentences = [verdict(task.configs), *against_baselines(task.baselines)]
+    return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
+
+
 def verdict(configs: Sequence[ConfigScore]) -> str:
     leader, *rivals = configs
     score = f"a test mean of {number(leader.mean)} over {counted(len(leader.scores), 'seed')}"
     if not rivals:
         return f"{leader.label} has {score}."
-    if tied := [rival.label for rival in rivals if rival.tied_with_leader]:
-        return f"No clear winner: {leader.label} has {score}, but cannot be told from {_listed(tied)}."
-    if any(rival.tied_with_leader is None for rival in rivals):
-        return f"No clear winner: {leader.label} leads with {score}, but a single seed cannot be compared."
-    return f"{leader.label} is the best config, with {score}: its lead is more than chance explains."
+    close = [rival for rival in rivals if rival.tied_with_leader is not False or rival.within_margin]
+    if not close:
+        return f"{leader.label} is the best config, with {score}: its lead is more than chance explains."
+    if all(rival.within_margin for rival in close):
+        gap = f"differs from {_listed([rival.label for rival in close])} by less than compare.margin"
+        sentence = f"No difference that matters: {leader.label} has {score}, and {gap}."
+    elif tied := [rival.label for rival in rivals if rival.tied_with_leader]:
+        sentence = f"No clear winner: {leader.label} has {score}, but cannot be told from {_listed(tied)}."
+    else:
+        sentence = f"No clear winner: {leader.label} leads with {score}, but a single seed cannot be compared."
+    return sentence + _quicker(leader, rivals[0])
+
+
+def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
+    if leader.mean != second.mean or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
+        return ""
+    curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
+    return f" It leads the tie as the quicker learner: averaged over training, its validation is {curves}."
+
+
+def against_baselines(baselines: Sequence[BaselineScore]) -> Iterator[str]:
+    for each in baselines:
+        if each.outcome == "tied":
+            spread = (
+                f"95% interval {span(each.interval)}" if each.interval else "no interval, as only one episode differs"
+            )
+            yield f"The best agent is tied with {each.name}: the difference is {number(each.difference)} ({spread})."
+        else:
+            low, high = sorted(map(abs, each.interval or ()))
+            verb = "beats" if each.outcome == "better" else "is worse than"
+            gap = f"{number(abs(each.difference))} (95% interval {span((low, high))})"
+            yield f"The best agent {verb} {each.name} by {gap}."
+
+
+def _measure(settings: EvalSpec) -> Iterator[str]:
+    if settings.metric != "return" or settings.direction != "max":
+        what = (
+            f"the {settings.reduce} of info[{settings.metric!r}] in"
+            if settings.info_metric
+            else f"the {settings.metric} of"
+        )
+        yield f"A score is {what} an episode, and {'higher' if settings.direction == 'max' else 'lower'} is better."
 
 
 def best_agent(task: TaskSelection) -> str:
@@ -47,19 +91,26 @@ def best_agent(task: TaskSelection) -> str:
     is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
     shown = {names[key]: value for key, value in best.test_info.items() if key == names[key] or not is_lone}
     extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
+    episodes = counted(task.eval.test_episodes, "test episode")
+    if scenarios := task.eval.scenarios_of("test"):
+        episodes += f" of {counted(len(scenarios), 'scenario')}"
     floor = "" if task.random_mean is None else f" A random policy scores {number(task.random_mean)}."
     return (
         f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "
-        f"{counted(task.eval.test_episodes, 'test episode')} ({interval}worst {number(best.test_worst)})."
+        f"{episodes} ({interval}worst {number(best.test_worst)})."
         f"{' That score is unreliable: see the warning above.' if best.unreliable else ''}{floor}{extras}"
     )
 
 
-def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | None, settings: EvalSpec) -> Iterator[str]:
+def caveats(task: TaskSelection) -> Iterator[str]:
+    configs, best, random_mean, settings = task.configs, task.best, task.random_mean, task.eval
     if best.unreliable:
         yield f"Warning: the scores are unreliable: {best.unreliable}"
     if min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
         yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_seeds(configs)}"
+    if (alpha := alpha_per_look(task.compare.max_seeds)) < stats.ALPHA:
+        rounds = f"Seeds are added in rounds, up to {task.compare.max_seeds}"
+        yield f"{rounds}. For 5% over all of them, the configs' tests and intervals are at {alpha:.2%}."
     budgets = sorted({config.total_timesteps for config in configs})
     if len(budgets) > 1:
         fix = "Set train.total_timesteps to compare like with like."
@@ -68,12 +119,12 @@ def caveats(configs: Sequence[ConfigScore], best: Best, random_mean: float | Non
         yield "Means leave out failed seeds, which favours the configs that have them."
     if best.ties:
         yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
-    low, high = best.test_interval or (best.test_mean, best.test_mean)
-    if random_mean is not None and high < random_mean:
+    low, high = sorted(settings.sign * end for end in best.test_interval or (best.test_mean, best.test_mean))
+    if random_mean is not None and high < settings.sign * random_mean:
         scores = f"{number(best.test_mean)} against {number(random_mean)}"
         hint = " If it must vary its actions, try eval.deterministic=false." if settings.deterministic else ""
         yield f"Warning: the best agent is worse than random play, with {scores}.{hint}"
-    elif random_mean is not None and low <= random_mean:
+    elif random_mean is not None and low <= settings.sign * random_mean:
         yield "The best agent is not clearly better than a random policy."
 
 

@@ -1,7 +1,9 @@
 """One sweep from start to end: plan, launch, watch, select. Jobs that have finished are left as they are."""
 
 import errno
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +16,12 @@ from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
 from pipeline.evaluation.pool import evaluation_pool
+from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.records import Job, Sweep, SweepRecord
+from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
 from pipeline.sweep import folders, layout
@@ -26,6 +30,7 @@ from pipeline.sweep.grid_scheduler import GridScheduler, Round
 from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.repair import repair
 from pipeline.sweep.search_plan import with_search
+from pipeline.sweep.seed_scheduler import SeedScheduler
 
 if TYPE_CHECKING:
     from pipeline.tracking.mirror import MlflowMirror
@@ -69,7 +74,7 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
             record = layout.write_sweep(plan, folder, runner.slurm.waiting, terminal.warn, connection)
             with MlflowMirror(connection, folder, record, terminal.warn) as mirror:
                 scheduler = _scheduler(plan, record, folder, runner, session)
-                sweep = _select(scheduler, _train(scheduler, runner, mirror), plan.capacity.at_once(), session)
+                sweep = _select(scheduler, _train(scheduler, runner, mirror), plan, session)
                 mirror.selection = sweep.selection
         except (KeyboardInterrupt, SystemExit):
             terminal.say(f"Stopped. To continue: {resume_command}", "yellow")
@@ -86,8 +91,10 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
 
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
+    if record.compare.max_seeds:
+        return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, session))
     if plan.search is None:
-        return GridScheduler(record, folder, session.terminal, plan.jobs)
+        return GridScheduler(record, folder, session.terminal, plan)
     from pipeline.sweep.search_scheduler import SearchScheduler  # Optuna is an extra
 
     return SearchScheduler(plan, record, folder, session, runner.slurm)
@@ -105,14 +112,17 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") 
     return jobs
 
 
-def _select(scheduler: GridScheduler, last: Round, workers: int, session: Session) -> Sweep:
+@contextmanager
+def _evaluating(plan: Plan, session: Session, entries: Sequence[RunEntry]) -> Iterator[Evaluate]:
+    workers = min(plan.capacity.at_once(), len({entry.name for entry in entries}))  # each builds envs of its own
+    tasks, timeout = (entry.task for entry in entries), request_timeout(list(plan.jobs.values()))
+    with evaluation_pool(session.address, tasks, workers, timeout) as pool, session.terminal.counting(pool.map) as play:
+        yield play
+
+
+def _select(scheduler: GridScheduler, last: Round, plan: Plan, session: Session) -> Sweep:
     entries, failures, notes = scheduler.entries(last)
-    workers = min(workers, len(last.labels))  # each builds envs of its own
-    tasks, timeout = (entry.task for entry in entries), request_timeout([job.spec for job in last.labels])
-    with (
-        evaluation_pool(session.address, tasks, workers, timeout) as pool,
-        session.terminal.counting(pool.map) as evaluate,
-    ):
-        selection = select(entries, evaluate, failures, notes)
+    with _evaluating(plan, session, entries) as evaluate:
+        selection = select(entries, evaluate, failures, notes, plan.sweep.replace(compare=scheduler.record.compare))
     selection = conclude(scheduler.conclude(selection), entries, scheduler.folder, session.terminal)
     return Sweep(scheduler.folder, tuple(last.labels), selection)

@@ -5,13 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import get_args
 
 from pipeline import secrets, sources, store
 from pipeline.agent.manifest import read_manifest
-from pipeline.checks.preflight import probe_each
+from pipeline.checks.preflight import probe_each, try_evaluations
 from pipeline.checks.result import Findings, Probe
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
+from pipeline.config.scenarios import unfit
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Request
@@ -19,10 +21,11 @@ from pipeline.launch.capacity import Capacity
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
 from pipeline.records import Selection
+from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
-from pipeline.selection.select import select
+from pipeline.selection.select import select, strictest
 from pipeline.selection.verdict import counted
-from pipeline.spec import Source
+from pipeline.spec import Source, SweepSpec
 from pipeline.sweep import folders
 from pipeline.sweep.conclusion import conclude, show_next_steps
 from pipeline.sweep.stored_runs import StoredRuns
@@ -41,10 +44,11 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
-        secrets.require([entry.task.kwargs for entry in entries])
+        secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
+        runs.notes += _check_settings(entries, sweep, session)
         pool = stack.enter_context(evaluation_pool(session.address, (entry.task for entry in entries), workers))
-        if any(conditions.env or "env_kwargs" in conditions.eval for conditions in grid):
+        if any(conditions.change_the_env for conditions in grid):
             _check_envs(entries, grid, pool)
         with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
             record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
@@ -52,7 +56,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
             session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
             with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
                 with session.terminal.counting(pool.map) as play:
-                    selection = select(entries, play, runs.failures, runs.notes)
+                    selection = select(entries, play, runs.failures, runs.notes, sweep)
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
@@ -98,31 +102,53 @@ def _with_findings(
     """Finds out how an env must be run, unless a check has settled that under the same conditions."""
     is_changed = any(conditions.change_the_env for conditions in grid)
     is_typed = any("instances" in conditions.env for conditions in grid)
-    probes = {}
+    probes = []
     for index, entry in enumerate(entries):
-        task, folder = entry.task, entry.candidates[0].folder
-        if is_changed or task.instances == "auto":
-            manifest = read_manifest(folder)[0]
-            task = task.replace(instances="auto") if task.instances == "many" and not is_typed else task
-            probes[index] = Probe(
-                task.env_under(manifest.env), task.eval, manifest.sources | task.sources, task.variables, folder
+        if is_changed or entry.task.instances == "auto":
+            task = (
+                entry.task.replace(instances="auto") if entry.task.instances == "many" and not is_typed else entry.task
             )
-    settled = list(entries)
+            probes += [(index, _probe(replace(entry, task=task), split)) for split in get_args(Split)]
     with session.terminal.busy("Checking the env"):
-        for index, found in zip(probes, probe_each(list(probes.values()), session.address, workers), strict=True):
-            if isinstance(found, Findings):  # an env need not take random actions to be evaluated
-                task = entries[index].task
-                task = task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))
-                settled[index] = replace(entries[index], task=task)
-                notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
-    return settled
+        answers = probe_each([probe for _, probe in probes], session.address, workers)
+    tasks = [entry.task for entry in entries]
+    for (index, _), found in zip(probes, answers, strict=True):
+        if isinstance(found, Findings):  # an env need not take random actions to be evaluated
+            task = tasks[index]
+            tasks[index] = strictest(
+                [task, task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))]
+            )
+            notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
+    return [replace(entry, task=task) for entry, task in zip(entries, tasks, strict=True)]
+
+
+def _probe(entry: RunEntry, split: Split) -> Probe:
+    task, folder = entry.task, entry.candidates[0].folder
+    manifest = read_manifest(folder)[0]
+    return Probe(
+        task.env_under(manifest.env, split), task.eval, manifest.sources | task.sources, task.variables, folder
+    )
+
+
+def _check_settings(entries: Sequence[RunEntry], sweep: SweepSpec, session: Session) -> list[str]:
+    """Returns warnings."""
+    one_each = {entry.task.key: entry for entry in entries}.values()
+    raise_if_any([problem for entry in one_each for problem in unfit(entry.task.eval)])
+    problems, warnings = try_evaluations(
+        [_probe(entry, "validation") for entry in one_each], sweep, session.address, None
+    )
+    raise_if_any(problems)
+    return warnings
 
 
 def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: Pool) -> None:
     """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
     one_each = {entry.task.key: entry for entry in entries}.values()
-    requests = (Request(entry.candidates[0], entry.task, "validation", range(0)) for entry in one_each)
+    requests = (
+        Request(entry.candidates[0], entry.task, split, range(0)) for entry in one_each for split in get_args(Split)
+    )
     problems = {p for _, answer in pool.map(requests) if isinstance(answer, InputError) for p in answer.problems}
-    typed = {f"env.kwargs.{key}": f"eval.env_kwargs.{key}" for each in grid for key in each.eval.get("env_kwargs", {})}
+    maps = [(name, each.eval.get(name, {})) for each in grid for name in ("test_env_kwargs", "env_kwargs")]
+    typed = {f"env.kwargs.{key}": f"eval.{name}.{key}" for name, own in maps for key in own}
     problems = {Problem(typed.get(problem.key, problem.key), problem.message) for problem in problems}
     raise_if_any(sorted(problems))

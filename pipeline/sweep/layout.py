@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline import store
+from pipeline.data import DataHasher
 from pipeline.errors import Warn
 from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
@@ -36,7 +37,14 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
             elif job.name in plan.jobs:
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
-    own = {"launcher": plan.launcher.settings, "buffer_bytes": plan.buffer_bytes, "warnings": plan.warnings}
+    own: dict[str, Any] = {
+        "launcher": plan.launcher.settings,
+        "buffer_bytes": plan.buffer_bytes,
+        "warnings": plan.warnings,
+    }
+    own["compare"] = (
+        earlier.compare.replace(**plan.sweep.compare.plain(exclude_none=True)) if earlier else plan.sweep.compare
+    )
     fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).replace(jobs=evaluations, **own)
     if earlier:
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
@@ -54,8 +62,13 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
 
 
 def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Warn) -> Iterator[tuple[Job, _Evals]]:
-    """The earlier jobs, less those that the user has deleted, and unfinished ones whose code has since been edited."""
+    """The earlier jobs, less those that the user has deleted, and unfinished ones whose code or data has changed."""
     now = {k: source for spec in plan.jobs.values() for k, source in spec.sources.items()}
+    hasher, stale, outputs = (
+        DataHasher(),
+        set(),
+        tuple(name for spec in plan.jobs.values() for name in spec.env.outputs),
+    )
     for name, evaluations in earlier.jobs.items() if earlier else ():
         job = Job(folder / "jobs" / name)
         if name in plan.jobs:
@@ -66,8 +79,16 @@ def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: W
             warn(f"{name} has no config. It leaves the sweep, and its folder stays.")
         elif not job.has_finished and any(now.get(k, own).digest != own.digest for k, own in job.spec.sources.items()):
             warn(f"{name} did not finish, and its code has been edited. It leaves the sweep, and its folder stays.")
+        elif changed := ", ".join(hasher.changed(job.spec.data.training, job.spec.env.replace(outputs=outputs))):
+            if job.has_finished:
+                stale.add(changed)
+                yield job, evaluations
+            else:
+                warn(f"{name} did not finish, and {changed} has changed. It leaves the sweep, and its folder stays.")
         else:
             yield job, evaluations
+    for changed in sorted(stale):
+        warn(f"{changed} has changed. The jobs that trained on it before are ranked as configs of their own.")
 
 
 def _evaluations(plan: Plan, earlier: dict[Job, _Evals], warn: Warn) -> dict[str, _Evals]:
@@ -84,3 +105,8 @@ def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:
     if spec.start and not job.start.exists():
         store.copy_folder(Path(spec.start.path), job.start)
     job.write_config(spec)
+
+
+def with_kept_start(spec: JobSpec, job: Job) -> JobSpec:
+    """With the agent that it starts from, if any, as `job` has kept it since the launch."""
+    return spec.replace(start=spec.start and spec.start.replace(path=str(job.start)))

@@ -1,21 +1,26 @@
 """Everything that precedes a launch. It writes nothing, and reports all the mistakes at once."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
-from pipeline.checks.preflight import preflight
-from pipeline.checks.result import CheckResult
+from pipeline.checks.preflight import preflight, request_timeout, try_evaluations
+from pipeline.checks.result import CheckResult, Probe
 from pipeline.config.command import Command
 from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolved
-from pipeline.errors import PipelineError, Problem, collecting, raise_if_any
+from pipeline.config.scenarios import unfit
+from pipeline.data import DataHasher
+from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any
 from pipeline.launch.capacity import Capacity
+from pipeline.records import SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
-from pipeline.spec import AgentId, EvalSpec, JobSpec, Source, SweepSpec
+from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.sweep import folders
+from pipeline.sweep.data_changes import with_released_identities
 from pipeline.tracking.location import tracking_uri
 
 
@@ -45,7 +50,7 @@ class Plan:
 
 def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
     problems = list(resolved.problems)
-    specs = _with_starts(resolved, problems)
+    specs, started = _with_starts(resolved, problems), time.time()
     results = preflight(specs, address, Capacity(resolved.sweep.n_jobs).at_once(), kept)
     launcher, notes = resolved.launcher, list(resolved.notes)
     if launcher:
@@ -53,15 +58,31 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         problems += launcher.problems()
         if launcher.is_submitit and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
-    problems += _unlike_scores(results)
+    problems += [*_unlike_scores(results), *(problem for spec in specs for problem in unfit(spec.eval))]
+    probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
+    faults, hints = try_evaluations(probes, resolved.sweep, address, request_timeout(specs))
+    problems, notes, hasher = problems + faults, notes + hints, DataHasher(resolved.sweep.root)
+    with collecting(problems):
+        specs = [
+            hasher.record(found.spec, started).replace(seed=s.seed) for found, s in zip(results, specs, strict=True)
+        ]
     with collecting(problems):
         tracking_uri(resolved.sweep)
     raise_if_any(problems + folders.problems(resolved.sweep, may_join=True))
     assert launcher is not None
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
-    for found, asked in zip(results, resolved.jobs, strict=True):
-        spec = found.spec.replace(seed=asked.seed)
+    specs, kept_identities = with_released_identities(specs, resolved.sweep)
+    notes += kept_identities
+    if (
+        resolved.sweep.compare != CompareSpec()
+        and len({spec.config_key for spec in specs}) < 2
+        and not _is_joining(resolved.sweep)
+    ):
+        raise InputError.of(
+            "compare", "it needs two configs or more, as with -m algo=a2c,ppo. For more seeds, list them."
+        )
+    for spec in specs:
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
     warnings = [*notes, *(warning for found in results for warning in found.warnings)]
@@ -76,8 +97,12 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         buffer_bytes=max(found.memory for found in results),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
-        policy_agents={found.spec.config_key: found.policy_agents for found in results},
+        policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )
+
+
+def _is_joining(sweep: SweepSpec) -> bool:
+    return sweep.name is not None and SweepRecord.file(sweep.root / sweep.name).exists()
 
 
 def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:

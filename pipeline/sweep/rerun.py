@@ -9,24 +9,31 @@ from pipeline import sources
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.config.command import Command
 from pipeline.config.resolve import sweep_settings
+from pipeline.config.scenarios import refreshed
 from pipeline.config.stored import resolve_over
+from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError
 from pipeline.launch.session import Session
 from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.sweep import driver, folders
+from pipeline.sweep.data_changes import changed_data
 from pipeline.sweep.resume import stored_record
 from pipeline.usercode import UserCode
 
 
 def rerun_source(source: str, command: Command, session: Session) -> Sweep:
     with tempfile.TemporaryDirectory(prefix="pipeline-") as scratch:
-        kept, stored, results = Path(scratch), [], {}
+        kept, stored, results, edited = Path(scratch), [], {}, set()
         for spec, job in _originals(source, command, kept):
             UserCode(spec.sources, kept=job.folder).keep(kept)
             start = spec.start and job.start.exists() and spec.start.replace(path=str(job.start))
-            stored.append(spec.replace(start=start or spec.start))
+            settings, files = refreshed(spec.eval)
+            stored.append(spec.replace(start=start or spec.start, eval=settings))
+            edited.update(files)
             results[spec.name] = job.result
+        for name in sorted(edited.union(*changed_data(stored, DataHasher()))):
+            session.terminal.say(f"{name} has changed or gone since. The rerun uses it as it is now.", "yellow")
         resolved = resolve_over(stored, command)
         resolved.problems += folders.problems(resolved.sweep, may_join=False)  # or a job would be compared with itself
         plan = driver.checked_plan(command, resolved, session, kept)

@@ -7,19 +7,31 @@ from pathlib import Path
 from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.overrides import is_for_hydra
+from pipeline.config.scenarios import refreshed
 from pipeline.config.stored import launcher_over, resolve_over
-from pipeline.errors import InputError, raise_if_any, suggest
+from pipeline.data import DataHasher
+from pipeline.errors import InputError, Warn, raise_if_any, suggest
 from pipeline.launch.session import Session
 from pipeline.records import Job, Sweep, SweepRecord
 from pipeline.search.record import SearchRecord
-from pipeline.spec import SweepSpec
+from pipeline.spec import CompareSpec, EvalSpec, JobSpec, SweepSpec
 from pipeline.sweep import driver
+from pipeline.sweep.data_changes import changed_data
 from pipeline.sweep.plan import Plan
 from pipeline.sweep.repair import repair
 from pipeline.tracking.location import sqlite_uri
 from pipeline.usercode.extras import require
 
-_RESUME_KEYS = ("n_jobs", "tracking.uri", "tracking.experiment", "train.timeout")
+_Evaluations = dict[str, tuple[EvalSpec, ...]]
+_RESUME_KEYS = (
+    "n_jobs",
+    "tracking.uri",
+    "tracking.experiment",
+    "train.timeout",
+    "env.outputs",
+    "compare.max_seeds",
+    "compare.margin",
+)
 
 
 def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
@@ -41,17 +53,42 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))
     n_jobs = resolved.sweep.n_jobs or record.n_jobs
     sweep = SweepSpec(output_dir=store.shown(folder.parent), name=folder.name, n_jobs=n_jobs, tracking=tracking)
+    sweep = sweep.replace(compare=resolved.sweep.compare)
     specs = [
-        old.with_timeout(new.train.timeout).replace(variables=old.variables | launcher.stored_variables)
+        old.with_timeout(new.train.timeout).replace(
+            variables=old.variables | launcher.stored_variables, env=old.env.replace(outputs=new.env.outputs)
+        )
         for old, new in zip(stored, resolved.jobs, strict=True)
     ]
     jobs = dict(zip(evaluations, specs, strict=True))
+    evaluations = _under_todays_data(jobs, evaluations, folder, session.terminal.warn)
     plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
+        if sweep.compare != CompareSpec():
+            raise InputError.of("compare", "a search has a verdict of its own. Remove it.")
         space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
         plan = replace(plan, search=search.replace(space=space))
     return driver.run_plan(replace(plan, is_resumed=True), session)
+
+
+def _under_todays_data(jobs: dict[str, JobSpec], evaluations: _Evaluations, folder: Path, warn: Warn) -> _Evaluations:
+    """Says what has changed. A job cannot continue on other data than it began with."""
+    hasher, unfinished = (
+        DataHasher(),
+        [spec for name, spec in jobs.items() if not Job(folder / "jobs" / name).has_finished],
+    )
+    if names := ", ".join(changed_data(unfinished, hasher)[0]):
+        fix = "Restore it, or run the command again to train on the new data. If the env writes it, set env.outputs."
+        raise InputError(f"{names} has changed or gone (looking from {Path.cwd()}), so the jobs cannot continue. {fix}")
+    training, evaluation = changed_data(list(jobs.values()), hasher)
+    current = {name: [refreshed(settings) for settings in own] for name, own in evaluations.items()}
+    evaluation += sorted({file for own in current.values() for _, files in own for file in files})
+    for name in training:
+        warn(f"{name} has changed or gone since the jobs trained on it. To train on it anew, run the command again.")
+    for name in evaluation:
+        warn(f"{name} has changed or gone since the launch. If it is there, every agent is scored on it again.")
+    return {name: tuple(settings for settings, _ in own) for name, own in current.items()}
 
 
 def stored_record(folder: Path) -> SweepRecord:

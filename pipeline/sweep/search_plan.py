@@ -27,7 +27,7 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
         return plan
     name, checked = next(iter(plan.jobs.items()))
     start = resolved.jobs[0].replace(sources=checked.sources, start=checked.start, eval=checked.eval)
-    start = start.replace(env=start.env.replace(instances=checked.env.instances))
+    start = start.replace(env=checked.env, data=checked.data)
     problems: list[Problem] = []
     with collecting(problems):
         require("optuna", "search.trials: a search")

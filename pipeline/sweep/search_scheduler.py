@@ -18,8 +18,7 @@ from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
 from pipeline.search.record import START, SearchRecord, Trial
-from pipeline.selection.verdict import counted, number
-from pipeline.spec import JobSpec
+from pipeline.selection.verdict import against_baselines, counted, number
 from pipeline.sweep import layout
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
 from pipeline.sweep.plan import Plan
@@ -29,7 +28,7 @@ class SearchScheduler(GridScheduler):
     """The plan's own jobs are the starting config on the fresh seeds. The first has the copies of the user's files."""
 
     def __init__(self, plan: Plan, record: SweepRecord, folder: Path, session: Session, slurm: SlurmQueue) -> None:
-        super().__init__(record, folder, session.terminal, plan.jobs)
+        super().__init__(record, folder, session.terminal, plan)
         self._plan, self._address, self._slurm = plan, session.address, slurm
         self._search = SearchRecord.read(folder)
         self._warned: set[str] = set()  # only the first of each kind is passed on, since most come from every trial
@@ -90,7 +89,7 @@ class SearchScheduler(GridScheduler):
         specs = {}
         for trial in trials:
             try:
-                specs[trial.number] = self._with_kept_start(self._search.space.spec(trial.point))
+                specs[trial.number] = layout.with_kept_start(self._search.space.spec(trial.point), self._template)
             except InputError as error:
                 yield trial.replace(status="failed", error=str(error))
         results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._template.folder)
@@ -102,11 +101,6 @@ class SearchScheduler(GridScheduler):
             for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
                 layout.write_job(job, found.spec.replace(seed=seed), self._template.folder)
             yield trial
-
-    def _with_kept_start(self, spec: JobSpec) -> JobSpec:
-        """With the agent that it starts from, if any, as that was kept at launch."""
-        start = spec.start and spec.start.replace(path=str(self._template.start))
-        return spec.replace(start=start)
 
     def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
         """Takes the trials, which are all at the same rung, to the next."""
@@ -154,7 +148,7 @@ class SearchScheduler(GridScheduler):
                 self.terminal.say(f"{head} failed: {trial.error.splitlines()[0]} ({outcome.point_text(trial)})", "red")
             else:
                 what, style = ("finished", "") if trial.status == "finished" else ("stopped early", "dim")
-                score = number(trial.scores[-1].best)
+                score = number(self._search.best_of(trial))
                 self.terminal.say(f"{head} {what}: validation {score} ({outcome.point_text(trial)})", style)
 
     def _enter_finalists(self) -> None:
@@ -181,7 +175,10 @@ class SearchScheduler(GridScheduler):
         record = outcome.decided(self._search, selection)
         outcome.write_best(record, self.folder)
         self._save(record)
-        tasks = [task.replace(verdict=record.verdict) for task in selection.tasks]
+        tasks = [
+            task.replace(verdict=" ".join([record.verdict or "", *against_baselines(task.baselines)]))
+            for task in selection.tasks
+        ]
         failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
         return selection.replace(tasks=tuple(tasks), failed=(*selection.failed, *failed))
 

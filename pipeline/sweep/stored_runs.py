@@ -8,6 +8,8 @@ from typing import Any
 from pipeline import store
 from pipeline.agent.manifest import manifest_sha256, read_manifest
 from pipeline.config.conditions import Conditions
+from pipeline.config.scenarios import refreshed
+from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError
 from pipeline.evaluation.score_cache import Candidate
 from pipeline.exchange.imported import Imported, ImportRequest
@@ -15,7 +17,7 @@ from pipeline.processes import Pool
 from pipeline.records import Failure, Job
 from pipeline.selection.entries import Config, RunEntry
 from pipeline.selection.verdict import counted
-from pipeline.spec import EnvSpec, EvalSpec, Source, Task
+from pipeline.spec import DataRecord, EnvSpec, EvalSpec, Source, Task
 
 _Snapshots = list[tuple[ImportRequest, Imported]]  # the zips of one run
 
@@ -28,6 +30,7 @@ class _Run:
     sources: dict[str, Source]
     eval: EvalSpec | None
     variables: dict[str, str]
+    data: DataRecord
     candidates: dict[str, Candidate] = field(default_factory=dict)  # by content, so that a copy counts once
 
 
@@ -36,6 +39,7 @@ class StoredRuns:
         self.failures: list[Failure] = []
         self.notes: list[str] = []
         self._runs: dict[str, _Run] = {}
+        self._hasher = DataHasher()
 
     def __len__(self) -> int:
         return sum(len(run.candidates) for run in self._runs.values())
@@ -99,9 +103,8 @@ class StoredRuns:
             settings = {"algo.name": next(iter(manifest.policies.values())).algo, "source": source}
             origin = source, Config(content[:12], settings | {"train.total_timesteps": manifest.step}), None
         name, config, seed = origin
-        run = _Run(
-            config, seed, manifest.env, manifest.sources, job.eval if job else None, job.variables if job else {}
-        )
+        stored = (job.eval, job.variables, job.data) if job else (None, {}, DataRecord())
+        run = _Run(config, seed, manifest.env, manifest.sources, *stored)
         candidate = Candidate(folder, source, manifest.step, manifest.weights_sha256)
         self._runs.setdefault(name, run).candidates.setdefault(content, candidate)
 
@@ -118,8 +121,16 @@ class StoredRuns:
                 self._note(f"On {envs[name].id}, the kwargs, time limit and eval.* of {run.env.id} do not apply.")
             elif run.eval:
                 stored[envs[name].id].append(run.eval)
-        settings = {env_id: conditions.eval_for(own) for env_id, own in stored.items()}
+        settings = {}
+        for env_id, own in stored.items():
+            settings[env_id], changed = refreshed(conditions.eval_for(own))
+            for file in changed:
+                self._note(f"{file} has changed since training, and is used as it is now.")
         for name, run in self._runs.items():
             variables = run.variables | conditions.variables
             task = Task.of(envs[name], settings[envs[name].id], {**run.sources, **sources}, variables)
+            record = run.data if conditions.keeps(run.env) else DataRecord(is_keyed=run.data.is_keyed)
+            task = task.with_data(
+                self._hasher.of_evaluation(envs[name], settings[envs[name].id], record), record.is_keyed
+            )
             yield RunEntry(name, run.config, run.seed, task, tuple(run.candidates.values()))

@@ -44,7 +44,7 @@ def register(connection: Connection, run_id: str, task: TaskSelection, folder: P
             client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
         holder = client.get_registered_model(name).aliases.get(CHAMPION)
         champion = holder and client.get_model_version(name, holder)
-        is_better = not champion or _beats(version, champion) or _is_overwritten(client, champion)
+        is_better = not champion or _beats(version, champion, task.eval.sign) or _is_overwritten(client, champion)
         if _UNRANKED in version.tags:
             if is_better:
                 client.set_registered_model_alias(name, CHAMPION, holder := version.version)
@@ -73,9 +73,9 @@ def _is_overwritten(client: MlflowClient, version: Any) -> bool:
     return last.tags.get(_AGENT, own) != own
 
 
-def _beats(newcomer: Any, holder: Any) -> bool:
+def _beats(newcomer: Any, holder: Any, sign: int) -> bool:
     """A model has one task, so the two means are over the same episodes. A user's own choice is left alone."""
-    return float(newcomer.tags["validation_mean"]) > float(holder.tags.get("validation_mean", "inf"))
+    return sign * float(newcomer.tags["validation_mean"]) > sign * float(holder.tags.get("validation_mean", "nan"))
 
 
 def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, identity: str) -> Any:

@@ -4,20 +4,21 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pipeline import secrets, store
 from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
 from pipeline.errors import PipelineError, Stopped
 from pipeline.evaluation.isolation import IsolatingEvaluator
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache, info_means
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache, info_means, mean_return
 from pipeline.evaluation.successive_halving import pick_each
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.spec import TEAM
 from pipeline.training.metrics import MetricsFile
 from pipeline.training.score_gap import score_gap
+from pipeline.training.stopping import stopped_by
 from pipeline.usercode import UserCode
 
 log = logging.getLogger(__name__)
@@ -70,13 +71,21 @@ class JobRecorder:
         log.warning("Warning: %s", message)
         self._report(warnings=(*self._progress.warnings, secrets.concealed(message)))
 
-    def on_checkpoint(self, snapshot: Snapshot) -> None:
+    def on_checkpoint(self, snapshot: Snapshot) -> bool:
         spec, step = self._job.spec, snapshot.step
         folder = self._job.checkpoint(step)
         snapshot.save(folder, spec.env, self._code, spec)
         self._checkpoints[step] = Candidate(folder, str(step), step, snapshot.weights_sha256)
         if spec.env.instances != "one":
             self._validate(self._checkpoints[step])
+        return self._stopped_by(step) is not None
+
+    def _stopped_by(self, step: int) -> Literal["stop_at", "patience"] | None:
+        """By the curve on disk, which a resumed job has too."""
+        train = self._job.spec.train
+        if not train.can_stop_early or step >= train.total_timesteps:
+            return None
+        return stopped_by(self._job.spec, [mean for at, mean in self._job.validation_curve if at <= step])
 
     def on_envs_closed(self, fault: str | None) -> None:
         """An env that has one instance is free for validation only now."""
@@ -89,14 +98,14 @@ class JobRecorder:
                     self._validate(candidate)
 
     def _validate(self, candidate: Candidate) -> None:
-        spec, step = self._job.spec, candidate.step
-        self._cache.play([candidate], "validation", spec.eval.episodes)
+        episodes, step = self._cache.task.eval.episodes, candidate.step
+        self._cache.play([candidate], "validation", episodes)
         mean = self._cache.mean(candidate, "validation")
         extras = info_means(self._cache.results(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
         self._metrics.append(step, values)
         self._report(step=max(step, self._progress.step), validation_mean=mean)
-        log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, spec.eval.episodes)
+        log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, episodes)
 
     def on_pause(self) -> None:
         log.info("Paused at step %d, for the search to judge it.", self._progress.step)
@@ -104,7 +113,9 @@ class JobRecorder:
 
     def conclude(self, train_seconds: float, exact: bool, training_returns: Sequence[float] = ()) -> JobResult:
         self._report(phase="scoring")
-        if (step := max(self._checkpoints)) < self._job.spec.train.total_timesteps:
+        if stop := self._stopped_by(step := max(self._checkpoints)):
+            log.info("Training ended at step %d, by train.%s.", step, stop)
+        elif step < self._job.spec.train.total_timesteps:
             self.on_warning(f"a callback ended training at step {step:,}, short of train.total_timesteps.")
         cache, last = self._cache, self._checkpoints[step]
         if cache.task.eval.score != TEAM and len(read_manifest(last.folder)[0].policies) > 1:
@@ -122,6 +133,7 @@ class JobRecorder:
         return JobResult(
             status="finished",
             timesteps=last.step,
+            stopped_by=stop,
             train_seconds=train_seconds,
             engine=self._job.spec.train.engine,
             weights_sha256=last.weights_sha256,
@@ -134,16 +146,19 @@ class JobRecorder:
         )
 
     def _gap(self, training_returns: Sequence[float], last: Candidate) -> str | None:
-        cache, settings = self._cache, self._job.spec.eval
+        cache, settings = self._cache, self._cache.task.eval
 
         def sampled() -> float:
             other = ScoreCache(cache.task.replace(eval=cache.task.eval.replace(deterministic=False)), self._play)
             other.play([last], "validation", settings.episodes)
-            return other.mean(last, "validation")
+            return mean_return(other.results(last, "validation"), settings.metric)
 
         if any(result.capped for result in cache.results(last, "validation")):
             return None
-        validation = [cache.mean(self._checkpoints[step], "validation") for step in sorted(self._checkpoints)]
+        validation = [
+            mean_return(cache.results(self._checkpoints[step], "validation"), settings.metric)
+            for step in sorted(self._checkpoints)
+        ]
         return score_gap(self._job.spec, training_returns, validation, sampled)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_
 from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
 from pipeline.algos.engines import choose_engine
 from pipeline.algos.warm_start import warm_start
+from pipeline.data import DataHasher
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.stalls import stalls_reported_in
 from pipeline.envs.vec import SeededVecEnv, make_vec
@@ -44,6 +45,10 @@ def run_job(job: Job, cores: int = 1) -> None:
         code.active(*spec.sources),
         closing(JobRecorder(job, code, stop)) as recorder,
     ):
+        for name in DataHasher().changed(spec.data.training, spec.env):
+            recorder.on_warning(
+                f"{name} has changed since the launch, so this job may differ from its config's others."
+            )
         if result := _train_and_score(job, code, cores, recorder, stop):
             job.end(result)
     if result is None:

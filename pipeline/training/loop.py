@@ -34,13 +34,18 @@ class Observer(Protocol):
 
     def on_metrics(self, step: int, values: dict[str, Any]) -> None: ...
 
-    def on_checkpoint(self, snapshot: Snapshot) -> None: ...
+    def on_checkpoint(self, snapshot: Snapshot) -> bool:
+        """Whether training is to end here."""
 
     def on_warning(self, message: str) -> None: ...
 
 
 class _Paused(Exception):
     """It has saved its state, and the checkpoint that it was to pause at."""
+
+
+class _StoppedEarly(Exception):
+    """Its latest checkpoint is its last."""
 
 
 def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pause_step: int | None) -> float | None:
@@ -57,6 +62,9 @@ def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pau
             learner.model.learn(steps, [schedule, *learner.callbacks], log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
     except _Paused:
         return None
+    except _StoppedEarly:
+        for callback in learner.callbacks:
+            callback.on_training_end()
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
@@ -115,7 +123,8 @@ class _LoopCallback(BaseCallback):
         if is_due or self._stop.is_set() or time.monotonic() >= self._next_save:
             self._save()  # first, so that no checkpoint is ever ahead of the state
             if is_due:
-                self._checkpoint()
+                if self._checkpoint():
+                    raise _StoppedEarly
                 if self._pause_step is not None and self.model.num_timesteps >= self._pause_step:
                     raise _Paused
 
@@ -156,11 +165,12 @@ class _LoopCallback(BaseCallback):
             log.info("Stopped at step %d.", self.model.num_timesteps)
             raise Stopped("it was stopped by SIGTERM.")
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self) -> bool:
         paused_at = time.monotonic()
-        self._observer.on_checkpoint(self._learner.snapshot())
+        is_last = self._observer.on_checkpoint(self._learner.snapshot())
         self._paused += time.monotonic() - paused_at
         self._next_checkpoint = _next_multiple(self.model.num_timesteps, self._checkpoint_every)
+        return is_last
 
 
 def _next_multiple(step: int, interval: int) -> int:

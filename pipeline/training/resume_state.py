@@ -107,6 +107,7 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
 def start_new_episodes(learner: Learner) -> None:
     model: Any = learner.model
     model._last_obs = None
+    learner.envs.continue_from(model.num_timesteps)
     learner.envs.seed(derive(learner.spec.seed, f"resumed at {model.num_timesteps}"))
     if hasattr(getattr(model, "replay_buffer", None), "truncate_last_trajectory"):
         model.replay_buffer.truncate_last_trajectory()

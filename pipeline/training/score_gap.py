@@ -29,10 +29,10 @@ def score_gap(
     if not (is_below or is_above):
         return None
     side, score = ("below", max(validation)) if is_below else ("above", validation[-1])
-    gap = f"validation, {score:.4g}, is far {side} the latest training episodes' return, {mean:.4g}."
+    gap = f"the validation return, {score:.4g}, is far {side} that of the latest training episodes, {mean:.4g}."
     if can_sample and spec.eval.deterministic and floor <= (own := sampled()) <= ceiling:
         return f"{gap} With sampled actions it is {own:.4g}, so try eval.deterministic=false." if is_below else None
-    if spec.eval.env_kwargs or spec.eval.is_sequential:
+    if spec.eval.env_kwargs or spec.eval.scenarios or spec.eval.is_sequential or spec.env.curriculum:
         return f"{gap} It is played under other conditions, or on other parts of the data."
     causes = "state that it keeps between episodes, statistics in a wrapper, or instances that disturb each other"
     return f"{gap} The env may behave differently in evaluation. Look for {causes}."

@@ -56,6 +56,7 @@ def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds):
 def no_files(monkeypatch):
     """A simulated checkpoint has none to verify."""
     monkeypatch.setattr("pipeline.selection.select.damage_in", lambda folder: None)
+    monkeypatch.setattr("pipeline.selection.select.why_unreliable", lambda *_: None)
 
 
 def test_a_config_that_is_truly_better_is_declared():
@@ -99,3 +100,16 @@ def test_racing_spends_little_and_loses_little(spread):
     print(f"spread {spread}: at most {max(shares):.1%} of the episodes, extra regret {np.mean(regrets):.3f}")
     assert max(shares) <= 0.3
     assert np.mean(regrets) <= 0.03
+
+
+@pytest.mark.parametrize("direction", ["max", "min"])
+def test_the_quicker_learner_leads_a_tie(direction):
+    world, sign = World(0, direction=direction), 1 if direction == "max" else -1
+    world.noise = lambda source, split: np.zeros(100)
+    for seed in range(2):
+        world.add_run("early", seed, [0, sign * 10, sign * 10])
+        world.add_run("dawdler", seed, [0, sign * 4, sign * 10])
+    task = world.select()
+    facts = [(c.label, sign * c.curve_mean, sign * c.final_mean, c.steps_to_reach) for c in task.configs]
+    assert facts == [("early", 20 / 3, 10, 1), ("dawdler", 14 / 3, 10, 2)]
+    assert "leads the tie as the quicker learner" in task.verdict and task.threshold == sign * 9.5

@@ -1,0 +1,171 @@
+"""Tries a task's scenarios, metric and rules for a moment each, so that a mistake in them costs no training."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from pipeline.agent.agent import Agent
+from pipeline.checks.result import Findings, Probe
+from pipeline.checks.rollout import RandomRollout
+from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import random_action
+from pipeline.envs.spaces import JointSpace
+from pipeline.errors import AgentError, InputError, MetricError, PipelineError, Problem, describe
+from pipeline.evaluation.baseline import is_rule
+from pipeline.evaluation.envs import EvaluationEnvs
+from pipeline.evaluation.episodes import Episode, run_episodes
+from pipeline.evaluation.evaluator import check_fit
+from pipeline.evaluation.players import Player
+from pipeline.evaluation.rules import RulePlayer
+from pipeline.evaluation.score_cache import BLOCK
+from pipeline.processes import in_fork
+from pipeline.secrets import masked
+from pipeline.seeds import Split
+from pipeline.spec import EnvSpec, Task
+from pipeline.usercode import UserCode
+
+_SECONDS = 3.0  # for each trial
+_SCENARIOS_TO_COMPARE, _STEPS_TO_COMPARE = 5, 50
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _RandomActions:
+    def reset(self, number: int | None = None) -> None:
+        """It remembers nothing."""
+
+    def observe(self, number: int, observation: Any, env: gym.Env) -> None:
+        self._next = {number % BLOCK: random_action(env)}
+
+    def act(self, observed: Any = ...) -> Any:
+        return self._next
+
+
+class _Trials:
+    """`probe.env` is as it trains. Each trial has a process of its own, which suits any `env.instances`."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._task = probe, Task.of(probe.env, probe.eval, dict(probe.sources))
+        self._settings = self._task.eval
+
+    def run(self, agents: dict[str, Path]) -> Iterator[str]:
+        """Yields problems, and as plain text, warnings."""
+        settings = self._settings
+        has_own_test = settings.test_env_kwargs or settings.test_scenarios
+        splits: list[Split] = ["validation", "test"] if has_own_test else ["validation"]
+        for split in splits:
+            if settings.scenarios_of(split) or settings.info_metric:
+                yield from in_fork(partial(self._with_envs, self._env(split), partial(self._split, split)))
+        for name, reference in settings.baselines.items():
+            key = f"eval.baselines.{name}"
+            if is_rule(reference):
+                bare = self._env("test").replace(wrappers=())
+                yield from in_fork(partial(self._with_envs, bare, partial(self._rule, key, reference)))
+            elif name in agents:
+                yield from in_fork(partial(self._stored_agent, key, agents[name]))
+
+    def _env(self, split: Split, own: EnvSpec | None = None) -> EnvSpec:
+        env = self._task.env_under(own or self._probe.env, split)
+        return env.replace(info_keys=(*env.info_keys, *filter(None, [self._settings.info_metric])))
+
+    def _with_envs(
+        self, env: EnvSpec, trial: Callable[[EvaluationEnvs], Iterator[str]], code: UserCode | None = None
+    ) -> list[str]:
+        factory = EnvFactory(env, code or UserCode(self._probe.sources, self._probe.kept))
+        with closing(EvaluationEnvs(factory, self._settings, {}, just_one=True)) as envs:
+            return list(map(masked, trial(envs)))  # only this process has seen the secrets
+
+    def _split(self, split: Split, envs: EvaluationEnvs) -> Iterator[str]:
+        settings, scenarios = self._settings, self._settings.scenarios_of(split)
+        key = "eval.test_scenarios" if split == "test" and settings.test_scenarios else "eval.scenarios"
+        if isinstance(envs.instance(0).action_space, JointSpace) and settings.reduce != "last":
+            yield Problem("eval.reduce", "with several agents, only an info value's last is known. Remove it.")
+        deadline = time.monotonic() + _SECONDS
+        for number, options in enumerate(scenarios):
+            try:
+                if time.monotonic() < deadline:
+                    envs.start(0, 0, options)
+            except Exception as error:
+                yield Problem(key, f"reset() with scenario {number + 1}, {options!r:.200}, raised {describe(error)}")
+                return
+        with suppress(PipelineError):  # which the probe reports
+            if _are_ignored(envs, scenarios) and not settings.is_sequential:
+                fix = "Read them from the options of reset(), under these very names."
+                yield f"{key}: the env played the first few alike, as if it ignored them. {fix}"
+        if settings.info_metric:
+            yield from self._metric(envs, split)
+
+    def _metric(self, envs: EvaluationEnvs, split: Split) -> Iterator[str]:
+        try:
+            self._play(_RandomActions(), envs, split, 1)
+        except _OutOfTime:
+            if self._settings.metric not in find_statistics(envs.instance(0)).latest_info:
+                yield f"eval.metric: {self._settings.metric!r} was not in the info after {_SECONDS:g} seconds of play."
+        except MetricError as error:
+            yield Problem("", str(error))
+        except Exception:  # which the probe reports
+            return
+
+    def _rule(self, key: str, reference: str, envs: EvaluationEnvs) -> Iterator[str]:
+        if isinstance(envs.instance(0).action_space, JointSpace):
+            yield Problem(key, "a rule plays an env with one agent, and this one has several. Use a stored agent.")
+            return
+        try:
+            self._play(RulePlayer(reference), envs, "test", len(self._settings.scenarios_of("test")) or 3)
+        except _OutOfTime:
+            return
+        except Exception as error:
+            is_ours = isinstance(error, PipelineError)
+            yield Problem(key, describe(error) if is_ours else f"under {reference}, the env raised {describe(error)}")
+
+    def _stored_agent(self, key: str, folder: Path) -> list[str]:
+        def fit(envs: EvaluationEnvs) -> Iterator[str]:
+            check_fit(agent, [], envs, self._task)
+            yield from ()
+
+        try:
+            agent = Agent.load(folder)
+            code = UserCode(agent.manifest.sources | self._task.sources, folder)
+            return self._with_envs(self._env("test", agent.manifest.env), fit, code)
+        except (AgentError, InputError) as error:
+            return [Problem(key, str(error))]
+
+    def _play(self, player: Player, envs: EvaluationEnvs, split: Split, episodes: int) -> None:
+        deadline = time.monotonic() + _SECONDS
+
+        def keep_time(_: gym.Env) -> None:
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+
+        for number in range(episodes):
+            run_episodes(player, envs, [Episode.of(self._settings, split, number)], keep_time)
+
+
+def _are_ignored(envs: EvaluationEnvs, scenarios: tuple[dict[str, Any], ...]) -> bool:
+    """One seed and the same actions, under the first few scenarios that differ."""
+    distinct = list({repr(options): options for options in scenarios}.values())[:_SCENARIOS_TO_COMPARE]
+    find_statistics(env := envs.instance(0)).whole_episodes = False
+    traces = []
+    for options in distinct if len(distinct) > 1 else ():
+        (rollout := RandomRollout(env, 0, options=options)).play_for(_SECONDS / len(distinct), _STEPS_TO_COMPARE)
+        traces.append(rollout.trace[: (rollout.ends or [rollout.steps])[0] + 1])
+    return bool(traces) and all(len(set(step)) == 1 for step in zip(*traces, strict=False))
+
+
+def check_evaluation(request: tuple[Probe, dict[str, Path]]) -> Findings:
+    """The paths are the folders of the baselines that are stored agents, by name."""
+    probe, agents = request
+    os.environ.update(probe.variables)
+    found = list(_Trials(probe).run(agents))
+    problems = [each for each in found if isinstance(each, Problem)]
+    warnings = [each for each in found if not isinstance(each, Problem)]
+    return Findings(probe.env.instances, probe.eval.order, problems=problems, warnings=warnings)

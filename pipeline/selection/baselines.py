@@ -1,0 +1,74 @@
+"""Has rules and stored agents play the winner's test episodes, and compares them pair by pair."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline import stats
+from pipeline.errors import PipelineError
+from pipeline.evaluation.baseline import RANDOM, is_rule
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, ScoreCache, info_means
+from pipeline.records import BaselineScore, Failure, ScenarioScore
+from pipeline.selection.entries import read_candidate
+from pipeline.selection.repeats import clusters
+from pipeline.sources import agent_folder
+from pipeline.spec import EvalSpec, SweepSpec
+
+Played = Mapping[str, Sequence[EpisodeResult]]  # by the baseline's name
+
+
+def play_baselines(winner: Candidate, cache: ScoreCache, sweep: SweepSpec) -> tuple[Played, list[Failure]]:
+    played, failures = {}, []
+    for name, reference in cache.task.eval.baselines.items():
+        answer = _play(reference, winner, cache, sweep)
+        if isinstance(answer, PipelineError):
+            failures.append(Failure(source=reference, error=str(answer), label=f"eval.baselines.{name}"))
+        else:
+            played[name] = answer
+    return played, failures
+
+
+def _play(
+    reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec
+) -> list[EpisodeResult] | PipelineError:
+    if reference == RANDOM:
+        return cache.test_baseline(winner, at_random=True)
+    if is_rule(reference):
+        return cache.test_baseline(winner, rule=reference)
+    try:
+        return cache.test_baseline(read_candidate(agent_folder(reference, sweep), reference))
+    except PipelineError as error:
+        return error
+
+
+def compared(
+    name: str, winner: Sequence[EpisodeResult], own: Sequence[EpisodeResult], settings: EvalSpec
+) -> BaselineScore:
+    differences = [ours.score - theirs.score for ours, theirs in zip(winner, own, strict=True)]
+    interval = stats.clustered_interval(differences, clusters(settings, winner, own))
+    low, high = sorted(settings.sign * end for end in interval or (0, 0))
+    noise = 1e-9 * max(abs(each.score) for each in winner)  # of rounding, between two that play alike
+    return BaselineScore(
+        name=name,
+        test_mean=stats.mean([each.score for each in own]),
+        difference=stats.mean(differences),
+        interval=interval,
+        outcome="better" if low > noise else "worse" if high < -noise else "tied",
+        test_info=info_means(own),
+    )
+
+
+def scenario_scores(winner: Sequence[EpisodeResult], played: Played, settings: EvalSpec) -> tuple[ScenarioScore, ...]:
+    """Without scenarios, each test episode is one, if there is a baseline to compare with."""
+    count = len(settings.scenarios_of("test")) or (len(winner) if played else 0)
+
+    def mean(results: Sequence[EpisodeResult], number: int) -> float:
+        return stats.mean([each.score for each in results[number::count]])
+
+    return tuple(
+        ScenarioScore(
+            number=number + 1,
+            options=settings.scenario("test", number),
+            score=mean(winner, number),
+            baselines={name: mean(own, number) for name, own in played.items()},
+        )
+        for number in range(count)
+    )

@@ -1,0 +1,47 @@
+"""How quickly each run learned, from the validation episodes that all its checkpoints played."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pipeline import stats
+from pipeline.evaluation.score_cache import ScoreCache
+from pipeline.selection.entries import RunEntry
+
+_NEARLY_ALL = 0.95
+Curve = list[tuple[int, float]]  # each checkpoint's step and mean
+
+
+class Learning(NamedTuple):
+    """Of one run, or the mean of a config's."""
+
+    timesteps: float
+    curve_mean: float
+    final_mean: float
+    steps_to_reach: float | None
+
+
+def validation_curve(entry: RunEntry, cache: ScoreCache) -> Curve:
+    usable = (candidate for candidate in entry.candidates if candidate not in cache.failed)
+    return sorted((each.step, cache.mean(each, "validation", cache.task.eval.episodes)) for each in usable)
+
+
+def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], sign: int) -> float:
+    """`train.stop_at`, if all have the same. Else 95% of the way from the worst checkpoint to the best config."""
+    targets = {entry.config.settings.get("train.stop_at") for entry in entries}
+    if len(targets) == 1 and (target := targets.pop()) is not None:
+        return target
+    peaks: dict[str, list[float]] = {}
+    for entry, curve in zip(entries, curves, strict=True):
+        if curve:
+            peaks.setdefault(entry.config.key, []).append(max(sign * mean for _, mean in curve))
+    worst, best = min(sign * mean for curve in curves for _, mean in curve), max(map(stats.mean, peaks.values()))
+    return sign * (worst + _NEARLY_ALL * (best - worst))
+
+
+def learning(entry: RunEntry, curve: Curve, target: float, sign: int) -> Learning:
+    """A run that stopped early counts as keeping its last score, or learning quickly would lower its `curve_mean`."""
+    (steps, final), budget = curve[-1], entry.config.settings["train.total_timesteps"]
+    has_rule = any(entry.config.settings.get(f"train.{key}") is not None for key in ("stop_at", "patience"))
+    trained = min(1, steps / budget) if has_rule else 1
+    mean = trained * stats.mean([each for _, each in curve]) + (1 - trained) * final
+    return Learning(steps, mean, final, next((step for step, each in curve if sign * each >= sign * target), None))

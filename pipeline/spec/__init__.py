@@ -1,0 +1,34 @@
+"""The typed schema of the config, with its defaults, and the identities that follow from it.
+
+Below `config/` and `sweep/`, code sees only these frozen values.
+"""
+
+from pipeline.spec.env import DataRecord, EnvSpec, Instances, NormalizeSpec, Source, calls, env_family
+from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, TrainSpec, flattened
+from pipeline.spec.sweep import CompareSpec, SearchSpec, SweepSpec, TrackingSpec
+from pipeline.spec.task import REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
+
+__all__ = [
+    "REWARDS_CANCEL",
+    "TEAM",
+    "AgentId",
+    "AlgoSpec",
+    "CompareSpec",
+    "DataRecord",
+    "EnvSpec",
+    "EvalSpec",
+    "Instances",
+    "JobSpec",
+    "NormalizeSpec",
+    "Order",
+    "Scenarios",
+    "SearchSpec",
+    "Source",
+    "SweepSpec",
+    "Task",
+    "TrackingSpec",
+    "TrainSpec",
+    "calls",
+    "env_family",
+    "flattened",
+]

@@ -1,0 +1,119 @@
+"""The settings of an env, and the records of the user's files behind it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from pipeline.fields import (
+    Calls,
+    Count,
+    Fraction,
+    Kwargs,
+    Names,
+    Positive,
+    Spec,
+    Text,
+)
+from pipeline.seeds import MAX_ENVS
+from pipeline.store import fingerprint
+
+Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
+
+
+class Source(Spec):
+    """A file of the user's own code as it was at launch, with those that it imports, by module name."""
+
+    path: str
+    sha256: str
+    imports: dict[str, "Source"] = {}
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([self.sha256, {name: source.sha256 for name, source in self.imports.items()}])
+
+
+class DataRecord(Spec):
+    """The hashes of a job's data at launch, by path. `defaults` are those of its env's constructor that name data.
+
+    Without `is_keyed`, as in the sweeps of a release that did not hash data, they are no part of any identity.
+    """
+
+    is_keyed: bool = False
+    defaults: Kwargs = {}
+    training: dict[str, str] = {}
+    evaluation: dict[str, str] = {}
+
+
+def _schedules(curriculum: Any) -> Any:
+    for name, points in curriculum.items():
+        are_pairs = isinstance(points, list) and points and all(isinstance(p, list) and len(p) == 2 for p in points)
+        steps = [step for step, _ in points] if are_pairs else [-1]
+        if not all(type(step) in (int, float) and step >= 0 for step in steps) or steps != sorted(set(steps)):
+            raise ValueError(f"must give {name} a list of [step, value] with rising steps, such as [[0,1],[5e4,2]]")
+    return curriculum
+
+
+class NormalizeSpec(Spec):
+    norm_obs: bool = True
+    norm_reward: bool = True
+    norm_obs_keys: tuple[str, ...] | None = None
+    clip_obs: Positive = 10.0
+    clip_reward: Positive = 10.0
+    gamma: Fraction | None = None  # the algorithm's, unless set
+
+
+class EnvSpec(Spec):
+    id: Text = "CartPole-v1"
+    kwargs: Kwargs = {}
+    wrappers: Calls = ()
+    max_episode_steps: Count | None = None
+    info_keys: Names = ()
+    data: Names = ()
+    outputs: Names = ()
+    curriculum: Annotated[Kwargs, AfterValidator(_schedules)] = {}
+    n_envs: Annotated[Count, Field(le=MAX_ENVS)] = 1
+    vec: Literal["auto", "dummy", "subproc"] = "auto"
+    instances: Instances = "auto"
+    normalize: NormalizeSpec | None = None
+    frame_stack: Annotated[Count, Field(le=1024), BeforeValidator(lambda n: 1 if n is None else n)] = 1
+
+    @field_validator("normalize", mode="before")
+    @classmethod
+    def _flag_or_settings(cls, value: Any) -> Any:
+        return NormalizeSpec() if value is True else None if value is False else value
+
+    @property
+    def needs_own_process(self) -> bool:
+        """`auto` is left only in what was stored before the check could settle it."""
+        return self.instances in ("per_process", "one")
+
+
+def calls(entries: Calls) -> list[tuple[str, dict[str, Any]]]:
+    """Each entry's reference and kwargs."""
+    maps: list[dict[str, Any]] = [{entry: {}} if isinstance(entry, str) else entry for entry in entries]
+    return [call for entry in maps for call in entry.items()]
+
+
+def env_family(env_id: str) -> str | None:
+    """Ids that come from one package, and share their presets."""
+    if re.search(r"^ALE/|(NoFrameskip|Deterministic|-ram)-v[045]$", env_id):
+        return "atari"
+    if env_id.startswith("mpe/"):
+        return "mpe"
+    return "minigrid" if env_id.startswith(("MiniGrid-", "BabyAI-")) else None
+
+
+def by_content(value: Any, sources: dict[str, Source]) -> Any:
+    """`value` with references to the user's files spelt by content, so that their location is no matter."""
+    if isinstance(value, dict):
+        return {by_content(key, sources): by_content(item, sources) for key, item in value.items()}
+    if isinstance(value, list):
+        return [by_content(item, sources) for item in value]
+    if isinstance(value, str) and (source := sources.get(value)):
+        return f"{source.digest}:{value.rpartition(':')[2]}"
+    return value
+
+
+def short_id(env_id: str) -> str:
+    return env_id.rpartition(":")[2]

@@ -1,0 +1,154 @@
+"""Everything about one job, and the identity that follows from it."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, PlainValidator
+
+from pipeline.fields import (
+    Calls,
+    Count,
+    Kwargs,
+    Natural,
+    Positive,
+    Real,
+    Spec,
+    Text,
+)
+from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, short_id
+from pipeline.spec.task import TEAM, EvalSpec, Task
+from pipeline.store import fingerprint, slug
+
+AgentId = int | str
+
+
+def _policies(value: Any) -> str | dict[str, list[AgentId]]:
+    if value in ("auto", "shared", "separate"):
+        return value
+    if not (isinstance(value, dict) and value):
+        raise ValueError("must be auto, shared, separate, or a map such as {red:[0,1],blue:[2]}")
+    policy_agents = {str(name): list(ids) if isinstance(ids, list | tuple) else [ids] for name, ids in value.items()}
+    if not all(re.fullmatch(r"[\w-]{1,50}", name) for name in policy_agents):
+        raise ValueError("must name each policy with at most 50 letters, digits, _ and -")
+    if len({TEAM, *map(str.casefold, policy_agents)}) <= len(value):
+        raise ValueError(f"must have names that differ from {TEAM} and from each other, in any letter case")
+    if not all(ids and all(type(each) in (int, str) for each in ids) for ids in policy_agents.values()):
+        raise ValueError("must give each policy a list of agent ids, which are text or whole numbers")
+    return policy_agents
+
+
+def _auto_or_flag(value: Any) -> str | bool:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError("must be auto, true or false")
+    return value
+
+
+Policies = Annotated[Any, PlainValidator(_policies)]
+
+
+class AlgoSpec(Spec):
+    """The algorithm. Its other constructor arguments are extra fields, typed in `config.arguments`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Text
+    policy: Text = "auto"
+    policy_kwargs: Kwargs = {}
+    use_masks: Annotated[Any, PlainValidator(_auto_or_flag)] = "auto"  # the check makes it true, or else it is off
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        is_its_own = ":" in self.name and self.use_masks != "auto"  # a user's class may have such an argument
+        return dict(self.model_extra or {}) | ({"use_masks": self.use_masks} if is_its_own else {})
+
+    @property
+    def adds_masks(self) -> bool:
+        """To an algorithm that has none of its own."""
+        return self.use_masks is True and ":" not in self.name and self.name != "maskable_ppo"
+
+
+class TrainSpec(Spec):
+    total_timesteps: Count = 100_000
+    checkpoint_every: Count | None = None
+    engine: Literal["auto", "fused", "sb3"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    timeout: Positive | None = None
+    callbacks: Calls = ()
+    init_from: Text | None = None
+    stop_at: Real | None = None
+    patience: Count | None = None
+
+    @property
+    def can_stop_early(self) -> bool:
+        return self.stop_at is not None or self.patience is not None
+
+
+class JobSpec(Spec):
+    """Everything about one job. `sources` maps each reference to the user's own code to its file."""
+
+    FOUND: ClassVar = ("variables", "data", "sources", "start")  # the user sets none of them under these names
+
+    seed: Natural = 0
+    preset: Text = "auto"
+    algo: AlgoSpec
+    env: EnvSpec = EnvSpec()
+    policies: Policies = "auto"
+    train: TrainSpec = TrainSpec()
+    eval: EvalSpec = EvalSpec()
+    variables: dict[str, str] = {}  # those of `hydra.job.env_set` that are no secrets
+    data: DataRecord = DataRecord()
+    sources: dict[str, Source] = {}
+    start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
+
+    def config(self, **options: Any) -> dict[str, Any]:
+        """The values that affect the weights, less the seed."""
+        has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
+        return {
+            "algo": self.algo.plain(exclude=set() if has_masks else {"use_masks"}),
+            "env": self.env.plain(exclude={"vec", "instances", "info_keys", "outputs"}, **options),
+            "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
+            **self.plain(include={"policies"}, exclude_defaults=True),
+            **({"data": fingerprint(sorted(self.data.training.values()))[:8]} if self._has_keyed_data else {}),
+        }
+
+    @property
+    def _has_keyed_data(self) -> bool:
+        return self.data.is_keyed and bool(self.data.training)
+
+    @property
+    def config_key(self) -> str:
+        """Defaults are left out, so that a key added in a later release renames no stored job."""
+        config = self.config(exclude_defaults=True)
+        if self.train.can_stop_early:  # validation then decides how long it trains
+            config["validation"] = [self.task.validation_key, self.train.checkpoint_every]
+        if self.start:
+            config["train"]["init_from"] = self.start.sha256
+        return fingerprint(by_content(config, self.sources))[:12]
+
+    @property
+    def name(self) -> str:
+        """Readable, and unique to the config and the seed."""
+        return f"{slug(short_id(self.algo.name))}-{slug(short_id(self.env.id))}-{self.config_key[:8]}-seed{self.seed}"
+
+    @property
+    def workers(self) -> int:
+        """How many processes compute its gradients."""
+        return 1 if ":" in self.algo.name else self.algo.arguments.get("workers", 1)
+
+    def with_timeout(self, timeout: float | None) -> "JobSpec":
+        return self.replace(train=self.train.replace(timeout=timeout))
+
+    @property
+    def task(self) -> Task:
+        return Task.of(self.env, self.eval, self.sources, self.variables).with_data(
+            self.data.evaluation, self.data.is_keyed
+        )
+
+
+def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under the dotted keys that people type."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat

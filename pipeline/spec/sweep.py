@@ -1,0 +1,54 @@
+"""The settings that belong to a whole sweep rather than to one of its jobs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from pipeline.fields import Count, Natural, Positive, Spec, Text
+
+
+class TrackingSpec(Spec):
+    uri: Text | None = None
+    experiment: Text | None = None
+
+
+class SearchSpec(Spec):
+    """There is a search if `trials` is set. `spaces` has, by algorithm, keys with ranges as people type them."""
+
+    trials: Annotated[Count, Field(le=10_000)] | None = None
+    batch: Count = 6
+    prune: bool = True
+    finalists: Count = 3
+    fresh_seeds: Annotated[Count, Field(ge=2, le=1000)] = 5
+    seed: Natural = 0
+    spaces: Annotated[dict[str, dict[str, str]], BeforeValidator(lambda value: value or {})] = {}
+
+
+class CompareSpec(Spec):
+    max_seeds: Annotated[Count, Field(ge=2, le=200)] | None = None
+    margin: Positive | None = None
+
+
+class SweepSpec(Spec):
+    output_dir: Text = "outputs"
+    name: Text | None = None
+    n_jobs: Count | None = None
+    tracking: TrackingSpec = TrackingSpec()
+    search: SearchSpec = SearchSpec()
+    compare: CompareSpec = CompareSpec()
+
+    @field_validator("name")
+    @classmethod
+    def _one_folder(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        if "/" in name or not name.isprintable() or name.startswith(".") or len(name.encode()) > 200:
+            raise ValueError("must be a folder name of at most 200 bytes, with no / and no leading dot")
+        if name == "artifacts" or name.startswith("mlflow.db"):
+            raise ValueError("must differ from the names of MLflow's files (artifacts, mlflow.db)")
+        return name
+
+    @property
+    def root(self) -> Path:
+        return Path(self.output_dir).expanduser().resolve()

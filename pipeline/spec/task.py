@@ -1,0 +1,180 @@
+"""The settings of evaluation, and the task that they make of an env."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from pipeline.fields import Count, Episodes, Kwargs, Natural, Spec, Text
+from pipeline.seeds import Split
+from pipeline.spec.env import EnvSpec, Instances, Source, by_content, short_id
+from pipeline.store import fingerprint, slug
+
+TEAM = "team"  # as `eval.score`: every agent's return counts
+REWARDS_CANCEL = (
+    "the agents' rewards cancel, so the team's score says nothing about skill. Give each side a policy of its own "
+    "(policies=separate, or a map), and name one with eval.score."
+)
+MAX_SCENARIOS = 10_000
+Order = Literal["auto", "independent", "sequential", "seeded_once"]
+
+
+class Scenarios(Spec):
+    """The `options` of each `reset`. They are stored whole, and `file` only says where they were read."""
+
+    file: str | None = None
+    options: Annotated[tuple[Kwargs, ...], Field(max_length=MAX_SCENARIOS)] = ()
+
+
+def _file_or_list(value: Any) -> Any:
+    is_stored = isinstance(value, Scenarios | None) or (isinstance(value, dict) and "options" in value)
+    if not (is_stored or (value and isinstance(value, str | list))):
+        raise ValueError("must be a file, or a list of maps such as [{week:1},{week:2}]")
+    return value if is_stored else {"file" if isinstance(value, str) else "options": value}
+
+
+def _without_blanks(value: Any) -> Any:
+    return (
+        {str(name): own for name, own in value.items() if own is not None} if isinstance(value, dict) else value or {}
+    )
+
+
+class EvalSpec(Spec):
+    episodes: Episodes = 10
+    max_episodes: Episodes = 100
+    test_episodes: Episodes = 100
+    env_kwargs: Kwargs = {}
+    deterministic: bool = True
+    max_episode_steps: Count | None = None
+    seed: Natural = 0
+    score: Text = TEAM
+    order: Order = "auto"
+    test_env_kwargs: Kwargs = {}
+    scenarios: Annotated[Scenarios | None, BeforeValidator(_file_or_list)] = None
+    test_scenarios: Annotated[Scenarios | None, BeforeValidator(_file_or_list)] = None
+    repeats: Episodes = 1
+    metric: Text = "return"
+    reduce: Literal["last", "sum", "mean", "min", "max"] = "last"
+    direction: Literal["max", "min"] = "max"
+    baselines: Annotated[dict[str, Text], BeforeValidator(_without_blanks)] = {}
+
+    @property
+    def sign(self) -> int:
+        """A score times this is better the higher it is."""
+        return 1 if self.direction == "max" else -1
+
+    @property
+    def info_metric(self) -> str | None:
+        return None if self.metric in ("return", "length") else self.metric
+
+    def scenarios_of(self, split: Split) -> tuple[dict[str, Any], ...]:
+        found = (self.test_scenarios if split == "test" else None) or self.scenarios
+        return found.options if found else ()
+
+    def scenario(self, split: Split, episode: int) -> dict[str, Any] | None:
+        scenarios = self.scenarios_of(split)
+        return scenarios[episode % len(scenarios)] if scenarios else None
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.order in ("sequential", "seeded_once")
+
+
+class Task(Spec):
+    """The conditions that agents are scored under. Nothing is ranked across tasks.
+
+    Its `key` leaves out how the env must be run, what is only reported, and `data`: the hashes of the files that it
+    reads now. Those are in its `model_name`, if `is_data_named`.
+    """
+
+    id: str
+    kwargs: Kwargs
+    max_episode_steps: int | None
+    eval: EvalSpec
+    sources: dict[str, Source]
+    opponents: tuple[str, ...] = ()  # by `weights_sha256`: who plays the agents that `eval.score` leaves out
+    instances: Instances = "auto"
+    variables: dict[str, str] = {}
+    info_keys: tuple[str, ...] = ()
+    data: dict[str, str] = {}
+    is_data_named: bool = False
+
+    @classmethod
+    def of(
+        cls, env: EnvSpec, settings: EvalSpec, sources: dict[str, Source], variables: dict[str, str] | None = None
+    ) -> "Task":
+        settled = {"env_kwargs": {}, "max_episodes": max(settings.episodes, settings.max_episodes)}
+        if validation := settings.repeats * len(settings.scenarios_of("validation")):
+            settled |= {"episodes": validation, "max_episodes": validation}
+        if test := settings.repeats * len(settings.scenarios_of("test")):
+            settled["test_episodes"] = test
+        return cls(
+            id=env.id,
+            kwargs=env.kwargs | settings.env_kwargs,
+            max_episode_steps=env.max_episode_steps,
+            eval=settings.replace(**settled),
+            sources={key: source for key, source in sources.items() if key == env.id},
+            instances=env.instances,
+            variables=variables or {},
+            info_keys=env.info_keys,
+        )
+
+    def replace(self, **changes: Any) -> "Task":
+        """A copy would keep the cached `key`."""
+        return Task(**{name: getattr(self, name) for name in Task.model_fields} | changes)
+
+    def against(self, opponents: Iterable[str]) -> "Task":
+        return self.replace(opponents=tuple(opponents))
+
+    def with_data(self, data: dict[str, str], is_named: bool) -> "Task":
+        return self.replace(data=data, is_data_named=is_named) if data else self
+
+    def env_under(self, own: EnvSpec, split: Split = "validation") -> EnvSpec:
+        """Its env, under the wrappers of an agent's `own`."""
+        return own.replace(
+            id=self.id,
+            kwargs=self.kwargs | (self.eval.test_env_kwargs if split == "test" else {}),
+            max_episode_steps=self.max_episode_steps,
+            instances=self.instances,
+            info_keys=tuple(dict.fromkeys([*own.info_keys, *self.info_keys])),
+            curriculum={},
+        )
+
+    @cached_property
+    def key(self) -> str:
+        return self._key()
+
+    @property
+    def validation_key(self) -> str:
+        return self._key("max_episodes", "test_episodes", "test_env_kwargs", "test_scenarios")
+
+    def _key(self, *left_out: str) -> str:
+        settings: dict[str, Any] = {"scenarios": {"file"}, "test_scenarios": {"file"}}
+        settings |= dict.fromkeys(["order", "baselines", *left_out], True)
+        fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents"}
+        values = self.plain(include=fields, exclude={"eval": settings}, exclude_defaults=True)
+        return fingerprint(by_content(values, self.sources))[:12]
+
+    @property
+    def needs_isolation(self) -> bool:
+        """Whether its episodes must be played in a process that does nothing else."""
+        return self.instances in ("per_process", "one") or self.eval.is_sequential or bool(self.variables)
+
+    @cached_property
+    def procedure(self) -> str:
+        """Tells apart scores that have the same `key`, but were played in another way. Empty for the usual one."""
+        own_process, order = self.instances in ("per_process", "one"), self.eval.is_sequential and self.eval.order
+        details = [own_process, order, self.variables, sorted(self.info_keys), sorted(self.data.values())]
+        return fingerprint(details)[:12] if any(details) else ""
+
+    @property
+    def short_id(self) -> str:
+        return short_id(self.id)
+
+    @property
+    def model_name(self) -> str:
+        """Its name in MLflow's registry: the env's alone under default conditions, else with a hash."""
+        key = fingerprint([self.key, sorted(self.data.values())]) if self.is_data_named else self.key
+        is_default = key == Task.of(EnvSpec(id=self.id), EvalSpec(), {}).key and slug(self.id) == self.id
+        return self.id if is_default else f"{slug(self.short_id)}-{key[:8]}"
