@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,18 +28,22 @@ class DataHasher:
     def __init__(self, output_root: Path | None = None) -> None:
         self._not_data = [Path.cwd(), *filter(None, [output_root])]  # nor is any folder that has one of them
         self._files: dict[str, list[Path]] = {}
-        self._hashes: Hashes = {}
+        self._hashes: dict[tuple[str, tuple[str, ...]], str | None] = {}
 
     def record(self, spec: JobSpec, check_started: float) -> JobSpec:
         """`spec` with its data's hashes. What the env has written during the check joins `env.outputs`."""
         env, data = spec.env, spec.data
         fault = f"matches no file (looking from {Path.cwd()})."
         raise_if_any([Problem("env.data", f"{name} {fault}") for name in env.data if not self._files_of(name)])
-        named = {*_texts(_training_values(env, data)), *_texts(_evaluation_values(env, spec.eval, data))}
-        written = sorted(name for name in named - {*env.data, *env.outputs} if self._is_written(name, check_started))
-        env = env.replace(outputs=(*env.outputs, *written))
-        training = self._of(_training_values(env, data), env, {})
-        data = data.replace(training=training, evaluation=self.of_evaluation(env, spec.eval, data))
+        named = {*_texts(_training_values(env, data)), *_texts(_evaluation_values(env, spec.eval, data)), *env.data}
+        written = {pattern for name in named - {*env.outputs} for pattern in self._written(name, check_started)}
+        env = env.replace(outputs=(*env.outputs, *sorted(written - {*env.outputs})))
+        without_test = spec.eval.replace(test_env_kwargs={}, test_scenarios=None)
+        data = data.replace(
+            training=self._of(_training_values(env, data), env, {}),
+            validation=self._of(_evaluation_values(env, without_test, data), env, {}),
+            evaluation=self._of(_evaluation_values(env, spec.eval, data), env, {}),
+        )
         return spec.replace(env=env, data=data)
 
     def of_evaluation(self, env: EnvSpec, settings: EvalSpec, data: DataRecord) -> Hashes:
@@ -46,16 +51,18 @@ class DataHasher:
         return self._of(_evaluation_values(env, settings, data), env, data.evaluation)
 
     def changed(self, recorded: Hashes, env: EnvSpec) -> list[str]:
-        wanted = (name for name in recorded if name not in env.outputs)
-        return [name for name in wanted if not self._files_of(name) or self._hash(name) != recorded[name]]
+        return [name for name in recorded if name not in env.outputs and self._hash(name, env) != recorded[name]]
 
     def _of(self, values: Any, env: EnvSpec, missing: Hashes) -> Hashes:
-        names = sorted({*_texts(values)} - {*env.outputs} | {*env.data})
-        found = {name: self._hash(name) for name in names if self._files_of(name)}
-        return {name: missing[name] for name in names if name in missing} | found
+        names = sorted({*_texts(values), *env.data} - {*env.outputs})
+        return {name: digest for name in names if (digest := self._hash(name, env) or missing.get(name))}
 
-    def _is_written(self, name: str, since: float) -> bool:
-        return any(since <= file.stat().st_mtime <= time.time() + 1 for file in self._files_of(name))
+    def _written(self, name: str, since: float) -> Iterator[str]:
+        """In a folder, all files of that kind count, since logs tend to get a new name in each run."""
+        for file in self._files_of(name):
+            if since <= file.stat().st_mtime <= time.time() + 1:
+                is_kind = file.suffix and Path(name).expanduser() != file
+                yield f"{glob.escape(str(file.parent))}/*{file.suffix}" if is_kind else str(file)
 
     def _files_of(self, name: str) -> list[Path]:
         if name not in self._files:
@@ -65,14 +72,20 @@ class DataHasher:
                 raise InputError.of("env.data", f"{name} has over {MAX_FILES:,} files, the limit for hashing. {fix}")
         return self._files[name]
 
-    def _hash(self, name: str) -> str:
-        if name not in self._hashes:
+    def _hash(self, name: str, env: EnvSpec) -> str | None:
+        """None if it names no file but outputs."""
+        if (key := (name, env.outputs)) not in self._hashes:
+            files = [file for file in self._files_of(name) if not any(_is_in(file, each) for each in env.outputs)]
             try:
-                self._hashes[name] = _cached_hash(self._files_of(name))
+                self._hashes[key] = _cached_hash(files) if files else None
             except OSError as error:
                 fix = "If the env does not read it, name it in env.outputs."
                 raise InputError.of("env.data", f"{error.filename} cannot be read: {error.strerror}. {fix}") from None
-        return self._hashes[name]
+        return self._hashes[key]
+
+
+def _is_in(file: Path, output: str) -> bool:
+    return file.is_relative_to(output) or fnmatch(str(file), output)
 
 
 def _training_values(env: EnvSpec, data: DataRecord) -> Any:

@@ -60,7 +60,8 @@ class GlobalState(NamedTuple):
 
     def restore(self) -> None:
         random.setstate(self.python)
-        np.random.set_state(self.numpy)
+        name, words, *position = self.numpy
+        np.random.set_state((name, words.tolist(), *position))  # it reads a list three times as fast
         if self.torch is not None:
             sys.modules["torch"].set_rng_state(self.torch)
 

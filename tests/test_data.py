@@ -37,8 +37,24 @@ def test_files_folders_and_globs_count_wherever_the_kwargs_name_them(workdir):
 def test_what_is_written_during_the_check_or_listed_is_no_data(workdir):
     write(workdir / "logs/1", "")
     os.utime(write(workdir / "cache", ""), (0, 0))
-    spec = recorded(time.time() - 60, kwargs={"a": "logs", "b": "cache"}, outputs="cache")
-    assert (spec.env.outputs, spec.data.training) == (("cache", "logs"), {})
+    for name in ("data/prices.csv", "data/old.log"):
+        os.utime(write(workdir / name, ""), (0, 0))
+    write(workdir / "data/new.log", "")
+    spec = recorded(time.time() - 60, kwargs={"a": "logs", "b": "cache", "c": "data"}, outputs="cache")
+    assert (spec.env.outputs, list(spec.data.training)) == (("cache", "data/*.log", "logs/1"), ["data"])
+    write(workdir / "data/old.log", "more")
+    assert not DataHasher().changed(spec.data.training, spec.env)
+    write(workdir / "data/prices.csv", "1")
+    assert DataHasher().changed(spec.data.training, spec.env) == ["data"]
+
+
+def test_files_that_change_places_make_another_config(workdir):
+    def key(first, second):
+        write(workdir / "a", first), write(workdir / "b", second)
+        spec = recorded(kwargs={"prices": "a", "loads": "b"})
+        return spec.replace(data=spec.data.replace(is_keyed=True)).config_key
+
+    assert key("1", "2") == key("1", "2") != key("2", "1")
 
 
 def test_a_hash_covers_every_chunk_and_is_cached_until_the_file_changes(workdir, monkeypatch):

@@ -1,4 +1,4 @@
-"""A battery that trades on hourly prices, and a rule to beat. Run this file to generate the prices."""
+"""A battery that trades on hourly prices. Run this file to generate the prices."""
 
 import csv
 from pathlib import Path
@@ -8,14 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 CAPACITY, EFFICIENCY = 4, 0.9  # MWh, at 1 MW; the share of the energy that comes back
-SELL, WAIT, BUY = range(3)
 
 
 class Battery(gym.Env):
     """An episode is one day of the file, from the months given. The option `date` picks it."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (4,), np.float32)
-    action_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)  # sell, wait, buy
 
     def __init__(self, prices="prices.csv", months=(1, 8)):
         with Path(prices).open() as file:
@@ -33,16 +32,12 @@ class Battery(gym.Env):
         return np.float32([np.sin(angle), np.cos(angle), (price - 80) / 30, self.charge / CAPACITY])
 
     def step(self, action):
-        bought = int(np.clip(action - WAIT, -self.charge, CAPACITY - self.charge))
+        bought = int(np.clip(action - 1, -self.charge, CAPACITY - self.charge))
         euros = -bought * self.prices[self.hour] * (EFFICIENCY if bought < 0 else 1)
         self.hour, self.charge = self.hour + 1, self.charge + bought
         is_over = self.hour == 24
         reward = (euros + 70 * (bought - is_over * self.charge)) / 50  # charge counts as money until the day ends
         return self.observe(), reward, is_over, False, {"euros": euros}
-
-
-def night_and_evening(observation, env):
-    return BUY if 1 <= env.hour <= 4 else SELL if 17 <= env.hour <= 20 else WAIT
 
 
 if __name__ == "__main__":

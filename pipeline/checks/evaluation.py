@@ -74,8 +74,7 @@ class _Trials:
                 yield from in_fork(partial(self._stored_agent, key, agents[name]))
 
     def _env(self, split: Split, own: EnvSpec | None = None) -> EnvSpec:
-        env = self._task.env_under(own or self._probe.env, split)
-        return env.replace(info_keys=(*env.info_keys, *filter(None, [self._settings.info_metric])))
+        return self._task.env_under(own or self._probe.env, split)
 
     def _with_envs(
         self, env: EnvSpec, trial: Callable[[EvaluationEnvs], Iterator[str]], code: UserCode | None = None

@@ -13,7 +13,7 @@ from pipeline.envs.closing import CLOSE_SECONDS, close_all
 from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import PipelineError
-from pipeline.processes import Child
+from pipeline.processes import Child, NoAnswer
 from pipeline.usercode import UserCode
 
 
@@ -65,11 +65,11 @@ class Process:
         self._has_hung = False
 
     def __call__(self, method: str, *arguments: Any) -> Any:
-        self._child.ask(method, *arguments)
-        self._has_hung = not self._child.ready(self.timeout)
-        if self._has_hung:
-            raise PipelineError(f"it gave no answer in {self.timeout:.0f} seconds")
-        return self._child.answer()
+        try:
+            return self._child.call(method, *arguments, timeout=self.timeout)
+        except NoAnswer:
+            self._has_hung = True
+            raise
 
     def __enter__(self) -> "Process":
         return self

@@ -32,6 +32,7 @@ from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
 from pipeline.usercode import UserCode, find_sources
 
 _SPLITS: dict[str, Split] = {"env_kwargs": "validation", "test_env_kwargs": "test"}
+_BYTES_PER_ENV_PROCESS = 50 * 2**20
 _NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
 
 
@@ -77,6 +78,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         spec = spec.replace(train=spec.train.replace(engine=engine))
         if not any(problem.key == "algo.use_masks" for problem in problems):
             _try_model(spec, envs, code)
+        memory += _BYTES_PER_ENV_PROCESS * spec.env.n_envs * spec.env.needs_own_process
         return CheckResult(spec, problems, hints, memory, policy_agents=policy_agents if is_multi_agent else {})
     return CheckResult(spec, problems)
 

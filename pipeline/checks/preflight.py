@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pipeline import store
 from pipeline.checks.result import CheckResult, Findings, Probe
@@ -12,10 +12,11 @@ from pipeline.errors import PipelineError, Problem
 from pipeline.evaluation.baseline import RANDOM, is_rule
 from pipeline.processes import Pool, deferred
 from pipeline.sources import agent_folder
-from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task
+from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task, strictest
 
 _CHECK, _PROBE = deferred("pipeline.checks.model:check_config"), deferred("pipeline.checks.probe:probe_env")
 _EVALUATION = deferred("pipeline.checks.evaluation:check_evaluation")
+_LIMITED_BY_INSTANCES = ("env.n_envs", "env.vec", "algo.workers", "train.stop_at", "train.patience")
 _SHORTEST_TIMEOUT = 10.0  # seconds; a first import may take longer than a short job
 Answer = Findings | PipelineError
 
@@ -108,8 +109,8 @@ def _or_problem(answer: CheckResult | PipelineError, spec: JobSpec) -> CheckResu
 def _settled(spec: JobSpec, answers: Sequence[Answer]) -> JobSpec:
     instances = [spec.env.instances, *(each.instances for each in answers if isinstance(each, Findings))]
     orders = [spec.eval.order, *(each.order for each in answers[1:] if isinstance(each, Findings))]
-    env = spec.env.replace(instances=max(instances, key=get_args(Instances).index))
-    return spec.replace(env=env, eval=spec.eval.replace(order=max(orders, key=get_args(Order).index)))
+    env = spec.env.replace(instances=strictest(Instances, instances))
+    return spec.replace(env=env, eval=spec.eval.replace(order=strictest(Order, orders)))
 
 
 def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bool) -> CheckResult:
@@ -125,6 +126,8 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
     else:
         problems += training.problems
         warnings += [*training.warnings, *filter(None, [training.why_instances])]
+        if training.why_instances and any(problem.key in _LIMITED_BY_INSTANCES for problem in problems):
+            problems.append(Problem("env.instances", f"{training.why_instances} If that is wrong, set it yourself."))
         if training.mask_fault and (algo.adds_masks or algo.name == "maskable_ppo"):
             problems.append(Problem("", training.mask_fault))
     for evaluation in (each for each in evaluations if isinstance(each, Findings)):

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from pipeline.checks.instances import Built, Disturbance, Process, second_instance
 from pipeline.checks.result import Findings, Probe
 from pipeline.checks.survey import OTHER_SEED, SEED, Survey
+from pipeline.envs.closing import CLOSE_SECONDS
 from pipeline.errors import InputError, Problem
 from pipeline.spec import Instances, Order
 
-_PATIENCE = 10.0  # seconds beyond what the first instance suggests, before a second counts as hanging
+_PATIENCE = CLOSE_SECONDS + 5  # seconds beyond what the first instance suggests, before a second counts as hanging
 _EFFECTS = {
     "per_process": "Each instance gets a process of its own (env.instances=per_process).",
     "one": "Jobs, checks and evaluations take turns, and checkpoints are validated after training (env.instances=one).",

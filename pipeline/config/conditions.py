@@ -51,7 +51,8 @@ class Conditions(NamedTuple):
         """A setting that all the agents were stored with is kept. Where they differ, the default holds."""
         first, *others = stored or [EvalSpec()]
         keys = {key for key in EvalSpec.model_fields if all(getattr(s, key) == getattr(first, key) for s in others)}
-        shared = first.plain(include=keys)
+        is_other_metric = self.eval.get("metric", first.metric) != first.metric
+        shared = first.plain(include=keys - ({"reduce", "direction"} if is_other_metric else set()))
         maps = {
             key: shared.get(key, {}) | self.eval.get(key, {}) for key in ("env_kwargs", "test_env_kwargs", "baselines")
         }

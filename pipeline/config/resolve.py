@@ -183,7 +183,7 @@ class Resolver:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
-            resolved.notes += filter(None, [preset.note, *overruled(job.eval)])
+            resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
 
 
 def sweep_settings(words: Sequence[str]) -> SweepSpec:

@@ -1,7 +1,7 @@
 """Reads the files of `eval.scenarios` and `eval.test_scenarios`, and checks the evaluation settings together."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -50,11 +50,11 @@ def unfit(settings: EvalSpec) -> Iterator[Problem]:
         yield Problem("eval.reduce", f"it applies to a key of info, and eval.metric is {settings.metric}. Remove it.")
 
 
-def overruled(settings: EvalSpec) -> Iterator[str]:
+def overruled(settings: EvalSpec, typed: Collection[str]) -> Iterator[str]:
     """Warnings about counts of episodes that scenarios replace."""
     splits = {"episodes": "validation", "max_episodes": "validation", "test_episodes": "test"}
     for key, split in splits.items():
-        if getattr(settings, key) != getattr(EvalSpec(), key) and settings.scenarios_of(split):  # type: ignore[arg-type]
+        if key in typed and settings.scenarios_of(split):  # type: ignore[arg-type]
             yield f"eval.{key} gives way to the scenarios, each of which is played eval.repeats times."
 
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -29,14 +29,15 @@ class _Row(NamedTuple):
 
 def read_table(text: str) -> list[dict[str, Any]]:
     """A map for each row, without its empty cells. Errors start with their line."""
-    separator, (header, *rows) = _table(text)
+    separator, (header, *rows), has_bare_title = _table(text)
     columns = {}
     for index in range(max(len(row.cells) for row in (header, *rows))):
         cells = {row.line: row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]}
         if not (name := header.cells[index] if index < len(header.cells) else ""):
-            if cells and index:  # an unnamed first column is an index, as pandas writes it
+            is_row_number = index == 0 and all(map(str.isdecimal, cells.values()))  # as pandas writes it
+            if cells and not is_row_number:
                 raise InputError(
-                    f"line {min(cells)}: column {index + 1} has no name in the header, on line {header.line}."
+                    f"line {min(cells)}: column {index + 1} has no name on line {header.line}. Give it one."
                 )
         elif name in columns:
             raise InputError(f"line {header.line}: there are two columns called {name}. Rename one.")
@@ -44,22 +45,39 @@ def read_table(text: str) -> list[dict[str, Any]]:
             columns[name] = cells
     if numeric := [name for name in columns if _POINT.fullmatch(name)]:
         raise InputError(f"line {header.line}: {numeric[0]} is no name for a column. Put a header above the values.")
-    has_commas = _has_decimal_commas([cell for own in columns.values() for cell in own.values()], separator)
-    values = {name: _column(name, cells, has_commas) for name, cells in columns.items()}
+    marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
+    usual = {"."} if separator == "," else set[str]().union(*marks.values())
+    values = {name: _column(name, cells, marks[name] or usual) for name, cells in columns.items()}
+    if has_bare_title and all(isinstance(value, str) for own in values.values() for value in own.values()):
+        raise InputError(f"line {header.line}: this may be the header, or a value. Quote it, or remove the line above.")
     return [{name: own[row.line] for name, own in values.items() if row.line in own} for row in rows]
 
 
-def _table(text: str) -> tuple[str, list[_Row]]:
-    """The separator, and the rows from the header on. A title above the header has one cell, and is dropped."""
+def _table(text: str) -> tuple[str, list[_Row], bool]:
+    """The separator, the rows from the header on, and whether the line just above that could be the header itself.
+
+    The separator is the one under which most rows are as wide as the first that it splits. Rows before that are titles.
+    """
     text = re.sub(r"\A\"?sep=.\"?(?=[\r\n])", "", text)  # Excel's hint
+    found, faults = [], []
     for separator in "\t;,|":
-        rows = _rows(text, separator)
-        start = next((index for index, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), None)
-        if start is not None and start < len(rows) - 1 and not _is_data(rows[start]):
-            return separator, rows[start:]
-        if rows and all(len(row.cells) > 1 for row in rows):  # one column, and empty ones; or no header
-            return separator, rows
-    return "", _rows(text, "\x1f") or [_Row(1, [])]
+        try:
+            rows = _rows(text, separator)
+        except InputError as error:  # quotes make sense only with the right one
+            faults.append(error)
+            continue
+        is_padded = bool(rows) and all(len(row.cells) > 1 for row in rows)  # as with one column, and empty ones
+        start = next((index for index, row in enumerate(rows) if any(row.cells[1:])), 0 if is_padded else None)
+        if start is not None and not (start and _is_data(rows[start])):
+            header, *body = rows[start:]
+            fitting = sum(len(row.cells) == len(header.cells) for row in body)
+            is_bare = start > 0 and len(rows[start - 1].cells) == 1 and rows[start - 1].line == header.line - 1
+            found += [(fitting, -start, separator, rows[start:], is_bare)] * bool(fitting or not start)
+    if found:
+        return max(found, key=lambda each: each[:2])[2:]
+    if len(faults) == 4:
+        raise faults[0]
+    return "", _rows(text, "\x1f") or [_Row(1, [])], False
 
 
 def _is_data(row: _Row) -> bool:
@@ -67,26 +85,25 @@ def _is_data(row: _Row) -> bool:
 
 
 def _rows(text: str, separator: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}. Save it again as CSV.") from None
+        raise InputError(f"line {reader.line_num}: {error}. Look for a stray quotation mark.") from None
     return [row for row in rows if any(row.cells)]
 
 
-def _has_decimal_commas(cells: Sequence[str], separator: str) -> bool | None:
-    """None if nothing shows it, so that 1,500 could be either."""
-    if any(_COMMA.fullmatch(cell) and not _POINT.fullmatch(cell) for cell in cells):
-        return True
-    return False if separator == "," or any(_POINT.fullmatch(c) and not _COMMA.fullmatch(c) for c in cells) else None
+def _decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Those that some cell shows beyond doubt, as 1,5 does and 1,500 does not."""
+    fits = ((bool(_POINT.fullmatch(cell)), bool(_COMMA.fullmatch(cell))) for cell in cells)
+    return {"." if point else "," for point, comma in fits if point != comma}
 
 
-def _column(name: str, cells: dict[int, str], has_commas: bool | None) -> dict[int, Any]:
+def _column(name: str, cells: dict[int, str], marks: set[str]) -> dict[int, Any]:
     """A column has one type: flags, whole numbers, numbers, dates or text. A number such as 007 is text."""
     if all(cell.casefold() in _FLAGS for cell in cells.values()):
         return {line: _FLAGS[cell.casefold()] for line, cell in cells.items()}
-    found = {line: _number(line, cell, has_commas) for line, cell in cells.items()}
+    found = {line: _number(line, cell, marks) for line, cell in cells.items()}
     numbers = {line: value for line, value in found.items() if value is not None}
     if len(numbers) == len(cells):
         are_whole = all(isinstance(value, int) for value in numbers.values())
@@ -98,11 +115,11 @@ def _column(name: str, cells: dict[int, str], has_commas: bool | None) -> dict[i
     return _dates(cells) or dict(cells)
 
 
-def _number(line: int, cell: str, has_commas: bool | None) -> int | float | None:
+def _number(line: int, cell: str, marks: set[str]) -> int | float | None:
     cell = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)", "", cell.replace("\N{MINUS SIGN}", "-"))
-    if has_commas is None and "," in cell and _POINT.fullmatch(cell):
-        raise InputError(f"line {line}: {cell} could have a decimal comma or a thousands one. Write it without.")
-    if has_commas and _COMMA.fullmatch(cell):
+    if len(marks) != 1 and re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell):
+        raise InputError(f"line {line}: the mark in {cell} could be a decimal or a thousands one. Add a 0, or drop it.")
+    if _COMMA.fullmatch(cell) and (marks == {","} or not _POINT.fullmatch(cell)):
         cell = cell.replace(".", "").replace(",", ".")
     elif _POINT.fullmatch(cell):
         cell = cell.replace(",", "")

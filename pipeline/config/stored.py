@@ -19,6 +19,7 @@ from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
 
 _CHOICES = ("algo", "algo.name", "env", "experiment", "preset")
+_CHANGE_THE_ENV = ("env.id", "env.kwargs", "env.wrappers", "eval.env_kwargs", "eval.test_env_kwargs")
 
 
 def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
@@ -58,6 +59,13 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     for setting in settings:
         with collecting(problems):
             apply(values, setting)
+    keys = [setting.key for setting in settings]
+    if (
+        spec.env.instances == "many"
+        and "env.instances" not in keys
+        and any(key.startswith(_CHANGE_THE_ENV) for key in keys)
+    ):
+        values["env"]["instances"] = "auto"  # the check had settled it for the env as it was
     values = merged(schema.defaults(), values)
     own = values["algo"] if ":" in spec.algo.name else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}

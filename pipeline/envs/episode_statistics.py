@@ -1,5 +1,6 @@
 """Keeps the env's own score, beneath wrappers that clip or shape rewards or end episodes early."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -23,6 +24,8 @@ class EpisodeStatistics(gym.Wrapper):
     The wrappers above start afresh, and the env plays on to its own ending.
     """
 
+    _on_step: Callable[[float, dict[str, Any]], None] | None = None
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.score, self.length = 0.0, 0
@@ -38,6 +41,10 @@ class EpisodeStatistics(gym.Wrapper):
         own = getattr(self.unwrapped.spec, "kwargs", {}).get("max_num_frames_per_episode")  # Atari's
         is_limited = isinstance(env, MultiAgentAdapter) and env.has_time_limit
         return is_limited or isinstance(env, gym.wrappers.TimeLimit) or bool(own)
+
+    def report_steps_to(self, listener: Callable[[float, dict[str, Any]], None] | None) -> None:
+        """It is given the score so far, and the info."""
+        self._on_step = listener
 
     @property
     def latest_info(self) -> dict[str, Any]:
@@ -70,6 +77,8 @@ class EpisodeStatistics(gym.Wrapper):
         self.score += reward
         self.length += 1
         self._latest = observation, info
+        if self._on_step:
+            self._on_step(self.score, info)
         if terminated or truncated:
             self.running, self.completed = False, EpisodeTotals(self.score, self.length)
         return observation, reward, terminated, truncated, info

@@ -28,6 +28,7 @@ from pipeline.secrets import revealed
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, calls
 from pipeline.usercode import UserCode, split
+from pipeline.usercode.code import folder_after_import
 from pipeline.usercode.extras import install_hint
 
 _PARALLEL_WRAPPERS = "An env with several agents takes wrappers that keep PettingZoo's parallel API."
@@ -47,15 +48,17 @@ class EnvFactory:
     def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
         """With a `seed`, a user's env gets a working directory and global generators of its own, seeded from it."""
         target, wrappers = self.import_code()
-        build = partial(self._build, target, wrappers)
-        if seed is None:
-            return build()
-        watch_for_stalls()
-        if self.is_from_known_libraries:
-            env = build()
-        else:
-            env = IsolatedRNG(partial(WorkingDirectory, build), seed, usage or RNGUsage())
-            env = LatestStep(env) if wrappers else env
+        build, folder = partial(self._build, target, wrappers), folder_after_import(self.spec.id)
+        with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
+            if seed is None:
+                os.chdir(folder or ".")  # for a user's own loop, as a plain import would have
+                return build()
+            watch_for_stalls()
+            if self.is_from_known_libraries:
+                env = build()
+            else:
+                env = IsolatedRNG(partial(WorkingDirectory, build, folder), seed, usage or RNGUsage())
+                env = LatestStep(env) if wrappers else env
         env.action_space.seed(derive(seed, "action space"))
         return env
 
@@ -88,8 +91,7 @@ class EnvFactory:
 
     @watched("its constructor")
     def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
-        with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
-            bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
+        bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
         env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:

@@ -52,12 +52,16 @@ class MultiAgentAdapter(gym.Env):
 
     def summary(self) -> dict[str, Any]:
         """The episode so far: each agent's return, and for each info key the mean over the agents that gave it."""
-        found: dict[str, Any] = {}
-        infos = [info for info in (self._infos, *self._infos.values()) if isinstance(info, Mapping)]
-        for key in self._info_keys:
+        return self.info_means(self._info_keys) | {RETURNS: dict(self.unshaped.returns)}
+
+    def info_means(self, keys: Sequence[str], agents: Sequence[Any] | None = None) -> dict[str, Any]:
+        """Over the latest infos of those agents, or of all."""
+        own = self._infos.values() if agents is None else [self._infos.get(agent) for agent in agents]
+        found, infos = {}, [info for info in (self._infos, *own) if isinstance(info, Mapping)]
+        for key in keys:
             with suppress(TypeError, ValueError, ZeroDivisionError):
                 found[key] = stats.mean([float(info[key]) for info in infos if key in info])
-        return found | {RETURNS: dict(self.unshaped.returns)}
+        return found
 
     def _turn(self, *rows: ByAgent) -> np.ndarray:
         agents, acting = self.inner.possible_agents, set(self.inner.agents)

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from pipeline import pickling
 from pipeline.envs.closing import closing_quietly
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
-from pipeline.envs.working_directory import has_own_folder
-from pipeline.envs.wrapper_state import layers
-from pipeline.errors import is_library_file
+from pipeline.envs.working_directory import own_folder
+from pipeline.errors import PipelineError, is_library_file
+from pipeline.processes import Child, nearest_server
 from pipeline.seeds import globals_preserved
 
 _STEPS_BEFORE, _STEPS_AFTER = 10, 50
@@ -30,10 +31,25 @@ def dumped(env: object) -> bytes | None:
         return None
 
 
-def survives_pickling(factory: EnvFactory) -> bool:
-    """Some envs, such as MuJoCo's, pickle without their state and say nothing. So a copy must play on alike."""
-    if factory.spec.needs_own_process:  # its state is outside the instance, and it can have no copy beside it
+def survives_pickling(factory: EnvFactory, folder: str | None = None) -> bool:
+    """Some envs, such as MuJoCo's, pickle without their state and say nothing. So a copy must play on alike.
+
+    `folder` is where another instance works. If this one works elsewhere, a saved one's folder may have gone.
+    """
+    if not factory.spec.needs_own_process:
+        return _copy_plays_alike(factory, folder)
+    if factory.spec.instances == "one":  # a training env holds it
         return False
+    with (
+        suppress(PipelineError),
+        nearest_server([__name__]) as server,
+        Child(server.address, _copy_plays_alike, server.log) as child,
+    ):
+        return child.call(factory, folder)
+    return False
+
+
+def _copy_plays_alike(factory: EnvFactory, folder: str | None) -> bool:
     try:
         with globals_preserved(), closing_quietly(factory(0)) as env:
             env.reset(seed=0)
@@ -42,7 +58,7 @@ def survives_pickling(factory: EnvFactory) -> bool:
             state, expected = cloudpickle.dumps(env), _play(env, _STEPS_AFTER)
             with closing_quietly(pickle.loads(state)) as copy:
                 is_alike = data_equivalence(_play(copy, _STEPS_AFTER), expected, exact=True)
-            return is_alike and _shared_state(env) == shared and not any(map(has_own_folder, layers(env)))
+            return is_alike and _shared_state(env) == shared and own_folder(env) == folder
     except Exception:
         return False
 

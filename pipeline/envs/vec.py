@@ -21,6 +21,7 @@ from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
 from pipeline.envs.workers import InProcess, Subprocesses, Workers
+from pipeline.envs.working_directory import own_folder
 from pipeline.envs.wrapper_state import Learned, State, restore
 from pipeline.errors import RunError
 from pipeline.seeds import env_seed
@@ -128,7 +129,7 @@ class SeededVecEnv(VecEnv):
     def load(self, dumped: tuple[int, list[bytes | None]]) -> bool:
         """Whether the envs are now as they were. If not, they are untouched."""
         self._steps, states = dumped
-        if None in states or not survives_pickling(self._factory):
+        if None in states or not survives_pickling(self._factory, self.apply(own_folder, 0)[0]):
             return False
         self._call("load", states)
         self._curriculum.advance(self._steps - self.num_envs)  # those values are in the states
@@ -138,8 +139,8 @@ class SeededVecEnv(VecEnv):
     def learned_by_wrappers(self) -> Learned:
         return self._call("learned_by_wrappers")[0]
 
-    def restore_wrappers(self, state: State) -> None:
-        self.apply(partial(restore, state=state), None)
+    def restore_wrappers(self, state: State, indices: VecEnvIndices = None) -> None:
+        self.apply(partial(restore, state=state), indices)
 
     def close(self) -> None:
         if fault := self.workers.close():

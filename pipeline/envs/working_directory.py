@@ -8,13 +8,14 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.envs.isolated_rng import WATCHED_CALLS
+from pipeline.envs.wrapper_state import layers
 
 
 class WorkingDirectory(gym.Wrapper):
     """Each call starts where the env's last call ended. Steps go unwatched once many have stayed in place."""
 
-    def __init__(self, build: Callable[[], gym.Env]) -> None:
-        self._own_folder: str | None = None
+    def __init__(self, build: Callable[[], gym.Env], start: str | None) -> None:
+        self._own_folder = start
         self._watched_steps = 0
         super().__init__(self._in_own_folder(build))
 
@@ -47,5 +48,5 @@ class WorkingDirectory(gym.Wrapper):
             os.chdir(home)
 
 
-def has_own_folder(layer: gym.Env) -> bool:
-    return isinstance(layer, WorkingDirectory) and layer._own_folder is not None
+def own_folder(env: gym.Env) -> str | None:
+    return next((layer._own_folder for layer in layers(env) if isinstance(layer, WorkingDirectory)), None)

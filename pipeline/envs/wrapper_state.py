@@ -161,7 +161,10 @@ def restore(env: gym.Env, state: Mapping[str, Any]) -> None:
 
 
 class FrozenStatistics(gym.Wrapper):
-    """Holds the wrappers beneath it to `state`. Those that have no switch for that are set back before every call."""
+    """Holds the wrappers beneath it to `state`.
+
+    Those with no switch for that are set back before each reset, since part of their state may belong to the episode.
+    """
 
     def __init__(self, env: gym.Env, state: State) -> None:
         super().__init__(env)
@@ -174,7 +177,3 @@ class FrozenStatistics(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         restore(self.env, self._unswitched)
         return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        restore(self.env, self._unswitched)
-        return self.env.step(action)

@@ -20,7 +20,7 @@ from pipeline.envs.wrapper_state import FrozenStatistics, State, initial_state, 
 from pipeline.errors import AgentError, RunError
 from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
-from pipeline.seeds import derive, env_seed
+from pipeline.seeds import derive
 from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
@@ -37,7 +37,7 @@ class RunningEpisode(NamedTuple):
 class EvaluationEnvs:
     """`width` instances, which are built when first needed and then reused. Scores do not depend on `width`.
 
-    Set `wrapper_state` to that of the agent which is to play.
+    Set `wrapper_state` and `is_sampled` for the agent that is to play.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class EvaluationEnvs:
         self._is_own = not factory.is_from_known_libraries  # theirs draw each episode anew, even where two coincide
         self.width = 1 if just_one else _OWN_INSTANCES if self._is_own else BLOCK
         self.wrapper_state: State = {}
+        self.is_sampled = not settings.deterministic
         self._instances: list[gym.Env] = []
         self._usage, self._is_seeded = RNGUsage(), False
         env = self.instance(0)
@@ -76,18 +77,14 @@ class EvaluationEnvs:
         if self.wrapper_state:
             env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
+        log = EpisodeLog(self._settings) if self._is_own or self._settings.info_metric else None
+        statistics.report_steps_to(log.add_own_step if log else None)
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
         observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
         statistics.completed, self._is_seeded = None, True
-        log = EpisodeLog(self._settings, observation) if self._is_own or self._settings.info_metric else None
+        if log:
+            log.start(env, observation)
         return RunningEpisode(env, statistics, log, observation)
-
-    def pass_over_validation(self) -> None:
-        """Brings a sequential env to its test episodes. They follow all that validation may play, on the same data."""
-        settings = self._settings
-        if settings.is_sequential and not (settings.test_env_kwargs or settings.scenarios_of("test")):
-            for number in range(max(settings.episodes, settings.max_episodes)):
-                self.start(0, env_seed("validation", settings.seed, number), None)
 
     def finish(self, episode: RunningEpisode, observation: Any, info: Mapping[str, Any]) -> EpisodeResult:
         """`observation` and `info` are those of its last step."""
@@ -101,11 +98,12 @@ class EvaluationEnvs:
             extras = mean_returns(info[RETURNS], self._policy_agents)
             score = extras.get(score_key(settings.score), 0.0)
             returns = tuple(info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents)
-            if log and not log.values:  # the episode was cut short
-                log.add(0, info)
+            if log and settings.info_metric:
+                scored = self._policy_agents.get(settings.score)
+                log.add_own_step(0, env.unwrapped.info_means([settings.metric], scored))  # only its last counts
         if settings.metric != "return":
             extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
-        identity = log.identity(observation, length, score) if log and self._is_own else None
+        identity = log.identity(env, self.is_sampled, observation, length, score) if log and self._is_own else None
         reported = numbers_in(info, self._factory.spec.info_keys) | extras
         return EpisodeResult(score, statistics.completed is None, reported, returns, identity)
 

@@ -1,9 +1,11 @@
 """The one loop that plays episodes: for validation, tests, baselines and `play`."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from gymnasium.utils.env_checker import data_equivalence
 
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.players import Player
@@ -40,7 +42,7 @@ def run_episodes(
         for number, (env, statistics, log, _) in list(running.items()):
             observation, _, terminated, truncated, info = env.step(actions[number % BLOCK])
             if log:
-                log.add(statistics.score, info)
+                log.add_wrapped_step(info)
             is_over = statistics.completed or statistics.length >= cap
             if (terminated or truncated) and not is_over:  # by a wrapper, as on a lost life: the env itself plays on
                 observation, _ = env.reset()
@@ -52,3 +54,20 @@ def run_episodes(
             else:
                 player.observe(number, observation, env)
     return [results[episode.number] for episode in episodes]
+
+
+def pass_over_validation(player: Player, envs: EvaluationEnvs, settings: EvalSpec) -> None:
+    """Brings a sequential env to its test episodes, which follow all that validation may play on the same data.
+
+    Resets are enough if they show a change. Otherwise it may move on only as it is stepped.
+    """
+    if not settings.is_sequential or settings.test_env_kwargs or settings.scenarios_of("test"):
+        return
+    episodes = [Episode.of(settings, "validation", n) for n in range(max(settings.episodes, settings.max_episodes))]
+    first, second = (deepcopy(envs.start(0, episodes[0].seed, None).first_observation) for _ in range(2))
+    if data_equivalence(first, second, exact=True):
+        for episode in episodes:
+            run_episodes(player, envs, [episode])
+    else:
+        for episode in episodes[2:]:
+            envs.start(0, episode.seed, None)

@@ -9,7 +9,7 @@ from pipeline.agent.mapping import check_score
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
 from pipeline.evaluation.envs import EvaluationEnvs
-from pipeline.evaluation.episodes import Episode, run_episodes
+from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
 from pipeline.evaluation.players import Player, player_for
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, Request
@@ -39,7 +39,8 @@ class Evaluator:
                 check_fit(agent, opponents, envs, request.task)
                 player, width = player_for(agent, settings, opponents, request.at_random), envs.width
             if split == "test":
-                envs.pass_over_validation()
+                seed_globals(derive(settings.seed, "actions before the test"))
+                pass_over_validation(player, envs, settings)
             played, results = range(wanted.stop) if settings.is_sequential else wanted, []
             for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
                 block = [Episode.of(settings, split, n) for n in range(first, first + BLOCK) if n in played]
@@ -59,7 +60,7 @@ class Evaluator:
             self.close()
             factory = env_factory(manifest, request)
             self._envs[key] = EvaluationEnvs(factory, task.eval, manifest.policy_agents, just_one=request.alone)
-        self._envs[key].wrapper_state = agent.wrapper_state
+        self._envs[key].wrapper_state, self._envs[key].is_sampled = agent.wrapper_state, not task.eval.deterministic
         return [self._agents[folder] for folder in folders], self._envs[key]
 
     def close(self) -> str | None:
@@ -70,8 +71,6 @@ def env_factory(manifest: Manifest, request: Request) -> EnvFactory:
     task = request.task
     env = task.env_under(manifest.env, request.split)
     env = env.replace(wrappers=()) if request.rule else env
-    if task.eval.info_metric and manifest.mapping[0][0] is not None:  # several agents' infos are summed up by key
-        env = env.replace(info_keys=(*env.info_keys, task.eval.info_metric))
     return EnvFactory(env, UserCode(manifest.sources | task.sources, kept=request.candidate.folder))
 
 
@@ -80,9 +79,8 @@ def envs_key(manifest: Manifest, request: Request) -> str:
     task, factory = request.task, env_factory(manifest, request)
     hashes = sorted(source.sha256 for source in factory.code.sources.values())
     env = factory.spec.plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
-    settings = task.eval.plain(include={"seed", "score", "max_episodes", "max_episode_steps", "metric", "reduce"})
-    has_own_test = bool(task.eval.test_env_kwargs or task.eval.scenarios_of("test"))
-    return store.fingerprint([env, settings, has_own_test, task.procedure, hashes, manifest.policy_agents])
+    settings = task.eval.plain(include={"seed", "score", "max_episode_steps", "metric", "reduce"})
+    return store.fingerprint([env, settings, task.procedure, hashes, manifest.policy_agents])
 
 
 def check_fit(agent: Agent, opponents: list[Agent], envs: EvaluationEnvs, task: Task) -> None:

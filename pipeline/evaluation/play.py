@@ -11,7 +11,7 @@ from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
 from pipeline.errors import InputError
 from pipeline.evaluation import video
 from pipeline.evaluation.envs import EvaluationEnvs
-from pipeline.evaluation.episodes import Episode, run_episodes
+from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
 from pipeline.evaluation.players import player_for
 from pipeline.fields import Kwargs
 from pipeline.spec import EvalSpec
@@ -27,8 +27,8 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
         envs = stack.enter_context(closing(_rendering_envs(agent, settings, kwargs)))
         envs.check_fit(agent)
         envs.wrapper_state = agent.wrapper_state
-        envs.pass_over_validation()
         env, player = envs.instance(0), player_for(agent, settings)
+        pass_over_validation(player, envs, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):
             episode = Episode.of(settings, "test", number)

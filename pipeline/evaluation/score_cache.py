@@ -33,7 +33,7 @@ class EpisodeResult(NamedTuple):
     capped: bool
     info: dict[str, float]
     returns: tuple[float, ...] = ()  # each agent's, where there are several
-    identity: str | None = None  # episodes with the same one went the same way
+    identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
 
 
 @dataclass(frozen=True)

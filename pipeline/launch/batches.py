@@ -24,18 +24,22 @@ class Batch:
     share: Fraction = Fraction(1)
 
 
+def takes_turns(job: Job) -> bool:
+    return job.spec.env.instances == "one"
+
+
 def batches(jobs: Sequence[Job], launcher: Launcher, capacity: Capacity, address: str) -> Iterator[Batch]:
     """Jobs are launched separately if they need a core for each of several workers, or if they must take turns."""
 
     def kind(job: Job) -> tuple[int, bool]:
-        return job.spec.workers, job.spec.env.instances == "one"
+        return job.spec.workers, takes_turns(job)
 
-    for workers, takes_turns in sorted(set(map(kind, jobs))):
-        alike = [job for job in jobs if kind(job) == (workers, takes_turns)]
-        at_once = 1 if takes_turns else min(capacity.at_once(workers), len(alike))
+    for workers, is_serial in sorted(set(map(kind, jobs))):
+        alike = [job for job in jobs if kind(job) == (workers, is_serial)]
+        at_once = 1 if is_serial else min(capacity.at_once(workers), len(alike))
         cores = max(1, usable_cores() // at_once)
         if launcher.is_slurm:
-            yield from _arrays(alike, launcher, workers, 1 if takes_turns else capacity.n_jobs)
+            yield from _arrays(alike, launcher, workers, 1 if is_serial else capacity.n_jobs)
         elif launcher.is_submitit:  # which would start them all together, and raise at the first lost job
             work = partial(supervise_on_node, cores=cores, is_slurm=False)
             yield from (Batch([job], launcher, work, at_once, Fraction(1, at_once)) for job in alike)

@@ -10,7 +10,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.console.progress import ProgressDisplay
 from pipeline.errors import PipelineError
 from pipeline.launch import warm_up
-from pipeline.launch.batches import Batch, batches
+from pipeline.launch.batches import Batch, batches, takes_turns
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.hydra_launcher import launch
 from pipeline.launch.session import Session
@@ -44,7 +44,7 @@ class JobRunner:
             pending = self._prepare(new, is_announced=display.announces)
             with display:
                 while pending or self._launches or not self.slurm.waiting.keys().isdisjoint(display.jobs):
-                    while pending and pending[0].share + sum(b.share for b, _ in self._launches.values()) <= 1:
+                    while pending and self._has_room_for(pending[0]):
                         self._start(pending.popleft())
                     self._poll()
                     display.update()
@@ -71,6 +71,11 @@ class JobRunner:
             how = " through Slurm" if self._launcher.is_slurm else f", {paces} at a time"
             self._terminal.say(f"Running {counted(len(jobs), 'job')}{how}, in {store.shown(self._folder)}")
         return pending
+
+    def _has_room_for(self, batch: Batch) -> bool:
+        if takes_turns(batch.jobs[0]) and any(map(takes_turns, self.slurm.waiting)):
+            return False  # Slurm limits each array by itself
+        return batch.share + sum(other.share for other, _ in self._launches.values()) <= 1
 
     def _start(self, batch: Batch) -> None:
         launcher, submission = batch.launcher, None

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.processes.client import Child, ChildDied, ForkServer, nearest_server, preload, ready_among
+from pipeline.processes.client import Child, ChildDied, ForkServer, NoAnswer, nearest_server, preload, ready_among
 from pipeline.processes.fork import in_fork
 from pipeline.processes.pool import Pool
 from pipeline.processes.server import ForkServerAddress
@@ -18,6 +18,7 @@ __all__ = [
     "ChildDied",
     "ForkServer",
     "ForkServerAddress",
+    "NoAnswer",
     "Pool",
     "deferred",
     "in_fork",

@@ -40,6 +40,10 @@ class ChildDied(RunError):
     """A child process ended without an answer."""
 
 
+class NoAnswer(RunError):
+    """A child process took too long."""
+
+
 class RemoteTraceback(Exception):
     """The cause attached to an error from a child, so that Python prints where it was raised."""
 
@@ -146,7 +150,7 @@ class Child:
     def call(self, *arguments: Any, timeout: float | None = None) -> Any:
         self.ask(*arguments)
         if not self.ready(timeout):
-            raise RunError(f"it gave no answer in {timeout:.0f} seconds")
+            raise NoAnswer(f"it gave no answer in {timeout:.0f} seconds")
         return self.answer()
 
     def hang_up(self) -> None:

@@ -7,7 +7,12 @@ from pipeline.records.document import Document
 from pipeline.spec import CompareSpec, EvalSpec
 
 Interval = tuple[float, float]
-_UNSHOWN: dict[str, Any] = {"baselines": True, "scenarios": {"options"}, "test_scenarios": {"options"}}
+_UNSHOWN: dict[str, Any] = {
+    "baselines": True,
+    "test_env_kwargs": True,
+    "scenarios": {"options"},
+    "test_scenarios": {"options"},
+}
 
 
 class Best(Spec):
@@ -111,6 +116,7 @@ class TaskSelection(Spec):
         """Its name, with the conditions that a hash in the name stands for."""
         settings = self.eval.plain(exclude=_UNSHOWN, exclude_defaults=True) if self.name == self.model else {}
         limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        limit |= {f"test {key}": value for key, value in self.eval.test_env_kwargs.items()}
         conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
         text = ", ".join(f"{key}={value}" for key, value in conditions.items())
         return f"{self.name} ({text})" if text else self.name

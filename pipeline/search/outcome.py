@@ -57,6 +57,8 @@ def write_best(record: SearchRecord, folder: Path) -> None:
     spec = record.space.spec(winner.point) if winner else record.space.start
     values = {"preset": "none", **spec.plain(exclude={"seed", "preset", *JobSpec.FOUND}, exclude_defaults=True)}
     values["env"] = {"id": spec.env.id, **values.get("env", {})}
+    if spec.env.instances == "many":  # or a later change to the env would not be checked
+        del values["env"]["instances"]
     whose = winner.label if winner else "the untuned config, which no trial was shown to beat"
     text = yaml.safe_dump(escaped(values), sort_keys=False, allow_unicode=True)
     store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")

@@ -7,7 +7,7 @@ from pipeline import store
 from pipeline.fields import Spec
 from pipeline.records import Document, Job
 from pipeline.search.space import Space
-from pipeline.spec import SearchSpec
+from pipeline.spec import ONLY_FOR_TEST, SearchSpec, in_order
 
 START = "untuned"  # the starting config's label
 
@@ -62,7 +62,8 @@ class SearchRecord(Document):
     def identity(self) -> str:
         """What must stay the same for a command to continue this search."""
         start, settings = self.space.start, self.settings.plain(exclude={"trials", "finalists", "fresh_seeds"})
-        return store.fingerprint([self.start_key, start.task.key, self.space.plain(exclude={"start"}), settings])
+        validation = [start.task.key_without(*ONLY_FOR_TEST), in_order(start.data.validation) * start.data.is_keyed]
+        return store.fingerprint([self.start_key, validation, self.space.plain(exclude={"start"}), settings])
 
     @property
     def fresh_seeds(self) -> range:

@@ -44,7 +44,7 @@ def compared(
 ) -> BaselineScore:
     differences = [ours.score - theirs.score for ours, theirs in zip(winner, own, strict=True)]
     interval = stats.clustered_interval(differences, clusters(settings, winner, own))
-    low, high = sorted(settings.sign * end for end in interval or (0, 0))
+    low, high = sorted(settings.sign * end for end in interval or [stats.mean(differences)] * 2)
     noise = 1e-9 * max(abs(each.score) for each in winner)  # of rounding, between two that play alike
     return BaselineScore(
         name=name,

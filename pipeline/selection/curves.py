@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pipeline import stats
 from pipeline.evaluation.score_cache import ScoreCache
 from pipeline.selection.entries import RunEntry
+from pipeline.spec import Task
 
 _NEARLY_ALL = 0.95
 Curve = list[tuple[int, float]]  # each checkpoint's step and mean
@@ -25,10 +26,11 @@ def validation_curve(entry: RunEntry, cache: ScoreCache) -> Curve:
     return sorted((each.step, cache.mean(each, "validation", cache.task.eval.episodes)) for each in usable)
 
 
-def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], sign: int) -> float:
+def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], task: Task) -> float:
     """`train.stop_at`, if all have the same. Else 95% of the way from the worst checkpoint to the best config."""
-    targets = {entry.config.settings.get("train.stop_at") for entry in entries}
-    if len(targets) == 1 and (target := targets.pop()) is not None:
+    targets, sign = {entry.config.settings.get("train.stop_at") for entry in entries}, task.eval.sign
+    is_as_trained = all(entry.played and entry.played.task == task.key for entry in entries if entry.candidates)
+    if is_as_trained and len(targets) == 1 and (target := targets.pop()) is not None:
         return target
     peaks: dict[str, list[float]] = {}
     for entry, curve in zip(entries, curves, strict=True):

@@ -46,11 +46,13 @@ def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
             runs[own.key, name if seed is None else seed] = Run(name, config, seed, score, learning, own.test_info)
     labels, sign = config_labels(run.config for run in runs.values()), tasks[0].eval.sign
     compare = max((task.compare for task in tasks), key=lambda each: each.max_seeds or 0)
-    configs = rank_configs(list(runs.values()), labels, sign, compare)
+    configs = rank_configs(list(runs.values()), labels, sign, compare, tasks[0].random_mean)
     leading = max(tasks, key=lambda task: (sign * task.best.validation_mean, task.best.step))
     key = next((config.key for config in leading.configs if leading.best.job in config.jobs), "")
     best = leading.best.replace(label=labels.get(key, leading.best.label))
     candidates = {(c.job, c.step): c for task in (*tasks, leading) for c in task.candidates}
     ranked = sorted(candidates.values(), key=lambda c: (-c.episodes, -sign * c.validation_mean, -c.step))
     joined = {"best": best, "configs": configs, "candidates": tuple(ranked), "compare": compare, "threshold": None}
-    return verdict.in_words(leading.replace(name=leading.model, **joined))
+    caveats = set(verdict.caveats(leading))
+    warnings = (note for note in leading.notes if note.startswith("Warning:") and note not in caveats)
+    return verdict.in_words(leading.replace(name=leading.model, **joined), *warnings)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pipeline import stats
-from pipeline.records import Aggregate, ConfigScore, TaskSelection
+from pipeline.records import Aggregate, ConfigScore, Interval, TaskSelection
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
-from pipeline.selection.sequential import alpha_per_look
+from pipeline.selection.sequential import FIRST_LOOK, alpha_per_look
 from pipeline.spec import CompareSpec
 
 _ONE_LOOK = CompareSpec()
@@ -25,21 +25,36 @@ class Run(NamedTuple):
 
 
 def rank_configs(
-    runs: Sequence[Run], labels: Mapping[str, str], sign: int = 1, compare: CompareSpec = _ONE_LOOK
+    runs: Sequence[Run],
+    labels: Mapping[str, str],
+    sign: int = 1,
+    compare: CompareSpec = _ONE_LOOK,
+    random_mean: float | None = None,
 ) -> tuple[ConfigScore, ...]:
-    """Best first, and of equals the quicker learner. A config with no finished run appears only among the failures."""
+    """Best first: of equals the one with less budget, then the quicker. One with no finished run is left out."""
     by_config: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
         by_config.setdefault(run.config.key, []).append(run)
     alpha = alpha_per_look(compare.max_seeds)
     found = (_summary(labels[key], own, alpha) for key, own in by_config.items())
-    configs = sorted(filter(None, found), key=lambda c: (-sign * c.mean, -sign * (c.curve_mean or 0), c.label))
+    configs = sorted(
+        filter(None, found), key=lambda c: (-sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label)
+    )
     ranked: list[ConfigScore] = []
     for config, (p, tied) in zip(configs, stats.compare_with_leader([c.scores for c in configs], alpha), strict=True):
         gap = stats.welch_interval(configs[0].scores, config.scores, alpha / (len(configs) - 1)) if ranked else None
-        is_within = max(map(abs, gap)) < compare.margin if gap and compare.margin else None
+        is_within = _is_within(gap, configs[0], config, compare.margin, random_mean) if gap and compare.margin else None
         ranked.append(config.replace(p_value=p, tied_with_leader=tied, gap_interval=gap, within_margin=is_within))
     return tuple(ranked)
+
+
+def _is_within(
+    gap: Interval, leader: ConfigScore, other: ConfigScore, margin: float, random_mean: float | None
+) -> bool:
+    """An interval knows nothing of failures that no seed has shown yet. So it must hold if the next plays at random."""
+    seeds = min(len(leader.scores), len(other.scores))
+    unseen = 0 if random_mean is None else abs(leader.mean - random_mean) / (seeds + 1)
+    return seeds >= FIRST_LOOK and max(map(abs, gap)) + unseen < margin
 
 
 def _summary(label: str, runs: Sequence[Run], alpha: float) -> ConfigScore | None:

@@ -8,11 +8,23 @@ from pipeline.spec import EvalSpec
 from pipeline.store import fingerprint
 
 
+def _identities(results: Sequence[EpisodeResult]) -> list[str | None]:
+    """None for an episode that chance decided as it went. Two such that coincide are still independent."""
+    outcomes: dict[str | None, set[str]] = {}
+    for start, whole in filter(None, (each.identity for each in results)):
+        outcomes.setdefault(start, set()).add(whole)
+    is_random = any(start and len(wholes) > 1 for start, wholes in outcomes.items())
+    return [each.identity[1] if each.identity and not (is_random and each.identity[0]) else None for each in results]
+
+
 def clusters(settings: EvalSpec, *players: Sequence[EpisodeResult]) -> list[Hashable]:
-    """For each test episode, a value that it shares with those of its scenario, and those that all played alike."""
+    """For each test episode, a value that it shares with its repeats. The first player is the winner.
+
+    Scenarios are repeats if every player played them alike. Other episodes are if the winner did.
+    """
+    telling = players if settings.scenarios_of("test") else players[:1]
     played: list[Hashable] = [
-        tuple(each.identity for each in results) if all(each.identity for each in results) else number
-        for number, results in enumerate(zip(*players, strict=True))
+        own if all(own) else n for n, own in enumerate(zip(*map(_identities, telling), strict=True))
     ]
     if not (scenarios := _scenarios(settings, "test", len(played))):
         return played
@@ -29,14 +41,17 @@ def _scenarios(settings: EvalSpec, split: Split, episodes: int) -> list[str]:
 
 def warnings(settings: EvalSpec, validation: Sequence[EpisodeResult], test: Sequence[EpisodeResult]) -> Iterator[str]:
     """From the winner's episodes."""
-    seen = {each.identity for each in validation if each.identity}
+    identities = _identities([*validation, *test])
+    seen = set(filter(None, identities[: len(validation)]))
     known = set() if settings.test_env_kwargs else set(_scenarios(settings, "validation", len(validation)))
     scenarios = _scenarios(settings, "test", len(test)) or [""] * len(test)
-    if count := sum(each.identity in seen or own in known for each, own in zip(test, scenarios, strict=True)):
+    if count := sum(
+        each in seen or own in known for each, own in zip(identities[len(validation) :], scenarios, strict=True)
+    ):
         fix = "For a score that holds on new data, set eval.test_env_kwargs or eval.test_scenarios."
         yield f"Warning: {count:,} of the {len(test):,} test episodes repeat validation ones. {fix}"
     expected = len(settings.scenarios_of("test")) or len(test)
     if (distinct := len(set(clusters(settings, test)))) < expected:
         what = "scenarios" if settings.scenarios_of("test") else "episodes"
-        effect = "Intervals count each once" if distinct > 1 else "So there is no interval"
-        yield f"Warning: the {expected:,} test {what} repeat each other, and only {distinct:,} differ. {effect}."
+        effect = f"only {distinct:,} differ. Intervals count each once" if distinct > 1 else "so there is no interval"
+        yield f"Warning: the {expected:,} test {what} repeat each other, and {effect}."

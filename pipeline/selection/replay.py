@@ -1,6 +1,7 @@
 """Replays some of the winner's test episodes alone, in a new process, to catch whatever the check has missed."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from pipeline.agent.manifest import WRAPPER_STATE, read_manifest
@@ -10,14 +11,13 @@ from pipeline.selection.verdict import number
 from pipeline.spec import calls
 
 REPLAYS = 3
+_NORMALIZER = re.compile(r"(gymnasium\..*[.:])?NormalizeObservation")
 
 
 def why_unreliable(winner: Candidate, cache: ScoreCache) -> str | None:
     """The last episodes have the most behind them. A sequential env's could only be reached through all the others."""
     manifest, files = read_manifest(winner.folder)
-    if WRAPPER_STATE not in files and any(
-        name.endswith("NormalizeObservation") for name, _ in calls(manifest.env.wrappers)
-    ):
+    if WRAPPER_STATE not in files and any(_NORMALIZER.fullmatch(name) for name, _ in calls(manifest.env.wrappers)):
         return "the agent was stored without the statistics of NormalizeObservation. Train it again."
     recorded = cache.scores(winner, "test")
     episodes = range(len(recorded))[:REPLAYS] if cache.task.eval.is_sequential else range(len(recorded))[-REPLAYS:]

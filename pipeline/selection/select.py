@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 from pipeline import stats, store
 from pipeline.agent.manifest import damage_in
@@ -19,7 +18,7 @@ from pipeline.selection.leaderboard import write_leaderboard
 from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
-from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task
+from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task, strictest
 
 _DEFAULTS = SweepSpec()
 
@@ -53,7 +52,14 @@ def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareS
         tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
         scores = (cache.mean(pick, "test") if pick and pick in tested else None for pick in picks)
         runs = [Run(entry.name, entry.config, entry.seed, score) for entry, score in zip(own, scores, strict=True)]
-        yield rank_configs(runs, config_labels(entry.config for entry in own), cache.task.eval.sign, compare)
+        random_mean = _random_mean(tested[0], cache) if tested and compare.margin else None
+        yield rank_configs(runs, config_labels(e.config for e in own), cache.task.eval.sign, compare, random_mean)
+
+
+def _random_mean(candidate: Candidate, cache: ScoreCache) -> float | None:
+    """Under that candidate's wrappers. None if the env cannot take random actions."""
+    results = cache.test_baseline(candidate, at_random=True)
+    return None if isinstance(results, PipelineError) else stats.mean([each.score for each in results])
 
 
 def _by_task(entries: Sequence[RunEntry], evaluate: Evaluate) -> Iterator[tuple[str, list[RunEntry], ScoreCache]]:
@@ -62,7 +68,7 @@ def _by_task(entries: Sequence[RunEntry], evaluate: Evaluate) -> Iterator[tuple[
     for entry in sorted(entries, key=lambda entry: entry.name):
         by_key.setdefault(entry.task.key, []).append(entry)
     for key, name in sorted(task_names(own[0].task for own in by_key.values()).items(), key=lambda pair: pair[1]):
-        task = strictest([entry.task for entry in by_key[key]])
+        task = common_task([entry.task for entry in by_key[key]])
         cache = ScoreCache(task, evaluate, draw_opponents([replace(e, task=task) for e in by_key[key]], evaluate))
         for entry in by_key[key]:
             if entry.played:
@@ -70,11 +76,11 @@ def _by_task(entries: Sequence[RunEntry], evaluate: Evaluate) -> Iterator[tuple[
         yield name, by_key[key], cache
 
 
-def strictest(tasks: Sequence[Task]) -> Task:
+def common_task(tasks: Sequence[Task]) -> Task:
     """Runs that were checked at different times may disagree on how their env must be run. All are scored alike."""
     return tasks[0].replace(
-        instances=max((task.instances for task in tasks), key=get_args(Instances).index),
-        eval=max((task.eval for task in tasks), key=lambda settings: get_args(Order).index(settings.order)),
+        instances=strictest(Instances, (task.instances for task in tasks)),
+        eval=tasks[0].eval.replace(order=strictest(Order, (task.eval.order for task in tasks))),
         variables={name: value for task in tasks for name, value in task.variables.items()},
         info_keys=tuple(dict.fromkeys(key for task in tasks for key in task.info_keys)),
         data={name: digest for task in tasks for name, digest in task.data.items()},
@@ -110,7 +116,7 @@ def _select_task(
     labels, settings = config_labels(entry.config for entry in entries), cache.task.eval
     runs, threshold = _runs(entries, picks, cache)
     winner, owner = ranking[0], owners[ranking[0]]
-    tested, at_random = cache.results(winner, "test"), cache.test_baseline(winner, at_random=True)
+    tested, random_mean = cache.results(winner, "test"), _random_mean(winner, cache)
     played, failures = baselines.play_baselines(winner, cache, sweep)
     failed += failures
     task = TaskSelection(
@@ -122,10 +128,10 @@ def _select_task(
         eval=settings,
         verdict="",
         notes=(),
-        random_mean=None if isinstance(at_random, PipelineError) else stats.mean([each.score for each in at_random]),
+        random_mean=random_mean,
         opponents=tuple(opponent.source for opponent in cache.opponents),
         best=_best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key]),
-        configs=rank_configs(runs, labels, settings.sign, sweep.compare),
+        configs=rank_configs(runs, labels, settings.sign, sweep.compare, random_mean),
         candidates=tuple(_candidate_score(each, owners[each].name, cache) for each in ranking),
         baselines=tuple(baselines.compared(each, tested, own, settings) for each, own in played.items()),
         scenarios=baselines.scenario_scores(tested, played, settings),
@@ -144,7 +150,7 @@ def _select_task(
 def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache: ScoreCache) -> tuple[list[Run], float]:
     """With the validation score that `steps_to_reach` is about."""
     found, sign = [curves.validation_curve(entry, cache) for entry in entries], cache.task.eval.sign
-    threshold, runs = curves.threshold(entries, found, sign), []
+    threshold, runs = curves.threshold(entries, found, cache.task), []
     for entry, pick, curve in zip(entries, picks, found, strict=True):
         run = Run(entry.name, entry.config, entry.seed, None)
         if pick:

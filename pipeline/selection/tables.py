@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.records import ConfigScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.labels import value_text
+from pipeline.selection.sequential import alpha_per_look
 from pipeline.selection.verdict import number, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 
 
 def leaderboard(task: TaskSelection) -> Rows:
+    level = 100 * (1 - alpha_per_look(task.compare.max_seeds))
     reach = "" if task.threshold is None else f"steps to {number(task.threshold)}"
-    header = ["#", "config", "mean", "95% interval", "each seed", "steps", "curve mean", reach, "vs #1"]
+    header = ["#", "config", "mean", f"{level:g}% interval", "each seed", "steps", "curve mean", reach, "vs #1"]
     return header, [
         [
             str(rank),

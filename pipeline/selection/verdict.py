@@ -54,7 +54,8 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
 
 
 def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
-    if leader.mean != second.mean or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
+    is_tie = (leader.mean, leader.total_timesteps) == (second.mean, second.total_timesteps)
+    if not is_tie or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
         return ""
     curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
     return f" It leads the tie as the quicker learner: averaged over training, its validation is {curves}."
@@ -62,16 +63,14 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
 
 def against_baselines(baselines: Sequence[BaselineScore]) -> Iterator[str]:
     for each in baselines:
-        if each.outcome == "tied":
-            spread = (
-                f"95% interval {span(each.interval)}" if each.interval else "no interval, as only one episode differs"
-            )
+        is_tied, ends = each.outcome == "tied", each.interval or (0, 0)
+        low, high = ends if is_tied else sorted(map(abs, ends))
+        spread = f"95% interval {span((low, high))}" if each.interval else "on a single episode, so with no interval"
+        if is_tied:
             yield f"The best agent is tied with {each.name}: the difference is {number(each.difference)} ({spread})."
         else:
-            low, high = sorted(map(abs, each.interval or ()))
             verb = "beats" if each.outcome == "better" else "is worse than"
-            gap = f"{number(abs(each.difference))} (95% interval {span((low, high))})"
-            yield f"The best agent {verb} {each.name} by {gap}."
+            yield f"The best agent {verb} {each.name} by {number(abs(each.difference))} ({spread})."
 
 
 def _measure(settings: EvalSpec) -> Iterator[str]:
@@ -93,7 +92,8 @@ def best_agent(task: TaskSelection) -> str:
     extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
     episodes = counted(task.eval.test_episodes, "test episode")
     if scenarios := task.eval.scenarios_of("test"):
-        episodes += f" of {counted(len(scenarios), 'scenario')}"
+        each = f", {task.eval.repeats} times each" if task.eval.repeats > 1 else ""
+        episodes = counted(len(scenarios), "test scenario") + each
     floor = "" if task.random_mean is None else f" A random policy scores {number(task.random_mean)}."
     return (
         f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "

@@ -3,12 +3,23 @@
 Below `config/` and `sweep/`, code sees only these frozen values.
 """
 
-from pipeline.spec.env import DataRecord, EnvSpec, Instances, NormalizeSpec, Source, calls, env_family
+from pipeline.spec.env import (
+    DataRecord,
+    EnvSpec,
+    Instances,
+    NormalizeSpec,
+    Source,
+    calls,
+    env_family,
+    in_order,
+    strictest,
+)
 from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, TrainSpec, flattened
 from pipeline.spec.sweep import CompareSpec, SearchSpec, SweepSpec, TrackingSpec
-from pipeline.spec.task import REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
+from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
 
 __all__ = [
+    "ONLY_FOR_TEST",
     "REWARDS_CANCEL",
     "TEAM",
     "AgentId",
@@ -31,4 +42,6 @@ __all__ = [
     "calls",
     "env_family",
     "flattened",
+    "in_order",
+    "strictest",
 ]

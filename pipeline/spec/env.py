@@ -1,7 +1,8 @@
 """The settings of an env, and the records of the user's files behind it."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
@@ -19,6 +20,12 @@ from pipeline.seeds import MAX_ENVS
 from pipeline.store import fingerprint
 
 Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
+OWN_PROCESS = ("per_process", "one")  # `auto` is left only in what was stored before the check could settle it
+
+
+def strictest(kind: Any, values: Iterable[Any]) -> Any:
+    """`kind` is a `Literal` whose values are in that order."""
+    return max(values, key=get_args(kind).index)
 
 
 class Source(Spec):
@@ -42,7 +49,13 @@ class DataRecord(Spec):
     is_keyed: bool = False
     defaults: Kwargs = {}
     training: dict[str, str] = {}
-    evaluation: dict[str, str] = {}
+    validation: dict[str, str] = {}
+    evaluation: dict[str, str] = {}  # validation's and the test's
+
+
+def in_order(hashes: dict[str, str]) -> list[str]:
+    """Without their paths, but so that two files cannot change places unnoticed."""
+    return [hashes[name] for name in sorted(hashes)]
 
 
 def _schedules(curriculum: Any) -> Any:
@@ -85,8 +98,7 @@ class EnvSpec(Spec):
 
     @property
     def needs_own_process(self) -> bool:
-        """`auto` is left only in what was stored before the check could settle it."""
-        return self.instances in ("per_process", "one")
+        return self.instances in OWN_PROCESS
 
 
 def calls(entries: Calls) -> list[tuple[str, dict[str, Any]]]:

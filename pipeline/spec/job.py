@@ -15,8 +15,8 @@ from pipeline.fields import (
     Spec,
     Text,
 )
-from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, short_id
-from pipeline.spec.task import TEAM, EvalSpec, Task
+from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
+from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
 from pipeline.store import fingerprint, slug
 
 AgentId = int | str
@@ -108,7 +108,7 @@ class JobSpec(Spec):
             "env": self.env.plain(exclude={"vec", "instances", "info_keys", "outputs"}, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
             **self.plain(include={"policies"}, exclude_defaults=True),
-            **({"data": fingerprint(sorted(self.data.training.values()))[:8]} if self._has_keyed_data else {}),
+            **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),
         }
 
     @property
@@ -119,8 +119,9 @@ class JobSpec(Spec):
     def config_key(self) -> str:
         """Defaults are left out, so that a key added in a later release renames no stored job."""
         config = self.config(exclude_defaults=True)
-        if self.train.can_stop_early:  # validation then decides how long it trains
-            config["validation"] = [self.task.validation_key, self.train.checkpoint_every]
+        if self.train.can_stop_early:  # validation then decides how long it trains; its data is still no part of this
+            measure = Task.of(self.env, self.eval.replace(scenarios=None, test_scenarios=None), self.sources)
+            config["validation"] = [measure.key_without("max_episodes", *ONLY_FOR_TEST), self.train.checkpoint_every]
         if self.start:
             config["train"]["init_from"] = self.start.sha256
         return fingerprint(by_content(config, self.sources))[:12]

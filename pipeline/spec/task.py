@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from pipeline.fields import Count, Episodes, Kwargs, Natural, Spec, Text
 from pipeline.seeds import Split
-from pipeline.spec.env import EnvSpec, Instances, Source, by_content, short_id
+from pipeline.spec.env import OWN_PROCESS, EnvSpec, Instances, Source, by_content, in_order, short_id
 from pipeline.store import fingerprint, slug
 
 TEAM = "team"  # as `eval.score`: every agent's return counts
@@ -17,6 +17,7 @@ REWARDS_CANCEL = (
     "(policies=separate, or a map), and name one with eval.score."
 )
 MAX_SCENARIOS = 10_000
+ONLY_FOR_TEST = ("test_episodes", "test_env_kwargs", "test_scenarios")
 Order = Literal["auto", "independent", "sequential", "seeded_once"]
 
 
@@ -143,13 +144,10 @@ class Task(Spec):
 
     @cached_property
     def key(self) -> str:
-        return self._key()
+        return self.key_without()
 
-    @property
-    def validation_key(self) -> str:
-        return self._key("max_episodes", "test_episodes", "test_env_kwargs", "test_scenarios")
-
-    def _key(self, *left_out: str) -> str:
+    def key_without(self, *left_out: str) -> str:
+        """As if those of `eval.*` had their defaults."""
         settings: dict[str, Any] = {"scenarios": {"file"}, "test_scenarios": {"file"}}
         settings |= dict.fromkeys(["order", "baselines", *left_out], True)
         fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents"}
@@ -159,13 +157,13 @@ class Task(Spec):
     @property
     def needs_isolation(self) -> bool:
         """Whether its episodes must be played in a process that does nothing else."""
-        return self.instances in ("per_process", "one") or self.eval.is_sequential or bool(self.variables)
+        return self.instances in OWN_PROCESS or self.eval.is_sequential or bool(self.variables)
 
     @cached_property
     def procedure(self) -> str:
         """Tells apart scores that have the same `key`, but were played in another way. Empty for the usual one."""
-        own_process, order = self.instances in ("per_process", "one"), self.eval.is_sequential and self.eval.order
-        details = [own_process, order, self.variables, sorted(self.info_keys), sorted(self.data.values())]
+        own_process, order = self.instances in OWN_PROCESS, self.eval.is_sequential and self.eval.order
+        details = [own_process, order, self.variables, sorted(self.info_keys), in_order(self.data)]
         return fingerprint(details)[:12] if any(details) else ""
 
     @property
@@ -175,6 +173,6 @@ class Task(Spec):
     @property
     def model_name(self) -> str:
         """Its name in MLflow's registry: the env's alone under default conditions, else with a hash."""
-        key = fingerprint([self.key, sorted(self.data.values())]) if self.is_data_named else self.key
+        key = fingerprint([self.key, in_order(self.data)]) if self.is_data_named else self.key
         is_default = key == Task.of(EnvSpec(id=self.id), EvalSpec(), {}).key and slug(self.id) == self.id
         return self.id if is_default else f"{slug(self.short_id)}-{key[:8]}"

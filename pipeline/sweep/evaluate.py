@@ -1,6 +1,6 @@
 """`evaluate`: selects among stored agents, as a sweep does among its own."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from pipeline.checks.preflight import probe_each, try_evaluations
 from pipeline.checks.result import Findings, Probe
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
-from pipeline.config.scenarios import unfit
+from pipeline.config.scenarios import overruled, unfit
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Request
@@ -23,7 +23,7 @@ from pipeline.processes import Child, Pool, deferred
 from pipeline.records import Selection
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
-from pipeline.selection.select import select, strictest
+from pipeline.selection.select import common_task, select
 from pipeline.selection.verdict import counted
 from pipeline.spec import Source, SweepSpec
 from pipeline.sweep import folders
@@ -46,7 +46,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         entries = runs.entries(grid, _env_files(grid, session))
         secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
-        runs.notes += _check_settings(entries, sweep, session)
+        runs.notes += _check_settings(entries, grid[0].eval, sweep, session)
         pool = stack.enter_context(evaluation_pool(session.address, (entry.task for entry in entries), workers))
         if any(conditions.change_the_env for conditions in grid):
             _check_envs(entries, grid, pool)
@@ -115,7 +115,7 @@ def _with_findings(
     for (index, _), found in zip(probes, answers, strict=True):
         if isinstance(found, Findings):  # an env need not take random actions to be evaluated
             task = tasks[index]
-            tasks[index] = strictest(
+            tasks[index] = common_task(
                 [task, task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))]
             )
             notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
@@ -130,7 +130,9 @@ def _probe(entry: RunEntry, split: Split) -> Probe:
     )
 
 
-def _check_settings(entries: Sequence[RunEntry], sweep: SweepSpec, session: Session) -> list[str]:
+def _check_settings(
+    entries: Sequence[RunEntry], typed: Collection[str], sweep: SweepSpec, session: Session
+) -> list[str]:
     """Returns warnings."""
     one_each = {entry.task.key: entry for entry in entries}.values()
     raise_if_any([problem for entry in one_each for problem in unfit(entry.task.eval)])
@@ -138,7 +140,7 @@ def _check_settings(entries: Sequence[RunEntry], sweep: SweepSpec, session: Sess
         [_probe(entry, "validation") for entry in one_each], sweep, session.address, None
     )
     raise_if_any(problems)
-    return warnings
+    return [*dict.fromkeys(note for entry in one_each for note in overruled(entry.task.eval, typed)), *warnings]
 
 
 def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: Pool) -> None:

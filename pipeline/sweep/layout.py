@@ -1,15 +1,16 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline import store
 from pipeline.data import DataHasher
-from pipeline.errors import Warn
+from pipeline.errors import InputError, Warn
 from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
-from pipeline.spec import EvalSpec, JobSpec
+from pipeline.spec import EvalSpec, JobSpec, Order, strictest
 from pipeline.sweep import folders
 from pipeline.sweep.plan import Plan
 from pipeline.usercode import UserCode
@@ -26,6 +27,8 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     The jobs in `busy` are with a cluster, and are left alone.
     """
     earlier = SweepRecord.find(folder)
+    if earlier and (plan.sweep.compare.max_seeds or math.inf) < (limit := earlier.compare.max_seeds or 0):
+        raise InputError.of("compare.max_seeds", f"a lower one would test the same seeds more leniently. Keep {limit}.")
     evaluations = _evaluations(plan, dict(_still_wanted(plan, folder, earlier, warn)), warn)
     present = (Job(lock.parent) for lock in folder.glob("*/*/.lock"))
     await_release(job for job in present if job not in busy)  # those of a driver just killed may still be saving
@@ -92,12 +95,19 @@ def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: W
 
 
 def _evaluations(plan: Plan, earlier: dict[Job, _Evals], warn: Warn) -> dict[str, _Evals]:
-    """The latest `eval.*` holds for all the jobs on an env, so that they are ranked together."""
+    """The latest `eval.*` holds for all the jobs on an env, so that they are ranked together.
+
+    The exception is `eval.order`, which follows from each job's own kwargs and wrappers.
+    """
     by_env = {spec.env.id: plan.evaluations[name] for name, spec in plan.jobs.items()}
     envs = {job: (plan.jobs.get(job.name) or job.spec).env.id for job in earlier}
     if envs and not by_env.keys() & set(envs.values()):
         warn(f"the jobs that were here are on {min(envs.values())}. To add seeds to them, repeat all their keys.")
-    return {job.name: by_env.get(envs[job], own) for job, own in earlier.items()} | plan.evaluations
+    orders = {job: strictest(Order, (settings.order for settings in own)) for job, own in earlier.items()}
+    return {
+        job.name: tuple(settings.replace(order=orders[job]) for settings in by_env.get(envs[job], own))
+        for job, own in earlier.items()
+    } | plan.evaluations
 
 
 def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:

@@ -20,7 +20,7 @@ from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
 from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.sweep import folders
-from pipeline.sweep.data_changes import with_released_identities
+from pipeline.sweep.data_changes import known_outputs, with_outputs, with_released_identities
 from pipeline.tracking.location import tracking_uri
 
 
@@ -63,8 +63,10 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     faults, hints = try_evaluations(probes, resolved.sweep, address, request_timeout(specs))
     problems, notes, hasher = problems + faults, notes + hints, DataHasher(resolved.sweep.root)
     with collecting(problems):
+        outputs = known_outputs(resolved.sweep)
         specs = [
-            hasher.record(found.spec, started).replace(seed=s.seed) for found, s in zip(results, specs, strict=True)
+            hasher.record(with_outputs(found.spec, outputs), started).replace(seed=asked.seed)
+            for found, asked in zip(results, specs, strict=True)
         ]
     with collecting(problems):
         tracking_uri(resolved.sweep)

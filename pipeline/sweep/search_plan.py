@@ -41,7 +41,7 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:
         fix = "Repeat its command, changing only search.trials, .finalists or .fresh_seeds. Or choose another name."
-        raise InputError.of("name", f"{plan.sweep.name} holds another search. {fix}")
+        raise InputError.of("name", f"{plan.sweep.name} holds another search, or one on other data. {fix}")
     record = record.with_trials(*earlier.trials) if earlier else record
     fresh = [checked.replace(seed=seed) for seed in record.fresh_seeds]
     return replace(

@@ -127,8 +127,11 @@ class StoredRuns:
             for file in changed:
                 self._note(f"{file} has changed since training, and is used as it is now.")
         for name, run in self._runs.items():
+            own_eval = settings[envs[name].id]
+            if run.eval and conditions.keeps(run.env) and "order" not in conditions.eval:
+                own_eval = own_eval.replace(order=run.eval.order)  # it follows from the run's kwargs and wrappers
             variables = run.variables | conditions.variables
-            task = Task.of(envs[name], settings[envs[name].id], {**run.sources, **sources}, variables)
+            task = Task.of(envs[name], own_eval, {**run.sources, **sources}, variables)
             record = run.data if conditions.keeps(run.env) else DataRecord(is_keyed=run.data.is_keyed)
             task = task.with_data(
                 self._hasher.of_evaluation(envs[name], settings[envs[name].id], record), record.is_keyed

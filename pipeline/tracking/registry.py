@@ -19,7 +19,7 @@ from pipeline.tracking.location import without_password
 from pipeline.tracking.model import save_model
 
 CHAMPION = "champion"
-_AGENT = "agent_sha256"
+_AGENT, _UNRELIABLE = "agent_sha256", "unreliable"
 _UNRANKED = "pipeline.unranked"  # on a version, until it has been compared with the champion
 _REGISTERED = "pipeline.registered"  # on a sweep's run: a hash for each winner that it has registered
 
@@ -75,7 +75,11 @@ def _is_overwritten(client: MlflowClient, version: Any) -> bool:
 
 def _beats(newcomer: Any, holder: Any, sign: int) -> bool:
     """A model has one task, so the two means are over the same episodes. A user's own choice is left alone."""
-    return sign * float(newcomer.tags["validation_mean"]) > sign * float(holder.tags.get("validation_mean", "nan"))
+
+    def standing(version: Any) -> tuple[bool, float]:
+        return _UNRELIABLE not in version.tags, sign * float(version.tags["validation_mean"])
+
+    return "validation_mean" in holder.tags and standing(newcomer) > standing(holder)
 
 
 def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, identity: str) -> Any:
@@ -93,4 +97,5 @@ def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, ident
         store.flush(Path(local_file_uri_to_path(source)))
     tags = {_AGENT: identity, _UNRANKED: "true", "validation_mean": repr(best.validation_mean)}
     tags |= {"test_mean": repr(best.test_mean), "config": best.label}
+    tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
     return client.create_model_version(task.model, source, run.info.run_id, tags)

@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from pipeline import formats, pickling, secrets, store
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.algos.build import Learner
+from pipeline.envs.wrapper_state import learnable_state
 from pipeline.errors import DamagedFile
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
@@ -52,6 +53,7 @@ def save(file: Path, learner: Learner, loop: LoopState) -> None:
         "model": learner.model,
         "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],
         "envs": learner.envs.dump(),
+        "wrappers": learner.envs.apply(learnable_state),  # for envs that cannot be restored whole
         "generators": tuple(GlobalState.capture()),
         "gpu": torch.cuda.get_rng_state(learner.model.device) if learner.model.device.type == "cuda" else None,
     }
@@ -91,6 +93,8 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
     elif not fresh.envs.load(state["envs"]):
         reasons.append("the env's state cannot be restored, so it continued from new episodes")
         start_new_episodes(replace(fresh, model=model))
+        for index, own in enumerate(state.get("wrappers", ())):
+            fresh.envs.restore_wrappers(own, index)
     noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))
 
     def restore_rng() -> None:

@@ -1,6 +1,7 @@
 """Loads references, and keeps copies of the user's files beside what was trained with them."""
 
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,7 @@ from pipeline.usercode.pinned import File, pinned
 from pipeline.usercode.scan import find_source, split
 
 T = TypeVar("T")
+_LEFT_IN: dict[str, str] = {}  # by module or file
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class UserCode:
         if not where:
             raise InputError(f"{reference} is not an import path. Write module:Name or file.py:Name.")
         try:
-            with self.active(reference) as names:
+            with self.active(reference) as names, _directory_restored(where):
                 return importlib.import_module(names.get(reference, where))
         except InputError:
             raise
@@ -88,6 +90,22 @@ class UserCode:
                 if sha256(content := place.read_bytes()) == source.sha256:
                     return File(original, content, is_unchanged=place == original)
         raise InputError(f"{source.path} has changed or gone since launch. Restore it.")
+
+
+@contextmanager
+def _directory_restored(where: str) -> Iterator[None]:
+    home = Path.cwd()
+    try:
+        yield
+    finally:
+        if Path.cwd() != home:
+            _LEFT_IN[where] = str(Path.cwd())
+            os.chdir(home)
+
+
+def folder_after_import(reference: str) -> str | None:
+    """The directory that its module changed to as it was imported, if it did."""
+    return _LEFT_IN.get(split(reference)[0])
 
 
 def kept_name(source: Source) -> str:

@@ -38,6 +38,9 @@ def test_a_file_as_people_save_it_makes_the_same_task(workdir, name):
         ("week;\n1;\n;\n2;\n", [{"week": 1}, {"week": 2}]),
         ("gain\n0,5\n2\n", [{"gain": 0.5}, {"gain": 2.0}]),
         ("a,b\n1,\n,x\n", [{"a": 1}, {"b": "x"}]),
+        ("a,b\nn,x\ns,x;y\ne,y\n", [{"a": "n", "b": "x"}, {"a": "s", "b": "x;y"}, {"a": "e", "b": "y"}]),
+        ('a,b\n"1,2",1.125\n', [{"a": 1.2, "b": 1.125}]),
+        ("Weeks, winter\na;b\n1;2\n", [{"a": 1, "b": 2}]),
     ],
 )
 def test_one_column_and_empty_cells(workdir, text, options):
@@ -48,7 +51,11 @@ def test_one_column_and_empty_cells(workdir, text, options):
     ("text", "message"),
     [
         ("day,n\n01/02/2025,1\n", "line 2: 01/02/2025 could have the day or the month first"),
-        ("a;b\n1,500;2\n", "line 2: 1,500 could have a decimal comma"),
+        ("a;b\n1,500;2\n", "line 2: the mark in 1,500 could be"),
+        ("a;b\n1;1.500\n", "line 2: the mark in 1.500 could be"),
+        (",soc\n2025-10-01,0.5\n", "line 2: column 1 has no name"),
+        ("city\nParis, France\nRome, Italy\n", "line 2: this may be the header"),
+        ('a,b\n"x,1\ny,2\n', "stray quotation mark"),
         ("a,b\n1,2\nTotal,2\n", "line 3: 'Total' is no number"),
         ("My weeks\nweek\n1\n", "line 2: 'week' is no number"),
         ("1,2\n3,4\n", "line 1: 1 is no name for a column"),
@@ -58,7 +65,7 @@ def test_one_column_and_empty_cells(workdir, text, options):
         ("", "holds no scenarios"),
         ("a\n" + "1\n" * 10_001, "the limit is 10,000"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_is_ambiguous_is_refused_by_line(workdir, text, message):
     with pytest.raises(InputError, match=message):

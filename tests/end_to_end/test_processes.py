@@ -37,6 +37,7 @@ def test_a_signal_leaves_no_process_and_no_open_run(tmp_path, number, vec):
     assert all("Stopped at step" in job.log_file.read_text() for job in jobs_of(tmp_path / "outputs/long")[:2])
 
 
+@pytest.mark.long
 def test_sigkill_at_random_moments_changes_nothing():
     command = [sys.executable, ROOT / "scripts/faults.py", "--kills", "2", "--sweeps", "a2c"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})

@@ -10,7 +10,8 @@ from pipeline.agent.agent import Agent
 from pipeline.algos.warm_start import warm_start
 from pipeline.checks.model import check_config
 from pipeline.exchange import to_onnx, to_sb3
-from tests.support.jobs import finished_job, new_learner, stored_agent, tiny_spec
+from pipeline.training.job import run_job
+from tests.support.jobs import finished_job, new_job, new_learner, stored_agent, tiny_spec
 from tests.support.simulators import SIMULATORS, Gauge
 
 GAUGE = f"{SIMULATORS}:Gauge"
@@ -73,3 +74,20 @@ def test_training_from_a_stored_agent_starts_with_its_statistics(tmp_path, kind)
 def test_asynchronous_workers_are_refused():
     (problem,) = check_config(tiny_spec("a3c", algo={"workers": 2}, env=ENVS["last"])).problems
     assert "cannot share the statistics of NormalizeObservation" in problem
+
+
+def test_state_that_belongs_to_an_episode_is_not_frozen_within_it(tmp_path):
+    stored_agent(tmp_path / "agent", tiny_spec(env={"id": GAUGE, "wrappers": f"{SIMULATORS}:Change"}), steps=16)
+    env = Agent.load(tmp_path / "agent").make_env()
+    for seed in range(6):
+        env.reset(seed=seed)
+        assert env.step(0)[0] == 0
+
+
+def test_statistics_survive_a_resume_that_cannot_restore_the_env(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.envs.vec.survives_pickling", lambda *_: False)
+    job = new_job(tmp_path, tiny_spec(env=ENVS["last"]))
+    for step in (32, None):
+        job.pause_at(step)
+        run_job(job)
+    assert Agent.load(job.checkpoints[-1]).policy.statistics["NormalizeObservation#0/obs_rms/count/"] > 64

@@ -21,14 +21,14 @@ SHAPES = {  # each has a mean of 0 and a standard deviation of 1
 MAX_SEEDS = 30
 
 
-def compared(scores, compare=CompareSpec(max_seeds=MAX_SEEDS)):  # noqa: B008
+def compared(scores, compare=CompareSpec(max_seeds=MAX_SEEDS), random_mean=None):  # noqa: B008
     """The configs when no more seeds are wanted. `scores` has all that each could get."""
     configs = {key: Config(key, {"algo.name": key, "train.total_timesteps": 1}) for key in scores}
     counts = wanted = dict.fromkeys(scores, 5)
     while wanted:
         counts = counts | wanted
         runs = [Run("", configs[k], seed, own[seed]) for k, own in scores.items() for seed in range(counts[k])]
-        ranked = rank_configs(runs, {key: key for key in scores}, 1, compare)
+        ranked = rank_configs(runs, {key: key for key in scores}, 1, compare, random_mean)
         wanted = next_counts(ranked, compare.max_seeds)
     return ranked
 
@@ -92,6 +92,12 @@ def test_a_difference_under_the_margin_ends_it():
     noise = np.random.default_rng(0).standard_normal(MAX_SEEDS)
     ranked = compared({"a": noise.tolist(), "b": (-noise).tolist()}, CompareSpec(max_seeds=MAX_SEEDS, margin=3))
     assert len(ranked[0].seeds) == 5 and verdict(ranked).startswith("No difference that matters")
+
+
+def test_a_failure_that_no_seed_has_shown_yet_keeps_the_margin_open():
+    scores = {"a": [500.0] * MAX_SEEDS, "b": [500.0] * 9 + [100.0] + [500.0] * 20}
+    ranked = compared(scores, CompareSpec(max_seeds=MAX_SEEDS, margin=10), random_mean=20)
+    assert len(ranked[0].seeds) == MAX_SEEDS and verdict(ranked).startswith("No clear winner")
 
 
 def test_a_sweep_adds_seeds_and_a_resume_adds_the_same(runner):

@@ -50,3 +50,14 @@ class Ramp:
         self.orders += 1
         assert self.orders == info["day"] and action_masks is None
         return self.orders
+
+
+class Coin(gym.Env):
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.np_random.random() < 0.7), True, False, {}

@@ -220,3 +220,26 @@ class SingleGoals(Rig):
 
     def compute_reward(self, achieved, desired, info):
         return -np.abs(achieved - desired).sum(axis=self.axis)
+
+
+class Tape(Rig):
+    """Each episode continues from the row at which the last ended, and a row pays its number."""
+
+    row = 0
+
+    def observe(self):
+        return np.zeros(2, np.float32)
+
+    def pay(self, action):
+        self.row += 1
+        return float(self.row)
+
+
+class Change(gym.ObservationWrapper):
+    """Shows how the observation has changed since the last step."""
+
+    last = 0
+
+    def observation(self, observation):
+        change, self.last = observation - self.last, observation
+        return change

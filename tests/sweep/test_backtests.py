@@ -36,7 +36,8 @@ def _demands(workdir):
 
 def test_the_how_to_runs_as_printed_and_beats_the_rule(runner, workdir):
     page = (ROOT / "docs/backtest.md").read_text()
-    shutil.copy(ROOT / "docs/examples/battery.py", workdir)
+    for name in ("battery.py", "rules.py"):
+        shutil.copy(ROOT / "docs/examples" / name, workdir)
     write(workdir / "battery.yaml", re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     generate, train = (
         shlex.split(line, comments=True) for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()

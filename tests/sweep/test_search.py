@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from pipeline.records import Selection
 from pipeline.search.record import SearchRecord
 from tests.support.config import write
@@ -16,6 +18,7 @@ GUESS = (
 )
 
 
+@pytest.mark.long
 def test_a_search_improves_on_a_poor_start_and_a_killed_one_ends_the_same(runner, workdir):
     folder = runner.sweep(*GUESS)
     record, task = SearchRecord.read(folder), only_task(folder)

@@ -1,6 +1,5 @@
 """True scores on envs that are exclusive, stateful or fragile."""
 
-import shutil
 import threading
 from pathlib import Path
 
@@ -73,10 +72,14 @@ def test_other_ways_to_keep_a_place_in_the_data(runner, words):
     assert task.best.test_mean == 6 * (4 + 0 + 1) / 3 and not task.best.unreliable
 
 
-def test_an_env_may_change_directory(runner, workdir):
-    write(workdir / "data/rate", "0.5")
-    shutil.copy(Path(__file__).parents[1] / "support/simulators.py", workdir)
-    assert only_task(runner.sweep("env.id=simulators.py:Scratch", "env.n_envs=2")).best.test_mean == 3
+def test_the_test_follows_validation_where_only_steps_move_the_env_on(runner):
+    assert only_task(runner.sweep(env("Tape"))).best.test_mean == sum(range(4 * 6 + 1, 7 * 6 + 1)) / 3
+
+
+def test_an_env_may_change_directory_as_it_is_imported_and_built(runner, workdir):
+    write(workdir / "sim/data/rate", "0.5")
+    write(workdir / "sim/env.py", f"import os\nfrom {SIMULATORS} import Scratch\nos.chdir(os.path.dirname(__file__))")
+    assert only_task(runner.sweep("env.id=sim/env.py:Scratch", "env.n_envs=2")).best.test_mean == 3
 
 
 def test_env_set_holds_wherever_the_env_runs_and_its_secrets_are_not_stored(runner, workdir):
