@@ -115,10 +115,10 @@ def sample_legal(space: spaces.Space, masks: np.ndarray | None) -> Any:
     return assembled(space, map(sample, parts))
 
 
-def random_action(env: gym.Env, space: spaces.Space | None = None) -> Any:
-    """A legal one, drawn from `space` or else the env's own. A mask that does not fit is passed over."""
+def random_action(env: gym.Env) -> Any:
+    """A legal one. A mask that does not fit is passed over."""
     try:
         masks = action_masks(env)
     except RunError:
         masks = None
-    return sample_legal(env.action_space if space is None else space, masks)
+    return sample_legal(env.action_space, masks)

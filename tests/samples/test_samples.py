@@ -1,9 +1,10 @@
 """What earlier releases stored must open whole. An archive here is never made again; a new format adds one.
 
-`format-1.tar.xz` is an `outputs` folder. Its sweep has a finished job and a failed one with resume state, on a
+Each `format-*.tar.xz` is an `outputs` folder. Its sweep has a finished job and a failed one with resume state, on a
 normalised Pendulum with stacked frames and a wrapper of the user's own. Its MLflow store has a champion.
+That of version 2 also has scenarios and a baseline.
 
-`search-1.tar.xz` has a finished search, on an env of the user's own with two agents and two policies.
+Each `search-*.tar.xz` has a finished search, on an env of the user's own with two agents and two policies.
 """
 
 import json
