@@ -42,8 +42,8 @@ def survives_pickling(factory: EnvFactory, folder: str | None = None) -> bool:
         return False
     with (
         suppress(PipelineError),
-        nearest_server([__name__]) as server,
-        Child(server.address, _copy_plays_alike, server.log) as child,
+        nearest_server([__name__]) as address,
+        Child(address, _copy_plays_alike) as child,
     ):
         return child.call(factory, folder)
     return False

@@ -12,7 +12,7 @@ from pipeline.envs.stalls import watch_for_stalls
 from pipeline.errors import PipelineError
 from pipeline.evaluation.evaluator import Evaluator, env_factory, envs_key
 from pipeline.evaluation.score_cache import EpisodeResult, Request
-from pipeline.processes import Child, ForkServerAddress, in_fork, nearest_server
+from pipeline.processes import Child, in_fork, nearest_server
 
 
 class IsolatingEvaluator:
@@ -23,7 +23,7 @@ class IsolatingEvaluator:
         self._child: Child | None = None
         self._key: str | None = None  # of the envs that the child can go on using
         self._server = ExitStack()
-        self._origin: ForkServerAddress | None = None
+        self._address: str | None = None
         self.closing_fault: str | None = None
 
     def __call__(self, request: Request | None) -> list[EpisodeResult]:
@@ -43,8 +43,8 @@ class IsolatingEvaluator:
         key = envs_key(read_manifest(request.candidate.folder)[0], request)
         if self._child is None or request.alone or key != self._key:
             self._close_envs()
-            self._origin = self._origin or self._server.enter_context(nearest_server([__name__]))
-            self._child = Child(self._origin.address, _Host(), self._origin.log)
+            self._address = self._address or self._server.enter_context(nearest_server([__name__]))
+            self._child = Child(self._address, _Host())
         results, is_reusable = self._child.call(request)
         self._key = key if is_reusable else None
         return results
@@ -62,7 +62,7 @@ class IsolatingEvaluator:
     def close(self) -> None:
         self._close_envs()
         self._server.close()
-        self._origin = None
+        self._address = None
 
 
 class _Host:

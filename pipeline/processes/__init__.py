@@ -11,13 +11,11 @@ from typing import Any
 from pipeline.processes.client import Child, ChildDied, ForkServer, NoAnswer, nearest_server, preload, ready_among
 from pipeline.processes.fork import in_fork
 from pipeline.processes.pool import Pool
-from pipeline.processes.server import ForkServerAddress
 
 __all__ = [
     "Child",
     "ChildDied",
     "ForkServer",
-    "ForkServerAddress",
     "NoAnswer",
     "Pool",
     "deferred",

@@ -21,7 +21,7 @@ import cloudpickle
 
 from pipeline.errors import RunError
 from pipeline.processes import server
-from pipeline.processes.server import NUMBER, ForkServerAddress, signal_group
+from pipeline.processes.server import NUMBER, signal_group
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:], *arguments = json.loads(sys.argv.pop());"
@@ -82,13 +82,13 @@ class ForkServer:
 
 
 @contextmanager
-def nearest_server(preload: Sequence[str]) -> Iterator[ForkServerAddress]:
-    """The one that forked this process, which is warm already. Otherwise a new one."""
+def nearest_server(preload: Sequence[str]) -> Iterator[str]:
+    """The address of the one that forked this process, which is warm already. Otherwise a new one."""
     if server.origin:
         yield server.origin
     else:
         with ForkServer(preload) as new:
-            yield ForkServerAddress(new.address, None)
+            yield new.address
 
 
 def preload(address: str, *modules: str) -> None:
@@ -110,11 +110,15 @@ def _import_path() -> list[str]:
 
 
 class Child:
-    """A process that answers each `ask(*arguments)` with `handler(*arguments)`. Its output goes to `log`."""
+    """A process that answers each `ask(*arguments)` with `handler(*arguments)`.
+
+    Its output goes to `log`, or else where this process's goes, which in a job has its secrets masked.
+    """
 
     def __init__(self, address: str, handler: Callable[..., Any], log: Path | str | None = None) -> None:
         greeting = (str(Path.cwd()), os.environ | _ENVIRONMENT, _import_path(), log, cloudpickle.dumps(handler))
         ours, theirs = socket.socketpair()
+        socket.send_fds(ours, [b"!"], [1, 2])
         self._channel = Connection(ours.detach())
         self._leash = socket.socket(socket.AF_UNIX)
         with theirs, suppress(OSError):  # a server that has gone shows as a death, at the first answer

@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -44,14 +44,7 @@ class _Group:
     kill_at: float | None = None
 
 
-class ForkServerAddress(NamedTuple):
-    """A fork server, and the file that a child of it writes its output to."""
-
-    address: str
-    log: Path | str | None
-
-
-origin: ForkServerAddress | None = None  # in a child: its own
+origin: str | None = None  # in a child: the address of its server
 
 
 class _Server:
@@ -157,8 +150,12 @@ def _answer(channel: Connection, address: str) -> NoReturn:
     """A child's life: take a handler, then call it with each request until the client hangs up."""
     global origin
     try:
+        with socket.fromfd(channel.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as raw:
+            for stream, descriptor in enumerate(socket.recv_fds(raw, 1, 2)[1], start=1):
+                os.dup2(descriptor, stream)
+                os.close(descriptor)
         cwd, environment, sys.path[:], log, pickled_handler = channel.recv()
-        origin = ForkServerAddress(address, log)
+        origin = address
         os.chdir(cwd)
         os.environ.update(environment)
         if log:

@@ -14,7 +14,7 @@ from torch import nn
 from pipeline.algos.a3c.parameter_server import RESTARTS, RemoteWorker
 from pipeline.algos.a3c.shared_gradients import SharedGradients
 from pipeline.errors import RunError, Stopped
-from pipeline.processes import Child, ForkServerAddress
+from pipeline.processes import Child
 from pipeline.training.job import run_job
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, new_job, new_learner, tiny_spec
@@ -80,7 +80,7 @@ def test_the_shared_statistics_are_those_of_all_workers_samples(tmp_path):
 def test_one_workers_gradient_is_a2cs(warm_server, tmp_path):
     settings = {"algo": {"ent_coef": 0.01, "gae_lambda": 0.9}, "env": {"n_envs": 3}}
     shared = new_learner(tiny_spec("a3c", **settings))
-    with closing(RemoteWorker(shared, 0, ForkServerAddress(warm_server.address, None), tmp_path, pytest.fail)) as post:
+    with closing(RemoteWorker(shared, 0, warm_server.address, tmp_path, pytest.fail)) as post:
         assert post.receive().steps == 24
         sent = {name: parameter.grad.clone() for name, parameter in shared.model.policy.named_parameters()}
     a2c = new_learner(tiny_spec("a2c", **settings, train={"engine": "sb3"}, seed=post.seed)).model

@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from pipeline.algos.a3c.worker import Report, Worker, open_shared_gradients
 from pipeline.algos.build import Learner
 from pipeline.errors import PipelineError, RunError, Warn
-from pipeline.processes import Child, ForkServerAddress, nearest_server, ready_among
+from pipeline.processes import Child, nearest_server, ready_among
 from pipeline.seeds import derive
 
 log = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ def learn_asynchronously(learner: Learner, steps: int, callbacks: Sequence[BaseC
     model._last_obs = None  # this process plays no env
     callback.on_training_start({}, {})
     with ExitStack() as stack:
-        origin = stack.enter_context(nearest_server([Worker.__module__, "torch._dynamo"]))
-        folder = Path(stack.enter_context(TemporaryDirectory(dir=Path(origin.address).parent)))
-        started = (RemoteWorker(learner, number, origin, folder, warn) for number in range(learner.spec.workers))
+        address = stack.enter_context(nearest_server([Worker.__module__, "torch._dynamo"]))
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=Path(address).parent)))
+        started = (RemoteWorker(learner, number, address, folder, warn) for number in range(learner.spec.workers))
         workers = [stack.enter_context(closing(worker)) for worker in started]
         while model.num_timesteps < total:
             callback.on_rollout_start()
@@ -70,8 +70,8 @@ def _update(learner: Learner, report: Report) -> None:
 class RemoteWorker:
     """The parameter server's end of one worker: its shared memory, and its current process."""
 
-    def __init__(self, learner: Learner, number: int, origin: ForkServerAddress, folder: Path, warn: Warn) -> None:
-        self._learner, self._number, self._origin, self._warn = learner, number, origin, warn
+    def __init__(self, learner: Learner, number: int, address: str, folder: Path, warn: Warn) -> None:
+        self._learner, self._number, self._address, self._warn = learner, number, address, warn
         self._file, self._deaths = folder / str(number), 0
         self._shared = open_shared_gradients(learner, self._file)
         self._start()
@@ -80,7 +80,7 @@ class RemoteWorker:
         spec, step = self._learner.spec, self._learner.model.num_timesteps
         self.seed = derive(spec.seed, f"worker {self._number}, life {self._deaths}, from step {step}")
         worker = Worker(spec.replace(seed=self.seed), self._learner.code, self._file, self._shared.layout)
-        self.child = Child(self._origin.address, worker, self._origin.log)
+        self.child = Child(self._address, worker)
         log.info("Worker %d is process %s.", self._number, self.child.pid)
         self.ask()
 

@@ -11,7 +11,6 @@ from pipeline.algos.a3c.shared_gradients import Layout, SharedGradients
 from pipeline.algos.build import Learner, build_learner, prepare_process
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
-from pipeline.secrets import concealed_output
 from pipeline.spec import JobSpec
 from pipeline.usercode import UserCode
 
@@ -63,7 +62,6 @@ class Worker:
     def _start(self) -> None:
         spec, code = self._spec, self._code
         prepare_process(spec.seed)
-        self._held.enter_context(concealed_output(spec.plain()))
         self._held.enter_context(code.active(*spec.sources))
         envs = self._held.enter_context(closing(make_vec(EnvFactory(spec.env, code), spec.seed)))
         learner = build_learner(spec, envs, code)
