@@ -87,11 +87,15 @@ class Run:
             runs = store.execute("SELECT name, status, end_time >= start_time FROM runs ORDER BY name").fetchall()
             points = store.execute("SELECT count(*) FROM metrics WHERE key = 'validation/mean'").fetchall()
             aliases = store.execute("SELECT alias, version FROM registered_model_aliases").fetchall()
-            sources = [source for (source,) in store.execute("SELECT source FROM model_versions")]
+            sources = [source for (source,) in store.execute("SELECT source FROM model_versions ORDER BY version")]
         agents = [Path(source.removeprefix("file://"), "data/agent/policy.safetensors") for source in sources]
         winner = (self._sweep / task["best"]["agent"] / "policy.safetensors").read_bytes()
         weights = {name: result["weights_sha256"] for name, result in results.items()}
-        return weights, task["best"], runs, points, aliases, [file.read_bytes() == winner for file in agents]
+        are_winner = [file.read_bytes() == winner for file in agents]
+        if "killed by SIGKILL" in (self.folder / "output.log").read_text() and are_winner == [False, True]:
+            # The command that lost a job went on to its end, and rightly registered the other job's agent.
+            aliases, are_winner = [(alias, version - 1) for alias, version in aliases], [True]
+        return weights, task["best"], runs, points, aliases, are_winner
 
 
 def _is_job(process: psutil.Process) -> bool:

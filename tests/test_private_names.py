@@ -9,6 +9,7 @@ from collections import namedtuple
 from functools import cache, partial
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
@@ -43,6 +44,10 @@ def bare_vec_env():
     return type("Bare", (VecEnv,), methods)(1, None, None)
 
 
+def normalize_observation():
+    return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+
+
 def zip_entries():
     model(A2C).save(stream := io.BytesIO())
     with zipfile.ZipFile(stream) as archive:
@@ -71,13 +76,20 @@ ATTRIBUTES = {
     **{kind.__name__: (partial(model, kind), "_last_obs") for kind in (DQN, SAC)},
     **{f"{kind.__name__}'s policy": (partial(policy, kind), "_predict") for kind in (A2C, DQN, SAC, TD3, MaskablePPO)},
     "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict"),
+    "ActorCriticPolicy": (partial(policy, PPO), "_build"),
+    "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
     "BaseCallback": (lambda: BaseCallback, "_on_rollout_start _on_step _on_training_end"),
     "VecEnv": (bare_vec_env, "_get_indices _options _reset_options _reset_seeds _seeds"),
     "VecNormalize": (lambda: VecNormalize, "_normalize_obs"),
     "SB3's zip": (zip_entries, "_last_obs _last_original_obs _total_timesteps"),
 }
-DOCUMENTED = {"_exit", *dir(namedtuple("Any", ()))}  # the standard library's, and public despite their looks
+DOCUMENTED = {
+    "_exit",
+    "_current_frames",
+    *dir(namedtuple("Any", ())),
+}  # public, in the standard library
 NOT_INSTALLED = {"_agent_ids", "_kwargs"}  # RLlib's and the old gym's, which users' envs may have
+OURS = {"_action_masks", "_observation", "_latest", "_own_folder", "_state"}  # two keys, and our wrappers' attributes
 LISTED = {name for _, names in ATTRIBUTES.values() for name in names.split()}
 
 
@@ -143,7 +155,7 @@ def unlisted(sources):
     theirs |= set(filter(str.isidentifier, texts)) - ours
     modules = {path for node in nodes for path in imported(node) if not path.startswith(f"{PACKAGE.name}.")}
     modules = {path for path in modules if any(map(is_private, path.replace(":", ".").split(".")))}
-    known = LISTED | DOCUMENTED | NOT_INSTALLED | set(MODULES)
+    known = LISTED | DOCUMENTED | NOT_INSTALLED | OURS | set(MODULES)
     return {*filter(is_private, theirs), *modules} - known
 
 

@@ -5,6 +5,7 @@ import pytest
 import pipeline
 from pipeline.checks.model import check_config
 from pipeline.checks.probe import probe_env
+from pipeline.checks.result import Probe
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.multi_agent import ACTS_NEXT, RETURNS, TURN
 from pipeline.envs.spaces import JointSpace
@@ -152,6 +153,7 @@ def test_malformed_policies(value):
 @pytest.mark.parametrize(
     ("name", "score", "warns"), [("Duel", "team", 1), ("Duel", "player", 0), ("Relay", "team", 0), ("Toll", "team", 0)]
 )
-def test_rewards_that_cancel_are_noticed_before_launch(name, score, warns):
-    warnings = probe_env(tiny_spec(env={"id": f"{GAMES}:{name}"}, eval={"score": score})).warnings
+def test_rewards_that_cancel_are_noticed_before_launch(name, score, warns, warm_server):
+    spec = tiny_spec(env={"id": f"{GAMES}:{name}"}, eval={"score": score})
+    warnings = probe_env(Probe(spec.env, spec.eval, {}, {}), warm_server.address).warnings
     assert sum("rewards cancel" in warning for warning in warnings) == warns

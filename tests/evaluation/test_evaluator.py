@@ -6,7 +6,7 @@ from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError, RunError
 from pipeline.evaluation.envs import DEFAULT_CAP, numbers_in
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request
+from pipeline.evaluation.score_cache import Candidate, Request
 from pipeline.seeds import GlobalState, env_seed
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 
@@ -84,7 +84,7 @@ def test_each_episode_gets_its_own_seed_from_the_evaluation_root(player, split):
 )
 def test_the_score_is_the_envs_own_reward_over_its_whole_episode(player, wrapper):
     play = player(tiny_spec(env=steady(length=5, reward=10) | {"wrappers": [wrapper], "normalize": True}))
-    assert play(range(12)) == [EpisodeResult(50.0, False, {})] * 12
+    assert [(each.score, each.capped) for each in play(range(12))] == [(50, False)] * 12
 
 
 def test_a_wrapper_that_learns_as_it_goes_carries_nothing_between_episodes(player):
@@ -100,7 +100,7 @@ def test_evaluation_kwargs_are_laid_over_the_training_ones(player):
 @pytest.mark.parametrize(("cap", "score"), [(4, 4), (None, DEFAULT_CAP)])
 def test_an_endless_episode_is_capped_and_says_so(player, cap, score):
     play = player(tiny_spec(env=steady(length=-1), eval={"max_episode_steps": cap}))
-    assert play(range(1)) == [EpisodeResult(score, True, {})]
+    assert [(each.score, each.capped) for each in play(range(1))] == [(score, True)]
 
 
 def test_a_nan_score_is_an_error(player):

@@ -9,6 +9,7 @@ from pipeline.search.outcome import decided
 from pipeline.search.record import SearchRecord, Trial
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
+from pipeline.spec import EvalSpec
 
 POOR, GOOD = [95, 100, 105, 98, 102], [490, 495, 480, 499, 485]
 
@@ -23,7 +24,8 @@ def outcome(untuned, *finalists):
         for seed, score in enumerate(own)
     ]
     task = SimpleNamespace(configs=rank_configs(runs, {label: label for label in scores}))
-    record = SearchRecord.model_construct(trials=trials, finalists=[trial.number for trial in trials])
+    space = SimpleNamespace(start=SimpleNamespace(eval=EvalSpec()))
+    record = SearchRecord.model_construct(space=space, trials=trials, finalists=[trial.number for trial in trials])
     return decided(record, SimpleNamespace(tasks=[task]))
 
 
