@@ -13,6 +13,7 @@ from pipeline.errors import InputError
 _FLAGS = {"true": True, "false": False}
 _POINT = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?)([eE][-+]?\d+)?")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 _DAYS += [
     f"{first}{mark}{second}{mark}{year}"
@@ -30,6 +31,8 @@ class _Row(NamedTuple):
 def read_table(text: str) -> list[dict[str, Any]]:
     """A map for each row, without its empty cells. Errors start with their line."""
     separator, (header, *rows), has_bare_title = _table(text)
+    if len(rows) > 1 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells))):
+        raise InputError(f"line {rows[-1].line}: {label!r} seems to be a total, not a scenario. Remove or rename it.")
     columns = {}
     for index in range(max(len(row.cells) for row in (header, *rows))):
         cells = {row.line: row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]}

@@ -56,7 +56,7 @@ def test_one_column_and_empty_cells(workdir, text, options):
         (",soc\n2025-10-01,0.5\n", "line 2: column 1 has no name"),
         ("city\nParis, France\nRome, Italy\n", "line 2: this may be the header"),
         ('a,b\n"x,1\ny,2\n', "stray quotation mark"),
-        ("a,b\n1,2\nTotal,2\n", "line 3: 'Total' is no number"),
+        ("a,b\nx,2\nTotal,2\n", "line 3: 'Total' seems to be a total"),
         ("My weeks\nweek\n1\n", "line 2: 'week' is no number"),
         ("1,2\n3,4\n", "line 1: 1 is no name for a column"),
         ("a,a\n1,2\n", "two columns called a"),
