@@ -1,6 +1,10 @@
 """Names of ours that released resume states have in their pickles, each with its name today."""
 
 CLASSES = {
+    "pipeline.algos.fused.models:FusedA2C": "pipeline.algos.fused.on_policy.models:FusedA2C",
+    "pipeline.algos.fused.models:FusedPPO": "pipeline.algos.fused.on_policy.models:FusedPPO",
+    "pipeline.algos.fused.models:_no_optimiser": "pipeline.algos.fused.base:_no_optimiser",
+    "pipeline.algos.fused.network:Network": "types:SimpleNamespace",  # it is made anew from the policy
     "pipeline.agent.preprocessing:Stacker": "pipeline.agent.preprocessing:FrameStacker",
     "pipeline.algos.member:Member": "pipeline.algos.policy_learner:PolicyLearner",
     "pipeline.algos.multi.engine:TorchEngine": "pipeline.algos.multi_agent.actor_critic:TorchActorCritic",

@@ -34,7 +34,7 @@ SIGNALS = shlex.quote(f"env.id={ROOT / 'docs/examples/signals.py'}:Signals")
 SWEEPS = {
     "a2c and ppo, on both engines": f"{SHORT} algo=a2c,ppo train.engine=fused,sb3 name=first",
     "dqn, qrdqn, trpo, acktr, vpg and a3c": f"-m {SMOKE} algo=dqn,qrdqn,trpo,acktr,vpg,a3c name=discrete",
-    "sac, td3 and tqc": f"-m {SMOKE} algo=sac,td3,tqc env=pendulum env.normalize=true name=continuous",
+    "continuous actions": f"-m {SMOKE} algo=sac,td3,tqc,crossq,droq env=pendulum env.normalize=true name=continuous",
     "recurrent_ppo": f"{SHORT} algo=recurrent_ppo algo.n_epochs=1 name=memory",
     "MiniGrid": f"{SHORT} algo=a2c env=minigrid name=minigrid",
     "several agents": f"{SHORT} {SIGNALS if sys.version_info < (3, 11) else 'env=simple_spread'} name=several",

@@ -14,6 +14,7 @@ from pipeline.processes import ForkServer
 from pipeline.tracking.settings import DEFAULTS
 from tests.support.sweeps import Runner
 
+pytest.register_assert_rewrite("tests.support.fused")
 settings.register_profile(
     "repeatable",
     derandomize=True,

@@ -73,7 +73,8 @@ ATTRIBUTES = {
     "MLflow's registry": ("mlflow.store.model_registry.sqlalchemy_store:SqlAlchemyStore", "_engine_map"),
     "MLflow's tracking utils": ("mlflow.tracking._tracking_service.utils", "_artifact_repos_cache"),
     **{kind.__name__: (partial(model, kind), TRAINING) for kind in (A2C, PPO)},
-    **{kind.__name__: (partial(model, kind), "_last_obs") for kind in (DQN, SAC)},
+    "DQN": (partial(model, DQN), "_episode_num _last_obs _n_calls _on_step"),
+    "SAC": (partial(model, SAC), "_episode_num _last_obs"),
     **{f"{kind.__name__}'s policy": (partial(policy, kind), "_predict") for kind in (A2C, DQN, SAC, TD3, MaskablePPO)},
     "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict"),
     "ActorCriticPolicy": (partial(policy, PPO), "_build"),
@@ -90,6 +91,7 @@ DOCUMENTED = {
 }  # public, in the standard library
 NOT_INSTALLED = {"_agent_ids", "_kwargs"}  # RLlib's and the old gym's, which users' envs may have
 OURS = {"_action_masks", "_observation", "_latest", "_own_folder", "_state"}  # two keys, and our wrappers' attributes
+OURS |= {"_NOT_PICKLED", "_act", "_ensembles", "_flatten"}  # the fused classes', reached through super()
 LISTED = {name for _, names in ATTRIBUTES.values() for name in names.split()}
 
 

@@ -49,6 +49,12 @@ spaces:
     algo.gamma: *gamma
     algo.tau: tag(log, interval(0.002, 0.05))
   tqc: *sac
+  droq: *sac
+  crossq:
+    algo.learning_rate: tag(log, interval(1e-4, 3e-3))
+    algo.batch_size: choice(64, 128, 256, 512)
+    algo.gamma: *gamma
+    algo.policy_delay: choice(1, 2, 3, 5)
   td3: &td3
     <<: *sac
     algo.action_noise: choice(normal, ornstein-uhlenbeck)

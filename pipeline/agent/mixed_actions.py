@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from pipeline.envs.actions import MixedSpace, choices
 
 _MASKS, _LONE = "_action_masks", "_observation"  # `ObservationAdapter` gives no part such a name
-_FORBIDDEN = -1e8  # as a logit; minus infinity would make the entropy NaN
+FORBIDDEN = -1e8  # as a logit; minus infinity would make the entropy NaN
 
 
 def add_masks(observation: Any, masks: Any) -> dict[str, Any]:
@@ -25,9 +25,20 @@ def add_masks(observation: Any, masks: Any) -> dict[str, Any]:
     return (observation if isinstance(observation, dict) else {_LONE: observation}) | {_MASKS: masks}
 
 
+def without_masks(observation: dict[str, Any]) -> tuple[Any, Any]:
+    """What `add_masks` was given."""
+    parts = {key: part for key, part in observation.items() if key != _MASKS}
+    return parts.get(_LONE, parts), observation[_MASKS]
+
+
 def masked_space(observation_space: spaces.Space, action_space: spaces.Space) -> spaces.Dict:
     parts = dict(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else observation_space
     return spaces.Dict(add_masks(parts, spaces.MultiBinary(sum(choices(action_space)))))
+
+
+def space_without_masks(observation_space: Any) -> spaces.Space:
+    seen = without_masks(observation_space.spaces)[0] if has_masks(observation_space) else observation_space
+    return spaces.Dict(seen) if isinstance(seen, dict) else seen
 
 
 def has_masks(observation_space: spaces.Space) -> bool:
@@ -38,7 +49,7 @@ class MaskedCategoricalDistribution(MultiCategoricalDistribution):
     masks: Tensor | None = None
 
     def proba_distribution(self, action_logits: Tensor) -> Any:
-        masked = action_logits if self.masks is None else action_logits.masked_fill(~self.masks, _FORBIDDEN)
+        masked = action_logits if self.masks is None else action_logits.masked_fill(~self.masks, FORBIDDEN)
         return super().proba_distribution(masked)
 
     def log_prob(self, actions: Tensor) -> Tensor:
@@ -78,18 +89,17 @@ class _MixedActions(ActorCriticPolicy):
     def make_features_extractor(self) -> Any:
         if not has_masks(self.observation_space):
             return super().make_features_extractor()
-        parts = {key: part for key, part in self.observation_space.items() if key != _MASKS}  # type: ignore[attr-defined]
-        seen = parts[_LONE] if _LONE in parts else spaces.Dict(parts)
+        seen = space_without_masks(self.observation_space)
         extractor = self.features_extractor_class(seen, **self.features_extractor_kwargs)
         extractor.register_forward_pre_hook(self._take_masks)
         return extractor
 
     def _take_masks(self, _: nn.Module, inputs: tuple[dict[str, Tensor]]) -> tuple[Any]:
         """Every way from an observation to a distribution passes through the extractor."""
-        parts = dict(inputs[0])
+        seen, masks = without_masks(inputs[0])
         categorical: Any = getattr(self.action_dist, "categorical", self.action_dist)
-        categorical.masks = parts.pop(_MASKS) > 0
-        return (parts.get(_LONE, parts),)
+        categorical.masks = masks > 0
+        return (seen,)
 
     def _build(self, lr_schedule: Any) -> None:
         if isinstance(space := self.action_space, MixedSpace):

@@ -15,6 +15,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
+from pipeline.agent.droq_policies import DroQPolicy
 from pipeline.envs.spaces import is_image
 
 Layer = Callable[[np.ndarray], np.ndarray]
@@ -55,7 +56,7 @@ def _actor(network: BasePolicy) -> nn.Module:
         return nn.Sequential(network.mlp_extractor.policy_net, network.action_net, *squash)
     if type(network) is DQNPolicy:
         return network.q_net.q_net
-    if type(network) is SACPolicy:
+    if type(network) is SACPolicy or type(network) is DroQPolicy:
         return nn.Sequential(network.actor.latent_pi, network.actor.mu, nn.Tanh())
     if type(network) is TD3Policy:
         return network.actor.mu

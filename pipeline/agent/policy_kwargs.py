@@ -5,24 +5,28 @@ SB3 accepts several mistakes here without a word, and builds a network other tha
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from gymnasium import spaces
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from pipeline.errors import InputError, Problem, collecting, folded, raise_if_any, suggest, under_key
-from pipeline.fields import Count, Kwargs, NonNegative, Real, explain
+from pipeline.fields import Count, Fraction, Kwargs, Natural, NonNegative, Positive, Real, explain
 from pipeline.secrets import concealed, names_in, revealed
 from pipeline.usercode import UserCode, split
 
 _SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
-_TYPES = {
+_TYPES: dict[str, Any] = {
     "log_std_init": Real,
     "clip_mean": NonNegative,
+    "dropout_rate": Annotated[NonNegative, Field(lt=1)],
+    "batch_norm_momentum": Fraction,
+    "batch_norm_eps": Positive,
+    "renorm_warmup_steps": Natural,
     **dict.fromkeys(["n_critics", "n_quantiles", "lstm_hidden_size", "n_lstm_layers"], Count),
     "optimizer_kwargs": Kwargs,
     "features_extractor_kwargs": Kwargs,

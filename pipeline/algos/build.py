@@ -92,7 +92,7 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
     venv, preprocessing = _preprocess(envs, spec)
     venv = VecActionMasks(venv) if spec.algo.adds_masks else venv
     stock = policy_class(spec.algo, envs.observation_space, code)
-    model = ENGINES[spec.train.engine].model_class(algorithm_class(spec.algo, code))(
+    model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm_class(spec.algo, code))(
         policy=policy_class_for(stock, venv.observation_space, venv.action_space),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),

@@ -1,6 +1,6 @@
 """The engines that train a model, and the choice among them. The driver reads this, so it imports no torch."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from pipeline.algos.fused.engine import FusedEngine
@@ -14,16 +14,18 @@ class Engine(Protocol):
     The defaults are those of an engine that runs everything.
     """
 
-    module: str  # the fork server imports it once, for all the engine's jobs
+    def module(self, algorithm: str) -> str:
+        """The fork server imports it once, for all the engine's jobs with that algorithm."""
+        return "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
 
-    def is_compiled(self) -> bool:
-        """If not, importing `module` compiles it, which is slow."""
+    def is_compiled(self, algorithm: str) -> bool:
+        """If not, importing its `module` compiles it, which is slow."""
         return True
 
     def has_algorithm(self, name: str) -> bool:
         return True
 
-    def obstacle(self, spec: JobSpec, observation_space: Any, action_space: Any) -> str | None:
+    def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         """The part of the config that it cannot run."""
         return None
 
@@ -35,31 +37,36 @@ class Engine(Protocol):
         """Whether the check must build a model to find every mistake."""
         return True
 
-    def model_class(self, algorithm: Any) -> Any:
+    def model_class(self, name: str, algorithm: Any) -> Any:
         """What it trains in place of that SB3 class."""
         return algorithm
 
 
 class SB3Engine(Engine):
-    module = "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
+    """The algorithms' own classes, as they are."""
 
 
 ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "sb3": SB3Engine()}  # `auto` takes the first that suits
 
 
-def choose_engine(spec: JobSpec, policies: Collection[tuple[Any, Any]]) -> tuple[str, str]:
-    """The engine for policies with these spaces, and why. `spec` must have its names in canonical form."""
-    asked, reason = spec.train.engine, "it supports this config"
+def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks: Sequence[Any]) -> tuple[str, str]:
+    """The engine for policies with these spaces and, if `auto` passed over another, why.
+
+    `spec` must have its names in canonical form.
+    """
+    asked, reason = spec.train.engine, ""
     for name, engine in ENGINES.items():
-        obstacle = next(filter(None, (engine.obstacle(spec, *spaces) for spaces in policies)), None)
+        if asked not in ("auto", name):
+            continue
+        obstacle = next(filter(None, (engine.obstacle(spec, space, callbacks) for space in observation_spaces)), None)
         if obstacle and asked == name:
             message = f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
             raise InputError.of("train.engine", message)
-        drawbacks = (engine.drawback(spec, observations) for observations, _ in policies if asked != name)
+        drawbacks = (engine.drawback(spec, space) for space in observation_spaces if asked != name)
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)
-        if not against and asked in ("auto", name):
+        if not against:
             break
-        reason = against or "train.engine asks for it"
+        reason = against
     return name, reason
 
 

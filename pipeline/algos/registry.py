@@ -16,7 +16,7 @@ class Algorithm(NamedTuple):
     reference: str
     action_spaces: tuple[type[spaces.Space], ...]
     is_multi_agent: bool = False
-    exported_as: str | None = None  # for one of ours: SB3's algorithm with the same networks
+    exported_as: str | None = None  # for one of ours: SB3's algorithm with the same actor
 
 
 ALGORITHMS = {
@@ -28,10 +28,12 @@ ALGORITHMS = {
     "ddpg": Algorithm("stable_baselines3:DDPG", (spaces.Box,)),
     "trpo": Algorithm("sb3_contrib:TRPO", _ANY),
     "tqc": Algorithm("sb3_contrib:TQC", (spaces.Box,)),
+    "crossq": Algorithm("sb3_contrib:CrossQ", (spaces.Box,)),
     "qrdqn": Algorithm("sb3_contrib:QRDQN", (spaces.Discrete,)),
     "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _MIXED),
     "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", _ANY[:3]),
     "vpg": Algorithm("pipeline.algos.vpg:VPG", _MIXED, is_multi_agent=True, exported_as="a2c"),
+    "droq": Algorithm("pipeline.algos.droq:DroQ", (spaces.Box,), exported_as="sac"),
     "a3c": Algorithm("pipeline.algos.a3c.model:A3C", _MIXED, is_multi_agent=True, exported_as="a2c"),
     "acktr": Algorithm("pipeline.algos.acktr:ACKTR", _ANY, is_multi_agent=True, exported_as="a2c"),
 }

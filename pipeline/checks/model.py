@@ -33,6 +33,7 @@ from pipeline.usercode import UserCode, find_sources
 
 _SPLITS: dict[str, Split] = {"env_kwargs": "validation", "test_env_kwargs": "test"}
 _BYTES_PER_ENV_PROCESS = 50 * 2**20
+_TQC_QUANTILES = 25
 _NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
 
 
@@ -74,12 +75,13 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
         spec = spec.replace(sources=_sources(spec), data=data)
-        engine, _ = choose_engine(spec, networks)
+        engine, why = choose_engine(spec, [seen for seen, _ in networks], build.build_callbacks(spec, code))
         spec = spec.replace(train=spec.train.replace(engine=engine))
         if not any(problem.key == "algo.use_masks" for problem in problems):
             _try_model(spec, envs, code)
         memory += _BYTES_PER_ENV_PROCESS * spec.env.n_envs * spec.env.needs_own_process
-        return CheckResult(spec, problems, hints, memory, policy_agents=policy_agents if is_multi_agent else {})
+        agents = policy_agents if is_multi_agent else {}
+        return CheckResult(spec, problems, hints, memory, policy_agents=agents, why_engine=why)
     return CheckResult(spec, problems)
 
 
@@ -165,6 +167,11 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
             yield Problem("algo.n_steps", "normalize_advantage needs two samples or more. Raise it, or env.n_envs.")
         if arguments.get("batch_size", 2) < 2:
             yield Problem("algo.batch_size", "normalize_advantage needs two samples or more. Raise it.")
+    count = given if isinstance(given := spec.algo.policy_kwargs.get("n_quantiles"), int) else _TQC_QUANTILES
+    if arguments.get("top_quantiles_to_drop_per_net", 0) >= count > 0:
+        yield Problem("algo.top_quantiles_to_drop_per_net", f"would leave none of the {count} quantiles. Lower it.")
+    if spec.algo.name == "crossq" and arguments.get("batch_size", 2) < 2:
+        yield Problem("algo.batch_size", "batch normalisation needs two samples or more. Raise it.")
     if spec.workers > 1 and spec.train.callbacks:
         yield Problem("train.callbacks", "they cannot run in asynchronous workers. Remove them, or set algo.workers=1.")
     if spec.workers > 1 and spec.train.device == "cuda":

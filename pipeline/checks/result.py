@@ -20,6 +20,7 @@ class CheckResult:
     memory: int = 0
     has_env: bool = True  # whether the env could be built
     policy_agents: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)  # empty with one agent
+    why_engine: str = ""  # if `auto` could not take the fastest
 
     def __post_init__(self) -> None:
         """Only the child that used a secret can recognise it, in an error of the user's code."""

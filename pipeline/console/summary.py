@@ -37,6 +37,8 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
             terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
+    for reason in plan.why_engines:
+        terminal.say(f"The sb3 engine is used, since {reason}.")
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
     specs = plan.jobs.values()

@@ -1,7 +1,7 @@
 """An `EnvGroup` that steps a list of Gymnasium envs in turn."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +11,9 @@ from pipeline import pickling
 from pipeline.envs.actions import action_adapter
 from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.group import Info
+from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.masks import mask_reader
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
 from pipeline.envs.wrapper_state import Learned, learnable_state, learned
@@ -26,6 +27,7 @@ class EnvList:
         self._statistics = [find_statistics(env) for env in self.envs]
         self._info_keys, self._wrappers = factory.spec.info_keys, factory.spec.wrappers
         self._as_built = learnable_state(self.envs[0])
+        self._mask_readers: list[Callable[[], np.ndarray]] = []
         self._started = time.monotonic()
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
@@ -56,15 +58,22 @@ class EnvList:
             infos.append(info)
         return batch, rewards, dones, infos, reset_infos
 
-    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
-        endings, envs, write = {}, self.envs, self.observations.write
+    def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
+        (batch, rewards, masks, keeps_infos), infos, envs, write = arrays, {}, self.envs, self.observations.write
         for row, action in enumerate(self.actions.to_env(actions)):
             observation, rewards[row], terminated, truncated, info = envs[row].step(action)
             write(batch, row, observation)
             if terminated or truncated:
-                endings[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
-                self._restart(batch, row, endings[row])
-        return endings
+                infos[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+                self._restart(batch, row, infos[row])
+            elif keeps_infos:
+                infos[row] = {**info, "TimeLimit.truncated": False}
+                infos[row].pop("terminal_observation", None)
+        if masks is not None:
+            self._mask_readers = self._mask_readers or [mask_reader(env) for env in envs]
+            for row, read in enumerate(self._mask_readers):
+                masks[row] = read()
+        return infos
 
     def _restart(self, batch: Batch, row: int, info: Info) -> Info:
         """Completes the `info` of an episode's last step, and returns that of the reset."""
@@ -88,7 +97,7 @@ class EnvList:
     def load(self, states: Sequence[bytes]) -> None:
         envs = [pickling.loads(state) for state in states]
         self.close()
-        self.envs, self._statistics = envs, [find_statistics(env) for env in envs]
+        self.envs, self._statistics, self._mask_readers = envs, [find_statistics(env) for env in envs], []
 
     def apply(self, function: Any, rows: Sequence[int]) -> list[Any]:
         return [function(self.envs[row]) for row in rows]

@@ -1,7 +1,7 @@
 """What a vec env needs of the envs that one process steps."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,15 @@ from pipeline.envs.spaces import Batch
 from pipeline.envs.wrapper_state import Learned
 
 Info = dict[str, Any]
+
+
+class StepArrays(NamedTuple):
+    """What `step_into` fills. Unless it `keeps_infos`, it returns only those of ended episodes."""
+
+    batch: Batch
+    rewards: np.ndarray
+    masks: np.ndarray | None = None
+    keeps_infos: bool = False
 
 
 class EnvGroup(Protocol):
@@ -24,8 +33,8 @@ class EnvGroup(Protocol):
     def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
         """Resets the envs that end. Returns what SB3's `step` does, and then the infos of those resets."""
 
-    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
-        """The same with no copies: it fills the arrays given, and returns the infos of ended episodes alone."""
+    def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
+        """The same with no copies. An episode has ended if its info has a `terminal_observation`."""
 
     def dump(self) -> list[bytes | None]:
         """Each env's state, or None where it cannot be saved."""

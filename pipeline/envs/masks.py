@@ -1,6 +1,7 @@
 """Finds which actions are legal now: from `action_masks()`, or an `action_mask` in the info or the observation."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -40,12 +41,38 @@ def action_masks(env: gym.Env) -> np.ndarray | None:
     space = env.action_space
     if isinstance(space, JointSpace) or not _categorical(space):
         return None
+    return None if (masks := _source(env)()) is None else checked(masks, space, RunError)
+
+
+def _source(env: gym.Env) -> Callable[[], Any]:
+    """It gives the masks as the env has them at that time, or None."""
     if env.has_wrapper_attr("action_masks"):
-        masks = env.get_wrapper_attr("action_masks")
-        return checked(masks() if callable(masks) else masks, space, RunError)
-    answers = (layer._latest for layer in layers(env) if isinstance(layer, LatestStep | EpisodeStatistics))
-    found = (mask_in(holder) for observation, info in answers for holder in (info, observation))
-    return next((checked(masks, space, RunError) for masks in found if masks is not None), None)
+        found = env.get_wrapper_attr("action_masks")
+        return found if callable(found) else partial(env.get_wrapper_attr, "action_masks")
+    remembering = [layer for layer in layers(env) if isinstance(layer, LatestStep | EpisodeStatistics)]
+
+    def from_latest_step() -> Any:
+        for layer in remembering:
+            for holder in reversed(layer._latest):  # the info comes before the observation
+                if (masks := mask_in(holder)) is not None:
+                    return masks
+        return None
+
+    return from_latest_step
+
+
+def mask_reader(env: gym.Env) -> Callable[[], np.ndarray]:
+    """`required_masks` for every step of training. It is for the caller to see that they allow an action."""
+    source, shape = _source(env), required_masks(env).shape
+
+    def read() -> np.ndarray:
+        masks = source()
+        is_flat = getattr(masks, "shape", None) == shape
+        if is_flat or (type(masks) is list and (len(masks),) == shape and all(map(np.isscalar, masks[:1]))):
+            return masks
+        return required_masks(env) if masks is None else checked(masks, env.action_space, RunError)
+
+    return read
 
 
 def mask_in(holder: Any) -> Any:

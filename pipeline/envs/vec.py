@@ -14,13 +14,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from pipeline.envs.actions import action_adapter
 from pipeline.envs.curriculum import Curriculum, set_attributes
 from pipeline.envs.env_list import EnvList
-from pipeline.envs.group import Info
+from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import required_masks
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
-from pipeline.envs.workers import InProcess, Subprocesses, Workers
+from pipeline.envs.workers import start_workers
 from pipeline.envs.working_directory import own_folder
 from pipeline.envs.wrapper_state import Learned, State, restore
 from pipeline.errors import RunError
@@ -36,18 +36,18 @@ class NaNAction(RunError):
 
 
 class SeededVecEnv(VecEnv):
-    """Envs with a random stream each, stepped here or, with `processes`, shared among that many children."""
+    """Envs with a random stream each, stepped here or, with `processes`, shared among that many processes."""
 
     def __init__(self, factory: EnvFactory, seed: int, processes: int = 0) -> None:
         n_envs = factory.spec.n_envs
         seeds = [env_seed("train", seed, index) for index in range(n_envs)]
         make = partial(EnvList, factory)
-        self.workers: Workers = Subprocesses(make, seeds, processes) if processes else InProcess(make, seeds)
+        is_for_speed = factory.spec.vec == "auto" and not factory.spec.needs_own_process and processes > 1
+        self.workers = start_workers(make, seeds, processes, counts_this_one=is_for_speed)
         self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), action_adapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
         self._factory, self._adapter, self._steps = factory, observations, 0
-        self._group = self.workers.group if isinstance(self.workers, InProcess) else None
         self.closing_fault: str | None = None
         self._curriculum = Curriculum(factory.spec.curriculum)
         self.continue_from(0)
@@ -92,20 +92,12 @@ class SeededVecEnv(VecEnv):
     def new_batch(self) -> Batch:
         return self._adapter.new_batch(self.num_envs)
 
-    def step_into(self, actions: np.ndarray, batch: Batch, rewards: np.ndarray) -> dict[int, Info]:
+    def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
         """A leaner `step`, as in `EnvGroup`. It is for the caller to see that values are finite."""
         if self._steps >= self._curriculum.next_step:
             self.continue_from(self._steps)
         self._steps += self.num_envs
-        if self._group:
-            return self._group.step_into(actions, batch, rewards)
-        endings: dict[int, Info] = {}
-        for share, (parts, gains, own) in zip(self.workers.shares, self._call("step_into", actions), strict=True):
-            rewards[share.start : share.stop] = gains
-            for key, part in parts.items():
-                batch[key][share.start : share.stop] = part
-            endings |= {share[row]: info for row, info in own.items()}
-        return endings
+        return self.workers.step_into(actions, arrays)
 
     def require_finite(self, batch: Batch, rewards: np.ndarray) -> None:
         self._finite(rewards, "reward")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 from gymnasium import spaces
@@ -12,6 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from pipeline import store
 from pipeline.agent.agent import Agent
+from pipeline.agent.droq_policies import DroQPolicy
 from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
 from pipeline.agent.policy_kwargs import with_classes
@@ -44,6 +46,8 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
                 _normalizer(step, parts, policy).save(str(draft))
             wrappers.append(f'VecNormalize.load("{name}", venv)')
     notes = [f'Load it with {algorithm}.load("model.zip").']
+    if _is_droq(policy):
+        notes.append("It has DroQ's actor. Its critics are untrained, since SB3's have no dropout.")
     if wrappers:
         notes.append(f"Wrap the env in {', then '.join(wrappers)}.")
     if not all(part.is_native for part in policy.observations.parts.values()):
@@ -55,8 +59,14 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     return notes
 
 
+def _is_droq(policy: Policy) -> bool:
+    """SB3 has no such critics, so the actor goes into its own SAC policy."""
+    return isinstance(policy.network, DroQPolicy)
+
+
 def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
-    job = agent.manifest.job
+    network: Any = policy.network
+    job, kind = agent.manifest.job, type(network)
     algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
     if stock := find_algorithm(algo.name).exported_as:
         algo = AlgoSpec.model_validate({"name": stock, **algo.plain(include={"gamma", "gae_lambda", "ent_coef"})})
@@ -66,16 +76,20 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> str:
         arguments.pop(key, None)
     if kwargs.pop("use_sde", False):
         arguments["use_sde"] = True
+    if is_droq := _is_droq(policy):
+        kind = next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES))
+        del kwargs["dropout_rate"]
     with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(
-            type(policy.network),
+            kind,
             without_transpose(spaces_only_env(space_of(policy.inputs[-1]), policy.actions.space)),
             policy_kwargs=kwargs,
             device="cpu",
             **arguments,
         )
-        load_tensors(model.policy, network_tensors(policy.network))
+        target, source = (model.policy.actor, network.actor) if is_droq else (model.policy, network)
+        load_tensors(target, network_tensors(source))
         model.num_timesteps = agent.manifest.step
         model.save(file)
     return next(kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(_LIBRARIES))

@@ -21,7 +21,7 @@ from pipeline.exchange.old_policies import LIBRARIES
 _FAMILIES = {
     ".recurrent.": "recurrent_ppo",
     ".maskable.": "maskable_ppo",
-    **{f".{name}.": name for name in ("qrdqn", "dqn", "tqc", "sac", "td3")},
+    **{f".{name}.": name for name in ("qrdqn", "dqn", "tqc", "crossq", "sac", "td3")},
     **dict.fromkeys(("stable_baselines3.common.policies", "stable_baselines3.ppo."), "a2c"),
 }
 _MARKS = {"cg_max_steps": "trpo", "clip_range": "ppo"}
@@ -101,7 +101,7 @@ def _family(module: str) -> str:
     if name := next((name for part, name in _FAMILIES.items() if part in f"{module}."), None):
         return name
     package = module.removesuffix(".policies").rpartition(".")[2]
-    raise _not_on_offer("CrossQ" if package == "crossq" else package.upper())
+    raise _not_on_offer(package.upper())
 
 
 def _not_on_offer(algorithm: str) -> AgentError:

@@ -9,7 +9,7 @@ from threading import current_thread, main_thread
 from typing import Any
 
 from pipeline.console.terminal import Terminal
-from pipeline.processes import ForkServer
+from pipeline.processes import Child, ForkServer
 from pipeline.tracking.settings import mlflow_settings
 
 PRELOAD = ("pipeline.training.job", "pipeline.checks.model", "pipeline.checks.probe")
@@ -20,6 +20,10 @@ class Session:
     address: str  # of the fork server
     terminal: Terminal
     _undo: ExitStack
+
+    def keep(self, child: Child) -> Child:
+        """Until the command ends."""
+        return self._undo.enter_context(child)
 
     def export(self, variables: Mapping[str, str]) -> None:
         """Sets environment variables for every child that starts from now on, until the command ends."""

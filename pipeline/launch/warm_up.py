@@ -1,8 +1,9 @@
 """Has the fork server import, once, what each job would otherwise import for itself."""
 
+import gc
 import importlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from pipeline import store
 from pipeline.algos.engines import ENGINES, likely_engine
@@ -15,23 +16,44 @@ from pipeline.spec import JobSpec
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
     """So that the server can work while the driver imports MLflow."""
     preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
-    for engine in dict.fromkeys(map(likely_engine, jobs)):
-        if engine.is_compiled():
-            preload(session.address, engine.module)
+    likely = dict.fromkeys((likely_engine(spec), spec.algo.name) for spec in jobs)
+    for module in dict.fromkeys(engine.module(name) for engine, name in likely if engine.is_compiled(name)):
+        preload(session.address, module)
+
+
+def start_compiling(jobs: Collection[JobSpec], session: Session) -> dict[str, Child]:
+    """On a core that the checks leave idle. `before_launch` then waits only for what is left."""
+    children = {module: session.keep(Child(session.address, _import, os.devnull)) for module in _uncompiled(jobs)}
+    for module, child in children.items():
+        child.ask(module)
+    return children
+
+
+def stop_compiling(children: Mapping[str, Child], but_for: Collection[JobSpec]) -> None:
+    """Once the checks have settled each job's engine."""
+    for module in children.keys() - _uncompiled(but_for):
+        children[module].hang_up()
+
+
+def _uncompiled(jobs: Collection[JobSpec]) -> set[str]:
+    likely = {(likely_engine(spec), spec.algo.name) for spec in jobs}
+    return {engine.module(name) for engine, name in likely if not engine.is_compiled(name)}
 
 
 def before_launch(jobs: Collection[JobSpec], session: Session) -> None:
-    for name in sorted({spec.train.engine for spec in jobs}):
-        if not ENGINES[name].is_compiled():
-            _compile(name, session)
-        preload(session.address, ENGINES[name].module)
+    for name, algorithm in sorted({(spec.train.engine, spec.algo.name) for spec in jobs}):
+        if not ENGINES[name].is_compiled(algorithm):
+            _compile(name, algorithm, session)
+        preload(session.address, ENGINES[name].module(algorithm))
 
 
-def _compile(engine: str, session: Session) -> None:
+def _compile(engine: str, algorithm: str, session: Session) -> None:
     """In a child, since a server that is busy importing cannot be stopped."""
-    session.terminal.say(f"Compiling the {engine} engine. This happens once, into {store.cache_folder()}")
+    session.terminal.say(
+        f"Compiling {algorithm} for the {engine} engine. This happens once, into {store.cache_folder()}"
+    )
     with session.terminal.busy("Compiling"), Child(session.address, _import, os.devnull) as child:
-        child.ask(ENGINES[engine].module)
+        child.ask(ENGINES[engine].module(algorithm))
         try:
             child.answer()
         except PipelineError as error:
@@ -39,4 +61,5 @@ def _compile(engine: str, session: Session) -> None:
 
 
 def _import(module: str) -> None:
+    gc.set_threshold(100_000)  # compiling makes many objects and little garbage
     importlib.import_module(module)

@@ -21,7 +21,7 @@ import cloudpickle
 
 from pipeline.errors import RunError
 from pipeline.processes import server
-from pipeline.processes.server import NUMBER, signal_group
+from pipeline.processes.server import NUMBER, busy_wait, signal_group
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:], *arguments = json.loads(sys.argv.pop());"
@@ -113,10 +113,14 @@ class Child:
     """A process that answers each `ask(*arguments)` with `handler(*arguments)`.
 
     Its output goes to `log`, or else where this process's goes, which in a job has its secrets masked.
+    Each side waits for the other for `busy_seconds` before it sleeps.
     """
 
-    def __init__(self, address: str, handler: Callable[..., Any], log: Path | str | None = None) -> None:
-        greeting = (str(Path.cwd()), os.environ | _ENVIRONMENT, _import_path(), log, cloudpickle.dumps(handler))
+    def __init__(
+        self, address: str, handler: Callable[..., Any], log: Path | str | None = None, busy_seconds: float = 0
+    ) -> None:
+        self._busy_seconds, pickled = busy_seconds, cloudpickle.dumps(handler)
+        greeting = (str(Path.cwd()), os.environ | _ENVIRONMENT, _import_path(), log, busy_seconds, pickled)
         ours, theirs = socket.socketpair()
         socket.send_fds(ours, [b"!"], [1, 2])
         self._channel = Connection(ours.detach())
@@ -143,6 +147,7 @@ class Child:
 
     def answer(self) -> Any:
         """The handler's result. Raises the error that it raised, or `ChildDied`."""
+        busy_wait(self._channel.fileno(), self._busy_seconds)
         if self._channel.fileno() not in dict(self._poll.poll()):
             raise self._death()
         try:

@@ -12,6 +12,7 @@ import gc
 import importlib
 import os
 import pickle
+import select
 import selectors
 import shutil
 import signal
@@ -154,7 +155,7 @@ def _answer(channel: Connection, address: str) -> NoReturn:
             for stream, descriptor in enumerate(socket.recv_fds(raw, 1, 2)[1], start=1):
                 os.dup2(descriptor, stream)
                 os.close(descriptor)
-        cwd, environment, sys.path[:], log, pickled_handler = channel.recv()
+        cwd, environment, sys.path[:], log, busy_seconds, pickled_handler = channel.recv()
         origin = address
         os.chdir(cwd)
         os.environ.update(environment)
@@ -167,11 +168,21 @@ def _answer(channel: Connection, address: str) -> NoReturn:
         while True:
             request = channel.recv_bytes()
             channel.send_bytes(reply_of(lambda: handler()(*pickle.loads(request))))  # noqa: B023 (called at once)
+            busy_wait(channel.fileno(), busy_seconds)
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
+
+
+def busy_wait(descriptor: int, seconds: float) -> None:
+    """Until it is readable, or for so long. Waking a core that has gone idle can take half a millisecond."""
+    if seconds:
+        poll, deadline = select.poll(), time.monotonic() + seconds
+        poll.register(descriptor, select.POLLIN)
+        while not poll.poll(0) and time.monotonic() < deadline:
+            pass
 
 
 def reply_of(call: Callable[[], Any]) -> bytes:

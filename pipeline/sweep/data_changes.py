@@ -1,43 +1,10 @@
 """What follows for stored jobs when their data files are no longer as they were."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from pipeline.data import DataHasher
 from pipeline.records import Job, SweepRecord
 from pipeline.spec import JobSpec, SweepSpec
-
-
-def with_released_identities(specs: Sequence[JobSpec], sweep: SweepSpec) -> tuple[list[JobSpec], list[str]]:
-    """A config that is in the sweep from a release that did not hash data keeps its identity. Returns warnings too.
-
-    That ends once a job of it has recorded hashes, and they no longer hold.
-    """
-    folder = sweep.root / (sweep.name or "")
-    record = (
-        SweepRecord.find(folder) if sweep.name and any(s.data.training or s.data.evaluation for s in specs) else None
-    )
-    settled, warnings = [], []
-    for spec in specs:
-        released = spec.replace(data=spec.data.replace(is_keyed=False))
-        earlier = list(_seeds_of(released, folder, record))
-        if earlier and all(
-            not each.data.is_keyed and each.data.training in ({}, spec.data.training) for each in earlier
-        ):
-            spec = released
-            if spec.data.training and not any(each.data.training for each in earlier):
-                names = ", ".join(spec.data.training)
-                warnings.append(f"the sweep's jobs did not record {names}, so it is taken to be as it was then.")
-        settled.append(spec)
-    return settled, warnings
-
-
-def _seeds_of(spec: JobSpec, folder: Path, record: SweepRecord | None) -> Iterator[JobSpec]:
-    config = spec.name.rpartition("-seed")[0]
-    jobs = (
-        Job(folder / "jobs" / name) for name in (record.jobs if record else ()) if name.startswith(f"{config}-seed")
-    )
-    return (job.spec for job in jobs if job.config_file.exists())
 
 
 def changed_data(specs: Sequence[JobSpec], hasher: DataHasher) -> tuple[list[str], list[str]]:

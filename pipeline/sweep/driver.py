@@ -50,7 +50,10 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
     import pipeline.tracking.mirror  # noqa: F401
 
-    return run_plan(checked_plan(command, resolved, session), session)
+    compiling = warm_up.start_compiling([] if resolved.problems else resolved.jobs, session)
+    plan = checked_plan(command, resolved, session)
+    warm_up.stop_compiling(compiling, but_for=plan.jobs.values())
+    return run_plan(plan, session)
 
 
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:

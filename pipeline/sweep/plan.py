@@ -20,7 +20,8 @@ from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
 from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec
 from pipeline.sweep import folders
-from pipeline.sweep.data_changes import known_outputs, with_outputs, with_released_identities
+from pipeline.sweep.data_changes import known_outputs, with_outputs
+from pipeline.sweep.identities import with_earlier_engines, with_released_identities
 from pipeline.tracking.location import tracking_uri
 
 
@@ -40,6 +41,7 @@ class Plan:
     warnings: tuple[str, ...]
     kept: Path | None = None
     policy_agents: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
+    why_engines: tuple[str, ...] = ()  # each reason why `auto` could not take the fastest
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
@@ -74,8 +76,9 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     assert launcher is not None
     jobs: dict[str, JobSpec] = {}
     evaluations: dict[str, dict[str, EvalSpec]] = {}
+    specs, kept_engines = with_earlier_engines(specs, resolved.jobs, resolved.sweep)
     specs, kept_identities = with_released_identities(specs, resolved.sweep)
-    notes += kept_identities
+    notes += kept_engines + kept_identities
     if (
         resolved.sweep.compare != CompareSpec()
         and len({spec.config_key for spec in specs}) < 2
@@ -99,6 +102,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         buffer_bytes=max(found.memory for found in results),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
+        why_engines=tuple(dict.fromkeys(found.why_engine for found in results if found.why_engine)),
         policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )
 

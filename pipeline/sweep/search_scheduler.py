@@ -19,6 +19,7 @@ from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
 from pipeline.search.record import START, SearchRecord, Trial
 from pipeline.selection.verdict import against_baselines, counted, number
+from pipeline.spec import JobSpec
 from pipeline.sweep import layout
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
 from pipeline.sweep.plan import Plan
@@ -89,7 +90,7 @@ class SearchScheduler(GridScheduler):
         specs = {}
         for trial in trials:
             try:
-                specs[trial.number] = layout.with_kept_start(self._search.space.spec(trial.point), self._template)
+                specs[trial.number] = self._spec_of(trial)
             except InputError as error:
                 yield trial.replace(status="failed", error=str(error))
         results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._template.folder)
@@ -101,6 +102,12 @@ class SearchScheduler(GridScheduler):
             for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
                 layout.write_job(job, found.spec.replace(seed=seed), self._template.folder)
             yield trial
+
+    def _spec_of(self, trial: Trial) -> JobSpec:
+        """If the untuned config is on SB3's engine, perhaps from an earlier release, `auto` keeps its rivals there."""
+        spec = layout.with_kept_start(self._search.space.spec(trial.point), self._template)
+        stays = (spec.train.engine, self._template.spec.train.engine) == ("auto", "sb3")
+        return spec.replace(train=spec.train.replace(engine="sb3")) if stays else spec
 
     def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
         """Takes the trials, which are all at the same rung, to the next."""

@@ -10,7 +10,6 @@ from threading import Event
 from pipeline import secrets, store
 from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
 from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
-from pipeline.algos.engines import choose_engine
 from pipeline.algos.warm_start import warm_start
 from pipeline.data import DataHasher
 from pipeline.envs.make import EnvFactory
@@ -37,6 +36,7 @@ def run_job(job: Job, cores: int = 1) -> None:
     os.environ.update(spec.variables)
     prepare_process(spec.seed)
     log.info("%s on %s, seed %d. Preset: %s", spec.algo.name, spec.env.id, spec.seed, spec.preset)
+    log.info("Engine: %s", spec.train.engine)
     code = UserCode(spec.sources, kept=job.folder)
     with (
         secrets.concealed_output(spec.plain()),
@@ -82,7 +82,6 @@ def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[Seeded
     env = spec.env if spec.workers == 1 else spec.env.replace(n_envs=1, vec="dummy")
     with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
         networks = policy_spaces(spec, envs)
-        log.info("Engine: %s, since %s.", *choose_engine(spec, networks))
         gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
         with least_used(gpus) if gpus else nullcontext():
             yield envs

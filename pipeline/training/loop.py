@@ -87,6 +87,8 @@ def _diverged(learner: Learner) -> RunError:
 class _LoopCallback(BaseCallback):
     """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
+    needs_every_step = False  # nor its locals, so the fused engine may call it less often
+
     def __init__(self, start: StartingPoint, observer: Observer, file: Path, stop: Event, pause: int | None) -> None:
         super().__init__()
         self._start, self._learner, self._observer = start, start.learner, observer

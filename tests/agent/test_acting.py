@@ -88,7 +88,7 @@ def test_frames_of_any_shape_are_stacked_as_in_training(tmp_path, name, observat
     assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(name, env=env))
 
 
-@pytest.mark.parametrize("actions", sorted(Shaped.ACTIONS.keys() - {"text", "unbounded"}))
+@pytest.mark.parametrize("actions", sorted(Shaped.ACTIONS.keys() - {"text", "unbounded", "mixed"}))
 def test_a_stored_agent_gives_any_kind_of_action(tmp_path, actions):
     agent = assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(env=shaped(actions=actions)))
     assert agent.action_space == Shaped.ACTIONS[actions]()

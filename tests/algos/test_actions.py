@@ -166,7 +166,6 @@ def test_masks_are_off_for_a_released_config_and_the_check_says_so():
         (tiny_spec("dqn", algo=MASKED, env=DOORS), "dqn cannot use masks"),
         (tiny_spec("maskable_ppo", algo={"use_masks": False}, env=DOORS), "always uses them"),
         (tiny_spec(algo=MASKED, env={"id": "Pendulum-v1"}), "masks need discrete actions"),
-        (tiny_spec(algo=MASKED, env=DOORS, train={"engine": "fused"}), "cannot run algo.use_masks"),
         (tiny_spec("sac", env=takes("mixed")), "partly discrete and partly continuous. Use one of a2c, ppo"),
         (tiny_spec(algo={"use_sde": True}, env=takes("mixed")), "all continuous"),
     ],

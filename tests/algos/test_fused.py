@@ -1,172 +1,21 @@
-"""The fused engine against stock SB3."""
+"""Where the fused engine runs, and what it does about faults, callbacks and its cache."""
 
+import importlib
 import os
 import shutil
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
-import torch
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from numba.core.dispatcher import Dispatcher
 
-from pipeline.agent.policy import network_tensors
-from pipeline.algos.fused import cache, rollout
-from pipeline.algos.fused.network import tanh
-from pipeline.algos.samples import Samples
+from pipeline.algos.engines import ENGINES
+from pipeline.algos.fused import cache
+from pipeline.algos.fused.mlp import tanh
 from pipeline.checks.model import check_config
 from pipeline.errors import RunError
 from tests.support.jobs import ENVS, finished_job, new_learner, settled, tiny_spec
-
-widths = st.lists(st.integers(1, 20), max_size=3)
-networks = st.fixed_dictionaries(
-    {
-        "net_arch": widths | st.fixed_dictionaries({"pi": widths, "vf": widths}),
-        "activation_fn": st.sampled_from(["tanh", "relu"]),
-    },
-)
-optimisers = st.sampled_from(
-    [
-        {},
-        {"optimizer_class": "Adam", "optimizer_kwargs": {"betas": [0.8, 0.9], "eps": 1e-4}},
-        {"optimizer_class": "RMSprop", "optimizer_kwargs": {"alpha": 0.9, "eps": 1e-4}},
-    ]
-)
-envs = st.fixed_dictionaries(
-    {
-        "id": st.just(f"{ENVS}:Shaped"),
-        "kwargs": st.fixed_dictionaries(
-            {
-                "observations": st.sampled_from(
-                    ["box", "float64", "matrix", "discrete", "multi_discrete", "multi_binary"]
-                ),
-                "actions": st.sampled_from(["discrete", "multi_discrete", "box", "float64"]),
-            }
-        ),
-        "n_envs": st.integers(1, 3),
-        "max_episode_steps": st.sampled_from([None, 4]),
-        "normalize": st.sampled_from([False, True, {"norm_obs": False}, {"clip_obs": 0.5, "clip_reward": 0.5}]),
-    }
-)
-common = {
-    "n_steps": st.integers(3, 17),
-    "learning_rate": st.sampled_from([3e-4, "lin_0.002"]),
-    "gamma": st.floats(0.5, 1),
-    "gae_lambda": st.floats(0, 1),
-    "ent_coef": st.sampled_from([0, 0.1]),
-    "vf_coef": st.floats(0.1, 1),
-    "max_grad_norm": st.sampled_from([0.1, 0.5, 100]),
-    "normalize_advantage": st.booleans(),
-}
-proximal = {
-    "n_epochs": st.integers(1, 4),
-    "batch_size": st.integers(2, 20),
-    "clip_range": st.sampled_from([0.2, 0.002, "lin_0.01"]),
-    "clip_range_vf": st.sampled_from([None, 0.005]),
-    "target_kl": st.sampled_from([None, 2e-5]),
-}
-algorithms = st.tuples(st.just("a2c"), st.fixed_dictionaries(common | {"use_rms_prop": st.booleans()})) | st.tuples(
-    st.just("ppo"), st.fixed_dictionaries(common | proximal)
-)
-
-
-class TorchWatchingClamps:
-    def __getattr__(self, name):
-        return getattr(torch, name)
-
-    def clamp(self, values, low, high):
-        """At an edge the gradient jumps, and rounding picks the side. No two programs agree on such a case."""
-        assume(min((values - edge).abs().min() for edge in (low, high)) > 1e-6)
-        return values.clamp(low, high)
-
-
-def twins(name, algo, env):
-    """A fused model and a stock one, with the same weights and the same envs, ready to collect."""
-    models = []
-    for engine in ("fused", "sb3"):
-        model = new_learner(tiny_spec(name, algo=algo, env=env, train={"engine": engine})).model
-        model.callback = model._setup_learn(1000)[1]
-        models.append(model)
-    return models
-
-
-def collect_alike(fused, stock):
-    """The stock model is made to take the actions that the fused one took."""
-    samples = rollout.collect(fused, fused.network, fused.generator, lambda: True)
-    taken = iter(torch.tensor(samples.actions).reshape(fused.n_steps, fused.n_envs, -1))
-
-    def forward(observations):
-        actions = next(taken).reshape(-1, *stock.action_space.shape)
-        actions = actions if hasattr(stock.policy, "log_std") else actions.long()
-        return actions, *stock.policy.evaluate_actions(observations, actions)[:2]
-
-    stock.policy.forward = forward
-    stock.collect_rollouts(stock.env, stock.callback, stock.rollout_buffer, stock.n_steps)
-    return samples
-
-
-def buffer_rows(model, order):
-    """SB3's buffer as `Samples`: by step as it was collected, or by env as SB3 numbers its minibatches."""
-    arrays = (
-        getattr(model.rollout_buffer, name).transpose(*order, *range(2, getattr(model.rollout_buffer, name).ndim))
-        for name in Samples._fields
-    )
-    count = model.n_steps * model.n_envs
-    observations, actions, *rest = (np.ascontiguousarray(a, np.float32).reshape(count, -1) for a in arrays)
-    values, log_probs, advantages, returns = (column.ravel() for column in rest)
-    return Samples(observations, actions, values, log_probs.astype(float), advantages, returns)
-
-
-@pytest.mark.filterwarnings("ignore")
-@given(algorithms, networks, envs)
-def test_advantages_returns_and_statistics_agree(algorithm, network, env):
-    fused, stock = twins(algorithm[0], algorithm[1] | {"policy_kwargs": network}, env)
-    for _ in range(2):
-        samples = collect_alike(fused, stock)
-        for name, ours, theirs in zip(Samples._fields, samples, buffer_rows(stock, (0, 1)), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5, err_msg=name)
-    assert [(e["r"], e["l"]) for e in fused.ep_info_buffer] == [(e["r"], e["l"]) for e in stock.ep_info_buffer]
-    if theirs := stock.get_vec_normalize_env():
-        for name in ("obs_rms", "ret_rms")[not theirs.norm_obs :]:
-            for field, value in vars(getattr(fused.get_vec_normalize_env(), name)).items():
-                np.testing.assert_allclose(value, getattr(getattr(theirs, name), field), atol=1e-5, rtol=1e-5)
-
-
-@pytest.mark.filterwarnings("ignore")
-@given(algorithms, networks, optimisers, envs)
-def test_updates_agree_in_weights_and_logged_losses(algorithm, network, optimiser, env):
-    fused, stock = twins(algorithm[0], algorithm[1] | {"policy_kwargs": network | optimiser}, env)
-    start = network_tensors(stock.policy)
-    for update in range(3):
-        stock.collect_rollouts(stock.env, stock.callback, stock.rollout_buffer, stock.n_steps)
-        fused.samples = buffer_rows(stock, (1, 0))
-        for model in (fused, stock):
-            np.random.seed(update)  # the same minibatches
-            model._current_progress_remaining = 1 - update / 4
-            with mock.patch("stable_baselines3.ppo.ppo.th", TorchWatchingClamps()):
-                model.train()
-        assert dict(fused.logger.name_to_value) == pytest.approx(
-            {key: float(value) for key, value in stock.logger.name_to_value.items()}, abs=1e-5, rel=1e-5, nan_ok=True
-        )
-    ours, theirs = network_tensors(fused.policy), network_tensors(stock.policy)
-    assert any((theirs[name] != start[name]).any() for name in start)
-    for name in theirs:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5, rtol=0, err_msg=name)
-
-
-@pytest.mark.parametrize("actions", ["multi_discrete", "box"])
-def test_actions_are_drawn_from_the_policys_distribution(actions):
-    env = {"id": f"{ENVS}:Shaped", "kwargs": {"actions": actions}}
-    fused, _ = twins("a2c", {"n_steps": 20_000, "policy_kwargs": {"net_arch": []}}, env)
-    with torch.no_grad():
-        fused.policy.action_net.weight.zero_()
-        fused.policy.action_net.bias.copy_(torch.linspace(-1, 1, fused.policy.action_net.out_features))
-        getattr(fused.policy, "log_std", torch.zeros(1)).fill_(-0.5)
-        theirs = fused.policy(torch.zeros(20_000, 3))[0].numpy()
-    ours = rollout.collect(fused, fused.network, fused.generator, lambda: True).actions
-    np.testing.assert_allclose([ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=0.03)
 
 
 def test_the_rational_tanh_is_exact_to_float32():
@@ -175,33 +24,49 @@ def test_the_rational_tanh_is_exact_to_float32():
     assert np.isnan(tanh(np.float32("nan")))
 
 
-@pytest.mark.parametrize("vec", ["dummy", "subproc"])
+@pytest.mark.parametrize(("name", "vec"), [("ppo", "dummy"), ("ppo", "subproc"), ("dqn", "dummy")])
 @pytest.mark.parametrize(("fault", "what"), [("nan_observation", "observation"), ("nan_reward", "reward")])
-def test_a_nan_from_the_env_is_caught_at_its_step(tmp_path, vec, fault, what):
+def test_a_nan_from_the_env_is_caught_at_its_step(tmp_path, name, vec, fault, what):
     env = {"id": f"{ENVS}:Faulty", "kwargs": {"fault": fault}, "n_envs": 2, "normalize": True, "vec": vec}
     with pytest.raises(RunError, match=f"the env returned NaN in its {what} at step 8"):
-        finished_job(tmp_path, tiny_spec(env=env, train={"engine": "fused"}))
+        finished_job(tmp_path, tiny_spec(name, env=env, train={"engine": "fused"}))
 
 
 @pytest.mark.parametrize(
     ("name", "sections", "reason"),
     [
-        ("dqn", {}, "dqn, only a2c and ppo"),
-        ("ppo", {"algo": {"use_sde": True}, "env": {"id": "Pendulum-v1"}}, "algo.use_sde"),
-        ("ppo", {"algo": {"policy_kwargs": {"activation_fn": "gelu"}}}, "activation_fn=torch.nn.GELU"),
+        ("trpo", {}, "algo=trpo"),
+        ("vpg", {"algo": {"workers": 2}}, "algo.workers=2"),
         (
-            "ppo",
-            {"algo": {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}},
-            "optimizer_kwargs.weight_decay",
+            "dqn",
+            {"algo": {"policy_kwargs": {"activation_fn": "gelu"}}},
+            "algo.policy_kwargs.activation_fn=torch.nn.GELU",
         ),
-        ("a2c", {"env": {"id": "Blackjack-v1"}}, "Dict, Tuple or image observations"),
-        ("a2c", {"env": {"frame_stack": 2}}, "env.frame_stack"),
+        (
+            "sac",
+            {"algo": {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}},
+            "algo.policy_kwargs.optimizer_kwargs.weight_decay",
+        ),
+        ("a2c", {"env": {"id": f"{ENVS}:Shaped", "kwargs": {"observations": "boxes"}}}, "image observations"),
     ],
 )
 def test_auto_falls_back_to_sb3_where_fused_is_an_error(name, sections, reason):
-    assert settled(tiny_spec(name, **sections)).train.engine == "sb3"
+    found = check_config(tiny_spec(name, **sections))
+    assert (found.spec.train.engine, found.why_engine) == ("sb3", f"the fused engine cannot run {reason}")
     (problem,) = check_config(tiny_spec(name, **sections, train={"engine": "fused"})).problems
     assert f"cannot run {reason}." in problem
+
+
+def test_the_terminal_says_once_why_it_fell_back(runner):
+    said = runner("check", "-m", "algo=a2c,ppo", "seed=0,1", "algo.policy_kwargs.activation_fn=gelu").out
+    assert " ".join(said.split()).count("cannot run algo.policy_kwargs.activation_fn=torch.nn.GELU.") == 1
+
+
+def test_a_mask_that_allows_nothing_is_named(tmp_path):
+    with pytest.raises(RunError, match="the action mask allows no action"):
+        finished_job(
+            tmp_path, tiny_spec(algo={"use_masks": True}, env={"id": f"{ENVS}:Masked", "kwargs": {"cornered_at": 4}})
+        )
 
 
 def test_auto_leaves_a_very_large_network_to_sb3():
@@ -210,20 +75,52 @@ def test_auto_leaves_a_very_large_network_to_sb3():
     assert settled(tiny_spec(algo=large, train={"engine": "fused"})).train.engine == "fused"
 
 
-@pytest.mark.slow
-def test_a_new_process_loads_every_kernel_from_the_cache_and_compiles_a_damaged_one_again(tmp_path):
-    def compiled_in_a_new_process():
-        program = (
-            "from pipeline.algos.fused import compiled, steps, update\n"
-            "kernels = (vars(steps) | vars(update)).items()\n"
-            "print(*(name for name, each in kernels if hasattr(each, 'stats') and each.stats.cache_misses))"
-        )
-        environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split()
+PROGRAM = """
+import gc, numba
+import pipeline.algos.fused.compiled.dqn
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
+print(*(each.__name__ for each in kernels if each.stats.cache_misses))
+"""
 
-    new_learner(tiny_spec())  # fills the cache
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_damaged", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_new_process_loads_every_kernel_from_the_cache_unless_that_is_damaged(tmp_path, is_damaged):
+    new_learner(tiny_spec("dqn"))  # fills the cache
     copy = shutil.copytree(cache.folder(), tmp_path / "rl-pipeline" / cache.folder().name)
-    assert compiled_in_a_new_process() == []
-    (file,) = copy.rglob("update.explained_variance*.nbc")
-    file.write_bytes(file.read_bytes()[:100])
-    assert "explained_variance" in compiled_in_a_new_process()
+    for file in copy.rglob("optimiser.polyak_update*.nbc") if is_damaged else ():
+        file.write_bytes(file.read_bytes()[:100])
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    compiled = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, text=True).split()
+    assert "polyak_update" in compiled if is_damaged else compiled == []
+
+
+def cache_misses():
+    modules = [module for name, module in sys.modules.items() if name.startswith("pipeline.algos.fused.")]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
+    return {(each.__name__, signature) for each in kernels for signature in each.stats.cache_misses}
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "env"),
+    [
+        (
+            "ppo",
+            {"use_sde": True, "ent_coef": 0},
+            {"id": "Pendulum-v1", "normalize": True, "frame_stack": 2, "n_envs": 2},
+        ),
+        ("maskable_ppo", {}, {"id": f"{ENVS}:Masked", "kwargs": {"observations": "dict"}}),
+        ("vpg", {"use_baseline": False}, {"id": "tests.support.games:Relay"}),
+        ("tqc", {"use_sde": True, "tau": 1, "n_steps": 2}, {"normalize": True, "n_envs": 2}),
+        ("ddpg", {"action_noise": "normal", "gamma": 1}, {"frame_stack": 2}),
+        ("qrdqn", {"target_update_interval": 4}, {"id": "Blackjack-v1"}),
+        *((name, {"policy_kwargs": {"net_arch": [4, 4], "n_critics": 3}}, {}) for name in ("droq", "crossq")),
+    ],
+)
+def test_no_job_compiles_anything_beyond_its_familys_module(name, algo, env):
+    """Jobs that compiled for themselves would be slow to start, and would write to the cache at the same time."""
+    spec = settled(tiny_spec(name, algo=algo, env=env))
+    importlib.import_module(ENGINES["fused"].module(name))
+    before = cache_misses()
+    new_learner(spec).model.learn(64, log_interval=None)
+    assert spec.train.engine == "fused" and cache_misses() == before

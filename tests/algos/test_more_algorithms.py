@@ -2,19 +2,20 @@ import numpy as np
 import onnxruntime
 import pytest
 import sb3_contrib
+from stable_baselines3 import SAC
 
 import pipeline
 from pipeline.checks.model import check_config
 from pipeline.exchange import to_onnx, to_sb3
 from pipeline.exchange.zip_reader import Zip
 from tests.support.config import write
-from tests.support.jobs import finished_job, tiny_spec
+from tests.support.jobs import ENVS, finished_job, tiny_spec
 from tests.support.sweeps import jobs_of
 
 OWN = "tests.support.own_envs"
 
 
-@pytest.mark.parametrize("name", ["trpo", "tqc", "qrdqn", "recurrent_ppo"])
+@pytest.mark.parametrize("name", ["trpo", "tqc", "crossq", "qrdqn", "recurrent_ppo"])
 def test_a_contrib_agent_acts_as_its_exports_do(workdir, name):
     env = {"id": "CartPole-v1" if name == "qrdqn" else "Pendulum-v1", "max_episode_steps": 20}
     agent = pipeline.load_agent(finished_job(workdir, tiny_spec(name, env=env)).folder)
@@ -32,6 +33,20 @@ def test_a_contrib_agent_acts_as_its_exports_do(workdir, name):
             (action,), *after = session.run(None, {"observation": observation[None]} | state)
             state = dict(zip(state, after, strict=True))
             np.testing.assert_allclose([agent.act(observation), action], [expected] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(("engine", "observations"), [("fused", "box"), ("sb3", "boxes")])
+def test_a_droq_agent_exports_as_sac(workdir, engine, observations):
+    env = {"id": f"{ENVS}:Shaped", "kwargs": {"observations": observations, "actions": "box"}}
+    spec = tiny_spec(
+        "droq", algo={"policy_kwargs": {"net_arch": [8], "dropout_rate": 0.1}}, env=env, train={"engine": engine}
+    )
+    agent = pipeline.load_agent(finished_job(workdir, spec).folder)
+    assert [each.p for each in agent.policy.network.critic.modules() if hasattr(each, "p")] == [0.1, 0.1]
+    assert "Its critics are untrained" in " ".join(to_sb3.export(agent, agent.policy, workdir))
+    model, observation = SAC.load(workdir / "model.zip"), agent.observation_space.sample()
+    assert type(model.policy).__module__ == "stable_baselines3.sac.policies"
+    np.testing.assert_allclose(agent.act(observation), model.predict(observation, deterministic=True)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(("in_info", "vec"), [(False, "dummy"), (True, "subproc")])

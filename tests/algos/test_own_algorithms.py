@@ -60,7 +60,8 @@ def test_acktr_moves_its_policy_by_about_its_trust_region(env):
 
 def test_vpg_without_a_baseline_weighs_actions_by_the_return_that_followed():
     algo = {"use_baseline": False, "gamma": 0.5, "n_steps": 6}
-    model = new_learner(tiny_spec("vpg", algo=algo, env={"id": f"{ENVS}:Steady", "kwargs": {"length": 3}})).model
+    env = {"id": f"{ENVS}:Steady", "kwargs": {"length": 3}}
+    model = new_learner(tiny_spec("vpg", algo=algo, env=env, train={"engine": "sb3"})).model
     critic = parameters_to_vector(model.policy.mlp_extractor.value_net.parameters()).detach()
     model.learn(6)
     assert model.rollout_buffer.advantages.ravel().tolist() == [1.75, 1.5, 1] * 2

@@ -84,15 +84,33 @@ def test_her_reaches_goals_that_plain_dqn_does_not(workdir):
     assert "Her" in task.configs[0].label and task.best.test_info["is_success"] > 0.9
 
 
-@pytest.mark.parametrize(("env", "steps"), [("cartpole", 2e4), ("acrobot", 5e4), ("pendulum", 5e4)])
-def test_the_fused_engine_learns_no_worse_than_sb3(workdir, env, steps):
+_SMALL = "preset=none algo.policy_kwargs.net_arch=[64,64] algo.batch_size=64 algo.learning_rate=3e-3"
+_PENDULUM, _CARTPOLE = f"env=pendulum {_SMALL} algo.gamma=0.98", f"{_SMALL} algo.target_update_interval=250"
+# Each has its words, and its steps.
+COMPARED = {
+    "ppo on CartPole": ("env=cartpole", 2e4),
+    "ppo on Acrobot": ("env=acrobot", 5e4),
+    "ppo on Pendulum": ("env=pendulum", 5e4),
+    "gSDE": ("env=pendulum algo.use_sde=true algo.sde_sample_freq=4 algo.n_steps=256", 2e4),
+    "vpg": ("algo=vpg", 2e4),
+    **{name: (f"algo={name} {_PENDULUM}", 2500) for name in ("sac", "tqc", "crossq")},
+    **{name: (f"algo={name} {_PENDULUM} algo.action_noise=normal", 3000) for name in ("td3", "ddpg")},
+    "droq": (f"algo=droq {_PENDULUM} algo.gradient_steps=3 algo.policy_delay=3", 1200),
+    "dqn": (f"algo=dqn {_CARTPOLE}", 1e4),
+    "qrdqn": (f"algo=qrdqn {_CARTPOLE} algo.policy_kwargs.n_quantiles=10", 1e4),
+}
+
+
+@pytest.mark.parametrize("case", COMPARED)
+def test_the_fused_engine_learns_no_worse_than_sb3(workdir, case):
     """Final weights, on budgets short enough that scores are not all at their ceiling."""
-    words = [f"env={env}", "seed=range(10)", f"train.total_timesteps={steps}", "train.checkpoint_every=1e9"]
+    own, steps = COMPARED[case]
+    words = [*own.split(), "seed=range(10)", f"train.total_timesteps={steps}", "train.checkpoint_every=1e9"]
     sweep = pipeline.run(
         [*words, "train.engine=fused,sb3", "eval.max_episodes=10", "eval.test_episodes=30"], quiet=True
     )
     fused, stock = (
         [j.result.test_mean for j in sweep.jobs if j.result.engine == engine] for engine in ("fused", "sb3")
     )
-    print(env, stats.mean(fused), stats.mean(stock), stats.welch_p(fused, stock))
+    print(case, stats.mean(fused), stats.mean(stock), stats.welch_p(fused, stock))
     assert stats.mean(fused) >= stats.mean(stock) or stats.welch_p(fused, stock) > 2 * stats.ALPHA  # one-sided

@@ -48,7 +48,7 @@ def test_a_misshapen_observation_is_refused_and_not_broadcast():
         adapted(Shaped.OBSERVATIONS["dict"](), {"speed": np.zeros(1), "gear": 0})
 
 
-@pytest.mark.parametrize("kind", sorted(Shaped.ACTIONS.keys() - {"text", "unbounded"}))
+@pytest.mark.parametrize("kind", sorted(Shaped.ACTIONS.keys() - {"text", "unbounded", "mixed"}))
 def test_every_action_of_the_network_is_one_of_the_envs(kind):
     own = Shaped.ACTIONS[kind]()
     adapter = ActionAdapter(own)

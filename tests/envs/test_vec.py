@@ -44,12 +44,15 @@ def test_reseeding_uses_the_allotted_seeds_and_not_consecutive_ones():
         assert envs.get_attr("latest_seed") == [env_seed("train", 7, index) for index in range(3)]
 
 
-@pytest.mark.parametrize(("env_id", "processes"), [("CartPole-v1", 3), (f"{ENVS}:GlobalDraws", 2)])
-def test_dummy_and_subproc_give_the_same_trajectories(env_id, processes):
-    factory = EnvFactory(EnvSpec(id=env_id, n_envs=3))
+@pytest.mark.parametrize(
+    ("env_id", "processes", "vec"), [("CartPole-v1", 3, "subproc"), (f"{ENVS}:GlobalDraws", 2, "auto")]
+)
+def test_dummy_and_subproc_give_the_same_trajectories(env_id, processes, vec):
+    factory = EnvFactory(EnvSpec(id=env_id, n_envs=3, vec=vec))
     with closing(SeededVecEnv(factory, 5)) as here, closing(SeededVecEnv(factory, 5, processes)) as apart:
         expected = trajectory(here)
         assert trajectory(apart) == expected
+        assert apart.apply(lambda _: os.getpid()).count(os.getpid()) == (vec == "auto")
     assert any(ends for *_, ends in expected[1:])
 
 

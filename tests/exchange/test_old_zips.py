@@ -246,11 +246,10 @@ def test_a_wrapper_that_cannot_be_applied_is_refused_until_it_is_replaced(key, n
     assert zoo_env.env_spec({"wrappers": ["ClipReward"]}, record).wrappers == ("ClipReward",)
 
 
-@pytest.mark.parametrize("name", ["ARS", "CrossQ"])
-def test_another_algorithm_is_named_before_anything_else_fails(tmp_path, name):
-    file = save_old(model_of(name, make_vec_env("Pendulum-v1")), tmp_path / "a.zip")
+def test_another_algorithm_is_named_before_anything_else_fails(tmp_path):
+    file = save_old(model_of("ARS", make_vec_env("Pendulum-v1")), tmp_path / "a.zip")
     write_record(tmp_path / "run", "Gone-v0", env_wrapper="gym.wrappers.Gone")
-    with pytest.raises(AgentError, match=f"trained with {name}, "):
+    with pytest.raises(AgentError, match="trained with ARS, "):
         imported(file)
 
 

@@ -17,6 +17,7 @@ import pytest
 import pipeline
 from pipeline import renamed
 from pipeline.launch.supervision import supervise_on_node
+from pipeline.records import SweepRecord
 from tests.samples import make
 from tests.support.sweeps import jobs_of, mlflow_client, mlflow_runs, only_task
 
@@ -85,6 +86,19 @@ def test_new_seeds_join_the_configs_of_a_finished_sweep(golden, runner):
     assert [config.seeds for config in task.configs] == [(0, 1), (0, 1)]
     assert {c.jobs[0]: c.scores[0] for c in task.configs} == pytest.approx(golden["finished"]["scores"])
     assert mlflow_client(folder.parent).get_model_version(task.model, "1").tags["config"] in ("a2c", "ppo")
+
+
+def test_new_seeds_keep_the_engine_that_auto_took_then(golden, runner):
+    folder, words = runner.folder("interrupted"), next(w for w in make.INTERRUPTED["interrupted"] if "algo=dqn" in w)
+    Path("sample_envs.py").write_bytes(next(folder.glob("jobs/dqn*/code/*/sample_envs.py")).read_bytes())
+    record = SweepRecord.read(folder)  # as if it had had this command alone
+    dqn = {name: own for name, own in record.jobs.items() if name.startswith("dqn")}
+    record.replace(jobs=dqn, command=(*make.TINY, *words), earlier_commands=()).write(folder)
+    outcome = runner(*make.TINY, *words, "seed=0,1", "name=interrupted")
+
+    assert "stay on the sb3 engine" in outcome.out + outcome.err
+    assert [config.seeds for config in only_task(folder).configs] == [(0, 1)]
+    assert [job.result.engine for job in jobs_of(folder) if job.name.startswith("dqn")] == ["sb3", "sb3"]
 
 
 def test_a_rerun_trains_the_same_weights(golden, runner):

@@ -120,6 +120,7 @@ class Shaped(gym.Env):
     OBSERVATIONS: ClassVar = {
         "box": lambda: _box(3),
         "float64": lambda: spaces.Box(-2, 2, (3,), np.float64),
+        "timestamp": lambda: spaces.Box(1.7e9, 1.7e9 + 10, (1,), np.float64),
         "scalar": lambda: _box(),
         "matrix": lambda: _box(2, 3),
         "discrete": lambda: spaces.Discrete(4, start=-2),
@@ -131,6 +132,7 @@ class Shaped(gym.Env):
         "tuple": lambda: spaces.Tuple([spaces.Discrete(3, start=1), _box(2)]),
         "dict": lambda: spaces.Dict(speed=_box(2), gear=spaces.Discrete(3)),
         "boxes": lambda: spaces.Dict(speed=_box(2), camera=_image(36, 36, 1)),
+        "vectors": lambda: spaces.Dict(speed=_box(2), grid=_box(2, 2)),
         "nested": lambda: spaces.Dict({"arm": spaces.Tuple([_box(2), spaces.Discrete(2)]), "v1.5": _box(1)}),
         "text": lambda: spaces.Dict(speed=_box(2), mission=spaces.Text(5)),
     }
@@ -142,6 +144,7 @@ class Shaped(gym.Env):
         "float64": lambda: spaces.Box(-0.1, 0.1, (2,), np.float64),
         "scalar": lambda: _box(),
         "matrix": lambda: _box(2, 2),
+        "mixed": lambda: spaces.Tuple([_box(2), spaces.Discrete(3), spaces.MultiBinary(1)]),
         "unbounded": lambda: spaces.Box(-np.inf, np.inf, (1,)),
         "text": lambda: spaces.Tuple([spaces.Discrete(2), spaces.Text(3)]),
     }
@@ -158,8 +161,22 @@ class Shaped(gym.Env):
 
     def step(self, action):
         assert action in self.action_space, f"{action!r} is outside {self.action_space}"
-        self.steps += 1
-        return self.observation_space.sample(), float(np.sum(action)), self.steps == 6, False, {}
+        self.steps, parts = self.steps + 1, action if isinstance(action, tuple) else [action]
+        return self.observation_space.sample(), float(sum(map(np.sum, parts))), self.steps == 6, False, {}
+
+
+class Masked(Shaped):
+    """In turn, it forbids the first choice and the last. From step `cornered_at` on, it forbids all."""
+
+    def __init__(self, observations="box", actions="discrete", cornered_at=99):
+        super().__init__(observations, actions)
+        self.size = {"discrete": 3, "multi_discrete": 5, "multi_binary": 8, "mixed": 5}[actions]
+        self.cornered_at = cornered_at
+
+    def action_masks(self):
+        masks = np.full(self.size, self.steps < self.cornered_at)
+        masks[-(self.steps % 2)] = False
+        return masks
 
 
 class EndsEarly(gym.Wrapper):

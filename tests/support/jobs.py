@@ -22,8 +22,9 @@ _ARGUMENTS = {
 ALGOS = list(_ARGUMENTS)
 _ARGUMENTS |= {
     **dict.fromkeys(["vpg", "a3c", "acktr"], _ARGUMENTS["a2c"]),
+    "droq": _OFF_POLICY | {"gradient_steps": 2, "policy_delay": 2},
     "trpo": {"n_steps": 16, "batch_size": 16},
-    **dict.fromkeys(["tqc", "qrdqn"], _OFF_POLICY),
+    **dict.fromkeys(["tqc", "qrdqn", "crossq"], _OFF_POLICY),
     **dict.fromkeys(["recurrent_ppo", "maskable_ppo"], _ARGUMENTS["ppo"]),
 }
 
@@ -31,7 +32,7 @@ _ARGUMENTS |= {
 def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0, policies="auto"):
     """An unchecked spec. Each dict is laid over small defaults for that section."""
     continuous = {"id": "Pendulum-v1", "max_episode_steps": 20}
-    default_env = continuous if name in ("sac", "td3", "ddpg") else {"id": "CartPole-v1"}
+    default_env = continuous if name in ("sac", "td3", "ddpg", "tqc", "crossq", "droq") else {"id": "CartPole-v1"}
     return JobSpec(
         seed=seed,
         policies=policies,
@@ -63,7 +64,10 @@ def new_job(sweep_folder, spec):
 
 def new_learner(spec):
     """An untrained learner, on envs in this process."""
-    spec = settled(spec)
+    return learner_of(settled(spec))
+
+
+def learner_of(spec):
     code = UserCode(spec.sources)
     return build_learner(spec, make_vec(EnvFactory(spec.env, code), spec.seed), code)
 

@@ -1,4 +1,5 @@
-"""SB3's A2C and PPO for small MLPs, with the rollout and the update compiled by Numba.
+"""SB3's algorithms for small MLPs, with acting and the update compiled by Numba.
 
-`engine` and `cache` are light. `models` holds the SB3 subclasses, and the other modules the compiled kernels.
+`engine` and `cache` are light. `on_policy` and `off_policy` hold the SB3 subclasses and their updates, and `compiled`
+loads their kernels. The other modules are what those share.
 """

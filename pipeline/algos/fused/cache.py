@@ -10,9 +10,10 @@ from pipeline import store
 @cache
 def folder() -> Path:
     """Numba notices an edit to a kernel's own file, but not to one that it calls. So all count here."""
-    sources = [(str(file), file.stat().st_mtime, file.stat().st_size) for file in Path(__file__).parent.glob("*.py")]
+    sources = [(str(file), file.stat().st_mtime, file.stat().st_size) for file in Path(__file__).parent.rglob("*.py")]
     return store.cache_folder(f"fused-{store.fingerprint([sorted(sources), metadata.version('numba')])[:16]}")
 
 
-def marker() -> Path:
-    return folder() / "complete"
+def marker(module: str) -> Path:
+    """It exists once that module of `compiled` has filled the cache."""
+    return folder() / f"{module.rpartition('.')[2]}.complete"

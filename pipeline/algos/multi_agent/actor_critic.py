@@ -18,6 +18,9 @@ _ROWS_AT_ONCE = 1024  # a whole rollout of images might not fit in memory as flo
 class ActorCritic(Protocol):
     """Actions are float32, with a flat row each."""
 
+    def reset_noise(self, rows: int) -> None:
+        """Draws gSDE's exploration matrices anew."""
+
     def sample_actions(self, observations: Batch) -> np.ndarray: ...
 
     def values_of(self, observations: Batch) -> np.ndarray: ...
@@ -31,6 +34,9 @@ class ActorCritic(Protocol):
 class TorchActorCritic:
     def __init__(self, model: Any) -> None:
         self._model = model
+
+    def reset_noise(self, rows: int) -> None:
+        self._model.policy.reset_noise(rows)
 
     def sample_actions(self, observations: Batch) -> np.ndarray:
         self._model.policy.set_training_mode(False)

@@ -54,7 +54,7 @@ class PolicyGroup:
         """Writes its agents' actions into each env's dict."""
         model, agents = self._learner.model, self._learner.agents
         if model.use_sde and len(self._steps) % (model.sde_sample_freq if model.sde_sample_freq > 0 else 2**62) == 0:
-            model.policy.reset_noise(self._slots)
+            self._actor_critic.reset_noise(self._slots)
         actions = self._taken = self._actor_critic.sample_actions(self._seen)
         if isinstance(space := self._actions.space, spaces.Box):
             if np.isnan(actions).any():

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.algos.fused import distributions
-from pipeline.algos.fused.jit import kernel
-from pipeline.algos.fused.network import Array, Network, backward, f32, features, forward
-from pipeline.algos.fused.optimiser import Optimiser, step
+from pipeline.algos.fused.jit import Array, Handle, f32, inlined, kernel, subroutine
+from pipeline.algos.fused.mlp import backward, forward, take
+from pipeline.algos.fused.on_policy import distributions
+from pipeline.algos.fused.on_policy.distributions import Network
+from pipeline.algos.fused.optimiser import Optimiser, clip_grad_norm, step
+from pipeline.algos.fused.preprocessing import features
 from pipeline.algos.samples import Samples
 
 POLICY_LOSS, VALUE_LOSS, ENTROPY_LOSS, LOSS, APPROX_KL, CLIP_FRACTION = range(6)  # the columns of `update`'s log
@@ -24,38 +26,47 @@ class Objective(NamedTuple):
     vf_coef: float
     ent_coef: float
     target_kl: float
+    max_grad_norm: float
 
 
 @kernel
 def update(
-    network: Network,
+    handle: Handle[Network],
     optimiser: Optimiser,
     objective: Objective,
     samples: Samples,
     permutations: Array,
     batch_size: int,
     learning_rate: float,
-) -> Array:
-    """An epoch for each row of `permutations`. Returns a row of losses for each minibatch that was reached."""
-    count = permutations.shape[1]
-    log = np.zeros((len(permutations) * -(-count // batch_size), 6))
-    gradient, done = np.empty(len(network.parameters), f32), 0
-    for permutation in permutations:
+) -> tuple[Array, float]:
+    """An epoch for each row of `permutations`.
+
+    Returns a row of losses for each minibatch that was reached, and the critic's explained variance beforehand.
+    """
+    network, count = handle.value, permutations.shape[1]
+    log, fit = np.zeros((len(permutations) * -(-count // batch_size), 6)), _explained_variance(samples, permutations[0])
+    gradient, done = np.empty(len(network.actor.parameters), f32), 0
+    for epoch in range(len(permutations)):
         for start in range(0, count, batch_size):
-            _loss(network, objective, samples, permutation[start : start + batch_size], log[done], gradient)
+            _loss(network, objective, samples, permutations[epoch][start : start + batch_size], log[done], gradient)
             done += 1
             if log[done - 1, APPROX_KL] > 1.5 * objective.target_kl:
-                return log[:done]
-            step(optimiser, network.parameters, gradient, learning_rate)
-    return log[:done]
+                return log[:done], fit
+            clip_grad_norm(gradient, objective.max_grad_norm)
+            step(optimiser, network.actor.parameters, gradient, learning_rate)
+    return log[:done], fit
 
 
-@kernel
+@inlined
 def _loss(network: Network, objective: Objective, samples: Samples, rows: Array, log: Array, gradient: Array) -> None:
     """loss = -mean(surrogate) + vf_coef * mean((value - return)^2) - ent_coef * mean(entropy)"""
-    inputs, actions = features(network, _take(samples.observations, rows)), _take(samples.actions, rows)
-    actor, critic = forward(network, network.actor, inputs), forward(network, network.critic, inputs)
-    log_probs, entropies = distributions.evaluate(network, actor[-1], actions)
+    observations, actions = take(samples.observations, rows), take(samples.actions, rows)
+    inputs = features(network.categories, observations)
+    actor, critic = forward(network.actor, inputs), forward(network.critic, inputs)
+    outputs = distributions.outputs_of(network, actor, observations)
+    log_stds = distributions.log_stds_of(network, actor[-2])
+    log_probs, entropies = distributions.evaluate(network, outputs, log_stds, actions)
+    values = critic[-1]
     mean, std = _moments(samples.advantages, rows) if objective.normalize_advantage else (0.0, 1.0)
 
     weight = 1 / len(rows)
@@ -74,7 +85,7 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
             surrogate, grad_surrogate = log_probs[index] * advantage, advantage
         grad_log_prob[index] = -weight * grad_surrogate
 
-        change = float(critic[-1][index, 0]) - samples.values[row]
+        change = values[index, 0] - samples.values[row]
         clipped_change = min(max(change, -objective.clip_range_vf), objective.clip_range_vf)
         error = samples.values[row] + clipped_change - samples.returns[row]
         grad_value[index, 0] = 0.0 if abs(change) > objective.clip_range_vf else weight * objective.vf_coef * 2 * error
@@ -85,21 +96,15 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
     log[LOSS] = log[POLICY_LOSS] + objective.vf_coef * log[VALUE_LOSS] + objective.ent_coef * log[ENTROPY_LOSS]
 
     grad_entropy = -weight * objective.ent_coef
-    grad_output = distributions.backward(network, actor[-1], actions, grad_log_prob, grad_entropy, gradient)
-    backward(network, network.actor, actor, grad_output, gradient)
-    backward(network, network.critic, critic, grad_value, gradient)
+    grad_output, grad_log_stds = distributions.backward(
+        network, outputs, log_stds, actions, grad_log_prob, grad_entropy
+    )
+    distributions.log_stds_backward(network, actor[-2], log_stds, grad_log_stds, gradient)
+    backward(network.actor, actor, grad_output, gradient, None)
+    backward(network.critic, critic, grad_value, gradient, None)
 
 
-@kernel
-def _take(table: Array, rows: Array) -> Array:
-    taken = np.empty((len(rows), table.shape[1]), f32)
-    for index, row in enumerate(rows):
-        for column in range(table.shape[1]):
-            taken[index, column] = table[row, column]
-    return taken
-
-
-@kernel
+@subroutine
 def _moments(values: Array, rows: Array) -> tuple[float, float]:
     """The mean and the sample's standard deviation. A lone value is left as it is."""
     if len(rows) == 1:
@@ -112,8 +117,7 @@ def _moments(values: Array, rows: Array) -> tuple[float, float]:
     return total / len(rows), math.sqrt(squares / (len(rows) - 1)) + 1e-8
 
 
-@kernel
-def explained_variance(samples: Samples) -> float:
-    rows = np.arange(len(samples.returns))
+@subroutine
+def _explained_variance(samples: Samples, rows: Array) -> float:
     std = _moments(samples.returns, rows)[1] - 1e-8
     return 1 - ((_moments(samples.advantages, rows)[1] - 1e-8) / std) ** 2 if std > 0 else math.nan

@@ -1,0 +1,22 @@
+name: crossq
+_library_:  # the arguments that it takes, with sb3-contrib's defaults
+  learning_rate: 0.001
+  buffer_size: 1000000
+  learning_starts: 100
+  batch_size: 256
+  gamma: 0.99
+  train_freq: 1
+  gradient_steps: 1
+  action_noise: null
+  noise_std: 0.1
+  replay_buffer_class: null
+  replay_buffer_kwargs: null
+  optimize_memory_usage: false
+  n_steps: 1
+  ent_coef: auto
+  policy_delay: 3
+  target_entropy: auto
+  use_sde: false
+  sde_sample_freq: -1
+  use_sde_at_warmup: false
+  stats_window_size: 100

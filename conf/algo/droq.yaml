@@ -1,0 +1,24 @@
+name: droq
+_library_:  # the arguments that it takes, with their defaults
+  learning_rate: 0.0003
+  buffer_size: 1000000
+  learning_starts: 100
+  batch_size: 256
+  tau: 0.005
+  gamma: 0.99
+  train_freq: 1
+  gradient_steps: 20
+  policy_delay: 20
+  action_noise: null
+  noise_std: 0.1
+  replay_buffer_class: null
+  replay_buffer_kwargs: null
+  optimize_memory_usage: false
+  n_steps: 1
+  ent_coef: auto
+  target_update_interval: 1
+  target_entropy: auto
+  use_sde: false
+  sde_sample_freq: -1
+  use_sde_at_warmup: false
+  stats_window_size: 100
