@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import evaluation, training, whole_command
+from scripts.benchmarks import evaluation, off_policy, training, whole_command
 
 BENCHMARKS = {
     "headline": whole_command.headline,
@@ -12,6 +12,9 @@ BENCHMARKS = {
     "large-check": whole_command.large_check,
     "large-sweep": whole_command.large_sweep,
     "training": training.throughput,
+    "features": training.features,
+    "off-policy": off_policy.throughput,
+    "time-to-score": off_policy.time_to_score,
     "subprocesses": training.subprocesses,
     "several-agents": training.several_agents,
     "workers": training.workers,

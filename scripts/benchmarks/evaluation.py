@@ -13,7 +13,7 @@ from pipeline.records import Job
 from pipeline.selection.entries import read_candidate
 from scripts.benchmarks.measure import pipeline
 from scripts.benchmarks.peer import bare_rate
-from scripts.benchmarks.training import FEW_EPISODES, REPEATS
+from scripts.benchmarks.rates import FEW_EPISODES, REPEATS
 
 _DEFAULT_EPISODES = ("eval.episodes=10", "eval.max_episodes=100", "eval.test_episodes=100")
 

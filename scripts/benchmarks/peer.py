@@ -1,12 +1,14 @@
-"""Runs in the peers' venv: trains with stock SB3 or SBX, or steps the bare env, and prints steps a second."""
+"""Runs in the peers' venv: trains with stock SB3, SBX or RLtools, or steps the bare env, and prints a figure."""
 
 import importlib
 import json
+import math
 import sys
 import time
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 
 def bare_rate(env_id: str, steps: int) -> float:
@@ -21,19 +23,64 @@ def bare_rate(env_id: str, steps: int) -> float:
     return steps / (time.perf_counter() - started)
 
 
-def training_rate(library: str, case: dict[str, Any], steps: int) -> float:
+def _model(library: str, case: dict[str, Any]) -> Any:
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
-    venv = make_vec_env(case["env"], case["n_envs"], seed=0)
-    algorithm = getattr(importlib.import_module(library), case["algo"].upper())
-    model = algorithm("MlpPolicy", VecNormalize(venv) if case["normalize"] else venv, seed=0, **case["arguments"])
-    model.learn(1)  # imports and compilation are not counted
+    venv, module = make_vec_env(case["env"], case["n_envs"], seed=0), importlib.import_module(library)
+    algorithm = next(getattr(module, name) for name in module.__all__ if name.lower() == case["algo"])
+    return algorithm("MlpPolicy", VecNormalize(venv) if case["normalize"] else venv, seed=0, **case["arguments"])
+
+
+def training_rate(library: str, case: dict[str, Any], steps: int) -> float:
+    model = _model(library, case)
+    model.learn(getattr(model, "learning_starts", 0) + 8)  # imports, compilation and random play are not counted
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - started)
+
+
+def rltools_rate(case: dict[str, Any], steps: int) -> float:
+    """SAC with two hidden layers. Its build against MKL fails in a process that has imported torch."""
+
+    def make() -> gym.Env:
+        env = gym.wrappers.RescaleAction(gym.make(case["env"], disable_env_checker=True), np.float32(-1), np.float32(1))
+        env.reset(seed=0)
+        return env
+
+    size, width = case["arguments"]["batch_size"], case["arguments"]["policy_kwargs"]["net_arch"][0]
+    shape = {"ACTOR_BATCH_SIZE": size, "CRITIC_BATCH_SIZE": size, "ACTOR_HIDDEN_DIM": width, "CRITIC_HIDDEN_DIM": width}
+    module = importlib.import_module("rltools").SAC(
+        make, enable_evaluation=False, interface_name=f"sac{width}", STEP_LIMIT=2 * size + steps, **shape
+    )
+    state = module.State(0)
+    for _ in range(2 * size):
+        state.step()
     started = time.perf_counter()
-    model.learn(steps)
-    return model.num_timesteps / (time.perf_counter() - started)
+    for _ in range(steps):
+        state.step()
+    return steps / (time.perf_counter() - started)
+
+
+def seconds_to_score(library: str, case: dict[str, Any]) -> float:
+    """Of the processor, for training alone, until the mean of the evaluation episodes first reaches the score."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model, env, spent, score = _model(library, case), gym.make(case["env"]), 0.0, -math.inf
+    while score < case["score"]:
+        started = time.process_time()
+        model.learn(case["every"], reset_num_timesteps=False)
+        spent += time.process_time() - started
+        score = evaluate_policy(model, env, case["episodes"], warn=False)[0]  # type: ignore[assignment]
+        print(f"Step {model.num_timesteps:,}: {score:,.0f} after {spent:,.0f} s", file=sys.stderr, flush=True)
+    return spent
 
 
 if __name__ == "__main__":
     library, case, steps = json.loads(sys.argv[1])
-    print(bare_rate(case["env"], steps) if library == "env" else training_rate(library, case, steps))
+    if "score" in case:
+        print(seconds_to_score(library, case))
+    elif library == "rltools":
+        print(rltools_rate(case, steps))
+    else:
+        print(bare_rate(case["env"], steps) if library == "env" else training_rate(library, case, steps))

@@ -1,54 +1,57 @@
-"""Training steps a second, as a job's own `result.json` has them."""
+"""On-policy training."""
 
-import json
-import os
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from scripts.benchmarks.measure import ONE_THREAD, ROOT, peer_python, pipeline
+from scripts.benchmarks.measure import ROOT
+from scripts.benchmarks.rates import REPEATS, against_peers, case_of, one_core, our_rate
 
-REPEATS = 3
-FEW_EPISODES = ("eval.episodes=1", "eval.max_episodes=1", "eval.test_episodes=1")
-_DEFAULTS: dict[str, Any] = {"algo": "ppo", "env": "CartPole-v1", "n_envs": 1, "normalize": False, "arguments": {}}
-_ZOO = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 1e-3}
+_ENVS = f"{ROOT}/scripts/benchmarks/envs.py"
+_ZOO: dict[str, Any] = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
 CASES = {
-    "PPO, SB3's defaults, CartPole": _DEFAULTS,
-    "PPO, RL Zoo's values, CartPole": _DEFAULTS | {"n_envs": 8, "arguments": _ZOO},
-    "A2C, eight envs, CartPole": _DEFAULTS | {"algo": "a2c", "n_envs": 8},
-    "PPO, normalised, HalfCheetah": _DEFAULTS | {"env": "HalfCheetah-v5", "normalize": True},
+    "PPO, SB3's defaults, CartPole": case_of("ppo", "CartPole-v1"),
+    "PPO, RL Zoo's values, CartPole": case_of("ppo", "CartPole-v1", n_envs=8, learning_rate=1e-3, **_ZOO),
+    "A2C, eight envs, CartPole": case_of("a2c", "CartPole-v1", n_envs=8),
+    "PPO, normalised, HalfCheetah": case_of("ppo", "HalfCheetah-v5", normalize=True),
+}
+# Each is the settings of plain PPO, and what is added to them.
+_OWN, _PENDULUM = f"env.id={_ENVS}:MaskedCartPole", "env.id=Pendulum-v1"
+FEATURES = {
+    "A stack of four frames": (_OWN, "env.frame_stack=4"),
+    "A Dict observation": (_OWN, f"env.id={_ENVS}:DictCartPole"),
+    "Masks": (_OWN, "algo.use_masks=true"),
+    "A callback": (_OWN, f"train.callbacks=[{_ENVS}:CountEpisodes]"),
+    "gSDE": (_PENDULUM, "algo.use_sde=true", "algo.sde_sample_freq=4"),
 }
 
 
 def throughput(scratch: Path) -> Iterator[str]:
-    """Each repeat runs all the contenders in turn, on one core, so that a slow minute hits them alike."""
-    peer_python()
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
+    with one_core():
         for name, case in CASES.items():
             peers = {"stable_baselines3": 8192, "env": 30_000} | ({"sbx": 16_384} if case["algo"] == "ppo" else {})
-            runs = [
-                {"pipeline": _ours(scratch, *_words(case))} | {p: _peer(p, case, steps) for p, steps in peers.items()}
-                for _ in range(REPEATS)
-            ]
-            rates = {who: statistics.median(run[who] for run in runs) for who in runs[0]}
-            others = (f"{who} {rates[who]:,.0f} ({rates['pipeline'] / rates[who]:.2f}x)" for who in peers)
-            yield f"{name}: pipeline {rates['pipeline']:,.0f}; {'; '.join(others)}"
-    finally:
-        os.sched_setaffinity(0, cores)
+            yield f"{name}: {against_peers(scratch, case, 100_000, peers)}"
+
+
+def features(scratch: Path) -> Iterator[str]:
+    """PPO with SB3's defaults and one env, where the cost of each step counts most."""
+    common = "preset=none", "env.n_envs=1", "env.max_episode_steps=200"
+    every = dict.fromkeys([*((words[0],) for words in FEATURES.values()), *FEATURES.values()])
+    with one_core():
+        runs = [{words: our_rate(scratch, *common, *words) for words in every} for _ in range(REPEATS)]
+    rates = {words: statistics.median(run[words] for run in runs) for words in every}
+    for name, words in FEATURES.items():
+        yield f"{name}: {rates[words]:,.0f}, against {rates[words[:1]]:,.0f} ({rates[words] / rates[words[:1]]:.0%})"
 
 
 def subprocesses(scratch: Path) -> Iterator[str]:
     """One job on all the cores."""
-    slow = f"env.id={ROOT}/scripts/benchmarks/slow_env.py:SlowCartPole", "train.total_timesteps=24000"
+    slow = f"env.id={_ENVS}:SlowCartPole", "env.max_episode_steps=50", "train.total_timesteps=24000"
     for name, words in (("1 ms a step", slow), ("CartPole", ("train.total_timesteps=2e5",))):
         common = ("preset=none", "algo=a2c", "env.n_envs=8", *words)
-        runs = [[_ours(scratch, *common, f"env.vec={vec}") for vec in ("auto", "dummy")] for _ in range(REPEATS)]
+        runs = [[our_rate(scratch, *common, f"env.vec={vec}") for vec in ("auto", "dummy")] for _ in range(REPEATS)]
         auto, dummy = map(statistics.median, zip(*runs, strict=True))
         yield f"{name}: auto {auto:,.0f}, dummy {dummy:,.0f} ({auto / dummy:.2f}x)"
 
@@ -56,7 +59,7 @@ def subprocesses(scratch: Path) -> Iterator[str]:
 def several_agents(scratch: Path) -> Iterator[str]:
     """The shipped preset for shared PPO on simple_spread, against that env stepped with random actions."""
     words = ("env=simple_spread", "policies=shared", "env.vec=dummy", "train.total_timesteps=49152")
-    runs = [(_ours(scratch, *words), _bare_game("mpe/simple_spread-v4", 20_000)) for _ in range(REPEATS)]
+    runs = [(our_rate(scratch, *words), _bare_game("mpe/simple_spread-v4", 20_000)) for _ in range(REPEATS)]
     ours, bare = map(statistics.median, zip(*runs, strict=True))
     yield f"Joint steps a second: training {ours:,.0f}, the env alone {bare:,.0f} ({ours / bare:.0%})"
 
@@ -64,7 +67,7 @@ def several_agents(scratch: Path) -> Iterator[str]:
 def workers(scratch: Path) -> Iterator[str]:
     """A3C's preset for CartPole, on all the cores."""
     words = ("algo=a3c", "train.total_timesteps=2e5")
-    runs = [[_ours(scratch, *words, f"algo.workers={count}") for count in (1, 2)] for _ in range(REPEATS)]
+    runs = [[our_rate(scratch, *words, f"algo.workers={count}") for count in (1, 2)] for _ in range(REPEATS)]
     one, two = map(statistics.median, zip(*runs, strict=True))
     yield f"One worker {one:,.0f}, two {two:,.0f} ({two / one:.2f}x)"
 
@@ -82,21 +85,3 @@ def _bare_game(env_id: str, steps: int) -> float:
         if not env.agents:
             env.reset()
     return steps / (time.perf_counter() - started)
-
-
-def _words(case: dict[str, Any]) -> list[str]:
-    words = ["preset=none", f"algo={case['algo']}", f"env.id={case['env']}", f"env.n_envs={case['n_envs']}"]
-    return [*words, f"env.normalize={case['normalize']}", *(f"algo.{k}={v}" for k, v in case["arguments"].items())]
-
-
-def _ours(scratch: Path, *words: str) -> float:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    pipeline(folder, *words, *FEW_EPISODES)
-    result = json.loads(next(folder.glob("outputs/*/jobs/*/result.json")).read_text())
-    return result["timesteps"] / result["train_seconds"]
-
-
-def _peer(library: str, case: dict[str, Any], steps: int) -> float:
-    command = [str(peer_python()), str(Path(__file__).with_name("peer.py")), json.dumps([library, case, steps])]
-    done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True, check=True)
-    return float(done.stdout.split()[-1])
