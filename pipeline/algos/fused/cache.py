@@ -1,5 +1,6 @@
 """Where the compiled kernels are kept. Asking does not import Numba."""
 
+import platform
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,5 +16,5 @@ def folder() -> Path:
 
 
 def marker(module: str) -> Path:
-    """It exists once that module of `compiled` has filled the cache."""
-    return folder() / f"{module.rpartition('.')[2]}.complete"
+    """It exists once that module of `compiled` has filled the cache on this host. Another CPU needs other code."""
+    return folder() / f"{module.rpartition('.')[2]}-{store.slug(platform.node())}.complete"
