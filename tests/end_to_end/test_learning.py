@@ -94,7 +94,7 @@ COMPARED = {
     "gSDE": ("env=pendulum algo.use_sde=true algo.sde_sample_freq=4 algo.n_steps=256", 2e4),
     "vpg": ("algo=vpg", 2e4),
     **{name: (f"algo={name} {_PENDULUM}", 2500) for name in ("sac", "tqc", "crossq")},
-    **{name: (f"algo={name} {_PENDULUM} algo.action_noise=normal", 3000) for name in ("td3", "ddpg")},
+    **{name: (f"algo={name} {_PENDULUM} algo.action_noise=normal", 6000) for name in ("td3", "ddpg")},
     "droq": (f"algo=droq {_PENDULUM} algo.gradient_steps=3 algo.policy_delay=3", 1200),
     "dqn": (f"algo=dqn {_CARTPOLE}", 1e4),
     "qrdqn": (f"algo=qrdqn {_CARTPOLE} algo.policy_kwargs.n_quantiles=10", 1e4),
