@@ -92,9 +92,12 @@ class Run:
         winner = (self._sweep / task["best"]["agent"] / "policy.safetensors").read_bytes()
         weights = {name: result["weights_sha256"] for name, result in results.items()}
         are_winner = [file.read_bytes() == winner for file in agents]
-        if "killed by SIGKILL" in (self.folder / "output.log").read_text() and are_winner == [False, True]:
+        log = (self.folder / "output.log").read_text()
+        if "killed by SIGKILL" in log and are_winner == [False, True]:
             # The command that lost a job went on to its end, and rightly registered the other job's agent.
-            aliases, are_winner = [(alias, version - 1) for alias, version in aliases], [True]
+            # That stays the champion if the winner only ties with it.
+            shift = 0 if "It did not beat the champion" in log else 1
+            aliases, are_winner = [(alias, version - shift) for alias, version in aliases], [True]
         return weights, task["best"], runs, points, aliases, are_winner
 
 
