@@ -5,60 +5,93 @@ For networks this small, torch spends several times longer on dispatch than an e
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from pipeline.agent.droq_policies import DroQPolicy
-from pipeline.envs.spaces import is_image
+from pipeline.agent.mixed_actions import FORBIDDEN, space_without_masks
+from pipeline.agent.preprocessing import Parts, parts_of
+from pipeline.envs.actions import MixedSpace, choices
+from pipeline.envs.spaces import Batch, is_image
 
 Layer = Callable[[np.ndarray], np.ndarray]
+Forward = Callable[[Batch, np.ndarray | None], np.ndarray]
+
+_ACTOR_CRITIC = ("stable_baselines3.common.policies", "sb3_contrib.common.maskable.policies")
+_SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_policies")
 
 
-def numpy_forward(network: BasePolicy) -> Layer | None:
-    """Maps a batch of observations to actions, or is None for a network that needs torch."""
-    observations, actions = network.observation_space, network.action_space
-    is_vector = isinstance(observations, spaces.Box) and not is_image(observations)
-    is_flattened = is_vector and network.features_extractor_class is FlattenExtractor
-    if not (is_flattened and isinstance(actions, spaces.Box | spaces.Discrete)):
+def numpy_forward(network: BasePolicy) -> Forward | None:
+    """Maps a batch of observations, and any masks, to actions. None for a network that needs torch.
+
+    Its last bits differ from torch's. So continuous actions, which would show that, are taken only for a lone Box.
+    """
+    parts, actions = parts_of(space_without_masks(network.observation_space)), network.action_space
+    is_flattened = network.features_extractor_class in (FlattenExtractor, CombinedExtractor)
+    is_plain = isinstance(parts.get(""), spaces.Box) and not isinstance(actions, MixedSpace)
+    is_categorical = isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
+    is_covered = is_categorical or (is_plain and isinstance(actions, spaces.Box))
+    if not (is_flattened and is_covered) or any(map(is_image, parts.values())):
         return None
     found = [_layer(module) for module in _flattened(_actor(network))]
     layers = [layer for layer in found if layer]
     if not found or len(layers) < len(found):
         return None
-    if isinstance(actions, spaces.Discrete):
-        layers.append(lambda x: x.argmax(1))
-    else:
-        low, high = actions.low.ravel(), actions.high.ravel()
-        if network.squash_output:
-            layers.append(lambda x: low + 0.5 * (x + 1.0) * (high - low))
-        layers.append(lambda x: x.clip(low, high))
+    if quantiles := getattr(network, "n_quantiles", None):
+        layers.append(lambda x: x.reshape(len(x), quantiles, -1).mean(1))
+    features, choose = _features(parts), _modes(choices(actions)) if is_categorical else _bounded(network)
 
-    def forward(x: np.ndarray) -> np.ndarray:
-        x = x.reshape(len(x), -1).astype(np.float32, copy=False)
+    def forward(batch: Batch, masks: np.ndarray | None) -> np.ndarray:
+        x = features(batch)
         for layer in layers:
             x = layer(x)
-        return x
+        return choose(x if masks is None else np.where(masks, x, FORBIDDEN))
 
     return forward
 
 
-def _actor(network: BasePolicy) -> nn.Module:
-    """The modules from features to action. Exact types only: a subclass may have changed `forward`."""
-    if type(network) is ActorCriticPolicy:
+def _features(parts: Parts) -> Callable[[Batch], np.ndarray]:
+    def encoded(space: spaces.Space, values: np.ndarray) -> np.ndarray:
+        values = values.reshape(len(values), -1)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            values = np.hstack([values[:, [column]] == np.arange(size) for column, size in enumerate(choices(space))])
+        return values.astype(np.float32, copy=False)
+
+    if isinstance(parts.get(""), spaces.Box):
+        return lambda batch: batch[""].reshape(len(batch[""]), -1).astype(np.float32, copy=False)
+    return lambda batch: np.hstack([encoded(space, batch[key]) for key, space in parts.items()])
+
+
+def _modes(sizes: list[int]) -> Layer:
+    columns = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]))]
+    return (lambda x: x.argmax(1)) if len(sizes) == 1 else lambda x: np.stack([x[:, c].argmax(1) for c in columns], 1)
+
+
+def _bounded(network: Any) -> Layer:
+    low, high = network.action_space.low.ravel(), network.action_space.high.ravel()
+    if network.squash_output:
+        return lambda x: (low + 0.5 * (x + 1.0) * (high - low)).clip(low, high)
+    return lambda x: x.clip(low, high)
+
+
+def _actor(network: Any) -> nn.Module:
+    """The modules from features to action. For the libraries' own classes only: a subclass may change `forward`."""
+    module = type(network).__module__
+    if module in _ACTOR_CRITIC:
         squash = [nn.Tanh()] if network.squash_output else []
         return nn.Sequential(network.mlp_extractor.policy_net, network.action_net, *squash)
-    if type(network) is DQNPolicy:
+    if module == "stable_baselines3.dqn.policies":
         return network.q_net.q_net
-    if type(network) is SACPolicy or type(network) is DroQPolicy:
+    if module == "sb3_contrib.qrdqn.policies":
+        return network.quantile_net.quantile_net
+    if module in _SQUASHED_GAUSSIAN:
         return nn.Sequential(network.actor.latent_pi, network.actor.mu, nn.Tanh())
-    if type(network) is TD3Policy:
+    if module == "stable_baselines3.td3.policies":
         return network.actor.mu
     return nn.Sequential()
 

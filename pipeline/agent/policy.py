@@ -122,7 +122,7 @@ class PolicyRunner:
         for step in self._steps:
             batch = step(batch, observed)
         if deterministic and policy.fast_forward:
-            return policy.actions.to_env(policy.fast_forward(batch[""]))
+            return policy.actions.to_env(policy.fast_forward(batch, self.masks))
         return policy.actions.to_env(self._predict(batch, deterministic))
 
     def _predict(self, batch: Batch, deterministic: bool) -> np.ndarray:

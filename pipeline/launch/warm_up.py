@@ -16,9 +16,9 @@ from pipeline.spec import JobSpec
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
     """So that the server can work while the driver imports MLflow."""
     preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
-    likely = dict.fromkeys((likely_engine(spec), spec.algo.name) for spec in jobs)
-    for module in dict.fromkeys(engine.module(name) for engine, name in likely if engine.is_compiled(name)):
-        preload(session.address, module)
+    for module, is_compiled in _modules(jobs).items():
+        if is_compiled:
+            preload(session.address, module)
 
 
 def start_compiling(jobs: Collection[JobSpec], session: Session) -> dict[str, Child]:
@@ -35,9 +35,14 @@ def stop_compiling(children: Mapping[str, Child], but_for: Collection[JobSpec]) 
         children[module].hang_up()
 
 
+def _modules(jobs: Collection[JobSpec]) -> dict[str, bool]:
+    """Those that the jobs' engines are likely to need, each with whether it is compiled."""
+    likely = dict.fromkeys((likely_engine(spec), spec.algo.name) for spec in jobs)
+    return {engine.module(name): engine.is_compiled(name) for engine, name in likely}
+
+
 def _uncompiled(jobs: Collection[JobSpec]) -> set[str]:
-    likely = {(likely_engine(spec), spec.algo.name) for spec in jobs}
-    return {engine.module(name) for engine, name in likely if not engine.is_compiled(name)}
+    return {module for module, is_compiled in _modules(jobs).items() if not is_compiled}
 
 
 def before_launch(jobs: Collection[JobSpec], session: Session) -> None:

@@ -73,6 +73,15 @@ def test_a_stored_agent_keeps_its_architecture(tmp_path, name, algo, fast):
     assert bool(agent.policy.fast_forward) == fast
 
 
+@pytest.mark.parametrize(
+    ("name", "observations", "actions"),
+    [("ppo", "dict", "multi_discrete"), ("dqn", "multi_discrete", "discrete"), ("qrdqn", "discrete", "discrete")],
+)
+def test_discrete_actions_come_from_numpy_whatever_the_observations(tmp_path, name, observations, actions):
+    spec = tiny_spec(name, env=shaped(observations, actions))
+    assert assert_acts_as_the_model_did(tmp_path / "agent", spec).policy.fast_forward
+
+
 @pytest.mark.parametrize("observations", sorted(Shaped.OBSERVATIONS.keys() - {"text"}))
 def test_a_stored_agent_reads_any_kind_of_observation(tmp_path, observations):
     agent = assert_acts_as_the_model_did(tmp_path / "a", tiny_spec(env=shaped(observations, normalize=True)))

@@ -102,9 +102,26 @@ def anneal(self):
     self.training_env.set_attr("level", self.locals.get("infos")[0]["level"] + self.model.num_timesteps)
 
 
+def overrule(self):
+    actions, rewards = self.locals["actions"], self.locals["rewards"]
+    actions[rewards < 0] = 0
+
+
+def halve(self):
+    self.locals["new_obs"][:, 0] /= 2
+
+
+def tally(self):
+    self.counts[self.locals["actions"][0]] += 1
+    self.locals["rewards"][self.locals["dones"]] -= 1
+
+
 @pytest.mark.parametrize(
     ("callback", "use"),
     [
+        (calling(overrule), "locals['actions'] by writing into it"),
+        (calling(halve), "locals['new_obs'] by writing into it"),
+        (calling(tally), None),
         (calling(anneal), None),
         (EveryNTimesteps(5, StopTrainingOnMaxEpisodes(3)), None),
         (calling(lambda self: Freezer().apply(self)), "model.policy"),

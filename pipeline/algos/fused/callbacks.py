@@ -1,8 +1,11 @@
 """Tells from a callback's code whether the fused engine has all that it uses."""
 
+import ast
 import dis
 import inspect
+import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -27,13 +30,14 @@ _SUPPORTED = {
         *("buffer_actions", "num_collected_steps", "num_collected_episodes"),
     },
 }
+_READ_ONLY = ("new_obs", "dones", "actions", "clipped_actions", "buffer_actions")
 _PLUMBING = {*BaseCallback.__mro__, EventCallback, CallbackList}
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def unsupported_use(callback: BaseCallback) -> str | None:
     """The first, such as `model.policy`."""
-    return next((use for code in _code_of(callback) for use in _unsupported_in(code)), None)
+    return next((use for code in _code_of(callback) for use in (*_unsupported_in(code), *_writes_in(code))), None)
 
 
 def _unsupported_in(code: CodeType) -> Iterator[str]:
@@ -50,6 +54,32 @@ def _unsupported_in(code: CodeType) -> Iterator[str]:
             yield f"{name} as a whole"
         elif following.argval not in _SUPPORTED[name]:
             yield f"{name}.{following.argval}"
+
+
+def _writes_in(code: CodeType) -> Iterator[str]:
+    """Assignments into the arrays of which a callback gets only a copy, also through a variable that names one."""
+    nodes: list[Any] = []
+    with suppress(OSError, SyntaxError):  # a write that goes unseen raises in training
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code))))) if "locals" in code.co_names else []
+    aliases: dict[str, str | None] = {}
+
+    def array_in(node: ast.AST) -> str | None:
+        match node:
+            case ast.Subscript(ast.Attribute(attr="locals"), ast.Constant(str(key))) | ast.Call(
+                ast.Attribute(ast.Attribute(attr="locals"), "get"), [ast.Constant(str(key)), *_]
+            ):
+                return key if key in _READ_ONLY else None
+            case ast.Subscript(value):
+                return array_in(value)
+        return aliases.get(node.id) if isinstance(node, ast.Name) else None
+
+    for node in (node for node in nodes if isinstance(node, ast.Assign)):
+        sides = node.targets[0], node.value
+        pairs = zip(*(side.elts for side in sides), strict=False) if {*map(type, sides)} == {ast.Tuple} else [sides]  # type: ignore[attr-defined]
+        aliases |= {name.id: array_in(value) for name, value in pairs if isinstance(name, ast.Name)}
+    written = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+    written += [node.value for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)]
+    return (f"locals[{name!r}] by writing into it" for name in map(array_in, written) if name)
 
 
 def _code_of(callback: BaseCallback) -> Iterator[CodeType]:
