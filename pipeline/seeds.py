@@ -16,6 +16,7 @@ import numpy as np
 Split = Literal["validation", "test"]
 
 MAX_ENVS = 2**10
+MAX_BATCH = 2**14
 MAX_EPISODES = 2**17
 
 
@@ -44,6 +45,15 @@ def env_seed(stream: Literal["train"] | Split, root: int, index: int) -> int:
         raise ValueError(f"a {stream} stream has {width} seeds, so none is numbered {index}")
     slot = root if root < slots else derive(root, stream) % slots
     return ((start + slot * width + index) * 0x5851F42D + 0x14057B7F) % 2**31
+
+
+def training_seeds(root: int, count: int, is_batched: bool) -> list[int]:
+    """A batched env takes one seed, and may count on from it. So each root has a range of its own to count in."""
+    if not is_batched:
+        return [env_seed("train", root, index) for index in range(count)]
+    slots = 2**30 // MAX_BATCH
+    first = 2**30 + MAX_BATCH * (root if root < slots else derive(root, "batch") % slots)
+    return list(range(first, first + count))
 
 
 class GlobalState(NamedTuple):

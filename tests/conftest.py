@@ -14,7 +14,7 @@ from pipeline.processes import ForkServer
 from pipeline.tracking.settings import DEFAULTS
 from tests.support.sweeps import Runner
 
-pytest.register_assert_rewrite("tests.support.fused")
+pytest.register_assert_rewrite("tests.support.fused", "tests.support.torch_engine")
 settings.register_profile(
     "repeatable",
     derandomize=True,

@@ -64,8 +64,8 @@ MODULES = [
     "mlflow.tracking._tracking_service:utils",
     "torch._dynamo",
 ]
-TRAINING = """_current_progress_remaining _last_obs _n_updates _setup_learn _setup_model _stats_window_size
-    _update_current_progress_remaining _update_info_buffer _update_learning_rate"""
+TRAINING = """_current_progress_remaining _excluded_save_params _init_callback _last_obs _n_updates _setup_learn
+    _setup_model _stats_window_size _update_current_progress_remaining _update_info_buffer _update_learning_rate"""
 # What has the names, as a path or as a function that makes it; and the names.
 ATTRIBUTES = {
     "Hydra's config source": ("hydra.plugins.config_source:ConfigSource", "_get_header_dict _normalize_file_name"),

@@ -23,9 +23,11 @@ from pipeline.agent.preprocessing import parts_of, stack_axis
 from pipeline.agent.snapshot import Preprocessing, Snapshot
 from pipeline.algos.devices import uses_gpu
 from pipeline.algos.engines import ENGINES
+from pipeline.algos.frame_buffer import frame_buffer_arguments
 from pipeline.algos.multi_agent.learner import MultiAgentLearner
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
+from pipeline.algos.reset_steps import VecNormalizeRealSteps, skip_reset_steps
 from pipeline.algos.vec_masks import VecActionMasks
 from pipeline.envs.actions import action_adapter
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image
@@ -69,6 +71,7 @@ class Learner:
 def prepare_process(seed: int) -> None:
     """For one that will train."""
     torch.set_num_threads(1)
+    torch.backends.cudnn.deterministic = True  # or a seed would not give the same weights twice on a GPU
     torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of the time, and NaN is caught anyway
     seed_globals(derive(seed, "imports"))  # a user's module may draw numbers as it is imported
 
@@ -98,9 +101,17 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=seed,
         device="cuda" if uses_gpu(spec, envs.observation_space) else "cpu",
-        **constructor_arguments(spec.algo, envs.action_space, code),
+        **constructor_arguments(spec.algo, envs.action_space, code)
+        | frame_buffer_arguments(spec, envs.observation_space),
+        **({"cuda_graphs": True} if spec.train.cuda_graphs else {}),
     )
+    if _has_reset_steps(envs):
+        skip_reset_steps(model)
     return _silenced(model), preprocessing
+
+
+def _has_reset_steps(envs: VecEnv) -> bool:
+    return isinstance(envs, SeededVecEnv) and envs.has_reset_steps
 
 
 def _silenced(model: BaseAlgorithm) -> BaseAlgorithm:
@@ -215,7 +226,7 @@ def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, Preprocessing]:
         if unknown := set(settings.norm_obs_keys or ()) - set(keys):
             raise InputError.of("env.normalize.norm_obs_keys", suggest(min(unknown), keys))
         keys = list(settings.norm_obs_keys or keys)
-        venv = normalizer = VecNormalize(
+        venv = normalizer = (VecNormalizeRealSteps if _has_reset_steps(envs) else VecNormalize)(
             venv,
             norm_obs=settings.norm_obs and bool(keys),
             norm_obs_keys=keys if is_dict else None,

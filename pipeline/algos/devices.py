@@ -23,9 +23,12 @@ def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
     """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
     if spec.train.device != "auto":
         return spec.train.device == "cuda"
+    return is_convolutional(spec, observation_space) and spec.workers == 1 and bool(visible_gpus())
+
+
+def is_convolutional(spec: JobSpec, observation_space: spaces.Space) -> bool:
     has_images = any(map(is_image, parts_of(observation_space).values())) and not spec.algo.policy.startswith("Mlp")
-    is_cnn = has_images or spec.algo.policy.startswith("Cnn")
-    return is_cnn and spec.workers == 1 and bool(visible_gpus())
+    return has_images or spec.algo.policy.startswith("Cnn")
 
 
 def visible_gpus() -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from pipeline.algos.fused.engine import FusedEngine
+from pipeline.algos.torch_engine.engine import TorchEngine
 from pipeline.errors import InputError
 from pipeline.spec import JobSpec
 
@@ -46,11 +47,12 @@ class SB3Engine(Engine):
     """The algorithms' own classes, as they are."""
 
 
-ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "sb3": SB3Engine()}  # `auto` takes the first that suits
+# `auto` takes the first that suits.
+ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "torch": TorchEngine(), "sb3": SB3Engine()}
 
 
 def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks: Sequence[Any]) -> tuple[str, str]:
-    """The engine for policies with these spaces and, if `auto` passed over another, why.
+    """The engine for policies with these spaces and, if `auto` passed over all but the last, why not the first.
 
     `spec` must have its names in canonical form.
     """
@@ -66,8 +68,8 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)
         if not against:
             break
-        reason = against
-    return name, reason
+        reason = reason or against
+    return name, reason if name == "sb3" else ""
 
 
 def likely_engine(spec: JobSpec) -> Engine:

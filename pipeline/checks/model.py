@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from pipeline.agent.mapping import assign, check_score
 from pipeline.algos import build
 from pipeline.algos.engines import ENGINES, choose_engine
 from pipeline.algos.registry import check_action_space, check_multi_agent
+from pipeline.algos.torch_engine.engine import cuda_graphs_obstacle
 from pipeline.algos.warm_start import warm_start
 from pipeline.checks import needs
+from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.result import CheckResult
 from pipeline.envs.actions import MixedSpace
 from pipeline.envs.make import EnvFactory
@@ -43,8 +46,12 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     A stored spec comes with `sources`, whose copies are in `kept`.
     """
     os.environ.update(spec.variables)
-    check = partial(_check_config, spec, UserCode(spec.sources, kept))
-    return in_fork(check) if spec.env.needs_own_process else check()  # this process may be given another config
+    code = UserCode(spec.sources, kept)
+    run: Any = in_fork if spec.env.needs_own_process else lambda check: check()  # this process may get another config
+    found: CheckResult = run(partial(_check_config, spec, code))
+    if found.spec.env.is_native and not found.problems:
+        return run(lambda: replace(found, problems=batch_problems(found.spec, code, found.spaces)))
+    return found
 
 
 def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
@@ -59,8 +66,10 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         for key, other in others.items():
             with collecting(problems):
                 _check_evaluation_spaces(envs.own_spaces, key, other)
-        with collecting(problems):
-            spec, hints = needs.settle_masks(spec, envs)
+        for settle in (settle_batch, needs.settle_masks):
+            with collecting(problems):
+                spec, own = settle(spec, envs)
+                hints += own
         memory = needs.buffer_bytes(spec, envs.observation_space)
         problems += [
             *needs.instance_problems(spec, envs),
@@ -77,11 +86,15 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         spec = spec.replace(sources=_sources(spec), data=data)
         engine, why = choose_engine(spec, [seen for seen, _ in networks], build.build_callbacks(spec, code))
         spec = spec.replace(train=spec.train.replace(engine=engine))
+        if spec.train.cuda_graphs and (obstacle := cuda_graphs_obstacle(spec)):
+            problems.append(
+                Problem("train.cuda_graphs", f"it does not work with {obstacle}. Change that, or remove it.")
+            )
         if not any(problem.key == "algo.use_masks" for problem in problems):
             _try_model(spec, envs, code)
-        memory += _BYTES_PER_ENV_PROCESS * spec.env.n_envs * spec.env.needs_own_process
-        agents = policy_agents if is_multi_agent else {}
-        return CheckResult(spec, problems, hints, memory, policy_agents=agents, why_engine=why)
+        memory += _BYTES_PER_ENV_PROCESS * (1 if spec.env.is_native else spec.env.n_envs) * spec.env.needs_own_process
+        agents, shapes = policy_agents if is_multi_agent else {}, envs.own_spaces if spec.env.is_native else None
+        return CheckResult(spec, problems, hints, memory, policy_agents=agents, why_engine=why, spaces=shapes)
     return CheckResult(spec, problems)
 
 
@@ -92,7 +105,7 @@ def _naming(env_id: str, problem: Problem) -> Problem:
 
 
 def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
-    return SeededVecEnv(EnvFactory(spec.replace(n_envs=1, curriculum={}), code), seed=0)
+    return SeededVecEnv(EnvFactory(spec.replace(n_envs=1, vec="dummy", curriculum={}), code), seed=0)
 
 
 def _evaluation_spaces(spec: JobSpec, key: str, code: UserCode) -> Spaces | InputError | None:
@@ -186,7 +199,8 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return
-    trial = spec.replace(algo=spec.algo.replace(**small), train=spec.train.replace(device="cpu", engine="sb3"))
+    train = spec.train.replace(device="cpu", engine="sb3", cuda_graphs=False)
+    trial = spec.replace(algo=spec.algo.replace(**small), train=train)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -10,11 +10,12 @@ from gymnasium import spaces
 
 from pipeline import errors
 from pipeline.agent.preprocessing import parts_of
+from pipeline.algos.frame_buffer import stores_frames_once
 from pipeline.algos.registry import WITH_MASKS
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.actions import choices, is_composite
 from pipeline.envs.masks import NO_MASKS, action_masks
-from pipeline.envs.spaces import JointSpace
+from pipeline.envs.spaces import JointSpace, is_image
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.envs.wrapper_state import learnable_state
 from pipeline.errors import InputError, Problem, RunError
@@ -63,7 +64,7 @@ def _has_masks(env: gym.Env) -> bool | None:
 def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     env = spec.env
     if env.instances == "one":
-        for key, count in {"env.n_envs": env.n_envs, "algo.workers": spec.workers}.items():
+        for key, count in {"env.n_envs": 1 if env.is_native else env.n_envs, "algo.workers": spec.workers}.items():
             if count > 1:
                 yield Problem(key, f"{env.id} can have only one instance (env.instances=one). Set it to 1.")
         if spec.train.can_stop_early:
@@ -133,10 +134,13 @@ def _batch_fault(envs: SeededVecEnv) -> str | None:
 def buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
     """What the observations in the replay or rollout buffer will come to."""
     arguments = spec.algo.arguments
-    observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts_of(observation_space).values())
+    parts = parts_of(observation_space).values()
+    observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts)
     if "buffer_size" in arguments:
-        copies = 1 if arguments.get("optimize_memory_usage") else 2
-        return copies * observation * min(arguments["buffer_size"], spec.train.total_timesteps)
+        transition = observation * (1 if arguments.get("optimize_memory_usage") else 2)
+        if stores_frames_once(spec, observation_space):
+            transition -= (2 * spec.env.frame_stack - 1) * sum(part.sample().nbytes for part in parts if is_image(part))
+        return transition * min(arguments["buffer_size"], spec.train.total_timesteps)
     return observation * arguments.get("n_steps", 1) * spec.env.n_envs
 
 

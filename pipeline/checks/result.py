@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pipeline import store
 from pipeline.errors import Problem
@@ -21,6 +22,7 @@ class CheckResult:
     has_env: bool = True  # whether the env could be built
     policy_agents: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)  # empty with one agent
     why_engine: str = ""  # if `auto` could not take the fastest
+    spaces: Any = None  # those of a single env, for its batched form to be compared with
 
     def __post_init__(self) -> None:
         """Only the child that used a secret can recognise it, in an error of the user's code."""

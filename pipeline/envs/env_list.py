@@ -13,7 +13,7 @@ from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import mask_reader
+from pipeline.envs.masks import mask_reader, required_masks
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
 from pipeline.envs.wrapper_state import Learned, learnable_state, learned
@@ -32,6 +32,9 @@ class EnvList:
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
         return self.observations.own_space, self.actions.own_space
+
+    def awaiting_reset(self) -> None:
+        return None
 
     def new_batch(self) -> Batch:
         return self.observations.new_batch(len(self.envs))
@@ -90,6 +93,9 @@ class EnvList:
             statistics.completed = None
             info["episode"] = {"r": episode.score, "l": episode.length, "t": time.monotonic() - self._started}
             info["episode"] |= {key: info[key] for key in self._info_keys if key in info}
+
+    def action_masks(self) -> list[np.ndarray]:
+        return [required_masks(env) for env in self.envs]
 
     def dump(self) -> list[bytes | None]:
         return [dumped(env) for env in self.envs]

@@ -10,6 +10,7 @@ from pipeline.envs.spaces import Batch
 from pipeline.envs.wrapper_state import Learned
 
 Info = dict[str, Any]
+RESET_STEP = "reset_step"  # in the info of a step that ignored its action, and only reset that env
 
 
 class StepArrays(NamedTuple):
@@ -26,6 +27,9 @@ class EnvGroup(Protocol):
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]: ...
 
+    def awaiting_reset(self) -> np.ndarray | None:
+        """The envs whose next step will only reset them. None if all are reset in the step that ends an episode."""
+
     def new_batch(self) -> Batch: ...
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]: ...
@@ -36,8 +40,10 @@ class EnvGroup(Protocol):
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
         """The same with no copies. An episode has ended if its info has a `terminal_observation`."""
 
+    def action_masks(self) -> Sequence[np.ndarray] | np.ndarray: ...
+
     def dump(self) -> list[bytes | None]:
-        """Each env's state, or None where it cannot be saved."""
+        """Each env's state or the batch's, or None where it cannot be saved."""
 
     def load(self, states: Sequence[bytes]) -> None: ...
 

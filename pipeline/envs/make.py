@@ -2,8 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +15,17 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
 from pipeline.envs.agent_spaces import find_agent_spaces, simultaneous
+from pipeline.envs.batched.base import BatchedEnv
+from pipeline.envs.batched.make import (
+    ATARI,
+    SIZE_ARGUMENTS,
+    Wrappers,
+    is_batched,
+    make_atari_batch,
+    make_batch,
+    needs_batch_size,
+)
+from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.episode_statistics import EpisodeStatistics
 from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, is_from_known_library, resolve, successor
@@ -47,20 +58,29 @@ class EnvFactory:
 
     def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
         """With a `seed`, a user's env gets a working directory and global generators of its own, seeded from it."""
-        target, wrappers = self.import_code()
-        build, folder = partial(self._build, target, wrappers), folder_after_import(self.spec.id)
+        env = self._isolated(self._build, seed, usage)
+        if seed is None:
+            return env
+        env = LatestStep(env) if self.spec.wrappers and not self.is_from_known_libraries else env
+        env.action_space.seed(derive(seed, "action space"))
+        return env
+
+    def batch(self, seed: int, size: int, cores: int = 1) -> gym.Env:
+        """The env's own batched form, as a `BatchedEnv` in our wrappers. It may have a size of its own."""
+        return self._isolated(partial(self._build_batch, size, cores), seed, None)
+
+    def _isolated(
+        self, builder: Callable[[Any, Wrappers], gym.Env], seed: int | None, usage: RNGUsage | None
+    ) -> gym.Env:
+        build, folder = partial(builder, *self.import_code()), folder_after_import(self.spec.id)
         with self.code.active(*([self.spec.id] if ":" in self.spec.id else [])):
             if seed is None:
                 os.chdir(folder or ".")  # for a user's own loop, as a plain import would have
                 return build()
             watch_for_stalls()
             if self.is_from_known_libraries:
-                env = build()
-            else:
-                env = IsolatedRNG(partial(WorkingDirectory, build, folder), seed, usage or RNGUsage())
-                env = LatestStep(env) if wrappers else env
-        env.action_space.seed(derive(seed, "action space"))
-        return env
+                return build()
+            return IsolatedRNG(partial(WorkingDirectory, build, folder), seed, usage or RNGUsage())
 
     @property
     def is_from_known_libraries(self) -> bool:
@@ -68,7 +88,7 @@ class EnvFactory:
         origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
         return all(map(is_from_known_library, origins))
 
-    def import_code(self) -> tuple[Any, list[tuple[str, Any, dict[str, Any]]]]:
+    def import_code(self) -> tuple[Any, Wrappers]:
         """What builds the env, and each wrapper with its name and kwargs."""
         target = self.registered or resolve(self.spec.id, self.code)
         return target, [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
@@ -90,7 +110,7 @@ class EnvFactory:
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
 
     @watched("its constructor")
-    def _build(self, target: Any, wrappers: list[tuple[str, Any, dict[str, Any]]]) -> gym.Env:
+    def _build(self, target: Any, wrappers: Wrappers) -> gym.Env:
         bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
         env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
@@ -106,9 +126,25 @@ class EnvFactory:
             raise InputError.of("env.wrappers", f"they leave an env with one agent. {_PARALLEL_WRAPPERS}")
         return EpisodeStatistics(MultiAgentAdapter(wrapped, bare, self.spec.info_keys))
 
+    @watched("its constructor")
+    def _build_batch(self, size: int, cores: int, target: Any, wrappers: Wrappers) -> gym.Env:
+        spec = self.spec.replace(kwargs=revealed(self.spec.kwargs))
+        kwargs, limit = _registered_kwargs(target) | spec.kwargs, _limit(target, spec)
+        is_atari_id = getattr(target, "entry_point", None) == "ale_py.env:AtariEnv"
+        constructor = _constructor(ATARI if is_atari_id else getattr(target, "vector_entry_point", None) or target)
+        with _explained(constructor, spec):
+            if is_atari_id:
+                return make_atari_batch(constructor, kwargs, size, limit, cores, wrappers)
+            if wrappers or getattr(target, "additional_wrappers", None):
+                fix = (
+                    "Apply vector wrappers in a function that returns the env. env.normalize and env.frame_stack work."
+                )
+                raise InputError.of("env.wrappers", f"they wrap single envs, and so cannot wrap a batch. {fix}")
+            return make_batch(constructor, kwargs, size, limit, cores)
+
 
 def _constructor(target: Any) -> Any:
-    entry_point = getattr(target, "entry_point", target)
+    entry_point = getattr(target, "entry_point", target) or target.vector_entry_point
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
@@ -119,22 +155,40 @@ def _registered_kwargs(target: Any) -> dict[str, Any]:
     return ({"max_cycles": cycles} if cycles else {}) | deepcopy(target.kwargs)
 
 
+def _limit(target: Any, spec: EnvSpec) -> int | None:
+    return spec.max_episode_steps or (target.max_episode_steps if isinstance(target, Registration) else None)
+
+
 def _construct(target: Any, spec: EnvSpec) -> Any:
     """A Gymnasium env or, if it has several agents, a `ParallelEnvAdapter`."""
-    limit = spec.max_episode_steps
-    try:
+    limit, kwargs = _limit(target, spec), _registered_kwargs(target) | spec.kwargs
+    with _explained(target, spec):
         if isinstance(target, Registration):
             target = replace(target, order_enforce=False, disable_env_checker=True)  # a cost at each step
             if is_from_known_library(target.entry_point):
-                return gym.make(target, max_episode_steps=limit, **spec.kwargs)
-            limit = limit or target.max_episode_steps
-        env, mode = constructed(_constructor(target), _registered_kwargs(target) | spec.kwargs)
+                return gym.make(target, max_episode_steps=spec.max_episode_steps, **spec.kwargs)
+        if needs_batch_size(constructor := _constructor(target), kwargs):
+            return _one_of(make_batch(constructor, kwargs, 1, limit), limit)
+        env, mode = constructed(constructor, dict(kwargs))
+        if is_batched(type(env)):  # from a function, whose result alone shows that
+            env.close()
+            return _one_of(make_batch(constructor, kwargs, 1, limit), limit)
         if parallel := _as_parallel(env, limit):
             return parallel
         env = with_gymnasium_api(env, mode, spec.id)
         if isinstance(target, Registration):
             return gym.make(replace(target, entry_point=lambda **_: env), max_episode_steps=limit, **spec.kwargs)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _one_of(batch: BatchedEnv, limit: int | None) -> gym.Env:
+    return gym.wrappers.TimeLimit(BatchRow(batch), limit) if limit else BatchRow(batch)
+
+
+@contextmanager
+def _explained(target: Any, spec: EnvSpec) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:
@@ -168,7 +222,8 @@ def _wrong_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
     parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     given = _registered_kwargs(target) | spec.kwargs
-    lacking = (name for name, each in named.items() if each.default is each.empty and name not in given)
+    required = (name for name, each in named.items() if each.default is each.empty and name not in SIZE_ARGUMENTS)
+    lacking = (name for name in required if name not in given)
     problems = [Problem(f"env.kwargs.{name}", f"{spec.id} requires this argument. Set it.") for name in lacking]
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
         for key in sorted(spec.kwargs.keys() - named.keys()):

@@ -72,6 +72,16 @@ class Part:
             array = array - self.start
         return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
 
+    def convert_all(self, observations: Any, rows: int) -> np.ndarray:
+        """The same for a batched env's."""
+        for step in self.path:
+            observations = observations[step]
+        array, shape = np.asarray(observations), (rows, *self.own_shape)
+        if array.shape != shape and not array.size == rows == np.prod(shape):
+            raise ValueError(f"the batch's {_spelt(self.path)} has shape {array.shape}, and must have {shape}")
+        array = array if self.start is None else array - self.start
+        return array.transpose(0, 3, 1, 2) if self.channels_last else array.reshape(rows, *(self.space.shape or ()))
+
 
 def _spelt(path: tuple[str | int, ...]) -> str:
     return "observation" + "".join(f"[{step!r}]" for step in path)
@@ -146,6 +156,10 @@ class ObservationAdapter:
         else:
             for key, part in self.parts.items():
                 batch[key][row] = part.convert(observation)
+
+    def write_all(self, batch: Batch, observations: Any) -> None:
+        for key, part in self.parts.items():
+            batch[key][...] = part.convert_all(observations, len(batch[key]))
 
 
 def unbatch(batch: Batch) -> Any:

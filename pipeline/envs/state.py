@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from pipeline import pickling
+from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.closing import closing_quietly
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
@@ -51,7 +52,7 @@ def survives_pickling(factory: EnvFactory, folder: str | None = None) -> bool:
 
 def _copy_plays_alike(factory: EnvFactory, folder: str | None) -> bool:
     try:
-        with globals_preserved(), closing_quietly(factory(0)) as env:
+        with globals_preserved(), closing_quietly(_as_trained(factory)) as env:
             env.reset(seed=0)
             shared = _shared_state(env)
             _play(env, _STEPS_BEFORE)
@@ -61,6 +62,10 @@ def _copy_plays_alike(factory: EnvFactory, folder: str | None) -> bool:
             return is_alike and _shared_state(env) == shared and own_folder(env) == folder
     except Exception:
         return False
+
+
+def _as_trained(factory: EnvFactory) -> gym.Env:
+    return BatchRow(factory.batch(0, size=2).unwrapped) if factory.spec.is_native else factory(0)  # type: ignore[arg-type]
 
 
 def _shared_state(env: Any) -> list[bytes | None]:

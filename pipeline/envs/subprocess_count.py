@@ -22,6 +22,8 @@ _TRIAL_STEPS, _TRIAL_SECONDS = 100, 0.1
 def processes_for(factory: EnvFactory, cores: int, total_steps: int) -> int:
     """Zero stands for this process alone. `cores` is this job's share of the machine."""
     spec = factory.spec
+    if spec.is_native:
+        return int(spec.instances == "one")  # which must have gone for good before evaluation builds its own
     if spec.instances == "one" or (spec.needs_own_process and spec.n_envs > 1):
         log.info("Each env gets a process of its own, since env.instances is %s.", spec.instances)
         return spec.n_envs

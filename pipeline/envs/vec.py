@@ -12,23 +12,24 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from pipeline.envs.actions import action_adapter
+from pipeline.envs.batched.group import EnvBatch
 from pipeline.envs.curriculum import Curriculum, set_attributes
 from pipeline.envs.env_list import EnvList
 from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import required_masks
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
-from pipeline.envs.workers import start_workers
+from pipeline.envs.workers import MakeGroup, start_workers
 from pipeline.envs.working_directory import own_folder
 from pipeline.envs.wrapper_state import Learned, State, restore
-from pipeline.errors import RunError
-from pipeline.seeds import env_seed
+from pipeline.errors import InputError, RunError
+from pipeline.seeds import MAX_ENVS, training_seeds
 
 log = logging.getLogger(__name__)
 
 _MASKS = "action_masks"  # the method that MaskablePPO calls
+TOO_MANY_ENVS = f"only a batched env can have more than {MAX_ENVS:,}. Lower it, or see env.vec=native."
 
 
 class NaNAction(RunError):
@@ -36,18 +37,26 @@ class NaNAction(RunError):
 
 
 class SeededVecEnv(VecEnv):
-    """Envs with a random stream each, stepped here or, with `processes`, shared among that many processes."""
+    """Envs with a random stream each, stepped here or, with `processes`, shared among that many processes.
 
-    def __init__(self, factory: EnvFactory, seed: int, processes: int = 0) -> None:
+    Some batched envs take a step to reset. `awaiting_reset` has the rows whose next step is such a one, and whose
+    observation means nothing. `reset_steps` has those whose latest was. `steps` counts all others.
+    """
+
+    def __init__(self, factory: EnvFactory, seed: int, processes: int = 0, cores: int = 1) -> None:
         n_envs = factory.spec.n_envs
-        seeds = [env_seed("train", seed, index) for index in range(n_envs)]
-        make = partial(EnvList, factory)
+        if n_envs > MAX_ENVS and not factory.spec.is_native:
+            raise InputError.of("env.n_envs", TOO_MANY_ENVS)
+        seeds = training_seeds(seed, n_envs, factory.spec.is_native)
+        make: MakeGroup = partial(EnvBatch, factory, cores) if factory.spec.is_native else partial(EnvList, factory)
         is_for_speed = factory.spec.vec == "auto" and not factory.spec.needs_own_process and processes > 1
         self.workers = start_workers(make, seeds, processes, counts_this_one=is_for_speed)
         self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
         observations, actions = ObservationAdapter(self.own_spaces[0]), action_adapter(self.own_spaces[1])
         super().__init__(n_envs, observations.space, actions.space)
-        self._factory, self._adapter, self._steps = factory, observations, 0
+        self._factory, self._adapter, self.steps = factory, observations, 0
+        self.cores, self.has_reset_steps = cores, self._call("awaiting_reset")[0] is not None
+        self.awaiting_reset, self.reset_steps = np.zeros(n_envs, bool), np.zeros(n_envs, bool)
         self.closing_fault: str | None = None
         self._curriculum = Curriculum(factory.spec.curriculum)
         self.continue_from(0)
@@ -56,12 +65,12 @@ class SeededVecEnv(VecEnv):
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """SB3's own `seed + i` would give seeds 0 and 1 all but one stream in common."""
         root = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
-        self._seeds = [env_seed("train", root, index) for index in range(self.num_envs)]
+        self._seeds = list(training_seeds(root, self.num_envs, self._factory.spec.is_native))
         return self._seeds
 
     def continue_from(self, step: int) -> None:
         """Sets the count of steps, and the attributes that the curriculum has by then."""
-        self._steps = step
+        self.steps = step
         if values := self._curriculum.advance(step):
             self.apply(partial(set_attributes, values=values))
 
@@ -70,19 +79,22 @@ class SeededVecEnv(VecEnv):
         self.reset_infos = [info for part in infos for info in part]
         self._reset_seeds()
         self._reset_options()
+        self.awaiting_reset[:] = False
         return self._observations(batches)
 
     def step_async(self, actions: np.ndarray) -> None:
         actions = np.asarray(actions)
         if actions.dtype.kind == "f" and np.isnan(actions).any():
             raise NaNAction("an action is NaN, so the env was not stepped")
-        if self._steps >= self._curriculum.next_step:
-            self.continue_from(self._steps)
+        if self.steps >= self._curriculum.next_step:
+            self.continue_from(self.steps)
         self.workers.send("step", [(actions[share.start : share.stop],) for share in self.workers.shares])
 
     def step_wait(self) -> VecEnvStepReturn:
         batches, rewards, dones, infos, reset_infos = zip(*self.workers.receive(), strict=True)
-        self._steps += self.num_envs
+        self.steps += self.num_envs
+        if self.has_reset_steps:
+            self._note_endings(np.flatnonzero(_join(dones)).tolist())
         for share, part in zip(self.workers.shares, reset_infos, strict=True):
             for row, info in part.items():
                 self.reset_infos[share[row]] = info
@@ -94,10 +106,18 @@ class SeededVecEnv(VecEnv):
 
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
         """A leaner `step`, as in `EnvGroup`. It is for the caller to see that values are finite."""
-        if self._steps >= self._curriculum.next_step:
-            self.continue_from(self._steps)
-        self._steps += self.num_envs
-        return self.workers.step_into(actions, arrays)
+        if self.steps >= self._curriculum.next_step:
+            self.continue_from(self.steps)
+        self.steps += self.num_envs
+        infos = self.workers.step_into(actions, arrays)
+        if self.has_reset_steps:
+            self._note_endings([row for row, info in infos.items() if "terminal_observation" in info])
+        return infos
+
+    def _note_endings(self, rows: list[int]) -> None:
+        self.reset_steps[:], self.awaiting_reset[:] = self.awaiting_reset, False
+        self.awaiting_reset[rows] = True
+        self.steps -= int(np.count_nonzero(self.reset_steps))
 
     def require_finite(self, batch: Batch, rewards: np.ndarray) -> None:
         self._finite(rewards, "reward")
@@ -111,20 +131,22 @@ class SeededVecEnv(VecEnv):
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             place = tuple(np.argwhere(~np.isfinite(values))[0])
             value = "NaN" if np.isnan(values[place]) else values[place]
-            fault = f"the env returned {value} in its {what} at step {self._steps} (env {place[0]})."
+            fault = f"the env returned {value} in its {what} at step {self.steps} (env {place[0]})."
             raise RunError(f"{fault} The fault is in the env, not in the network.")
         return values
 
     def dump(self) -> tuple[int, list[bytes | None]]:
-        return self._steps, [state for part in self._call("dump") for state in part]
+        return self.steps, [state for part in self._call("dump") for state in part]
 
     def load(self, dumped: tuple[int, list[bytes | None]]) -> bool:
         """Whether the envs are now as they were. If not, they are untouched."""
-        self._steps, states = dumped
+        self.steps, states = dumped
         if None in states or not survives_pickling(self._factory, self.apply(own_folder, 0)[0]):
             return False
         self._call("load", states)
-        self._curriculum.advance(self._steps - self.num_envs)  # those values are in the states
+        if self.has_reset_steps:
+            self.awaiting_reset[:] = self._call("awaiting_reset")[0]
+        self._curriculum.advance(self.steps - self.num_envs)  # those values are in the states
         self._reset_seeds()
         return True
 
@@ -154,7 +176,8 @@ class SeededVecEnv(VecEnv):
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name == _MASKS:
-            return self.apply(required_masks, indices)
+            masks = [row for part in self._call(_MASKS) for row in part]
+            return [masks[index] for index in self._get_indices(indices)]
         self._require(method_name, indices)
         return self.apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
@@ -189,7 +212,7 @@ def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 10**6) -> SeededVecEnv:
-    return SeededVecEnv(factory, seed, processes_for(factory, cores, total_steps))
+    return SeededVecEnv(factory, seed, processes_for(factory, cores, total_steps), cores)
 
 
 def spaces_only_env(observation_space: gym.Space, action_space: gym.Space, count: int = 1) -> VecEnv:

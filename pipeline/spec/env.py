@@ -16,7 +16,7 @@ from pipeline.fields import (
     Spec,
     Text,
 )
-from pipeline.seeds import MAX_ENVS
+from pipeline.seeds import MAX_BATCH
 from pipeline.store import fingerprint
 
 Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
@@ -85,8 +85,8 @@ class EnvSpec(Spec):
     data: Names = ()
     outputs: Names = ()
     curriculum: Annotated[Kwargs, AfterValidator(_schedules)] = {}
-    n_envs: Annotated[Count, Field(le=MAX_ENVS)] = 1
-    vec: Literal["auto", "dummy", "subproc"] = "auto"
+    n_envs: Annotated[Count, Field(le=MAX_BATCH)] = 1
+    vec: Literal["auto", "dummy", "subproc", "native"] = "auto"  # the check makes it native for a batched env
     instances: Instances = "auto"
     normalize: NormalizeSpec | None = None
     frame_stack: Annotated[Count, Field(le=1024), BeforeValidator(lambda n: 1 if n is None else n)] = 1
@@ -95,6 +95,10 @@ class EnvSpec(Spec):
     @classmethod
     def _flag_or_settings(cls, value: Any) -> Any:
         return NormalizeSpec() if value is True else None if value is False else value
+
+    @property
+    def is_native(self) -> bool:
+        return self.vec == "native"
 
     @property
     def needs_own_process(self) -> bool:

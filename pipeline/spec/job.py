@@ -70,8 +70,9 @@ class AlgoSpec(Spec):
 class TrainSpec(Spec):
     total_timesteps: Count = 100_000
     checkpoint_every: Count | None = None
-    engine: Literal["auto", "fused", "sb3"] = "auto"
+    engine: Literal["auto", "fused", "torch", "sb3"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cuda_graphs: bool = False
     timeout: Positive | None = None
     callbacks: Calls = ()
     init_from: Text | None = None
@@ -103,9 +104,10 @@ class JobSpec(Spec):
     def config(self, **options: Any) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
+        no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
         return {
             "algo": self.algo.plain(exclude=set() if has_masks else {"use_masks"}),
-            "env": self.env.plain(exclude={"vec", "instances", "info_keys", "outputs"}, **options),
+            "env": self.env.plain(exclude=no_effect, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
             **self.plain(include={"policies"}, exclude_defaults=True),
             **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),

@@ -23,7 +23,9 @@ def with_earlier_engines(
     settled = list(specs)
     for index, spec in enumerate(specs if record else ()):
         earlier = spec.replace(train=spec.train.replace(engine="sb3"))
-        is_free = asked[index].train.engine == "auto" and spec.algo.name not in compared
+        is_free = asked[index].train.engine == "auto" and not (
+            spec.train.engine == "fused" and spec.algo.name in compared
+        )
         if is_free and not is_in_sweep(spec) and is_in_sweep(earlier):
             settled[index] = earlier
     warning = "the sweep's configs stay on the sb3 engine, where they began. A new sweep would be faster."

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from threading import Event
 
+import torch
+
 from pipeline import secrets, store
 from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
 from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
@@ -83,8 +85,14 @@ def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[Seeded
     with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
         networks = policy_spaces(spec, envs)
         gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
-        with least_used(gpus) if gpus else nullcontext():
-            yield envs
+        try:
+            with least_used(gpus) if gpus else nullcontext():
+                yield envs
+        except torch.cuda.OutOfMemoryError as error:
+            fix = (
+                "Resume with a lower n_jobs, so that fewer jobs share it, or lower algo.batch_size or algo.buffer_size."
+            )
+            raise RunError(f"the GPU ran out of memory. {fix}") from error
 
 
 @contextmanager

@@ -65,6 +65,8 @@ def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pau
     except _StoppedEarly:
         for callback in learner.callbacks:
             callback.on_training_end()
+    except torch.cuda.OutOfMemoryError:
+        raise  # testing the weights would take more
     except Exception as error:
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error

@@ -47,7 +47,7 @@ def test_a_nan_from_the_env_is_caught_at_its_step(tmp_path, name, vec, fault, wh
             {"algo": {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}},
             "algo.policy_kwargs.optimizer_kwargs.weight_decay",
         ),
-        ("a2c", {"env": {"id": f"{ENVS}:Shaped", "kwargs": {"observations": "boxes"}}}, "image observations"),
+        ("vpg", {"env": {"id": f"{ENVS}:Shaped", "kwargs": {"observations": "boxes"}}}, "image observations"),
     ],
 )
 def test_auto_falls_back_to_sb3_where_fused_is_an_error(name, sections, reason):
@@ -69,9 +69,9 @@ def test_a_mask_that_allows_nothing_is_named(tmp_path):
         )
 
 
-def test_auto_leaves_a_very_large_network_to_sb3():
+def test_auto_leaves_a_very_large_network_to_torch():
     large = {"policy_kwargs": {"net_arch": [1024, 1024], "ortho_init": False}}
-    assert settled(tiny_spec(algo=large)).train.engine == "sb3"
+    assert settled(tiny_spec(algo=large)).train.engine == "torch"
     assert settled(tiny_spec(algo=large, train={"engine": "fused"})).train.engine == "fused"
 
 

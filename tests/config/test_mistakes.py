@@ -28,7 +28,7 @@ from tests.support.config import problem, problems, write
         ("algo.learning_rate=0", "above 0"),
         ("algo.ent_coef=auto", "algo.ent_coef: must be a number"),
         ("seed=-1", "seed: must be at least 0"),
-        ("env.vec=threads", "'auto', 'dummy' or 'subproc'"),
+        ("env.vec=threads", "'dummy', 'subproc' or 'native'"),
         ("env.wrappers=[1]", "env.wrappers"),
         ("train=5", "train: must be a map"),
         ("name=a/b", "folder name"),

@@ -13,6 +13,7 @@ from pipeline.envs.group import Info
 class FusedAlgorithm(BaseAlgorithm):
     _NOT_PICKLED: tuple[str, ...] = ("columns", "flat_envs")
     mask_size = 0
+    skips_reset_steps = True
 
     def _setup_model(self) -> None:
         given = self.policy_kwargs

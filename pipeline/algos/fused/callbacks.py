@@ -77,7 +77,7 @@ def _writes_in(code: CodeType) -> Iterator[str]:
         sides = node.targets[0], node.value
         pairs = zip(*(side.elts for side in sides), strict=False) if {*map(type, sides)} == {ast.Tuple} else [sides]  # type: ignore[attr-defined]
         aliases |= {name.id: array_in(value) for name, value in pairs if isinstance(name, ast.Name)}
-    written = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+    written: list[ast.expr] = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
     written += [node.value for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)]
     return (f"locals[{name!r}] by writing into it" for name in map(array_in, written) if name)
 

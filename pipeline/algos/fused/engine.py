@@ -78,11 +78,7 @@ class FusedEngine:
         return next((name for name, applies in obstacles.items() if applies), None)
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
-        from gymnasium.spaces import flatdim
-
-        inputs = flatdim(observation_space)
-        weights = sum(a * b for widths in _hidden_layers(spec) for a, b in pairwise([inputs, *widths]))
-        if weights > MOST_WEIGHTS:
+        if is_wide(spec, observation_space):
             return f"algo.policy_kwargs.net_arch has over {MOST_WEIGHTS:,} weights, where the fused engine is no faster"
         return None
 
@@ -97,6 +93,13 @@ class FusedEngine:
     def model_class(self, name: str, algorithm: Any) -> Any:
         pkgutil.resolve_name(self.module(name))
         return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name][1]}")
+
+
+def is_wide(spec: JobSpec, observation_space: Any) -> bool:
+    from gymnasium.spaces import flatdim
+
+    inputs = flatdim(observation_space)
+    return sum(a * b for widths in _hidden_layers(spec) for a, b in pairwise([inputs, *widths])) > MOST_WEIGHTS
 
 
 def _hidden_layers(spec: JobSpec) -> list[list[int]]:

@@ -20,23 +20,25 @@ class FlatEnvs:
     """
 
     def __init__(self, model: Any, columns: Columns, mask_size: int, keeps_infos: bool) -> None:
-        self._envs: SeededVecEnv = model.env.unwrapped
+        self.vec_env: SeededVecEnv = model.env.unwrapped
         self._model, self._columns, count = model, columns, model.n_envs
-        self._frame_columns = frame = Columns(self._envs.observation_space)
+        self._frame_columns = frame = Columns(self.vec_env.observation_space)
         normalizer = model.get_vec_normalize_env()
         raw = columns.rows(model._last_obs, np.float64)[:, : columns.width].copy()
         observations = np.empty((count, columns.width + mask_size), np.float32)
         observations[:, : columns.width] = raw
         if normalizer:
-            raw = Columns(normalizer.observation_space).rows(model._last_original_obs, np.float64)
+            raw = (unmasked := Columns(normalizer.observation_space)).rows(model._last_original_obs, np.float64)
         if mask_size:
-            observations[:, columns.width :] = self._envs.env_method("action_masks")
+            observations[:, columns.width :] = self.vec_env.env_method("action_masks")
         self.state = Preprocessing(
             frames=np.zeros((count, frame.width)),
             final_frames=np.zeros((count, frame.width)),
             raw_rewards=np.zeros(count),
             dones=np.zeros(count, bool),
             masks=np.zeros((count, mask_size), bool),
+            awaiting_reset=self.vec_env.awaiting_reset,
+            reset_steps=self.vec_env.reset_steps,
             previous=raw.copy(),
             reached=raw.copy(),
             stacked=raw,
@@ -50,13 +52,13 @@ class FlatEnvs:
         )
         self.truncated = np.zeros(count, bool)
         masks = self.state.masks if mask_size else None
-        self._arrays = StepArrays(self._envs.new_batch(), self.state.raw_rewards, masks, keeps_infos)
+        self._arrays = StepArrays(self.vec_env.new_batch(), self.state.raw_rewards, masks, keeps_infos)
         self._copies = [(self._arrays.batch[key], view) for key, view in frame.batch(self.state.frames).items()]
         self.endings: dict[int, Info] = {}
         self._is_normalized = bool(normalizer and normalizer.norm_obs)
         model._last_obs = columns.observations(observations)
         if normalizer:
-            model._last_original_obs = Columns(normalizer.observation_space).observations(raw)
+            model._last_original_obs = unmasked.observations(raw)
             self._share_statistics(normalizer)
 
     def _share_statistics(self, normalizer: Any) -> None:
@@ -69,7 +71,7 @@ class FlatEnvs:
 
     def step(self, actions: np.ndarray) -> dict[int, Info]:
         """Returns the infos that are kept. `preprocessing.observe` comes next."""
-        infos = self._envs.step_into(actions, self._arrays)
+        infos = self.vec_env.step_into(actions, self._arrays)
         for part, view in self._copies:
             view[...] = part
         if self.endings:
@@ -105,9 +107,9 @@ class FlatEnvs:
 
     def fault(self) -> Exception:
         """For when a kernel has met a value that is not finite. If the env is the cause, this raises that instead."""
-        self._envs.require_finite(self._arrays.batch, self.state.raw_rewards)
+        self.vec_env.require_finite(self._arrays.batch, self.state.raw_rewards)
         if self.state.masks.size:
-            self._envs.env_method("action_masks")
+            self.vec_env.env_method("action_masks")
         return NaNAction("an action is NaN, so the env was not stepped")
 
 

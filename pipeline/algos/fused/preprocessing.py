@@ -12,13 +12,15 @@ EPSILON = 1e-8
 
 
 class Preprocessing(NamedTuple):
-    """The envs fill the first five arrays, and `observe` the rest. All but the last three have a row for each env."""
+    """The envs fill the first seven arrays, and `observe` the rest. All but the last three have a row for each env."""
 
     frames: Array
     final_frames: Array  # where an episode has ended
     raw_rewards: Array
     dones: Array
     masks: Array
+    awaiting_reset: Array
+    reset_steps: Array
     previous: Array  # the stacked frames before the step
     reached: Array  # those that the step led to
     stacked: Array  # those after any reset
@@ -49,8 +51,8 @@ def observe(state: Preprocessing) -> bool:
             checksum += stacked[env, column]
         state.returns[env, 0] = state.returns[env, 0] * state.gamma + state.raw_rewards[env]
         checksum += state.raw_rewards[env]
-    _update_moments(state.observation_moments, stacked)
-    _update_moments(state.return_moments, state.returns)
+    _update_moments(state.observation_moments, stacked, state.awaiting_reset)
+    _update_moments(state.return_moments, state.returns, state.reset_steps)
     for env in range(len(stacked)):
         for column in range(width):
             observations[env, column] = normalized(stacked[env, column], state.observation_moments, column)
@@ -63,19 +65,21 @@ def observe(state: Preprocessing) -> bool:
 
 
 @subroutine
-def _update_moments(moments: Array, table: Array) -> None:
+def _update_moments(moments: Array, table: Array, skipped: Array) -> None:
     """Merges the moments of `table`'s columns into the running ones (Chan et al., 1979)."""
-    rows = len(table)
-    for column in range(moments.shape[1]):
+    rows = 0
+    for row in range(len(table)):
+        rows += 0 if skipped[row] else 1
+    for column in range(moments.shape[1] if rows else 0):
         count = moments[COUNT, column]
         if count == 0:
             continue
         mean = squares = 0.0
-        for row in range(rows):
-            mean += table[row, column]
+        for row in range(len(table)):
+            mean += 0.0 if skipped[row] else table[row, column]
         mean /= rows
-        for row in range(rows):
-            squares += (table[row, column] - mean) ** 2
+        for row in range(len(table)):
+            squares += 0.0 if skipped[row] else (table[row, column] - mean) ** 2
         delta, total = mean - moments[MEAN, column], count + rows
         squares += moments[VARIANCE, column] * count + delta * delta * count * rows / total
         moments[MEAN, column] += delta * rows / total

@@ -69,11 +69,12 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
     def collect_rollouts(self, env: Any, callback: BaseCallback, *_: Any, **__: Any) -> RolloutReturn:
         envs, (frequency, unit), steps, episodes = self.flat_envs, self.train_freq, 0, 0  # type: ignore[misc]
         callback.on_rollout_start()
+        start = self.num_timesteps - envs.vec_env.steps
         while (steps if unit is TrainFrequencyUnit.STEP else episodes) < frequency:
             infos = envs.step(actions := self._act(self.num_timesteps < self.learning_starts, steps))
             if not observe_step(self._envs):
                 raise envs.fault()
-            self.num_timesteps, steps, rewards = self.num_timesteps + self.n_envs, steps + 1, envs.state.raw_rewards
+            self.num_timesteps, steps, rewards = start + envs.vec_env.steps, steps + 1, envs.state.raw_rewards
             if self.has_step_callbacks:
                 rewards = self._update_locals(callback, actions, infos, steps, episodes)
             if not callback.on_step():

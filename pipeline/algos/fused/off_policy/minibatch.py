@@ -48,6 +48,8 @@ def sample(
     capacity, n_envs = buffer.rewards.shape
     for row in range(len(batch.rewards)):
         position, env = divmod(int(generator.random() * filled * n_envs), n_envs)
+        while np.isnan(buffer.actions[position, env, 0]):
+            position, env = divmod(int(generator.random() * filled * n_envs), n_envs)
         for column in range(batch.actions.shape[1]):
             batch.actions[row, column] = buffer.actions[position, env, column]
         for column in range(batch.observations.shape[1]):

@@ -20,7 +20,10 @@ class FlatReplayBuffer(ReplayBuffer):
     """SB3's, with each observation and action as a row of float32.
 
     Observations are stored less `origin`, or a large offset that normalising would remove could swallow their changes.
+    A step that only reset an env has NaN for its action, and is never sampled.
     """
+
+    skips_reset_steps = True
 
     def __init__(self, size: int, observation_space: spaces.Space, action_space: spaces.Space, **options: Any) -> None:
         widths = Columns(observation_space).width, get_action_dim(action_space)
@@ -41,7 +44,7 @@ class FlatReplay:
         self._model, self._buffer, self._envs = model, model.replay_buffer, model.flat_envs
         if self._buffer.size() == 0:
             self._buffer.origin[:] = self._envs.state.observation_moments[MEAN]  # zero where nothing is normalised
-        self._has_origin = self._buffer.origin.any()
+        self._has_origin, self._has_reset_steps = self._buffer.origin.any(), self._envs.vec_env.has_reset_steps
         transitions = Transitions(*(getattr(self._buffer, name) for name in Transitions._fields))
         self._handle = handle((transitions, self._envs.state, batch, model.generator))
 
@@ -52,6 +55,8 @@ class FlatReplay:
             before, after = before - buffer.origin, after - buffer.origin
         buffer.observations[position], buffer.next_observations[position] = before, after
         buffer.actions[position], buffer.rewards[position] = actions, rewards
+        if self._has_reset_steps:
+            buffer.actions[position, state.reset_steps] = np.nan
         if buffer.full or self._envs.endings:  # until then they are zero
             buffer.dones[position], buffer.timeouts[position] = state.dones, self._envs.truncated
         buffer.pos = (position + 1) % buffer.buffer_size

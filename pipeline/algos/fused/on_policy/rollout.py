@@ -37,8 +37,13 @@ class Collector:
         """Leaves the model and its normaliser as SB3's own collection would. None if the callback asks to stop."""
         model, envs, buffer, advance = self._model, self._envs, self._buffer, steps.advance
         rollout, to_env, actions = self._handle, self._to_env, buffer.actions
-        start, last, has_callbacks = model.num_timesteps, model.n_steps - 1, model.has_step_callbacks
+        start, last, has_callbacks = (
+            model.num_timesteps - envs.vec_env.steps,
+            model.n_steps - 1,
+            model.has_step_callbacks,
+        )
         truncated: list[tuple[int, int, np.ndarray]] = []  # step, env and last observation
+        first_reset_steps = envs.state.awaiting_reset.copy() if envs.vec_env.has_reset_steps else None
         buffer.noise[...] = model.draw_noise(buffer.noise.shape[:2])
 
         if not advance(rollout, 0):
@@ -50,10 +55,14 @@ class Collector:
             if envs.endings:
                 truncated += [(step, env, envs.final_observation(env)) for env in envs.endings if envs.truncated[env]]
             if has_callbacks or (step + 1) % _STEPS_BETWEEN_CALLBACKS == 0 or step == last:
-                model.num_timesteps = start + (step + 1) * model.n_envs
+                model.num_timesteps = start + envs.vec_env.steps
                 if not (self._on_step(callback, step, clipped_actions, infos) if has_callbacks else callback.on_step()):
                     return None
-        return self._samples(truncated)
+        samples = self._samples(truncated)
+        if first_reset_steps is None:
+            return samples
+        is_real = ~np.concatenate([first_reset_steps, buffer.dones[:-1].ravel()])
+        return Samples(*(column[is_real] for column in samples))
 
     def _on_step(self, callback: BaseCallback, step: int, clipped_actions: np.ndarray, infos: dict[int, Info]) -> bool:
         actions = self._buffer.actions[step].astype(clipped_actions.dtype)

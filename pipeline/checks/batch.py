@@ -1,0 +1,116 @@
+"""Settles the config of a batched env, and tries the batch itself. The other checks see one row of it."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from pipeline.algos.build import algorithm_class
+from pipeline.envs.actions import action_adapter, choices
+from pipeline.envs.batched.atari import AtariAdapter
+from pipeline.envs.batched.row import BatchRow
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.spaces import Spaces, layout
+from pipeline.envs.vec import TOO_MANY_ENVS, SeededVecEnv
+from pipeline.errors import InputError, Problem, describe
+from pipeline.seeds import MAX_BATCH, MAX_ENVS
+from pipeline.spec import JobSpec
+from pipeline.usercode import UserCode
+
+_SECONDS, _MOST_STEPS = 1.0, 200
+_FEWEST_STEPS = 4  # in a rollout, of which half may be reset steps
+
+
+class _Batch(NamedTuple):
+    size: int
+    is_resizable: bool
+    may_clip_rewards: bool
+
+
+def _described(env: gym.Env) -> _Batch | None:
+    if not isinstance(row := env.unwrapped, BatchRow):
+        return None
+    is_ale = type(row.inner.unwrapped) is getattr(sys.modules.get("ale_py"), "AtariVectorEnv", None)
+    return _Batch(row.batch.num_envs, row.batch.is_resizable, is_ale and not isinstance(row.batch, AtariAdapter))
+
+
+def settle_batch(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
+    """With warnings. `envs` has the single form."""
+    env, (batch,) = spec.env, envs.apply(_described)
+    if batch is None:
+        if env.n_envs > MAX_ENVS and not env.is_native:
+            raise InputError.of("env.n_envs", TOO_MANY_ENVS)
+        return spec, []
+    if env.vec == "subproc":
+        raise InputError.of("env.vec", f"{env.id} is batched, and steps its envs itself. Set it to auto.")
+    if batch.size > MAX_BATCH:
+        raise InputError.of("env", f"{env.id} has {batch.size:,} envs, over the limit of {MAX_BATCH:,}.")
+    warnings, n_envs = [], batch.size if env.n_envs == 1 else env.n_envs
+    if batch.size > 1:
+        fix = "Give its constructor a num_envs argument, for env.n_envs to set."
+        warnings.append(f"{env.id} always has {batch.size} envs, of which an evaluation episode uses one. {fix}")
+    elif n_envs == 1 and batch.is_resizable:
+        warnings.append(f"{env.id} is batched, but env.n_envs is 1. Raise it, for speed.")
+    if batch.may_clip_rewards:
+        fix = "For whole games with their own scores, use env.id=ALE/<Game>-v5 env.vec=native."
+        warnings.append(f"{env.id} is scored as ALE's vector env pays, and that clips rewards by default. {fix}")
+    return spec.replace(env=env.replace(vec="native", n_envs=n_envs)), warnings
+
+
+def batch_problems(spec: JobSpec, code: UserCode, single: Spaces) -> list[Problem]:
+    try:
+        with closing(SeededVecEnv(EnvFactory(spec.env.replace(curriculum={}), code), seed=0)) as envs:
+            problems = [*_unlike_spaces(single, envs.own_spaces), *_reset_step_problems(spec, code, envs)]
+            if not problems:
+                _play(envs, is_masked=spec.algo.adds_masks or spec.algo.name == "maskable_ppo")
+    except InputError as error:
+        problems = list(error.problems)
+    except Exception as error:
+        problems = [Problem("env", f"the batch of {spec.env.id} failed under random actions: {describe(error)}")]
+    return problems
+
+
+def _unlike_spaces(single: Spaces, batched: Spaces) -> Iterator[Problem]:
+    for own, other in zip(single, batched, strict=True):
+        if layout(own) != layout(other):
+            fault = f"the batched form has the space {other}, and the single one, which is evaluated, {own}"
+            yield Problem("env.vec", f"{fault}. Make them agree, or set env.vec=auto.")
+
+
+def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> Iterator[Problem]:
+    if not envs.has_reset_steps:
+        return
+    kind, why = algorithm_class(spec.algo, code), f"{spec.env.id} takes a step to reset (autoreset mode NextStep)"
+    is_on_policy = issubclass(kind, OnPolicyAlgorithm)
+    is_recurrent = any("Recurrent" in each.__name__ for each in kind.__mro__)
+    if is_recurrent or not (is_on_policy or issubclass(kind, OffPolicyAlgorithm)):
+        fix = "Use another algorithm, single envs, or the mode SameStep."
+        yield Problem("algo", f"{why}, which {spec.algo.name} cannot leave out. {fix}")
+    elif is_on_policy and spec.algo.arguments.get("n_steps", _FEWEST_STEPS) < _FEWEST_STEPS:
+        yield Problem(
+            "algo.n_steps", f"{why}, so a rollout might hold nothing else. Set it to {_FEWEST_STEPS} or more."
+        )
+
+
+def _play(envs: SeededVecEnv, is_masked: bool) -> None:
+    """Long enough, with luck, for an episode to end and its env to be reset."""
+    space, deadline = action_adapter(envs.own_spaces[1]).space, time.monotonic() + _SECONDS
+    generator, sizes = np.random.default_rng(0), choices(space)
+    space.seed(0)
+    envs.reset()
+    actions = np.array([space.sample() for _ in range(envs.num_envs)])
+    for _ in range(_MOST_STEPS):
+        actions = np.concatenate([actions[1:], [space.sample()]])
+        if is_masked:
+            scores = np.array(envs.env_method("action_masks")) + generator.random((envs.num_envs, sum(sizes)))
+            picks = [part.argmax(1) for part in np.split(scores, np.cumsum(sizes)[:-1], axis=1)]
+            actions.reshape(envs.num_envs, -1)[:, : len(sizes)] = np.transpose(picks)
+        envs.step(actions)
+        if time.monotonic() > deadline:
+            break

@@ -1,0 +1,60 @@
+"""One env of a batch as a Gymnasium env. The checks, evaluation and `play` then need no batched form."""
+
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pipeline.envs.batched.base import MASKS, BatchedEnv, row_of
+from pipeline.envs.masks import checked, sample_legal
+from pipeline.errors import RunError
+
+
+class BatchRow(gym.Env):
+    """`reset` and `step` move the whole batch. Only this row counts, so episodes are not picked by their length."""
+
+    def __init__(self, batch: BatchedEnv, row: int = 0) -> None:
+        self.batch, self.inner, self._row = batch, batch.inner, row
+        self.observation_space, self.action_space = batch.observation_space, batch.action_space
+        self.metadata, self.render_mode = batch.metadata, batch.render_mode
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._others = deepcopy(self.action_space)
+        self._others.seed(0)
+        return row_of(self.batch.reset(seed=seed, options=options), self._row), self.batch.latest_info(self._row)
+
+    def step(self, action: Any) -> Any:
+        batch, row = self.batch, self._row
+        masks = batch.masks() if batch.num_envs > 1 else None
+        actions = [action] * batch.num_envs if masks is None else [self._legal(own, action) for own in masks]
+        actions[row] = action
+        is_array = isinstance(action, np.ndarray | np.number | int)
+        step: Any = batch.step(np.array(actions, self.action_space.dtype) if is_array else actions)
+        terminated, truncated = bool(step.terminated[row]), bool(step.truncated[row])
+        observation = batch.final_observation(step, row) if terminated or truncated else row_of(step.observations, row)
+        return observation, float(step.rewards[row]), terminated, truncated, batch.step_info(row)
+
+    def _legal(self, masks: Any, otherwise: Any) -> Any:
+        """For a row that does not count. One that awaits its reset may allow nothing."""
+        try:
+            return sample_legal(self._others, checked(masks, self._others, RunError))
+        except RunError:
+            return otherwise
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return self.batch.has_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return (lambda: self.batch.masks()[self._row]) if name == MASKS else self.batch.get_attr(name, self._row)
+
+    def set_wrapper_attr(self, name: str, value: Any, **_: Any) -> bool:
+        self.batch.set_attr(name, value, self._row)
+        return True
+
+    def render(self) -> Any:
+        frames: Any = self.batch.render()
+        return frames[self._row] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
+
+    def close(self) -> None:
+        self.batch.close()
