@@ -123,8 +123,13 @@ def trial() -> dict[str, bool]:
         output("scancel", name)
         status = driver.wait()
     finished = [job for job, hashed in weights("slurm").items() if hashed]
-    submissions = len(list(Path("outputs/slurm/.submitit").iterdir()))
+    submissions = len(list(Path("outputs/slurm/.submitit").glob("[0-9]*")))
     subprocess.run(pipeline("resume", "outputs/slurm"), check=True)
+
+    played = any(Path("outputs/slurm/.submitit").glob("selection-*/*/*_log.out"))
+
+    def best(name: str) -> object:
+        return json.loads(Path("outputs", name, "selection.json").read_text())["tasks"][0]["best"]
 
     def went_on(folder: Path) -> bool:
         return "Resuming from step" in (folder / "job.log").read_text()
@@ -135,6 +140,7 @@ def trial() -> dict[str, bool]:
         "resume picked up a killed driver's jobs, and submitted none again": submissions == 1,
         "a cancelled job failed alone": status == 1 and len(finished) == 5 and cancelled.name not in finished,
         "a second resume finished it": went_on(cancelled),
+        "Slurm's jobs played the selection's episodes, to the same winner": played and best("slurm") == best("joblib"),
         "all six have joblib's weights_sha256": len(weights("joblib")) == 6 and weights("slurm") == weights("joblib"),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 from pipeline.config.launcher import Launcher
 from pipeline.launch.capacity import Capacity, usable_cores
@@ -49,10 +50,18 @@ def batches(jobs: Sequence[Job], launcher: Launcher, capacity: Capacity, address
 
 
 def _arrays(jobs: Sequence[Job], launcher: Launcher, workers: int, n_jobs: int | None) -> Iterator[Batch]:
-    asked = launcher.settings.get("cpus_per_task")
-    cores = max(workers, asked if isinstance(asked, int) else 1)
+    cores = max(workers, cpus_per_task(launcher))
     changes = {"cpus_per_task": cores if workers > 1 else None, "array_parallelism": n_jobs}
     launcher = launcher.with_settings(**{key: value for key, value in changes.items() if value})
     for start in range(0, len(jobs), _LONGEST_ARRAY):
         array = jobs[start : start + _LONGEST_ARRAY]
         yield Batch(array, launcher, partial(supervise_on_node, cores=cores, is_slurm=True), len(array))
+
+
+def cpus_per_task(launcher: Launcher) -> int:
+    return asked if isinstance(asked := launcher.settings.get("cpus_per_task"), int) else 1
+
+
+def logging_in(place: Path, launcher: Launcher) -> Launcher:
+    """submitit gives each of its jobs a folder there."""
+    return launcher.with_settings(submitit_folder=f"{place}/%j".replace("${", "\\${"))

@@ -10,7 +10,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.console.progress import ProgressDisplay
 from pipeline.errors import PipelineError
 from pipeline.launch import warm_up
-from pipeline.launch.batches import Batch, batches, takes_turns
+from pipeline.launch.batches import Batch, batches, logging_in, takes_turns
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.hydra_launcher import launch
 from pipeline.launch.session import Session
@@ -82,8 +82,7 @@ class JobRunner:
         if launcher.is_slurm:
             submission = self.slurm.new_submission(batch.jobs)
         if launcher.is_submitit:
-            place = submission or self._folder / ".submitit" / "local"
-            launcher = launcher.with_settings(submitit_folder=f"{place}/%j".replace("${", "\\${"))
+            launcher = logging_in(submission or self._folder / ".submitit" / "local", launcher)
         child = Child(self._session.address, launch, self._log)
         self._launches[child] = batch, submission
         child.ask(launcher, [job.folder for job in batch.jobs], batch.work)

@@ -31,8 +31,8 @@ class SlurmQueue:
         self._next_look, self._is_failing = 0.0, False
         submitted = {job: name for place in self._submissions() for job, name in self.ids(place).items()}
         unfinished = {j: name for j, name in submitted.items() if j.folder.exists() and not j.is_ended_or_paused}
-        queue = _queue() if unfinished and shutil.which("squeue") else set()
-        self.waiting = {job: name for job, name in unfinished.items() if name in queue}
+        queued = queue() if unfinished and shutil.which("squeue") else set()
+        self.waiting = {job: name for job, name in unfinished.items() if name in queued}
 
     def _submissions(self) -> list[Path]:
         return sorted((file.parent for file in self._home.glob("*/jobs.json")), key=lambda place: int(place.name))
@@ -56,13 +56,13 @@ class SlurmQueue:
             return
         self._next_look = now + _LOOK_SECONDS
         try:
-            queue, self._is_failing = _queue(), False
+            queued, self._is_failing = queue(), False
         except RunError as error:
             if not self._is_failing:
                 self._warn(f"{error} The sweep continues, and will ask again.")
             self._is_failing = True
             return
-        gone = [job for job, name in self.waiting.items() if name not in queue]
+        gone = [job for job, name in self.waiting.items() if name not in queued]
         self._missed_since = {job: self._missed_since.get(job, now) for job in gone}
         for job in gone:
             if now - self._missed_since[job] >= _LAG_SECONDS:
@@ -81,7 +81,7 @@ def arrays(names: Collection[str]) -> str:
     return " ".join(sorted({name.partition("_")[0] for name in names}))
 
 
-def _queue() -> set[str]:
+def queue() -> set[str]:
     """squeue needs no accounting database, unlike the sacct that submitit asks."""
     command = ["squeue", "--noheader", "--all", "--array", "--format=%i", f"--user={getpass.getuser()}"]
     try:

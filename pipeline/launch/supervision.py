@@ -2,7 +2,8 @@
 
 import signal
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from pipeline import store
@@ -28,6 +29,15 @@ def supervise(job: Job, address: str, cores: int) -> None:
         job.end_early("interrupted" if isinstance(error, Stopped) else "failed", str(error), trace)
 
 
+@contextmanager
+def server_on_node() -> Iterator[ForkServer]:
+    """submitit's SIGUSR2 is blocked for good, in the server and its children."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+    with ForkServer() as server:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR2])
+        yield server
+
+
 class _Terminated(BaseException):
     """SIGTERM has come."""
 
@@ -47,10 +57,7 @@ def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
         try:
             signal.signal(signal.SIGTERM, terminate)
             job.reopen()
-            with ExitStack() as stack:
-                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])  # for good, in the server and its children
-                server = stack.enter_context(ForkServer())
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR2])
+            with server_on_node() as server:
                 supervise(job, server.address, cores)
             return
         except _Terminated:

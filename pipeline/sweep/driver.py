@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from pipeline.errors import RunError
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
+from pipeline.launch.evaluation import launched_evaluation
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.records import Job, Sweep, SweepRecord
@@ -34,6 +35,8 @@ from pipeline.sweep.seed_scheduler import SeedScheduler
 
 if TYPE_CHECKING:
     from pipeline.tracking.mirror import MlflowMirror
+
+_SELECTION_JOBS = 8  # in Slurm, unless `n_jobs` is set
 
 
 def check_sweep(command: Command, session: Session) -> None:
@@ -95,7 +98,7 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
     if record.compare.max_seeds:
-        return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, session))
+        return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, folder, session))
     if plan.search is None:
         return GridScheduler(record, folder, session.terminal, plan)
     from pipeline.sweep.search_scheduler import SearchScheduler  # Optuna is an extra
@@ -116,16 +119,21 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") 
 
 
 @contextmanager
-def _evaluating(plan: Plan, session: Session, entries: Sequence[RunEntry]) -> Iterator[Evaluate]:
-    workers = min(plan.capacity.at_once(), len({entry.name for entry in entries}))  # each builds envs of its own
-    tasks, timeout = (entry.task for entry in entries), request_timeout(list(plan.jobs.values()))
-    with evaluation_pool(session.address, tasks, workers, timeout) as pool, session.terminal.counting(pool.map) as play:
-        yield play
+def _evaluating(plan: Plan, folder: Path, session: Session, entries: Sequence[RunEntry]) -> Iterator[Evaluate]:
+    most = (plan.capacity.n_jobs or _SELECTION_JOBS) if plan.launcher.is_slurm else plan.capacity.at_once()
+    workers = min(most, len({entry.name for entry in entries}))  # each builds envs of its own
+    tasks, timeout = [entry.task for entry in entries], request_timeout(list(plan.jobs.values()))
+    with ExitStack() as stack:
+        if plan.launcher.is_submitit:
+            play = stack.enter_context(launched_evaluation(plan.launcher, folder, session, tasks, workers, timeout))
+        else:
+            play = stack.enter_context(evaluation_pool(session.address, tasks, workers, timeout)).map
+        yield stack.enter_context(session.terminal.counting(play))
 
 
 def _select(scheduler: GridScheduler, last: Round, plan: Plan, session: Session) -> Sweep:
     entries, failures, notes = scheduler.entries(last)
-    with _evaluating(plan, session, entries) as evaluate:
+    with _evaluating(plan, scheduler.folder, session, entries) as evaluate:
         selection = select(entries, evaluate, failures, notes, plan.sweep.replace(compare=scheduler.record.compare))
     selection = conclude(scheduler.conclude(selection), entries, scheduler.folder, session.terminal)
     return Sweep(scheduler.folder, tuple(last.labels), selection)

@@ -13,7 +13,7 @@ from pipeline.launch.batches import batches
 from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.records import Job, SweepRecord
 from tests.support.config import resolved, write
-from tests.support.sweeps import TINY, jobs_of, weights_of
+from tests.support.sweeps import TINY, jobs_of, only_task, weights_of
 
 SLURM = "hydra/launcher=submitit_slurm"
 # Once it is in training, it sends the signal that a file names to submitit's process, two above its own.
@@ -30,6 +30,21 @@ class Disturbed(Steady):
                 psutil.Process().parent().parent().send_signal(int(signals[0]))
                 time.sleep(2)
         return super().step(action)
+"""
+# It notes whether each test episode is played under submitit. The checks use seeds below 10.
+WITNESS = """
+import os
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Witness(CartPoleEnv):
+    def __init__(self, is_test=False):
+        super().__init__()
+        self.is_test = is_test
+
+    def reset(self, *, seed=None, options=None):
+        if self.is_test and (seed or 0) > 10:
+            print("SUBMITIT_EXECUTOR" in os.environ, file=open("places", "a"))
+        return super().reset(seed=seed)
 """
 
 
@@ -69,6 +84,18 @@ def test_under_submitit_a_lost_job_fails_alone_and_a_timed_out_one_is_requeued(r
     assert not [p for p in psutil.Process().children(recursive=True) if "submitit" in " ".join(p.cmdline())]
     runner("resume", folder, "hydra/launcher=joblib")
     assert weights_of(folder) == expected
+
+
+def test_under_submitit_the_launchers_workers_play_the_selections_episodes(runner, workdir):
+    write(workdir / "witness.py", WITNESS)
+    words = ("env.id=witness.py:Witness", "algo=a2c", "seed=0,1", "eval.test_env_kwargs.is_test=true")
+    expected = only_task(runner.sweep(*words, name="joblib"))
+    (workdir / "places").unlink()
+    task = only_task(folder := runner.sweep(*words, "hydra/launcher=submitit_local", "n_jobs=2"))
+
+    assert (task.best, task.candidates, task.random_mean) == (expected.best, expected.candidates, expected.random_mean)
+    assert set((workdir / "places").read_text().split()) == {"True"}
+    assert not list(folder.glob(".submitit/*/requests"))
 
 
 def test_resume_keeps_the_launcher_unless_told_otherwise():
