@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import evaluation, off_policy, training, whole_command
+from scripts.benchmarks import batches, evaluation, off_policy, training, whole_command
 
 BENCHMARKS = {
     "headline": whole_command.headline,
@@ -16,6 +16,10 @@ BENCHMARKS = {
     "off-policy": off_policy.throughput,
     "time-to-score": off_policy.time_to_score,
     "subprocesses": training.subprocesses,
+    "native": batches.native,
+    "pixels": batches.pixels,
+    "replay-memory": batches.replay_memory,
+    "gpu": batches.gpu,
     "several-agents": training.several_agents,
     "workers": training.workers,
     "evaluation": evaluation.rate,

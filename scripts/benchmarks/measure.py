@@ -14,7 +14,15 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-PEERS = ("rl-zoo3==2.9.2", "sbx-rl", "gymnasium[mujoco]", "rltools==2.2.1", "mkl", "mkl-include")
+PEERS = (
+    "rl-zoo3==2.9.2",
+    "sbx-rl",
+    "gymnasium[atari,mujoco]",
+    "opencv-python-headless",
+    "rltools==2.2.1",
+    "mkl",
+    "mkl-include",
+)
 _SAMPLE_SECONDS = 1.0
 
 Words = Sequence[str | Path]

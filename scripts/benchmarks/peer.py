@@ -1,9 +1,11 @@
 """Runs in the peers' venv: trains with stock SB3, SBX or RLtools, or steps the bare env, and prints a figure."""
 
+import argparse
 import importlib
 import json
 import math
 import sys
+import tempfile
 import time
 from typing import Any
 
@@ -24,16 +26,29 @@ def bare_rate(env_id: str, steps: int) -> float:
 
 
 def _model(library: str, case: dict[str, Any]) -> Any:
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import VecNormalize
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-    venv, module = make_vec_env(case["env"], case["n_envs"], seed=0), importlib.import_module(library)
+    module = importlib.import_module(library)
     algorithm = next(getattr(module, name) for name in module.__all__ if name.lower() == case["algo"])
+    if case["env"].startswith("ale_py:"):
+        return algorithm(
+            "CnnPolicy", VecFrameStack(make_atari_env(case["env"], case["n_envs"]), 4), **case["arguments"]
+        )
+    venv = make_vec_env(case["env"], case["n_envs"], seed=0)
     return algorithm("MlpPolicy", VecNormalize(venv) if case["normalize"] else venv, seed=0, **case["arguments"])
 
 
+def _zoo_model(case: dict[str, Any]) -> Any:
+    """As `rl_zoo3.train` builds it, with the Zoo's own values and no evaluation."""
+    importlib.import_module("rl_zoo3.import_envs")
+    kind = importlib.import_module("rl_zoo3.exp_manager").ExperimentManager
+    manager = kind(argparse.Namespace(), case["algo"], case["env"], tempfile.mkdtemp(), eval_freq=-1, verbose=0)
+    return manager.setup_experiment()[0]
+
+
 def training_rate(library: str, case: dict[str, Any], steps: int) -> float:
-    model = _model(library, case)
+    model = _zoo_model(case) if library == "rl_zoo3" else _model(library, case)
     model.learn(getattr(model, "learning_starts", 0) + 8)  # imports, compilation and random play are not counted
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)

@@ -58,7 +58,13 @@ def our_rate(scratch: Path, *words: str) -> float:
     return result["timesteps"] / result["train_seconds"]
 
 
-def from_peer(library: str, case: Case, steps: int = 0) -> float:
-    command = [str(peer_python()), str(Path(__file__).with_name("peer.py")), json.dumps([library, case, steps])]
-    done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True, check=True)
+def from_peer(
+    library: str, case: Case, steps: int = 0, threads: dict[str, str] = ONE_THREAD, python: str = ""
+) -> float:
+    command = [
+        python or str(peer_python()),
+        str(Path(__file__).with_name("peer.py")),
+        json.dumps([library, case, steps]),
+    ]
+    done = subprocess.run(command, env=os.environ | threads, capture_output=True, text=True, check=True)
     return float(done.stdout.split()[-1])
