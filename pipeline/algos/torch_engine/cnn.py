@@ -8,19 +8,17 @@ import torch
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import NatureCNN
 
-# Images in a shard. They do not follow the cores, so neither do the last bits of what is computed.
-_SHARD, _LEAST_SHARD = 128, 4
+_SHARD = 128  # images. It does not follow the cores, so neither do the gradients' last bits.
 
 
 class ShardedNatureCNN(NatureCNN):
     threads = 1
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        parameters = [each for each in self.parameters() if each.requires_grad and torch.is_grad_enabled()]
-        size = _SHARD if parameters else min(_SHARD, max(_LEAST_SHARD, -(-len(observations) // 2)))
-        if len(observations) <= size or observations.requires_grad:
+        if len(observations) <= _SHARD or observations.requires_grad:
             return self.forward_shard(observations)
-        return _Sharded.apply(self, observations.split(size), *parameters)
+        parameters = [each for each in self.parameters() if each.requires_grad and torch.is_grad_enabled()]
+        return _Sharded.apply(self, observations.split(_SHARD), *parameters)
 
     def forward_shard(self, observations: torch.Tensor) -> torch.Tensor:
         images = observations.to(torch.float32, memory_format=torch.channels_last)
