@@ -36,7 +36,7 @@ def check(arguments: Namespace) -> int:
 
 
 def evaluate(arguments: Namespace) -> int:
-    settings = [word for word in arguments.words if _is_setting(word)]
+    settings = [word for word in arguments.words if _is_setting(word) or word.startswith("hydra/launcher=")]
     sources = [word for word in arguments.words if word not in settings]
     if not sources:
         raise InputError("evaluate needs a source, such as outputs/NAME.")

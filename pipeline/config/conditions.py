@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pipeline.config.command import Command
+from pipeline.config.launcher import Launcher
 from pipeline.config.resolve import Resolver
 from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
@@ -14,12 +15,16 @@ _FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances", "e
 
 
 class Conditions(NamedTuple):
-    """Values of `EnvSpec` and `EvalSpec` fields, the policy kwargs that zips cannot supply, and `hydra.job.env_set`."""
+    """Values of `EnvSpec` and `EvalSpec` fields, the policy kwargs that zips cannot supply, and Hydra's settings."""
 
     env: dict[str, Any]
     eval: dict[str, Any]
     policy_kwargs: dict[str, Any]
-    variables: dict[str, str]
+    launcher: Launcher
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.launcher.variables
 
     def keeps(self, own: EnvSpec) -> bool:
         """Whether this is the agent's own env, wherever its file now is."""
@@ -77,7 +82,7 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
         return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}
 
     jobs = [(job.env.plain(), job.eval.plain(), job.algo.policy_kwargs) for job in resolved.jobs]
-    variables = resolved.launcher.variables if resolved.launcher else {}
+    assert resolved.launcher is not None
     return resolved.sweep, [
-        Conditions(given("env", e), given("eval", own), kwargs, variables) for e, own, kwargs in jobs
+        Conditions(given("env", e), given("eval", own), kwargs, resolved.launcher) for e, own, kwargs in jobs
     ]

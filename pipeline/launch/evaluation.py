@@ -26,6 +26,7 @@ from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Evaluate, Request
 from pipeline.launch import slurm_queue
 from pipeline.launch.batches import cpus_per_task, logging_in
+from pipeline.launch.capacity import Capacity
 from pipeline.launch.hydra_launcher import launch
 from pipeline.launch.session import Session
 from pipeline.launch.supervision import server_on_node
@@ -33,19 +34,27 @@ from pipeline.processes import Child
 from pipeline.records import Job
 from pipeline.spec import Task
 
+_JOBS_IN_SLURM = 8  # unless `n_jobs` is set
 _POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0
 
 
 @contextmanager
-def launched_evaluation(
-    launcher: Launcher, sweep: Path, session: Session, tasks: Sequence[Task], workers: int, timeout: float | None
+def evaluating(
+    launcher: Launcher, capacity: Capacity, sweep: Path, session: Session, tasks: Sequence[Task], timeout: float | None
 ) -> Iterator[Evaluate]:
-    """Nothing is launched until an episode is needed."""
+    """Here or, under submitit, in jobs that are launched when an episode is first needed. `tasks` has each run's."""
+    most = (capacity.n_jobs or _JOBS_IN_SLURM) if launcher.is_slurm else capacity.at_once()
     exclusive = [task for task in tasks if task.instances == "one"][:1]
-    work = partial(_serve, tasks=exclusive, cores=cpus_per_task(launcher), timeout=timeout)
+    workers = 1 if exclusive else min(most, len(tasks))  # each builds envs of its own
+    play: Evaluate
     with ExitStack() as stack:
-        place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
-        yield _Workers(launcher, place, session, work, 1 if exclusive else workers, stack)
+        if launcher.is_submitit:
+            work = partial(_serve, tasks=exclusive, cores=cpus_per_task(launcher), timeout=timeout)
+            place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
+            play = _Workers(launcher, place, session, work, workers, stack)
+        else:
+            play = stack.enter_context(evaluation_pool(session.address, tasks, workers, timeout)).map
+        yield stack.enter_context(session.terminal.counting(play))
 
 
 class _Workers:

@@ -1,8 +1,8 @@
 """One sweep from start to end: plan, launch, watch, select. Jobs that have finished are left as they are."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,10 +15,9 @@ from pipeline.console import summary
 from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
-from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
-from pipeline.launch.evaluation import launched_evaluation
+from pipeline.launch.evaluation import evaluating
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.records import Job, Sweep, SweepRecord
@@ -35,8 +34,6 @@ from pipeline.sweep.seed_scheduler import SeedScheduler
 
 if TYPE_CHECKING:
     from pipeline.tracking.mirror import MlflowMirror
-
-_SELECTION_JOBS = 8  # in Slurm, unless `n_jobs` is set
 
 
 def check_sweep(command: Command, session: Session) -> None:
@@ -118,17 +115,11 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") 
     return jobs
 
 
-@contextmanager
-def _evaluating(plan: Plan, folder: Path, session: Session, entries: Sequence[RunEntry]) -> Iterator[Evaluate]:
-    most = (plan.capacity.n_jobs or _SELECTION_JOBS) if plan.launcher.is_slurm else plan.capacity.at_once()
-    workers = min(most, len({entry.name for entry in entries}))  # each builds envs of its own
+def _evaluating(
+    plan: Plan, folder: Path, session: Session, entries: Sequence[RunEntry]
+) -> AbstractContextManager[Evaluate]:
     tasks, timeout = [entry.task for entry in entries], request_timeout(list(plan.jobs.values()))
-    with ExitStack() as stack:
-        if plan.launcher.is_submitit:
-            play = stack.enter_context(launched_evaluation(plan.launcher, folder, session, tasks, workers, timeout))
-        else:
-            play = stack.enter_context(evaluation_pool(session.address, tasks, workers, timeout)).map
-        yield stack.enter_context(session.terminal.counting(play))
+    return evaluating(plan.launcher, plan.capacity, folder, session, tasks, timeout)
 
 
 def _select(scheduler: GridScheduler, last: Round, plan: Plan, session: Session) -> Sweep:

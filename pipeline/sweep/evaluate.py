@@ -1,7 +1,6 @@
 """`evaluate`: selects among stored agents, as a sweep does among its own."""
 
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +17,7 @@ from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Request
 from pipeline.launch.capacity import Capacity
+from pipeline.launch.evaluation import evaluating
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
 from pipeline.records import Selection
@@ -37,25 +37,29 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     from pipeline.tracking.mirror import MlflowMirror
 
     sweep, grid = resolve_conditions(command)
-    raise_if_any(folders.problems(sweep, may_join=False))
+    launcher = grid[0].launcher
+    raise_if_any([*folders.problems(sweep, may_join=False), *launcher.problems()])
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
     session.export(grid[0].variables)
-    with TemporaryDirectory(prefix="pipeline-") as scratch, ExitStack() as stack:
+    if launcher.is_submitit:  # its nodes must see the agents that are fetched or converted
+        sweep.root.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".pipeline-", dir=sweep.root if launcher.is_submitit else None) as scratch:
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
         secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
         runs.notes += _check_settings(entries, grid[0].eval, sweep, session)
-        pool = stack.enter_context(evaluation_pool(session.address, (entry.task for entry in entries), workers))
+        tasks = [entry.task for entry in entries]
         if any(conditions.change_the_env for conditions in grid):
-            _check_envs(entries, grid, pool)
+            with evaluation_pool(session.address, tasks, workers) as pool:
+                _check_envs(entries, grid, pool)
         with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
             record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
             record.write(folder)
             session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
             with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
-                with session.terminal.counting(pool.map) as play:
+                with evaluating(launcher, Capacity(sweep.n_jobs), folder, session, tasks, None) as play:
                     selection = select(entries, play, runs.failures, runs.notes, sweep)
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
     if not mirror.is_complete:

@@ -101,7 +101,7 @@ def test_the_normaliser_sees_no_reset_step(engine):
 @pytest.mark.parametrize("env", [*map(batch, MODES), {"id": f"{BATCHES}:three_walks"}], ids=[*MODES, "fixed size"])
 def test_an_evaluation_episode_is_the_single_envs_whatever_its_length(env):
     ours, theirs = (EnvFactory(EnvSpec(**each))(0) for each in (env, {"id": f"{BATCHES}:Walk"}))
-    for seed in range(10):
+    for seed in [0, 1, None, None, 2, 3, None, 4]:
         assert ours.reset(seed=seed)[0].tolist() == theirs.reset(seed=seed)[0].tolist()
         done = False
         while not done:

@@ -94,6 +94,7 @@ def test_under_submitit_the_launchers_workers_play_the_selections_episodes(runne
     task = only_task(folder := runner.sweep(*words, "hydra/launcher=submitit_local", "n_jobs=2"))
 
     assert (task.best, task.candidates, task.random_mean) == (expected.best, expected.candidates, expected.random_mean)
+    runner("evaluate", folder, "eval.seed=1", "hydra/launcher=submitit_local", "n_jobs=1")
     assert set((workdir / "places").read_text().split()) == {"True"}
     assert not list(folder.glob(".submitit/*/requests"))
 

@@ -1,6 +1,7 @@
 """One env of a batch as a Gymnasium env. The checks, evaluation and `play` then need no batched form."""
 
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -18,20 +19,33 @@ class BatchRow(gym.Env):
         self.batch, self.inner, self._row = batch, batch.inner, row
         self.observation_space, self.action_space = batch.observation_space, batch.action_space
         self.metadata, self.render_mode = batch.metadata, batch.render_mode
+        self._last_action: Any = None  # of an episode that has ended
+
+    @cached_property
+    def _others(self) -> gym.Space:
+        return deepcopy(self.action_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._others = deepcopy(self.action_space)
-        self._others.seed(0)
-        return row_of(self.batch.reset(seed=seed, options=options), self._row), self.batch.latest_info(self._row)
+        """Without a seed, an episode that has ended is followed as in training, by the batch's own reset."""
+        if seed is not None or options or self._last_action is None:
+            self._others.seed(0)
+            self.batch.reset(seed=seed, options=options)
+        elif self.batch.has_reset_steps:
+            self._step_all(self._last_action)
+        self._last_action = None
+        return row_of(self.batch.observations, self._row), self.batch.latest_info(self._row)
+
+    def _step_all(self, action: Any) -> Any:
+        masks = self.batch.masks() if self.batch.num_envs > 1 else None
+        actions = [action] * self.batch.num_envs if masks is None else [self._legal(own, action) for own in masks]
+        actions[self._row] = action
+        is_array = isinstance(action, np.ndarray | np.number | int)
+        return self.batch.step(np.array(actions, self.action_space.dtype) if is_array else actions)
 
     def step(self, action: Any) -> Any:
-        batch, row = self.batch, self._row
-        masks = batch.masks() if batch.num_envs > 1 else None
-        actions = [action] * batch.num_envs if masks is None else [self._legal(own, action) for own in masks]
-        actions[row] = action
-        is_array = isinstance(action, np.ndarray | np.number | int)
-        step: Any = batch.step(np.array(actions, self.action_space.dtype) if is_array else actions)
+        batch, row, step = self.batch, self._row, self._step_all(action)
         terminated, truncated = bool(step.terminated[row]), bool(step.truncated[row])
+        self._last_action = action if terminated or truncated else None
         observation = batch.final_observation(step, row) if terminated or truncated else row_of(step.observations, row)
         return observation, float(step.rewards[row]), terminated, truncated, batch.step_info(row)
 
