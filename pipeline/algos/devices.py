@@ -18,6 +18,8 @@ from pipeline.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
+_NO_GPU_MEMORY = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED")
+
 
 def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
     """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
@@ -29,6 +31,15 @@ def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
 def is_convolutional(spec: JobSpec, observation_space: spaces.Space) -> bool:
     has_images = any(map(is_image, parts_of(observation_space).values())) and not spec.algo.policy.startswith("Mlp")
     return has_images or spec.algo.policy.startswith("Cnn")
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """Only torch's own allocator raises a class for it. CUDA's libraries are known by their text."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or any(text in str(error) for text in _NO_GPU_MEMORY)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error) or is_out_of_gpu_memory(error)
 
 
 def visible_gpus() -> list[str]:

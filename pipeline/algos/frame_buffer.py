@@ -4,6 +4,7 @@ The buffer itself holds an id for each channel of an image. Channels are matched
 who stacked the frames, or how many.
 """
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -18,15 +19,19 @@ from pipeline.spec import JobSpec
 
 _SPARE = 1.1  # an episode has one frame more than it has steps
 _GROWTH = 1.25
+_FIRST_FRAMES = 4096
 _CHUNK_BYTES = 2**26
 
 
 class FrameStore:
-    """Single-channel frames by id, each kept while a transition refers to it."""
+    """Single-channel frames by id, each kept while a transition refers to it. It will hold so many `transitions`.
 
-    def __init__(self, shape: tuple[int, ...], capacity: int, device: torch.device) -> None:
-        self._shape, self._device = shape, device
-        self._references = np.zeros(capacity, np.int32)
+    It starts small, and takes its full size once the first transitions have shown how many new frames each brings.
+    """
+
+    def __init__(self, shape: tuple[int, ...], transitions: int, device: torch.device) -> None:
+        self._shape, self._device, self._transitions, self._added = shape, device, transitions, 0
+        self._references = np.zeros(min(transitions, _FIRST_FRAMES), np.int32)
         self._used, self._free, self._recent = 0, list[int](), dict[bytes, int]()
         self._saved: list[np.ndarray] = []
 
@@ -46,7 +51,8 @@ class FrameStore:
         return state | {"_saved": [used[start : start + _CHUNK_BYTES] for start in range(0, len(used), _CHUNK_BYTES)]}
 
     def add(self, images: np.ndarray) -> np.ndarray:
-        """The id of each channel. One that this call or the last has seen is not stored again."""
+        """The id of each channel, before and after each env's step. One that this call or the last saw is reused."""
+        self._added += images.shape[1]
         channels, known, new = images.reshape(-1, *self._shape), dict[bytes, int](), dict[int, int]()
         ids = np.empty(len(channels), np.int32)
         for index, channel in enumerate(channels):
@@ -68,7 +74,9 @@ class FrameStore:
             return self._free.pop()
         if self._used == len(self._references):
             old = vars(self).pop("frames", None)
-            self._references = np.pad(self._references, (0, int(self._used * (_GROWTH - 1)) + 1))
+            each = math.ceil(self._used / self._added / _SPARE) if self._added >= _FIRST_FRAMES // 64 else 0
+            capacity = max(_SPARE * each * self._transitions, _GROWTH * self._used + 1)
+            self._references = np.pad(self._references, (0, int(capacity) - self._used))
             if old is not None:
                 self.frames[: len(old)] = old
         self._used += 1
@@ -76,15 +84,13 @@ class FrameStore:
 
 
 class _FramesOnce(ReplayBuffer):
-    def __init__(self, size: int, space: spaces.Space, *arguments: Any, images: int, **options: Any) -> None:
-        """`images` is how many there will be, each less the frames that it shares with the one before."""
+    def __init__(self, size: int, space: spaces.Space, *arguments: Any, budget: int, **options: Any) -> None:
+        """`budget` is how many steps will be added in all."""
         shapes: dict[str, Any] = {key: part.shape for key, part in parts_of(space).items() if is_image(part)}
         ids = {key: spaces.Box(0, 2**31 - 1, shape[:1], np.int32) for key, shape in shapes.items()}
         super().__init__(size, space_of(parts_of(space) | ids), *arguments, **options)
-        self.stores = {
-            key: FrameStore(shape[1:], int(_SPARE * (images + 2 * self.n_envs) * shape[0]), self.device)
-            for key, shape in shapes.items()
-        }
+        transitions = min(size, budget) + 2 * self.n_envs
+        self.stores = {key: FrameStore(shape[1:], transitions, self.device) for key, shape in shapes.items()}
 
     def add(self, obs: Any, next_obs: Any, *arguments: Any, **options: Any) -> None:
         before, after = _by_part(obs), _by_part(next_obs)
@@ -133,7 +139,7 @@ def frame_buffer_arguments(spec: JobSpec, space: spaces.Space) -> dict[str, Any]
         return {}
     arguments = spec.algo.arguments
     kind: type = DictFrameReplayBuffer if isinstance(space, spaces.Dict) else FrameReplayBuffer
-    kwargs = {"images": min(arguments["buffer_size"], spec.train.total_timesteps) // spec.env.frame_stack}
+    kwargs = {"budget": spec.train.total_timesteps}
     if (n_steps := arguments.get("n_steps", 1)) == 1:
         return {"replay_buffer_class": kind, "replay_buffer_kwargs": kwargs}
     kwargs |= {"n_steps": n_steps, "gamma": arguments.get("gamma", 0.99)}

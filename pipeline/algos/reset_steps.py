@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -56,6 +57,8 @@ class _OnPolicy(_Counting):
         if not super().collect_rollouts(env, callback, rollout_buffer, *more, **options):  # type: ignore[misc]
             return False
         is_real = np.array(self._is_real)
+        if not isinstance(self, PPO) and is_real.sum() % (getattr(self, "batch_size", None) or np.inf) == 1:
+            is_real.flat[is_real.argmax()] = False  # only SB3's PPO can normalise a minibatch of one advantage
         vars(rollout_buffer).update(_as_one_env(vars(rollout_buffer), is_real), buffer_size=is_real.sum(), n_envs=1)
         return True
 

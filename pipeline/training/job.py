@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from threading import Event
 
-import torch
-
 from pipeline import secrets, store
 from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
-from pipeline.algos.devices import least_used, uses_gpu, visible_gpus
+from pipeline.algos.devices import is_out_of_gpu_memory, is_out_of_memory, least_used, uses_gpu, visible_gpus
 from pipeline.algos.warm_start import warm_start
 from pipeline.data import DataHasher
 from pipeline.envs.make import EnvFactory
@@ -88,10 +86,10 @@ def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[Seeded
         try:
             with least_used(gpus) if gpus else nullcontext():
                 yield envs
-        except torch.cuda.OutOfMemoryError as error:
-            fix = (
-                "Resume with a lower n_jobs, so that fewer jobs share it, or lower algo.batch_size or algo.buffer_size."
-            )
+        except RuntimeError as error:
+            if not is_out_of_gpu_memory(error):
+                raise
+            fix = "Resume with a lower n_jobs, or start again with a lower algo.batch_size or algo.buffer_size."
             raise RunError(f"the GPU ran out of memory. {fix}") from error
 
 
@@ -117,6 +115,8 @@ def _starting_point(job: Job, learner: Learner) -> StartingPoint:
             log.info("Resuming from step %d.", restored.learner.model.num_timesteps)
             return restored
         except Exception as error:
+            if is_out_of_memory(error):  # the state is sound, and would be overwritten
+                raise
             reason = f"its resume state cannot be read ({describe(error)})"
     if job.checkpoints:
         warm_start(learner, last := job.checkpoints[-1])

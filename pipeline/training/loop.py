@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from pipeline.agent.snapshot import Snapshot
 from pipeline.algos.a3c.parameter_server import learn_asynchronously
 from pipeline.algos.build import Learner
+from pipeline.algos.devices import is_out_of_memory
 from pipeline.envs.vec import NaNAction
 from pipeline.errors import RunError, Stopped, describe
 from pipeline.training import resume_state
@@ -65,9 +66,9 @@ def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pau
     except _StoppedEarly:
         for callback in learner.callbacks:
             callback.on_training_end()
-    except torch.cuda.OutOfMemoryError:
-        raise  # testing the weights would take more
     except Exception as error:
+        if is_out_of_memory(error):  # testing the weights would take more
+            raise
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
         raise
@@ -156,9 +157,9 @@ class _LoopCallback(BaseCallback):
         try:
             if self._can_save:
                 resume_state.save(self._state_file, self._learner, loop)
-        except (OSError, RunError):
-            raise
         except Exception as error:
+            if isinstance(error, OSError | RunError) or is_out_of_memory(error):
+                raise
             self._can_save = False
             self._observer.on_warning(f"its state cannot be pickled, so a resume would not be exact: {describe(error)}")
         spent = time.monotonic() - paused_at

@@ -52,6 +52,13 @@ def test_a_gradient_step_reads_nothing_back_from_the_device(case):
     assert calls
 
 
+def test_a_policy_of_the_users_own_keeps_its_tensors_layout_and_its_optimisers_groups():
+    algo = {"policy": "tests.support.torch_engine:OwnPolicy"}
+    model = new_learner(tiny_spec(env=pixels(), algo=algo, train={"engine": "torch"})).model
+    model.learn(1)
+    assert [group["weight_decay"] for group in model.policy.optimizer.param_groups] == [0.1, 0]
+
+
 def test_the_weights_do_not_depend_on_the_cores():
     def trained(cores):
         learner = new_learner(spec_of("ppo in shards", "torch"))
@@ -107,7 +114,7 @@ def test_the_frame_buffer_gives_sb3s_samples_also_after_it_is_saved(stack, n_env
     kinds = (ReplayBuffer, FrameReplayBuffer) if n_steps == 1 else (NStepReplayBuffer, NStepFrameReplayBuffer)
     options = {"device": "cpu", "n_envs": n_envs} | ({"n_steps": n_steps} if n_steps > 1 else {})
     theirs = kinds[0](24, image(stack), spaces.Discrete(2), **options)
-    ours = kinds[1](24, image(stack), spaces.Discrete(2), images=1, **options)
+    ours = kinds[1](24, image(stack), spaces.Discrete(2), budget=1, **options)
     filled([theirs, ours], stack, n_envs, steps, length)
     filled([theirs, ours := pickle.loads(pickle.dumps(ours))], stack, n_envs, steps // 2, length)
 
@@ -129,7 +136,7 @@ class Discarding(io.RawIOBase):
 @pytest.mark.parametrize("stack", [1, 4, 7])
 def test_each_frame_is_stored_once_and_saving_copies_none(stack):
     learner = new_learner(tiny_spec("dqn", env=pixels()))
-    learner.model.replay_buffer = buffer = FrameReplayBuffer(400, image(stack, 84), spaces.Discrete(2), images=400)
+    learner.model.replay_buffer = buffer = FrameReplayBuffer(400, image(stack, 84), spaces.Discrete(2), budget=400)
     filled([buffer], stack, n_envs=1, steps=1000, length=50, size=84)
     frames = 400 * 84 * 84
     tracemalloc.start()
@@ -138,3 +145,4 @@ def test_each_frame_is_stored_once_and_saving_copies_none(stack):
     tracemalloc.stop()
 
     assert frames < file.size < 1.1 * frames and peak < 0.2 * frames
+    assert len(buffer.stores[""].frames) < 1.3 * 400  # a GPU gives it all of that at once

@@ -3,7 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticCnnPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from pipeline.training import resume_state
 from tests.support.jobs import new_learner, tiny_spec
@@ -30,6 +33,22 @@ class Dot(gym.Env):
     def step(self, action):
         reward, self.steps = float((np.sum(action) > 0) == (self.place >= 16)), self.steps + 1
         return self._observation(), reward, self.place == 0, self.steps == 7, {}
+
+
+class Viewing(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 2 * 3 * 3)
+        self.convolution = torch.nn.Conv2d(1, 2, 12, 12)
+
+    def forward(self, images):
+        return self.convolution(images).view(len(images), -1)
+
+
+class OwnPolicy(ActorCriticCnnPolicy):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, features_extractor_class=Viewing, **options)
+        first, *rest = self.parameters()
+        self.optimizer = torch.optim.Adam([{"params": [first], "weight_decay": 0.1}, {"params": rest}])
 
 
 def pixels(**kwargs):

@@ -1,1 +1,1 @@
-"""The engine for CNNs and wide MLPs: SB3's own collection and policies, with updates that never wait for the device."""
+"""The engine for CNNs and wide MLPs: SB3's own collection and policies, with updates that read nothing back."""

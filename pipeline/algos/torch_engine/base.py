@@ -35,17 +35,18 @@ class TorchAlgorithm(BaseAlgorithm):
     def fused(self, optimizer: Any) -> Any:
         """A new optimiser like that one, which updates all its parameters in one call if torch has a way."""
         kind, takes = type(optimizer), inspect.signature(type(optimizer)).parameters
-        options = {name: value for name, value in optimizer.defaults.items() if name in takes}
+        options: dict[str, Any]
         if kind in (torch.optim.Adam, torch.optim.AdamW):
             is_fused = self.device.type == "cuda" or torch.__version__ >= "2.4"
-            options |= {"fused": is_fused, "foreach": not is_fused, "capturable": self.cuda_graphs}
+            options = {"fused": is_fused, "foreach": not is_fused, "capturable": self.cuda_graphs}
         elif kind is torch.optim.RMSprop:
-            options["foreach"] = True
+            options = {"foreach": True}
         else:
             return optimizer
-        if self.cuda_graphs:
-            options["lr"] = torch.tensor(options["lr"], device=self.device)
-        return kind([{"params": group["params"]} for group in optimizer.param_groups], **options)
+        groups = [group | options for group in optimizer.param_groups]
+        for group in groups if self.cuda_graphs else ():
+            group["lr"] = torch.tensor(group["lr"], device=self.device)
+        return kind(groups, **{name: value for name, value in optimizer.defaults.items() if name in takes} | options)
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         if not self.cuda_graphs:

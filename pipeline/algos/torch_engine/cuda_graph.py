@@ -22,7 +22,7 @@ class CudaGraph:
 
     def __call__(self, *arguments: Any) -> torch.Tensor:
         self._inputs = self._inputs or map_tensors(torch.clone, arguments)
-        pairs = list(zip(_tensors(self._inputs), _tensors(arguments), strict=True))
+        pairs = list(zip(leaves(self._inputs), leaves(arguments), strict=True))
         if any(static.shape != given.shape for static, given in pairs):
             return self._on_own_stream(arguments)
         for static, given in pairs:
@@ -55,7 +55,7 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else function(value)
 
 
-def _tensors(value: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
     map_tensors(found.append, value)
     return found

@@ -12,7 +12,9 @@ from torch.nn.functional import mse_loss
 
 from pipeline.algos.samples import Samples
 from pipeline.algos.torch_engine.base import TorchAlgorithm, descend, metrics
-from pipeline.algos.torch_engine.cuda_graph import map_tensors
+from pipeline.algos.torch_engine.cuda_graph import leaves, map_tensors
+
+_LIBRARIES = ("stable_baselines3.", "torch.", "pipeline.")
 
 
 class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
@@ -39,14 +41,15 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
             self.rollout = map_tensors(
                 lambda array: self._static(array, max(count, self.n_steps * self.n_envs)), arrays
             )
-        statics: list[torch.Tensor] = []
-        map_tensors(statics.append, self.rollout)
-        map_tensors(lambda array: statics.pop(0)[:count].copy_(torch.from_numpy(array)), arrays)
+        for static, array in zip(leaves(self.rollout), leaves(arrays), strict=True):
+            static[:count].copy_(torch.from_numpy(array))
         self.record(explained_variance=explained_variance(arrays.values.ravel(), arrays.returns.ravel()))
         return count
 
     def _static(self, array: np.ndarray, rows: int) -> torch.Tensor:
-        layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format  # convolutions are faster so
+        """Convolutions are faster with the channels last, but `view` in a network of the user's own would fail."""
+        is_stock = all(type(each).__module__.startswith(_LIBRARIES) for each in self.policy.modules())
+        layout = torch.channels_last if array.ndim == 4 and is_stock else torch.contiguous_format
         dtype = torch.from_numpy(array).dtype
         return torch.empty((rows, *array.shape[1:]), dtype=dtype, device=self.device, memory_format=layout)
 

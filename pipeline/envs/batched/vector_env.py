@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -56,8 +57,10 @@ class VectorEnvAdapter(BatchedEnv):
         """Under a wrong one, steps of two episodes would be taken for one's."""
         if any(key in self._infos for key in _FINAL):
             raise RunError(f"the env declares the autoreset mode {self._mode}, but gives a final_obs. {_DECLARE}")
+        if self.has_reset_steps and self.has_sub_envs:  # Gymnasium's own keep to it, but a wrapper may change the zero
+            step.rewards[ended_before] = 0
         if self.has_reset_steps and (step.rewards[ended_before].any() or self._ended[ended_before].any()):
-            fault = "paid a reward, or ended an episode, in a step that should only reset"
+            fault = "it or a wrapper paid a reward, or ended an episode, in a step that should only reset"
             raise RunError(f"the env declares the autoreset mode {NEXT_STEP}, but {fault}. {_DECLARE}")
 
     def _with_ended_reset(self, step: BatchStep) -> BatchStep:
@@ -65,7 +68,7 @@ class VectorEnvAdapter(BatchedEnv):
         self._infos, other = deepcopy(self._infos), int(self._ended.argmin())
         running = row_of(step.observations, other)
         self.observations, self._reset_infos = self.inner.reset(options={"reset_mask": self._ended.copy()})
-        if not self._ended[other] and repr(running) != repr(row_of(self.observations, other)):
+        if not self._ended[other] and not data_equivalence(running, row_of(self.observations, other), exact=True):
             fix = 'It must reset only those of options["reset_mask"], and return the observations of all.'
             raise RunError(f"the env's autoreset is {DISABLED}, and its reset() changed an env that was running. {fix}")
         return step._replace(observations=self.observations)
