@@ -24,6 +24,12 @@ def t_interval(sample: Sample, alpha: float = ALPHA) -> tuple[float, float] | No
     return mean(sample) - half, mean(sample) + half
 
 
+def wilson_interval(share: float, trials: int) -> tuple[float, float]:
+    z = float(special.ndtri(1 - ALPHA / 2))
+    centre, half = share + z * z / (2 * trials), z * math.sqrt(share * (1 - share) / trials + (z / (2 * trials)) ** 2)
+    return max(0, (centre - half) / (1 + z * z / trials)), min(1, (centre + half) / (1 + z * z / trials))
+
+
 def clustered_interval(sample: Sample, clusters: Sequence[Hashable]) -> tuple[float, float] | None:
     """Values with the same cluster count as one draw. For clusters of one size, it is the t-interval of their means."""
     groups: dict[Hashable, list[float]] = {}

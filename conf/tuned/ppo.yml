@@ -84,7 +84,13 @@ atari:
     clip_range: lin_0.1
     ent_coef: 0.01
 
-atari-ram: {<<: *atari, n_timesteps: 10_000_000, normalize: true}
+atari-ram:
+  <<: *atari
+  n_timesteps: 10_000_000
+  normalize: true
+  gamma: 0.98
+  clip_range: 0.2
+  policy_kwargs: {net_arch: [256, 256], activation_fn: relu}
 
 mpe:
   n_timesteps: 500_000
@@ -96,3 +102,14 @@ mpe:
   gae_lambda: 0.8
   ent_coef: 0.01
   learning_rate: lin_3e-3
+
+# Any game under self-play. A high entropy bonus keeps it from cycling, and visits the positions that a weak player leads to.
+selfplay: &selfplay
+  n_timesteps: 500_000
+  n_envs: 64
+  n_steps: 64
+  batch_size: 256
+  n_epochs: 4
+  ent_coef: 0.1
+  learning_rate: lin_1e-3
+  policy_kwargs: {net_arch: [128, 128], activation_fn: relu}

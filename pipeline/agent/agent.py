@@ -13,7 +13,7 @@ from pipeline.agent.manifest import FILE, WRAPPER_STATE, Manifest, read_files, r
 from pipeline.agent.mapping import nearest
 from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import checked, mask_in
+from pipeline.envs.mask_formats import checked, mask_in
 from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrapper_state import FrozenStatistics, State
@@ -114,7 +114,8 @@ class Agent:
 
         An agent that was trained with masks needs `action_masks`, unless the observation has an `action_mask`.
 
-        With several agents, it maps `{id: observation}` to `{id: action}`, or serves the one of `agent_id`.
+        With several agents, it maps `{id: observation}` to `{id: action}`, with masks as `{id: mask}`, or serves
+        the one of `agent_id`.
 
         Threads may call it at once, and then take turns. Stacked frames and an LSTM's state are those of one
         episode, though, so such an agent must be loaded once for each episode that is played at the same time.
@@ -125,10 +126,13 @@ class Agent:
                 return self._act(agent_id, observation, deterministic, action_masks)
         if not isinstance(observation, Mapping):
             raise AgentError(f"act got a {type(observation).__name__}.{_unpacking(observation)} {self._usage()}")
-        for agent in observation:
+        if not isinstance(action_masks, Mapping | None):
+            raise AgentError("with observations by agent id, action_masks must be a dict by agent id too.")
+        for agent in [*observation, *(action_masks or ())]:
             self._require_known(agent)
         with self.lock:
-            return {agent: self._act(agent, own, deterministic, action_masks) for agent, own in observation.items()}
+            masks = action_masks or {}
+            return {agent: self._act(agent, own, deterministic, masks.get(agent)) for agent, own in observation.items()}
 
     def _require_known(self, agent_id: Any) -> None:
         if not self.is_multi_agent and agent_id is not None:

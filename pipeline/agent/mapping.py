@@ -34,15 +34,27 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: Spaces) -> PolicyAg
     return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(policy_agents.items())}
 
 
+def sides_of(own: Spaces) -> list[list[AgentId]]:
+    """Who play together in a game: the agents of a role or, if all have the same, each by itself."""
+    roles: dict[str, list[AgentId]] = {}
+    for agent in own[1]:
+        roles.setdefault(_role(agent), []).append(agent)
+    return list(roles.values()) if len(roles) > 1 else [[agent] for agent in own[1]]
+
+
+def _role(agent: AgentId) -> str:
+    """Its id without the number at its end."""
+    return re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
+
+
 def spaces_of(agent: AgentId | None, own: Spaces) -> Spaces:
     return own if agent is None else (own[0][agent], own[1][agent])
 
 
 def _by_role(agents: list[AgentId], own: Spaces) -> PolicyAgents:
-    """An agent's role is its id without the number at its end."""
     groups: list[tuple[str, list[AgentId]]] = []
     for agent in agents:
-        role = re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
+        role = _role(agent)
         if fitting := [ids for name, ids in groups if name == role and not _difference(agent, ids[0], own)]:
             fitting[0].append(agent)
         else:

@@ -26,7 +26,7 @@ _ACTOR_CRITIC = ("stable_baselines3.common.policies", "sb3_contrib.common.maskab
 _SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_policies")
 
 
-def numpy_forward(network: BasePolicy) -> Forward | None:
+def numpy_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
     """Maps a batch of observations, and any masks, to actions. None for a network that needs torch.
 
     Its last bits differ from torch's. So continuous actions, which would show that, are taken only for a lone Box.
@@ -38,13 +38,17 @@ def numpy_forward(network: BasePolicy) -> Forward | None:
     is_covered = is_categorical or (is_plain and isinstance(actions, spaces.Box))
     if not (is_flattened and is_covered) or any(map(is_image, parts.values())):
         return None
+    if samples and not (is_categorical and type(network).__module__ in _ACTOR_CRITIC):
+        return None
     found = [_layer(module) for module in _flattened(_actor(network))]
     layers = [layer for layer in found if layer]
     if not found or len(layers) < len(found):
         return None
     if quantiles := getattr(network, "n_quantiles", None):
         layers.append(lambda x: x.reshape(len(x), quantiles, -1).mean(1))
-    features, choose = _features(parts), _modes(choices(actions)) if is_categorical else _bounded(network)
+    if samples:  # the Gumbel-max trick
+        layers.append(lambda x: x + np.random.gumbel(size=x.shape))
+    features, choose = flat_features(parts), _modes(choices(actions)) if is_categorical else _bounded(network)
 
     def forward(batch: Batch, masks: np.ndarray | None) -> np.ndarray:
         x = features(batch)
@@ -55,7 +59,9 @@ def numpy_forward(network: BasePolicy) -> Forward | None:
     return forward
 
 
-def _features(parts: Parts) -> Callable[[Batch], np.ndarray]:
+def flat_features(parts: Parts) -> Callable[[Batch], np.ndarray]:
+    """What SB3's `CombinedExtractor` makes of parts that are no images."""
+
     def encoded(space: spaces.Space, values: np.ndarray) -> np.ndarray:
         values = values.reshape(len(values), -1)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -73,7 +73,7 @@ class Policy:
         self.network.set_training_mode(False)
         takes = inspect.signature(self.network._predict).parameters
         self.is_recurrent, self.is_masked = "lstm_states" in takes, "action_masks" in takes or manifest.adds_masks
-        self.fast_forward = numpy_forward(self.network)
+        self.fast_forward, self.fast_sample = numpy_forward(self.network), numpy_forward(self.network, samples=True)
 
     def _build_network(self, code: UserCode) -> BasePolicy:
         network_class = code.load_class(self.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
@@ -92,11 +92,11 @@ class Policy:
 class PolicyRunner:
     """Plays `rows` episodes side by side: `observe` each row that is still running, then `act`.
 
-    If the policy is masked, set that row of `masks` too.
+    If the policy is masked, set that row of `masks` too. `samples_in_numpy` is quicker, and draws other numbers.
     """
 
-    def __init__(self, policy: Policy, rows: int) -> None:
-        self._policy, self._rows = policy, rows
+    def __init__(self, policy: Policy, rows: int, samples_in_numpy: bool = False) -> None:
+        self._policy, self._rows, self._samples_in_numpy = policy, rows, samples_in_numpy
         self._batch = policy.observations.new_batch(rows)
         self._steps = [
             FrameStacker(step, parts, rows) if isinstance(step, Stack) else Normalizer(step, policy.statistics)
@@ -116,16 +116,20 @@ class PolicyRunner:
     def observe(self, row: int, observation: Any) -> None:
         self._policy.observations.write(self._batch, row, observation)
 
+    def observe_all(self, batch: Batch) -> None:
+        """As `ObservationAdapter` has written them."""
+        self._batch = batch
+
     def act(self, deterministic: bool, observed: Rows = ...) -> Any:
-        """The env's own action for every row. Those not `observed` since the last call keep their frames."""
+        """The env's own action for every row. Those not `observed` since the last call keep their frames and memory."""
         batch, policy = self._batch, self._policy
         for step in self._steps:
             batch = step(batch, observed)
-        if deterministic and policy.fast_forward:
-            return policy.actions.to_env(policy.fast_forward(batch, self.masks))
-        return policy.actions.to_env(self._predict(batch, deterministic))
+        if fast := policy.fast_forward if deterministic else self._samples_in_numpy and policy.fast_sample:
+            return policy.actions.to_env(fast(batch, self.masks))
+        return policy.actions.to_env(self._predict(batch, deterministic, observed))
 
-    def _predict(self, batch: Batch, deterministic: bool) -> np.ndarray:
+    def _predict(self, batch: Batch, deterministic: bool, observed: Rows) -> np.ndarray:
         network = self._policy.network
         if not deterministic and self._noise_is_stale and self._policy.manifest.policy_kwargs.get("use_sde"):
             network.reset_noise(self._rows)  # type: ignore[operator]
@@ -135,7 +139,10 @@ class PolicyRunner:
             seen = add_masks(seen, self.masks)
         elif self.masks is not None:
             masks = {"action_masks": self.masks}
-        actions, self._memory = network.predict(seen, self._memory, self._starts, deterministic, **masks)
-        self._starts = np.zeros(self._rows, bool)
+        actions, memory = network.predict(seen, self._memory, self._starts, deterministic, **masks)
+        self._memory = self._memory or memory
+        for kept, new in zip(self._memory or (), memory or (), strict=True):
+            kept[:, observed] = new[:, observed]
+        self._starts[observed] = False
         space = network.action_space
         return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

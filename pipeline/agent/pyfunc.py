@@ -25,23 +25,22 @@ class Predictor:
             return self._by_agent(model_input) if self.agent.is_multi_agent else self._for_one(model_input)
 
     def _for_one(self, model_input: Any) -> Any:
-        masks = itertools.repeat(None)
-        if self.agent.policy.is_masked and isinstance(model_input, Mapping) and "action_masks" in model_input:
-            model_input, masks = model_input["observation"], model_input["action_masks"]
-        rows = _rows(model_input, self.agent.observation_space)
         self.agent.reset()
-        return _stacked([self.agent.act(row, action_masks=mask) for row, mask in zip(rows, masks, strict=False)])
+        return self._actions(model_input, None)
+
+    def _actions(self, batch: Any, agent: Any) -> Any:
+        masks, policy = itertools.repeat(None), self.agent.policy_of(agent)
+        if policy.is_masked and isinstance(batch, Mapping) and "action_masks" in batch:
+            batch, masks = batch["observation"], batch["action_masks"]
+        rows = zip(_rows(batch, policy.observations.own_space), masks, strict=False)
+        return _stacked([self.agent.act(row, agent, action_masks=mask) for row, mask in rows])
 
     def _by_agent(self, batches: Any) -> dict[Any, Any]:
         ids = {str(agent): agent for agent in self.agent.mapping}  # JSON has only text as keys
         if not isinstance(batches, Mapping) or not ids.keys() >= set(map(str, batches)):
             raise AgentError(f"predict takes a dict of rows by agent id. The ids are {list(ids.values())}.")
         self.agent.reset()
-        actions = {}
-        for key, batch in batches.items():
-            rows = _rows(batch, self.agent.policy_of(agent := ids[str(key)]).observations.own_space)
-            actions[key] = _stacked([self.agent.act(row, agent_id=agent) for row in rows])
-        return actions
+        return {key: self._actions(batch, ids[str(key)]) for key, batch in batches.items()}
 
 
 def _stacked(actions: list[Any]) -> Any:

@@ -71,9 +71,10 @@ class PolicySnapshot:
             self.manifest.replace(observation_space=space, preprocessing=steps), self.weights, statistics
         )
 
-    def to_bytes(self) -> bytes:
-        tensors = {NETWORK + name: tensor for name, tensor in self.weights.items()}
-        return safetensors.numpy.save(tensors | {STATISTICS + name: each for name, each in self.statistics.items()})
+    @property
+    def tensors(self) -> Tensors:
+        weights = {NETWORK + name: tensor for name, tensor in self.weights.items()}
+        return weights | {STATISTICS + name: each for name, each in self.statistics.items()}
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Snapshot:
         with staged(folder, durable=False) as draft:  # `Job.end` flushes them together
             draft.mkdir()
             for name, policy in self.policies.items():
-                (draft / f"{name}.safetensors").write_bytes(policy.to_bytes())
+                (draft / f"{name}.safetensors").write_bytes(safetensors.numpy.save(policy.tensors))
             if self.learned.state:
                 (draft / WRAPPER_STATE).parent.mkdir()
                 (draft / WRAPPER_STATE).write_bytes(safetensors.numpy.save(self.learned.state))

@@ -17,19 +17,20 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY, assign, spaces_of
-from pipeline.agent.mixed_actions import policy_class_for
+from pipeline.agent.mixed_actions import has_masks, masked_space, policy_class_for, space_without_masks
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
-from pipeline.agent.preprocessing import parts_of, stack_axis
+from pipeline.agent.preprocessing import moments_of, parts_of, space_of, stack_axis
 from pipeline.agent.snapshot import Preprocessing, Snapshot
 from pipeline.algos.devices import uses_gpu
 from pipeline.algos.engines import ENGINES
 from pipeline.algos.frame_buffer import frame_buffer_arguments
+from pipeline.algos.multi_agent.central_critic import critic_space, critic_spec
 from pipeline.algos.multi_agent.learner import MultiAgentLearner
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.registry import find_algorithm
 from pipeline.algos.reset_steps import VecNormalizeRealSteps, skip_reset_steps
 from pipeline.algos.vec_masks import VecActionMasks
-from pipeline.envs.actions import action_adapter
+from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image
 from pipeline.envs.vec import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
@@ -78,22 +79,28 @@ def prepare_process(seed: int) -> None:
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     if isinstance(envs.action_space, JointSpace):
-        learners = {}
-        for name, agents in assign(spec.policies, envs.own_spaces).items():
-            own = spaces_of(agents[0], envs.own_spaces)
-            slots = spaces_only_env(*_adapted(own), len(agents) * envs.num_envs)
-            model, preprocessing = _build_model(spec, slots, code, derive(spec.seed, f"learner {name}"))
-            learners[name] = PolicyLearner(model, agents, own, preprocessing)
-        model, preprocessing = _silenced(MultiAgentLearner(without_transpose(envs), learners)), []
+        policy_agents = assign(spec.policies, envs.own_spaces).items()
+        learners = {name: _policy_learner(spec, envs, code, name, agents) for name, agents in policy_agents}
+        model, preprocessing = _silenced(MultiAgentLearner(without_transpose(envs), learners, spec, code)), list[Any]()
     else:
         model, preprocessing = _build_model(spec, envs, code, derive(spec.seed, "learner"))
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
     return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code), code)
 
 
+def _policy_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode, name: str, agents: list[Any]) -> PolicyLearner:
+    own, slots, critic = spaces_of(agents[0], envs.own_spaces), len(agents) * envs.num_envs, None
+    stand_in = spaces_only_env(*_adapted(own), slots)
+    model, preprocessing = _build_model(spec, stand_in, code, derive(spec.seed, f"learner {name}"))
+    if spec.algo.has_central_critic:
+        stand_in = spaces_only_env(critic_space(envs, model.observation_space, len(agents)), spaces.Discrete(2), slots)
+        critic, _ = _build_model(critic_spec(spec), stand_in, code, derive(spec.seed, f"critic {name}"))
+    return PolicyLearner(model, agents, own, preprocessing, critic)
+
+
 def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, Preprocessing]:
     venv, preprocessing = _preprocess(envs, spec)
-    venv = VecActionMasks(venv) if spec.algo.adds_masks else venv
+    venv = VecActionMasks(venv) if spec.algo.adds_masks and choices(venv.action_space) else venv
     stock = policy_class(spec.algo, envs.observation_space, code)
     model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm_class(spec.algo, code))(
         policy=policy_class_for(stock, venv.observation_space, venv.action_space),
@@ -105,9 +112,21 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
         | frame_buffer_arguments(spec, envs.observation_space),
         **({"cuda_graphs": True} if spec.train.cuda_graphs else {}),
     )
+    _store_normalized_as_floats(model)
     if _has_reset_steps(envs):
         skip_reset_steps(model)
     return _silenced(model), preprocessing
+
+
+def _store_normalized_as_floats(model: Any) -> None:
+    """SB3's rollout buffer has the dtypes of the env's space, in which a normalised integer would be rounded."""
+    normalizer, buffer = model.get_vec_normalize_env(), getattr(model, "rollout_buffer", None)
+    if buffer is not None and normalizer and normalizer.norm_obs:
+        parts = parts_of(space_without_masks(buffer.observation_space))
+        for key in (key for key in moments_of(normalizer) if parts[key].dtype not in (np.float32, np.float64)):
+            parts[key] = spaces.Box(-np.inf, np.inf, parts[key].shape)
+        is_masked = has_masks(buffer.observation_space)
+        buffer.observation_space = masked_space(space_of(parts), model.action_space) if is_masked else space_of(parts)
 
 
 def _has_reset_steps(envs: VecEnv) -> bool:

@@ -18,6 +18,7 @@ class PolicyLearner:
     agents: list[Any]
     own_spaces: Spaces
     preprocessing: Preprocessing
+    critic: Any = None  # the model of a central one
 
     @property
     def normalizer(self) -> VecNormalize | None:

@@ -30,7 +30,7 @@ ALGORITHMS = {
     "tqc": Algorithm("sb3_contrib:TQC", (spaces.Box,)),
     "crossq": Algorithm("sb3_contrib:CrossQ", (spaces.Box,)),
     "qrdqn": Algorithm("sb3_contrib:QRDQN", (spaces.Discrete,)),
-    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _MIXED),
+    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", _MIXED, is_multi_agent=True),
     "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", _ANY[:3]),
     "vpg": Algorithm("pipeline.algos.vpg:VPG", _MIXED, is_multi_agent=True, exported_as="a2c"),
     "droq": Algorithm("pipeline.algos.droq:DroQ", (spaces.Box,), exported_as="sac"),

@@ -12,6 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from pipeline.algos.build import algorithm_class
+from pipeline.checks.needs import uses_her
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.batched.atari import AtariAdapter
 from pipeline.envs.batched.row import BatchRow
@@ -47,7 +48,7 @@ def settle_batch(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
         if env.n_envs > MAX_ENVS and not env.is_native:
             raise InputError.of("env.n_envs", TOO_MANY_ENVS)
         return spec, []
-    if env.vec == "subproc":
+    if env.vec not in ("auto", "native"):
         raise InputError.of("env.vec", f"{env.id} is batched, and steps its envs itself. Set it to auto.")
     if batch.size > MAX_BATCH:
         raise InputError.of("env", f"{env.id} has {batch.size:,} envs, over the limit of {MAX_BATCH:,}.")
@@ -66,7 +67,8 @@ def settle_batch(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
 def batch_problems(spec: JobSpec, code: UserCode, single: Spaces) -> list[Problem]:
     try:
         with closing(SeededVecEnv(EnvFactory(spec.env.replace(curriculum={}), code), seed=0)) as envs:
-            problems = [*_unlike_spaces(single, envs.own_spaces), *_reset_step_problems(spec, code, envs)]
+            problems = [*_unlike_spaces(single, envs.own_spaces), *_lacking_attributes(spec, envs)]
+            problems += _reset_step_problems(spec, code, envs)
             if not problems:
                 _play(envs, is_masked=spec.algo.adds_masks or spec.algo.name == "maskable_ppo")
     except InputError as error:
@@ -83,19 +85,30 @@ def _unlike_spaces(single: Spaces, batched: Spaces) -> Iterator[Problem]:
             yield Problem("env.vec", f"{fault}. Make them agree, or set env.vec=auto.")
 
 
+def _lacking_attributes(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
+    """The single form has them."""
+    needed = {name: f"env.curriculum.{name}" for name in spec.env.curriculum}
+    for name, key in (needed | ({"compute_reward": "algo.replay_buffer_class"} if uses_her(spec) else {})).items():
+        if not envs.has_attr(name):
+            yield Problem(key, f"the batched form of {spec.env.id} has no {name}. Add it, or set env.vec=auto.")
+
+
 def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> Iterator[Problem]:
     if not envs.has_reset_steps:
         return
     kind, why = algorithm_class(spec.algo, code), f"{spec.env.id} takes a step to reset (autoreset mode NextStep)"
     is_on_policy = issubclass(kind, OnPolicyAlgorithm)
-    is_recurrent = any("Recurrent" in each.__name__ for each in kind.__mro__)
+    is_recurrent = issubclass(kind, getattr(sys.modules.get("sb3_contrib"), "RecurrentPPO", ()))
     if is_recurrent or not (is_on_policy or issubclass(kind, OffPolicyAlgorithm)):
         fix = "Use another algorithm, single envs, or the mode SameStep."
         yield Problem("algo", f"{why}, which {spec.algo.name} cannot leave out. {fix}")
     elif is_on_policy and spec.algo.arguments.get("n_steps", _FEWEST_STEPS) < _FEWEST_STEPS:
-        yield Problem(
-            "algo.n_steps", f"{why}, so a rollout might hold nothing else. Set it to {_FEWEST_STEPS} or more."
-        )
+        fix = f"Set it to {_FEWEST_STEPS} or more."
+        yield Problem("algo.n_steps", f"{why}, so a rollout might hold nothing else. {fix}")
+    elif spec.algo.arguments.get("buffer_size", np.inf) < (fewest := _FEWEST_STEPS * envs.num_envs):
+        yield Problem("algo.buffer_size", f"{why}, so the buffer might hold nothing else. Set it to {fewest} or more.")
+    if is_on_policy and spec.train.cuda_graphs:
+        yield Problem("train.cuda_graphs", f"{why}, so rollouts differ in size. Use the mode SameStep, or remove it.")
 
 
 def _play(envs: SeededVecEnv, is_masked: bool) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.agent.agent import Agent
+from pipeline.agent.mapping import sides_of
+from pipeline.checks.games import opponent_problems
 from pipeline.checks.result import Findings, Probe
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.episode_statistics import find_statistics
@@ -18,10 +20,11 @@ from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
 from pipeline.envs.spaces import JointSpace
 from pipeline.errors import AgentError, InputError, MetricError, PipelineError, Problem, describe
-from pipeline.evaluation.baseline import is_rule
+from pipeline.evaluation.baseline import is_rule, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
 from pipeline.evaluation.evaluator import check_fit
+from pipeline.evaluation.games import Contestant, seated
 from pipeline.evaluation.players import Player
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK
@@ -32,7 +35,7 @@ from pipeline.spec import EnvSpec, Task
 from pipeline.usercode import UserCode
 
 _SECONDS = 3.0  # for each trial
-_SCENARIOS_TO_COMPARE, _STEPS_TO_COMPARE = 5, 50
+_SCENARIOS_TO_COMPARE, _STEPS_TO_COMPARE, _GAMES_TO_TRY = 5, 50, 20
 
 
 class _OutOfTime(Exception):
@@ -62,6 +65,9 @@ class _Trials:
         settings = self._settings
         has_own_test = settings.test_env_kwargs or settings.test_scenarios
         splits: list[Split] = ["validation", "test"] if has_own_test else ["validation"]
+        if settings.opponents and (problems := in_fork(partial(self._with_envs, self._probe.env, self._opponents))):
+            yield from problems
+            return
         for split in splits:
             if settings.scenarios_of(split) or settings.info_metric:
                 yield from in_fork(partial(self._with_envs, self._env(split), partial(self._split, split)))
@@ -114,12 +120,30 @@ class _Trials:
         except Exception:  # which the probe reports
             return
 
+    def _opponents(self, envs: EvaluationEnvs) -> Iterator[str]:
+        problems = list(opponent_problems(self._settings, self._probe.env, envs.instance(0).action_space))
+        yield from problems
+        for name, reference in () if problems else self._settings.opponents.items():
+            if is_rule(reference):
+                yield from self._rule(f"eval.opponents.{name}", reference, envs)
+            elif folder := pinned_folder(reference):
+                try:
+                    envs.check_fit(Agent.load(folder))
+                except AgentError as error:
+                    yield Problem(f"eval.opponents.{name}", str(error))
+
     def _rule(self, key: str, reference: str, envs: EvaluationEnvs) -> Iterator[str]:
-        if isinstance(envs.instance(0).action_space, JointSpace):
-            yield Problem(key, "a rule plays an env with one agent, and this one has several. Use a stored agent.")
+        env = envs.instance(0)
+        if isinstance(actions := env.action_space, JointSpace) and not self._settings.opponents:
+            yield Problem(key, "with several agents, a rule plays only against eval.opponents. Use a stored agent.")
             return
         try:
-            self._play(RulePlayer(reference), envs, "test", len(self._settings.scenarios_of("test")) or 3)
+            if isinstance(actions, JointSpace):
+                rule, other = Contestant.of_rule(reference, envs.code), Contestant.at_random(actions)
+                for side in sides_of((env.observation_space, actions)):
+                    self._play(seated(rule, side, other, actions), envs, "test", _GAMES_TO_TRY)
+            else:
+                self._play(RulePlayer(reference), envs, "test", len(self._settings.scenarios_of("test")) or 3)
         except _OutOfTime:
             return
         except Exception as error:

@@ -23,12 +23,14 @@ from pipeline.algos.torch_engine.engine import cuda_graphs_obstacle
 from pipeline.algos.warm_start import warm_start
 from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
+from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.result import CheckResult
 from pipeline.envs.actions import MixedSpace
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, Spaces, layout
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import AgentError, InputError, Problem, collecting, raise_if_any, under_key
+from pipeline.evaluation.baseline import is_rule
 from pipeline.processes import in_fork
 from pipeline.seeds import Split
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
@@ -75,6 +77,8 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
             *needs.instance_problems(spec, envs),
             *needs.curriculum_problems(spec, envs),
             *needs.memory_problems(spec, memory),
+            *selfplay_problems(spec, envs),
+            *critic_problems(spec, envs),
         ]
         policy_agents, networks = assign(spec.policies, envs.own_spaces), build.policy_spaces(spec, envs)
         with collecting(problems):
@@ -90,7 +94,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
             problems.append(
                 Problem("train.cuda_graphs", f"it does not work with {obstacle}. Change that, or remove it.")
             )
-        if not any(problem.key == "algo.use_masks" for problem in problems):
+        if not any(problem.key in ("algo.use_masks", "algo.critic", "selfplay") for problem in problems):
             _try_model(spec, envs, code)
         memory += _BYTES_PER_ENV_PROCESS * (1 if spec.env.is_native else spec.env.n_envs) * spec.env.needs_own_process
         agents, shapes = policy_agents if is_multi_agent else {}, envs.own_spaces if spec.env.is_native else None
@@ -220,5 +224,6 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
 
 def _sources(spec: JobSpec) -> dict[str, Source]:
     named = [*build.references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
+    named += [each for each in spec.eval.opponents.values() if is_rule(each)]
     stored = {reference: source for reference, source in spec.sources.items() if reference in named}
     return stored | find_sources(reference for reference in named if reference not in stored)

@@ -14,6 +14,7 @@ from pipeline.algos.frame_buffer import stores_frames_once
 from pipeline.algos.registry import WITH_MASKS
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.actions import choices, is_composite
+from pipeline.envs.mask_formats import categorical_parts
 from pipeline.envs.masks import NO_MASKS, action_masks
 from pipeline.envs.spaces import JointSpace, is_image
 from pipeline.envs.vec import SeededVecEnv
@@ -27,25 +28,26 @@ _GOALS = 3
 
 
 def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
-    """With a hint, if masks go unused. `auto` uses them only where SB3's own algorithm could not act at all."""
+    """With a hint, if masks go unused. `auto` uses them in games, and where SB3's algorithm could not act at all."""
     algo, key = spec.algo, "algo.use_masks"
     is_own, can_use = algo.name == "maskable_ppo", algo.name in WITH_MASKS
     if is_own and algo.use_masks is False:
         raise InputError.of(key, "maskable_ppo always uses them. Use algo=ppo.")
-    if algo.adds_masks and isinstance(envs.action_space, JointSpace):
-        raise InputError.of(key, "masks need an env with one agent. Remove it.")
+    joint = envs.own_spaces[1] if isinstance(envs.action_space, JointSpace) else None
+    has_choices = any(map(categorical_parts, joint.values())) if joint else choices(envs.action_space)  # type: ignore[attr-defined]
     if algo.adds_masks and not can_use:
         raise InputError.of(key, f"{algo.name} cannot use masks. Use one of {', '.join(WITH_MASKS)}.")
-    if algo.adds_masks and not choices(envs.action_space):
+    if algo.adds_masks and not has_choices:
         raise InputError.of(key, f"masks need discrete actions, and the env's are {envs.own_spaces[1]}. Remove it.")
-    if algo.use_masks is False or ":" in algo.name or not choices(envs.action_space):
+    if algo.use_masks is False or ":" in algo.name or not has_choices:
         return spec, []
     (has_masks,) = envs.apply(_has_masks)
     if has_masks is False and (is_own or algo.adds_masks):
         raise InputError.of("algo" if is_own else key, NO_MASKS)
     if not has_masks or is_own or algo.adds_masks:
         return spec, []
-    if can_use and is_composite(envs.own_spaces[1]):
+    is_game = joint and (spec.selfplay.is_on or envs.apply(lambda env: env.unwrapped.is_adapted)[0])  # type: ignore[attr-defined]
+    if can_use and (is_game or is_composite(envs.own_spaces[1])):
         return spec.replace(algo=algo.replace(use_masks=True)), []
     fix = f"Add {key}=true" if can_use else f"Use algo=ppo {key}=true"
     return spec, [
@@ -54,9 +56,14 @@ def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
 
 
 def _has_masks(env: gym.Env) -> bool | None:
-    """None if the env fails or its masks do not fit, which the probe reports."""
+    """None if the env fails or its masks do not fit, which the probe reports. Among several agents, those count."""
     with suppress(Exception):
         env.reset(seed=0)
+        if isinstance(env.action_space, JointSpace):
+            game: Any = env.unwrapped
+            with suppress(RunError):
+                return any(game.masks_of(agent) is not None for agent in game.inner.agents)
+            return True
         return action_masks(env) is not None
     return None
 
@@ -87,8 +94,12 @@ def curriculum_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
             yield Problem(f"env.curriculum.{name}", f"{spec.env.id} has no such attribute. {fix}")
 
 
+def uses_her(spec: JobSpec) -> bool:
+    return errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer")
+
+
 def her_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> Iterator[Problem]:
-    if not errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer"):
+    if not uses_her(spec):
         return
     if spec.env.frame_stack > 1:
         yield Problem("env.frame_stack", "HER would relabel stacked goals. Set it to 1.")

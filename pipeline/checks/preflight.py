@@ -9,7 +9,7 @@ from typing import Any
 from pipeline import store
 from pipeline.checks.result import CheckResult, Findings, Probe
 from pipeline.errors import PipelineError, Problem
-from pipeline.evaluation.baseline import RANDOM, is_rule
+from pipeline.evaluation.baseline import is_stored_agent
 from pipeline.processes import Pool, deferred
 from pipeline.sources import agent_folder
 from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task, strictest
@@ -77,10 +77,16 @@ def try_evaluations(
     problems, requests = list[Problem](), {}
     for probe in probes:
         settings, agents = probe.eval, {}
-        if settings.scenarios or settings.test_scenarios or settings.info_metric or settings.baselines:
+        if (
+            settings.scenarios
+            or settings.test_scenarios
+            or settings.info_metric
+            or settings.baselines
+            or settings.opponents
+        ):
             for name, reference in settings.baselines.items():
                 try:
-                    if reference != RANDOM and not is_rule(reference):
+                    if is_stored_agent(reference):
                         agents[name] = agent_folder(reference, sweep)
                 except PipelineError as error:
                     problems.append(Problem(f"eval.baselines.{name}", f"{error} A rule is written file.py:name."))
@@ -132,4 +138,5 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
             problems.append(Problem("", training.mask_fault))
     for evaluation in (each for each in evaluations if isinstance(each, Findings)):
         warnings += filter(None, [evaluation.why_instances, evaluation.why_order])
-    return replace(found, problems=problems, warnings=warnings)
+    is_game = isinstance(training, Findings) and training.is_game
+    return replace(found, problems=problems, warnings=warnings, is_game=is_game)

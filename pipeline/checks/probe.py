@@ -61,6 +61,7 @@ def probe_env(probe: Probe, address: str) -> Findings:
         why_order=why_order and f"{name}: {why_order}",
         warnings=[f"{name}: {warning}" for warning in warnings],
         mask_fault=found.mask_fault,
+        is_game=found.is_game,
     )
 
 

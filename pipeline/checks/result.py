@@ -22,6 +22,7 @@ class CheckResult:
     has_env: bool = True  # whether the env could be built
     policy_agents: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)  # empty with one agent
     why_engine: str = ""  # if `auto` could not take the fastest
+    is_game: bool = False
     spaces: Any = None  # those of a single env, for its batched form to be compared with
 
     def __post_init__(self) -> None:
@@ -42,7 +43,7 @@ class Probe:
     @property
     def key(self) -> str:
         env = self.env.plain(include={"id", "kwargs", "wrappers", "max_episode_steps", "instances", "vec"})
-        settings = self.eval.plain(include={"score", "order", "max_episode_steps"})
+        settings = self.eval.plain(include={"score", "order", "max_episode_steps", "opponents"})
         hashes = sorted(source.digest for source in self.sources.values())
         return store.fingerprint([env, settings, hashes, dict(self.variables)])
 
@@ -58,3 +59,4 @@ class Findings:
     problems: Sequence[Problem] = ()
     warnings: Sequence[str] = ()
     mask_fault: str | None = None
+    is_game: bool = False

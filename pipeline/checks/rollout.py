@@ -13,10 +13,10 @@ from gymnasium import spaces
 from pipeline import store
 from pipeline.agent.space_codec import decode_space, encode_space
 from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.masks import action_masks, sample_legal
+from pipeline.envs.masks import legal_action
 from pipeline.envs.multi_agent import REWARD, TURN
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
-from pipeline.errors import InputError, RunError, describe
+from pipeline.errors import InputError, PipelineError, RunError, describe
 
 
 class RandomRollout:
@@ -27,13 +27,16 @@ class RandomRollout:
     ) -> None:
         self._env, self._statistics = env, find_statistics(env)
         self._parts = ObservationAdapter(env.observation_space).parts.values()
-        self._actions = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
+        self._actions: Any = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
+        if isinstance(env.action_space, JointSpace):
+            self._actions = JointSpace(list(self._actions.items()))
         self._actions.seed(action_seed)
         self.trace: list[str] = []
         self.ends: list[int] = []
         self.warnings: dict[str, str] = {}
         self.mask_fault: str | None = None
         self.rewards: list[list[Any]] = [[]]  # by episode, step and agent, if there are several
+        self.have_acted: set[Any] = set()
         self._is_over = False
         with self._explained():
             self._record(env.reset(seed=seed, options=deepcopy(options))[0], 0.0)
@@ -48,8 +51,8 @@ class RandomRollout:
                 observation = self._env.reset()[0]
                 for part in self._parts:
                     _inspect(part, observation, self)
-            observation, reward, terminated, truncated, info = self._env.step(
-                sample_legal(self._actions, self._masks())
+            observation, reward, terminated, truncated, info = self._stepped(
+                legal_action(self._env, self._actions, self._note_mask_fault)
             )
             if isinstance(self._env.action_space, JointSpace):
                 self.rewards[-1].append(info[TURN][REWARD])
@@ -70,12 +73,25 @@ class RandomRollout:
         while self.steps < most_steps and (time.monotonic() < deadline or self.steps < 2):
             self.step()
 
-    def _masks(self) -> np.ndarray | None:
+    def _note_mask_fault(self, error: RunError) -> None:
+        self.mask_fault = self.mask_fault or str(error)
+
+    def _stepped(self, action: Any) -> Any:
+        game: Any = self._env.unwrapped
+        if not isinstance(self._actions, JointSpace):
+            return self._env.step(action)
+        self.have_acted.update(action)
+        has_masks = not self.mask_fault and any(game.masks_of(agent) is not None for agent in action)
         try:
-            return action_masks(self._env)
-        except RunError as error:
-            self.mask_fault = self.mask_fault or str(error)
-            return None
+            return self._env.step(action)
+        except Exception as error:
+            if isinstance(error, PipelineError) or not (game.is_adapted or has_masks):
+                raise
+            moves = " and ".join(f"{agent!r}'s move {own}" for agent, own in action.items())
+            fix = "Its action_mask allows it." if has_masks else 'Say which moves are legal, in an "action_mask".'
+            raise RunError(
+                f"{moves:.200} raised {describe(error).rstrip('.')}. Is that an illegal move? {self.mask_fault or fix}"
+            ) from error
 
     def _record(self, observation: Any, reward: float) -> None:
         """The trace has the env's own rewards, since no score depends on what wrappers make of them."""

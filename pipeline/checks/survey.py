@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from pipeline import stats
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrapper_state import initial_state, layers, restore
 from pipeline.evaluation.envs import DEFAULT_CAP
 from pipeline.spec import REWARDS_CANCEL, TEAM, EvalSpec
@@ -31,6 +33,7 @@ class Survey:
     same_without_seed: bool
     warnings: list[str]
     mask_fault: str | None
+    is_game: bool  # zero-sum, in a form for which `selfplay.enabled=auto` stands for true
 
 
 def survey(env: gym.Env, settings: EvalSpec) -> Survey:
@@ -50,7 +53,13 @@ def survey(env: gym.Env, settings: EvalSpec) -> Survey:
     same_for_other_seed = _repeats(rollout, OTHER_SEED, trace)
     same_without_seed = same_for_other_seed and _repeats(rollout, None, episode) and _repeats(rollout, None, episode)
     flags = same_when_used, same_for_other_seed, same_without_seed
-    return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault)
+    is_game = _rewards_cancel(first) and env.unwrapped.is_adapted  # type: ignore[attr-defined]
+    return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault, is_game)
+
+
+def _rewards_cancel(first: RandomRollout) -> bool:
+    steps, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
+    return bool(steps) and (stats.sum_to_zero(steps) or stats.cancel(returns))
 
 
 def _repeats(start: Callable[[int | None], RandomRollout], seed: int | None, trace: list[str]) -> bool:
@@ -68,6 +77,16 @@ def _warnings(env: gym.Env, first: RandomRollout, settings: EvalSpec) -> Iterato
         )
     if any(isinstance(layer, gym.wrappers.NormalizeReward) for layer in layers(statistics)):
         yield "it comes wrapped in NormalizeReward, so scores are not in its own units. Move that to env.wrappers."
-    steps, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
-    if steps and settings.score == TEAM and (stats.sum_to_zero(steps) or stats.cancel(returns)):
+    if settings.score == TEAM and not settings.opponents and _rewards_cancel(first):
         yield REWARDS_CANCEL
+    if isinstance(env.action_space, JointSpace):
+        yield from _game_warnings(env.unwrapped, first, settings)
+
+
+def _game_warnings(game: Any, first: RandomRollout, settings: EvalSpec) -> Iterator[str]:
+    if idle := [agent for agent in game.action_space if agent not in first.have_acted and first.ends]:
+        played = f"{len(first.ends):,} episodes of random play"
+        yield f"{idle[0]!r} never got a turn in {played}. See that the env passes the turn to it, or remove it."
+    if game.is_adapted and not settings.opponents and not np.any(list(chain(*first.rewards))):
+        fix = "If they do, set selfplay.enabled=true."
+        yield f"random play earned no reward, so it cannot be told whether the agents compete. {fix}"

@@ -77,8 +77,9 @@ def _agent_flags(parser: argparse.ArgumentParser) -> None:
 def _play_flags(parser: argparse.ArgumentParser) -> None:
     _agent_flags(parser)
     add = parser.add_argument
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="env.kwargs.*, eval.seed or tracking.uri")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="env.kwargs.*, eval.seed, eval.deterministic or tracking.uri")
     add("--video", type=Path, metavar="FILE", help="write a .gif or .mp4 instead of opening a window")
+    add("--against", metavar="WHO", help="in a game: human, random, a rule (file.py:name) or another agent")
     add("--episodes", type=_count, default=1, metavar="N", help="default: 1")
 
 

@@ -79,14 +79,19 @@ def play(arguments: Namespace) -> int:
     from pipeline.evaluation.play import play
 
     sweep, (conditions,) = resolve_conditions(Command(tuple(arguments.overrides)))
-    if ignored := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs"}:
-        raise InputError(f"{min(ignored)} has no effect on play, which takes env.kwargs.* and eval.seed.")
+    if ignored := conditions.env.keys() - {"kwargs"} | conditions.eval.keys() - {"seed", "env_kwargs", "deterministic"}:
+        raise InputError(
+            f"{min(ignored)} has no effect on play, which takes env.kwargs.*, eval.seed and eval.deterministic."
+        )
     agent = _agent(arguments, sweep)
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | settings.test_env_kwargs | conditions.eval.get("env_kwargs", {})
     kwargs |= conditions.env.get("kwargs", {})
     os.environ.update((agent.manifest.job.variables if agent.manifest.job else {}) | conditions.variables)
-    for number, episode in enumerate(play(agent, arguments.video, arguments.episodes, settings, kwargs), 1):
+    how = arguments.video, arguments.episodes, settings, kwargs
+    if arguments.against:
+        _play_against(agent, arguments.against, sweep, how)
+    for number, episode in enumerate(() if arguments.against else play(agent, *how), 1):
         unit = " (mean per agent)" if agent.is_multi_agent else ""
         scenario = f" {options}" if (options := settings.scenario("test", number - 1)) else ""
         metric = "score" if settings.metric == "return" else settings.metric
@@ -94,6 +99,22 @@ def play(arguments: Namespace) -> int:
     if arguments.video:
         print(f"Wrote {arguments.video}")
     return 0
+
+
+def _play_against(agent: "Agent", who: str, sweep: "SweepSpec", how: Any) -> None:
+    from pipeline.agent.agent import Agent
+    from pipeline.evaluation.baseline import is_stored_agent
+    from pipeline.evaluation.human import HUMAN
+    from pipeline.evaluation.play import play_against
+    from pipeline.sources import agent_folder
+
+    opponent = Agent.load(agent_folder(who, sweep)) if who != HUMAN and is_stored_agent(who) else who
+    for number, game in enumerate(play_against(agent, opponent, *how), 1):
+        side, length = " and ".join(map(str, game.side)), f"{game.length} steps"
+        print(
+            f"Game {number}: the agent {game.outcome} as {side}, with a return of {game.score:g} in {length}",
+            flush=True,
+        )
 
 
 def export(arguments: Namespace) -> int:

@@ -59,7 +59,8 @@ class Conditions(NamedTuple):
         is_other_metric = self.eval.get("metric", first.metric) != first.metric
         shared = first.plain(include=keys - ({"reduce", "direction"} if is_other_metric else set()))
         maps = {
-            key: shared.get(key, {}) | self.eval.get(key, {}) for key in ("env_kwargs", "test_env_kwargs", "baselines")
+            key: shared.get(key, {}) | self.eval.get(key, {})
+            for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents")
         }
         return EvalSpec.model_validate(shared | self.eval | maps)
 

@@ -40,7 +40,7 @@ class Presets:
         self._folders = [*config_dirs, CONF]
         self._read = cache(read_yaml)
 
-    def find(self, preset: str, algo: str, env_id: str, is_ram: bool) -> Preset:
+    def find(self, preset: str, algo: str, env_id: str, is_ram: bool, is_game: bool = False) -> Preset:
         if preset == "none":
             return Preset()
         name = f"tuned/{algo}.yml" if preset == "auto" else preset
@@ -52,7 +52,7 @@ class Presets:
             near = suggest(preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file.")
             raise InputError.of("preset", f"there is no file {preset}. {near}")
         note, family = None, env_family(env_id)
-        keys = [env_id, f"{family}-ram" if is_ram else family, "default"]
+        keys = [env_id, f"{family}-ram" if is_ram else family, "selfplay" if is_game else None, "default"]
         for file in files:
             entries = self._read(file)
             note = note or _other_version(name, entries, env_id)

@@ -1,6 +1,6 @@
 """Resolves a command into the specs of its sweep and of each job, with every mistake found on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,14 @@ _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults,
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
 _ESSENTIAL_KEYS = {"algo", "algo.name", "env", "env.id", "experiment"}
 _BASES = {*_ESSENTIAL_KEYS, "preset"}  # what the other values follow from
+# Laid beneath the preset under self-play. Sampled moves, since two fixed players may only ever play one game.
+_GAME_DEFAULTS = {
+    "selfplay": {"enabled": True},
+    "eval": {
+        **{"episodes": 20, "max_episodes": 200, "test_episodes": 200},
+        **{"deterministic": False, "opponents": {"random": "random"}},
+    },
+}
 
 
 @dataclass
@@ -34,12 +42,13 @@ class Resolved:
     links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    as_games: Callable[[Collection[str]], "Resolved"] | None = None  # again, once the check knows these ids for games
 
 
 class Resolver:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, games: Collection[str] = ()) -> None:
         self.composer = Composer(command)
-        self._command = command
+        self._command, self._games = command, games
         self._presets = Presets(self.composer.folders)
 
     def resolve(self) -> Resolved:
@@ -71,7 +80,7 @@ class Resolver:
         return resolved
 
     def _grid(self, axes: Sequence[Axis]) -> Resolved:
-        resolved = Resolved()
+        resolved = Resolved(as_games=lambda games: Resolver(self._command, games).resolve())
         for settings in grid(axes):
             problems: list[Problem] = []
             with collecting(problems):
@@ -158,6 +167,12 @@ class Resolver:
         library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
         return library["name"], library.get(_LIBRARY, {})
 
+    def _is_game(self, typed: Values) -> bool:
+        given = own if isinstance(own := typed.get("selfplay"), dict) else {}
+        enabled = _lookup(typed, "selfplay", "enabled") if "enabled" in given else "auto"
+        is_found = self._games and str(_lookup(typed, "env", "id")) in self._games
+        return enabled is True or (enabled == "auto" and bool(is_found or given.keys() - {"enabled"}))
+
     def _add(self, resolved: Resolved, settings: Sequence[KeyOverride], problems: list[Problem]) -> None:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
@@ -165,12 +180,14 @@ class Resolver:
         resolved.given |= self._given(choices, settings, files)
         # The preset depends on a few keys, and any of the others may refer to what the preset brings.
         name, arguments = self._algorithm(typed)
-        preset = Preset()
+        preset, is_game = Preset(), self._is_game(typed)
         with collecting(problems):
             asked = str(_lookup(typed, "preset") or "none")
-            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), _is_ram(typed))
+            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), _is_ram(typed), is_game)
 
-        values = _applied(merged(preset.values, files), settings, problems)
+        values = _applied(merged(_GAME_DEFAULTS if is_game else {}, preset.values, files), settings, problems)
+        if is_game and values["selfplay"].get("enabled") == "auto":
+            values["selfplay"]["enabled"] = True
         if _keys(problems) & {"algo", "experiment"}:
             values["algo"] = {}  # whose arguments these are is unknown
         if _is_class(name):  # it takes whatever it is given, until the check has read its signature

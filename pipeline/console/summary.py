@@ -35,6 +35,8 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if policy_agents := plan.policy_agents.get(spec.config_key):
             terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
+        if spec.selfplay.is_on:
+            terminal.say(f"  self-play, scored on every side against {' and '.join(spec.eval.opponents)}")
     if len(by_label) > _MOST_CONFIGS:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for reason in plan.why_engines:
@@ -91,6 +93,9 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
     terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
     if len(rows) > _MOST_CONFIGS:
         terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
+    if task.tournament:
+        terminal.say()
+        terminal.show(_table(*tables.tournament(task), terminal))
     terminal.say(task.verdict, "bold")
     for note in task.notes:
         terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")

@@ -8,29 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from pipeline.envs.dict_style import ALL
 from pipeline.envs.gym_compatibility import converted
 from pipeline.errors import InputError
 from pipeline.spec import AgentId
 
-ALL = "__all__"  # in a dict-style env's flags: the episode is over
-TURN_BASED = (
-    "it is turn-based, and cannot be converted to one whose agents act at once. If its state changes only after a "
-    'whole round, set metadata["is_parallelizable"] = True. Otherwise make it a dict-style env that gives an '
-    "observation only to the agent whose turn it is."
-)
 AgentSpaces = dict[AgentId, tuple[spaces.Space, spaces.Space]]  # each agent's observation space and action space
-
-
-def simultaneous(env: Any) -> Any:
-    """One of PettingZoo's turn-based envs in its parallel form, and any other env as it is."""
-    if not all(hasattr(type(env), name) for name in ("agent_iter", "observe", "last")):
-        return env
-    from pettingzoo.utils import aec_to_parallel
-
-    try:
-        return aec_to_parallel(env)
-    except (AssertionError, AttributeError):
-        raise InputError.of("env", TURN_BASED) from None
 
 
 def find_agent_spaces(env: Any) -> AgentSpaces | None:

@@ -12,8 +12,10 @@ from pipeline.envs.actions import action_adapter
 from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.group import Info, StepArrays
+from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import mask_reader, required_masks
+from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
 from pipeline.envs.wrapper_state import Learned, learnable_state, learned
@@ -21,7 +23,10 @@ from pipeline.envs.wrapper_state import Learned, learnable_state, learned
 
 class EnvList:
     def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
-        self.envs = [factory(seed) for seed in seeds]
+        self.envs = [first := factory(seeds[0], usage := RNGUsage())]
+        # Games come by the dozen, and watching each one's use of the generators would take longer than playing it.
+        is_game = isinstance(first.unwrapped, MultiAgentAdapter) and first.unwrapped.is_adapted
+        self.envs += [factory(seed, usage if is_game else None) for seed in seeds[1:]]
         self.observations = ObservationAdapter(self.envs[0].observation_space)
         self.actions = action_adapter(self.envs[0].action_space)
         self._statistics = [find_statistics(env) for env in self.envs]

@@ -7,7 +7,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from pipeline.envs.agent_spaces import TURN_BASED
 from pipeline.errors import InputError, suggest, under_key
 from pipeline.spec import env_family
 from pipeline.usercode import UserCode, split
@@ -42,8 +41,6 @@ def _registration(env_id: str, code: UserCode) -> Any:
     if found := gym.registry.get(env_id) or _in_old_gym(env_id) or parallel.get(env_id):
         return found
     if env_id in turn_based:
-        if package:  # whatever PettingZoo can convert, it has registered as parallel too
-            raise InputError(f"{env_id}: {TURN_BASED}")
         return turn_based[env_id]
     if env_id.endswith(".py"):
         raise InputError(f"{env_id} names a file but nothing in it. Write {env_id}:Class.")

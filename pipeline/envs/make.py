@@ -14,7 +14,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
-from pipeline.envs.agent_spaces import find_agent_spaces, simultaneous
+from pipeline.envs.agent_spaces import find_agent_spaces
 from pipeline.envs.batched.base import BatchedEnv
 from pipeline.envs.batched.make import (
     ATARI,
@@ -26,6 +26,7 @@ from pipeline.envs.batched.make import (
     needs_batch_size,
 )
 from pipeline.envs.batched.row import BatchRow
+from pipeline.envs.dict_style import as_known_api
 from pipeline.envs.episode_statistics import EpisodeStatistics
 from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, is_from_known_library, resolve, successor
@@ -196,7 +197,7 @@ def _explained(target: Any, spec: EnvSpec) -> Iterator[None]:
 
 
 def _as_parallel(env: Any, limit: int | None) -> Any:
-    if (agent_spaces := find_agent_spaces(env := simultaneous(env))) is None:
+    if (agent_spaces := find_agent_spaces(env := as_known_api(env))) is None:
         return None
     from pipeline.envs.parallel_api import ParallelEnvAdapter  # PettingZoo is imported only where it is used
 

@@ -1,20 +1,18 @@
 """Finds which actions are legal now: from `action_masks()`, or an `action_mask` in the info or the observation."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
-from pipeline.envs.actions import ActionPart, action_parts, assembled
 from pipeline.envs.episode_statistics import EpisodeStatistics
+from pipeline.envs.mask_formats import MASK_KEY, categorical_parts, checked, mask_in, sample_legal
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrapper_state import layers
 from pipeline.errors import InputError, RunError
 
-MASK_KEY = "action_mask"
 NO_MASKS = (
     "the env does not say which actions are legal. Give it an action_masks() method, or put "
     f'"{MASK_KEY}" in its observation, or in the info of reset() and step().'
@@ -39,7 +37,7 @@ class LatestStep(gym.Wrapper):
 def action_masks(env: gym.Env) -> np.ndarray | None:
     """One flag for each choice, in MaskablePPO's layout. None for an env that has no masks."""
     space = env.action_space
-    if isinstance(space, JointSpace) or not _categorical(space):
+    if isinstance(space, JointSpace) or not categorical_parts(space):
         return None
     return None if (masks := _source(env)()) is None else checked(masks, space, RunError)
 
@@ -75,77 +73,34 @@ def mask_reader(env: gym.Env) -> Callable[[], np.ndarray]:
     return read
 
 
-def mask_in(holder: Any) -> Any:
-    return holder.get(MASK_KEY) if isinstance(holder, Mapping) else None
-
-
 def required_masks(env: gym.Env) -> np.ndarray:
     if (masks := action_masks(env)) is None:
         raise InputError.of("algo", NO_MASKS)
     return masks
 
 
-def _categorical(space: spaces.Space) -> list[ActionPart]:
-    return [part for part in action_parts(space) if part.sizes]
+def masks_for(env: gym.Env, agent: Any) -> Any:
+    """For a masked policy. `agent` is None in an env with one. Among several, one with no masks may do anything."""
+    if agent is None:
+        return required_masks(env)
+    return True if (masks := env.unwrapped.masks_of(agent)) is None else masks  # type: ignore[attr-defined]
 
 
-def checked(masks: Any, space: spaces.Space, error: Callable[[str], Exception]) -> np.ndarray:
-    """`masks` are one array, or are laid out as the action is, with None or no entry for a part that has none."""
-    parts = _categorical(space)
-    sizes = [size for part in parts for size in part.sizes]
-    if isinstance(masks, Mapping) or (isinstance(masks, list | tuple) and any(each is None for each in masks)):
-        flags = np.hstack(list(_by_part(masks, space, error)))
-    else:
-        flags = _flat(masks)
-        is_asked = np.repeat([not isinstance(p.space, spaces.Box) for p in parts], [sum(p.sizes) for p in parts])
-        if len(flags) == is_asked.sum() < len(is_asked):  # a Box of integers need have none
-            flags, given = ~is_asked, flags
-            flags[is_asked] = given
-    if len(flags) != sum(sizes):
-        raise error(f"the action mask has {len(flags)} flags, but {space} needs {sum(sizes)}.")
-    if not np.logical_or.reduceat(flags, np.cumsum([0, *sizes[:-1]])).all():
-        raise error("the action mask allows no action. Allow one, or end the episode.")
-    return flags
+def legal_action(env: Any, space: Any, on_fault: Callable[[RunError], None] = lambda _: None) -> Any:
+    """Drawn from `space`, which is the env's or a copy. A mask that does not fit is passed over."""
 
+    def read(source: Callable[[], np.ndarray | None]) -> np.ndarray | None:
+        try:
+            return source()
+        except RunError as error:
+            on_fault(error)
+            return None
 
-def _flat(masks: Any) -> np.ndarray:
-    return (np.hstack(masks) if isinstance(masks, list | tuple) else np.ravel(masks)).astype(bool)
-
-
-def _by_part(masks: Any, space: spaces.Space, error: Callable[[str], Exception]) -> Iterator[np.ndarray]:
-    count = sum(sum(part.sizes) for part in _categorical(space))
-    if masks is None:
-        yield np.ones(count, bool)
-    elif isinstance(space, spaces.Dict | spaces.Tuple):
-        children = dict(space.spaces) if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
-        given = masks if isinstance(masks, Mapping) else dict(enumerate(masks))
-        if unknown := given.keys() - children.keys():
-            raise error(f"the action mask has the part {unknown.pop()!r}, but the action's are {list(children)}.")
-        for key, child in children.items():
-            yield from _by_part(given.get(key), child, error)
-    elif len(flags := _flat(masks)) == count:
-        yield flags
-    else:
-        raise error(f"the action mask has {len(flags)} flags for {space}, which needs {count}.")
-
-
-def sample_legal(space: spaces.Space, masks: np.ndarray | None) -> Any:
-    if masks is None:
-        return space.sample()
-    parts = list(action_parts(space))
-    allowed = iter(np.split(masks, np.cumsum([size for part in parts for size in part.sizes])))
-
-    def sample(part: ActionPart) -> Any:
-        picks = [part.space.np_random.choice(np.flatnonzero(next(allowed))) for _ in part.sizes]
-        return part.to_env(np.array([picks]))[0] if picks else part.space.sample()
-
-    return assembled(space, map(sample, parts))
+    if not isinstance(space, JointSpace):
+        return sample_legal(space, read(partial(action_masks, env)))
+    game = env.unwrapped
+    return {agent: sample_legal(space[agent], read(partial(game.masks_of, agent))) for agent in game.inner.agents}
 
 
 def random_action(env: gym.Env) -> Any:
-    """A legal one. A mask that does not fit is passed over."""
-    try:
-        masks = action_masks(env)
-    except RunError:
-        masks = None
-    return sample_legal(env.action_space, masks)
+    return legal_action(env, env.action_space)

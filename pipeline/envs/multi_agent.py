@@ -11,12 +11,16 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import stats
+from pipeline.envs.dict_style import DictStyleAdapter
+from pipeline.envs.mask_formats import checked, mask_in
 from pipeline.envs.spaces import JointSpace
+from pipeline.errors import RunError
 
 if TYPE_CHECKING:
     from pipeline.envs.parallel_api import ByAgent, ParallelEnvAdapter
 
 TURN, RETURNS = "turn", "returns"  # in every info; in that of an episode's last step
+MASKS, STATE = "masks", "state"  # in every info, once `share` has asked for them
 REWARD, TERMINATED, TRUNCATED, ACTS_NEXT = range(4)  # the rows of a turn, which has a column for each agent
 
 
@@ -25,6 +29,9 @@ class MultiAgentAdapter(gym.Env):
 
     What happened to whom is in the info. `inner` has the user's wrappers, and `unshaped` lies beneath them.
     """
+
+    _shared: Sequence[str] = ()
+    latest_infos: Mapping[Any, Any] = {}
 
     def __init__(self, inner: ParallelEnvAdapter, unshaped: ParallelEnvAdapter, info_keys: Sequence[str]) -> None:
         self.inner, self.unshaped, self._info_keys = inner, unshaped, info_keys
@@ -37,18 +44,50 @@ class MultiAgentAdapter(gym.Env):
         self._latest, self._infos = self._blanks, dict[Any, Any]()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        observations, _ = self.inner.reset(seed=seed, options=options)
+        observations, self.latest_infos = self.inner.reset(seed=seed, options=options)
         self._latest, self._infos = self._blanks | observations, {}
-        return self._latest, {TURN: self._turn({}, {}, {})}
+        return self._latest, {TURN: self._turn({}, {}, {})} | self._shared_now()
 
     def step(self, action: Any) -> Any:
         observations, rewards, terminations, truncations, infos = self.inner.step(action)
         self._latest = self._latest | observations
         self._infos |= infos
-        info = {TURN: self._turn(rewards, terminations, truncations)}
+        self.latest_infos = infos
+        info = {TURN: self._turn(rewards, terminations, truncations)} | self._shared_now()
         if self.inner.is_over:
             info = self.summary() | info
         return self._latest, sum(rewards.values()), self.inner.is_over, False, info
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether the env is turn-based, or has its agents in Tuple spaces."""
+        return isinstance(self.unshaped.inner, DictStyleAdapter)
+
+    def share(self, keys: Sequence[str]) -> None:
+        self._shared = keys
+
+    def _shared_now(self) -> dict[str, Any]:
+        shared: dict[str, Any] = {STATE: self.state()} if STATE in self._shared else {}
+        return shared | (
+            {MASKS: {each: self.masks_of(each) for each in self.inner.agents}} if MASKS in self._shared else {}
+        )
+
+    def state(self) -> np.ndarray | None:
+        """Flat. None if the env has no `state()`."""
+        if not callable(getattr(self.unshaped.unwrapped, "state", None)):
+            return None
+        with suppress(NotImplementedError):
+            return np.array(self.unshaped.unwrapped.state(), np.float32).ravel()
+        return None
+
+    def masks_of(self, agent: Any) -> np.ndarray | None:
+        """For one that acts next: a flag for each of its choices, from its info or its observation."""
+        masks, space = mask_in(self.latest_infos.get(agent)), self.inner.agent_spaces[agent][1]
+        if (masks := mask_in(self._latest[agent]) if masks is None else masks) is None:
+            return None
+        if isinstance(space, gym.spaces.Discrete) and np.shape(masks) == (space.n,) and np.count_nonzero(masks):
+            return np.array(masks, bool)
+        return checked(masks, space, lambda fault: RunError(f"on {agent!r}'s turn, {fault}"))
 
     def summary(self) -> dict[str, Any]:
         """The episode so far: each agent's return, and for each info key the mean over the agents that gave it."""

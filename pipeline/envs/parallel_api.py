@@ -7,7 +7,8 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
-from pipeline.envs.agent_spaces import ALL, AgentSpaces, first_observations
+from pipeline.envs.agent_spaces import AgentSpaces, first_observations
+from pipeline.envs.dict_style import ALL
 from pipeline.envs.gym_compatibility import one_number
 from pipeline.errors import RunError
 from pipeline.spec import AgentId

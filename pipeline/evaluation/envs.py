@@ -46,6 +46,8 @@ class EvaluationEnvs:
         self._factory, self._settings, self._policy_agents = factory, settings, policy_agents
         just_one = just_one or factory.spec.needs_own_process or settings.is_sequential
         self._is_own = not factory.is_from_known_libraries  # theirs draw each episode anew, even where two coincide
+        self._tells_repeats = self._is_own or bool(settings.opponents)  # but two fixed players may repeat a game
+        self.code = factory.code
         self.width = 1 if just_one else _OWN_INSTANCES if self._is_own else BLOCK
         self.wrapper_state: State = {}
         self.is_sampled = not settings.deterministic
@@ -77,7 +79,7 @@ class EvaluationEnvs:
         if self.wrapper_state:
             env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
-        log = EpisodeLog(self._settings) if self._is_own or self._settings.info_metric else None
+        log = EpisodeLog(self._settings) if self._tells_repeats or self._settings.info_metric else None
         statistics.report_steps_to(log.add_own_step if log else None)
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
         observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
@@ -103,7 +105,9 @@ class EvaluationEnvs:
                 log.add_own_step(0, env.unwrapped.info_means([settings.metric], scored))  # only its last counts
         if settings.metric != "return":
             extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
-        identity = log.identity(env, self.is_sampled, observation, length, score) if log and self._is_own else None
+        identity = (
+            log.identity(env, self.is_sampled, observation, length, score) if log and self._tells_repeats else None
+        )
         reported = numbers_in(info, self._factory.spec.info_keys) | extras
         return EpisodeResult(score, statistics.completed is None, reported, returns, identity)
 

@@ -1,15 +1,18 @@
 """Plays a stored agent on seeded episodes. An episode's score depends on the agent, task and number alone."""
 
 from pathlib import Path
+from typing import Any
 
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Manifest
-from pipeline.agent.mapping import check_score
+from pipeline.agent.mapping import check_score, sides_of
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
+from pipeline.evaluation.baseline import RANDOM, is_stored_agent, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
+from pipeline.evaluation.games import Contestant, combined, seated
 from pipeline.evaluation.players import Player, player_for
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, Request
@@ -31,40 +34,81 @@ class Evaluator:
     def __call__(self, request: Request) -> list[EpisodeResult]:
         with globals_preserved():
             (agent, *opponents), envs = self.prepare(request)
-            settings, split, wanted = request.task.eval, request.split, request.episodes
-            player: Player
-            if request.rule:
-                player, width = RulePlayer(request.rule), 1
-            else:
+            if request.task.eval.opponents:
                 check_fit(agent, opponents, envs, request.task)
-                player, width = player_for(agent, settings, opponents, request.at_random), envs.width
-            if split == "test":
-                seed_globals(derive(settings.seed, "actions before the test"))
-                pass_over_validation(player, envs, settings)
-            played, results = range(wanted.stop) if settings.is_sequential else wanted, []
-            for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
-                block = [Episode.of(settings, split, n) for n in range(first, first + BLOCK) if n in played]
-                for start in range(0, len(block), width):
-                    # A policy draws for every row of a block at each step. A rule draws for its own episode alone.
-                    number = block[start].number if request.rule else first
-                    seed_globals(derive(env_seed(split, settings.seed, number), "actions"))
-                    results += run_episodes(player, envs, block[start : start + width])
-            return results[wanted.start - played.start :]
+                return _play_games(request, agent, opponents, envs)
+            if request.rule:
+                return _play(request, RulePlayer(request.rule), envs, has_rule=True)
+            check_fit(agent, opponents, envs, request.task)
+            return _play(request, player_for(agent, request.task.eval, opponents, request.at_random), envs)
 
     def prepare(self, request: Request) -> tuple[list[Agent], EvaluationEnvs]:
-        """Loads the candidate and its opponents, and builds their env."""
-        folders = [candidate.folder for candidate in (request.candidate, *request.opponents)]
+        """Loads the candidate, then the stored agents among `eval.opponents` and its own, and builds their env."""
+        named = filter(None, map(pinned_folder, _named_opponents(request).values()))
+        folders = [request.candidate.folder, *named, *(candidate.folder for candidate in request.opponents)]
         self._agents = {folder: self._agents.get(folder) or Agent.load(folder) for folder in folders}
         manifest, task = (agent := self._agents[folders[0]]).manifest, request.task
         if (key := envs_key(manifest, request)) not in self._envs:
             self.close()
             factory = env_factory(manifest, request)
             self._envs[key] = EvaluationEnvs(factory, task.eval, manifest.policy_agents, just_one=request.alone)
-        self._envs[key].wrapper_state, self._envs[key].is_sampled = agent.wrapper_state, not task.eval.deterministic
-        return [self._agents[folder] for folder in folders], self._envs[key]
+        envs = self._envs[key]
+        envs.wrapper_state, envs.is_sampled = (
+            agent.wrapper_state,
+            bool(task.eval.opponents) or not task.eval.deterministic,
+        )
+        return [self._agents[folder] for folder in folders], envs
 
     def close(self) -> str | None:
         return self._envs.popitem()[1].close() if self._envs else None
+
+
+def _play(
+    request: Request, player: Player, envs: EvaluationEnvs, has_rule: bool = False, stream: str = "actions"
+) -> list[EpisodeResult]:
+    settings, split, wanted, width = request.task.eval, request.split, request.episodes, 1 if has_rule else envs.width
+    if split == "test":
+        seed_globals(derive(settings.seed, "actions before the test"))
+        pass_over_validation(player, envs, settings)
+    played, results = range(wanted.stop) if settings.is_sequential else wanted, []
+    for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
+        block = [Episode.of(settings, split, n) for n in range(first, first + BLOCK) if n in played]
+        for start in range(0, len(block), width):
+            # A policy draws for every row of a block at each step. A rule draws for its own episode alone.
+            number = block[start].number if has_rule else first
+            seed_globals(derive(env_seed(split, settings.seed, number), stream))
+            results += run_episodes(player, envs, block[start : start + width])
+    return results[wanted.start - played.start :]
+
+
+def _named_opponents(request: Request) -> dict[str, str]:
+    return {} if request.is_pairing else request.task.eval.opponents
+
+
+def _play_games(request: Request, agent: Agent, stored: list[Agent], envs: EvaluationEnvs) -> list[EpisodeResult]:
+    """`stored` are as `prepare` gives them."""
+    actions: Any = agent.action_space
+    agents = (Contestant.of_agent(each, request.task.eval.deterministic) for each in [agent, *stored])
+    own, sides, named = next(agents), sides_of((agent.observation_space, actions)), _named_opponents(request)
+
+    def contestant(reference: str) -> Contestant:
+        if is_stored_agent(reference):
+            return next(agents)
+        return Contestant.at_random(actions) if reference == RANDOM else Contestant.of_rule(reference, envs.code)
+
+    if request.rule or request.at_random:
+        own = contestant(request.rule or RANDOM)
+    games = [
+        [
+            _play(
+                request, seated(own, side, other, actions), envs, own.is_rule or other.is_rule, f"game {index} {seat}"
+            )
+            for seat, side in enumerate(sides)
+        ]
+        for index, other in enumerate([*map(contestant, named.values()), *agents])
+    ]
+    by_episode = zip(*(zip(*by_side, strict=True) for by_side in games), strict=True)
+    return [combined(each, list(named), sides, actions) for each in by_episode]
 
 
 def env_factory(manifest: Manifest, request: Request) -> EnvFactory:
@@ -79,7 +123,7 @@ def envs_key(manifest: Manifest, request: Request) -> str:
     task, factory = request.task, env_factory(manifest, request)
     hashes = sorted(source.sha256 for source in factory.code.sources.values())
     env = factory.spec.plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
-    settings = task.eval.plain(include={"seed", "score", "max_episode_steps", "metric", "reduce"})
+    settings = task.eval.plain(include={"seed", "score", "max_episode_steps", "metric", "reduce", "opponents"})
     return store.fingerprint([env, settings, task.procedure, hashes, manifest.policy_agents])
 
 

@@ -1,20 +1,30 @@
 """Shows an agent playing, in a window or as a video."""
 
 import os
+import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pipeline.agent.agent import Agent
+from pipeline.agent.mapping import sides_of
 from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
 from pipeline.errors import InputError
 from pipeline.evaluation import video
+from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
+from pipeline.evaluation.games import Contestant, margin, seated, side_returns
+from pipeline.evaluation.human import HUMAN, HumanPlayer
 from pipeline.evaluation.players import player_for
 from pipeline.fields import Kwargs
-from pipeline.spec import EvalSpec
+from pipeline.seeds import derive, seed_globals
+from pipeline.spec import AgentId, EvalSpec
+from pipeline.usercode import UserCode
 
 
 def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs: Kwargs) -> Iterator[EpisodeTotals]:
@@ -36,11 +46,75 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
             yield EpisodeTotals(result.score, (find_statistics(env).completed or find_statistics(env)).length)
 
 
+class Game(NamedTuple):
+    """How it went for the stored agent, which played `side`."""
+
+    side: Sequence[AgentId]
+    outcome: str
+    score: float
+    length: int
+
+
+def play_against(
+    agent: Agent, opponent: str | Agent, file: Path | None, count: int, settings: EvalSpec, kwargs: Kwargs
+) -> Iterator[Game]:
+    """`opponent` may be random, human or a rule. The sides change after each game. With no display, none is shown."""
+    if not agent.is_multi_agent:
+        raise InputError.of("--against", f"it needs an env with several agents, and {agent.manifest.env.id} has one.")
+    actions: Any = agent.action_space
+    sides, own = sides_of((agent.observation_space, actions)), Contestant.of_agent(agent, settings.deterministic)
+    if file:
+        video.check(file)
+    if file or _has_display():
+        _prepare_display(windowed=file is None)
+    with ExitStack() as stack:
+        envs = stack.enter_context(closing(_game_envs(agent, settings, kwargs, file, opponent == HUMAN)))
+        for each in (agent, opponent):
+            if isinstance(each, Agent):
+                envs.check_fit(each)
+        other, env = _contestant(opponent, actions, settings), envs.instance(0)
+        record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
+        for number in range(count):
+            seat, episode = number % len(sides), Episode.of(settings, "test", number // len(sides))
+            if opponent == HUMAN:  # who would otherwise know the deal, and the replies, from the last time
+                episode = episode._replace(seed=secrets.randbelow(2**31))
+            seed_globals(derive(episode.seed, f"game {seat}"))
+            player = seated(own, sides[seat], other, actions)
+            (result,) = run_episodes(player, envs, [episode], (lambda env: record(env.render())) if record else None)
+            if opponent == HUMAN and env.unwrapped.render_mode == "ansi":
+                print(f"\n{env.render()}")
+            returns = side_returns(result, sides, list(actions))
+            outcome = ("drew", "won", "lost")[int(np.sign(margin(returns, seat)))]
+            yield Game(sides[seat], outcome, returns[seat], find_statistics(env).length)
+
+
+def _contestant(opponent: str | Agent, actions: Any, settings: EvalSpec) -> Contestant:
+    if isinstance(opponent, Agent):
+        return Contestant.of_agent(opponent, settings.deterministic)
+    if opponent == HUMAN:
+        return Contestant(HumanPlayer)
+    return Contestant.at_random(actions) if opponent == RANDOM else Contestant.of_rule(opponent, UserCode())
+
+
+def _game_envs(agent: Agent, settings: EvalSpec, kwargs: Kwargs, file: Path | None, has_human: bool) -> EvaluationEnvs:
+    if file:
+        return _rendering_envs(agent, settings, kwargs | {"render_mode": "rgb_array"})
+    envs = EvaluationEnvs(agent.factory(**kwargs), settings, agent.manifest.policy_agents, just_one=True)
+    wanted = ["ansi"] * has_human + ["human"] * _has_display()
+    if mode := next((each for each in wanted if each in envs.instance(0).metadata.get("render_modes", ())), None):
+        envs.close()
+        return _rendering_envs(agent, settings, kwargs | {"render_mode": mode})
+    return envs
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
+
+
 def _prepare_display(windowed: bool) -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    screens = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
-    if sys.platform == "linux" and not any(os.environ.get(name) for name in screens):
+    if not _has_display():
         if windowed:
             raise InputError("there is no display for a window. Add --video play.gif, or --video play.mp4.")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

@@ -11,7 +11,8 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.actions import choices
 from pipeline.envs.episode_statistics import find_statistics
-from pipeline.envs.masks import required_masks, sample_legal
+from pipeline.envs.mask_formats import sample_legal
+from pipeline.envs.masks import masks_for
 from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED, TURN
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.spec import AgentId, EvalSpec
@@ -34,8 +35,9 @@ Lineup = dict[AgentId, Player]
 
 
 class PolicyPlayer:
-    def __init__(self, policy: Policy, deterministic: bool) -> None:
-        self._runner, self._deterministic = PolicyRunner(policy, BLOCK), deterministic
+    def __init__(self, policy: Policy, deterministic: bool, agent: Any = None, is_game: bool = False) -> None:
+        self._runner, self._deterministic = PolicyRunner(policy, BLOCK, samples_in_numpy=is_game), deterministic
+        self._agent = agent
 
     def reset(self, number: int | None = None) -> None:
         self._runner.reset(... if number is None else number % BLOCK)
@@ -43,7 +45,7 @@ class PolicyPlayer:
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
         self._runner.observe(number % BLOCK, observation)
         if self._runner.masks is not None:
-            self._runner.masks[number % BLOCK] = required_masks(env)
+            self._runner.masks[number % BLOCK] = masks_for(env, self._agent)
 
     def act(self, observed: Any = ...) -> Any:
         return self._runner.act(self._deterministic, observed)
@@ -52,7 +54,8 @@ class PolicyPlayer:
 class RandomPlayer:
     """It has the policy's action space, and keeps to the masks if the policy does."""
 
-    def __init__(self, policy: Policy, deterministic: bool) -> None:
+    def __init__(self, policy: Policy, deterministic: bool, agent: Any = None) -> None:
+        self._agent = agent
         self._space, self._is_masked = copy.deepcopy(policy.actions.own_space), policy.is_masked
         self._masks = [np.ones(sum(choices(policy.actions.space)), bool) if self._is_masked else None] * BLOCK
 
@@ -62,7 +65,8 @@ class RandomPlayer:
 
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
         if self._is_masked:
-            self._masks[number % BLOCK] = required_masks(env)
+            masks = masks_for(env, self._agent)
+            self._masks[number % BLOCK] = None if masks is True else masks
 
     def act(self, observed: Any = ...) -> list[Any]:
         return [sample_legal(self._space, masks) for masks in self._masks]
@@ -103,9 +107,9 @@ def player_for(agent: Agent, settings: EvalSpec, opponents: Sequence[Agent] = ()
     if not agent.is_multi_agent:
         return kind(agent.policy, deterministic)
     scored = agent.manifest.policy_agents.get(settings.score, agent.mapping)
-    own = {each: kind(agent.policy_of(each), deterministic) for each in scored}
+    own = {each: kind(agent.policy_of(each), deterministic, each) for each in scored}
     lineups: list[Lineup] = [
-        {each: own.get(each) or PolicyPlayer(other.policy_of(each), deterministic) for each in agent.mapping}
+        {each: own.get(each) or PolicyPlayer(other.policy_of(each), deterministic, each) for each in agent.mapping}
         for other in opponents or [agent]
     ]
     return MultiAgentPlayer(lineups, deterministic)

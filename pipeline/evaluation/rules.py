@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.masks import action_masks
@@ -13,18 +14,21 @@ from pipeline.errors import InputError, RunError, describe
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.usercode import UserCode
 
-_EXTRAS: dict[str, Callable[[gym.Env], Any]] = {
-    "env": lambda env: env.unwrapped,
-    "info": lambda env: find_statistics(env).latest_info,
-    "action_masks": action_masks,
+# From the env and, if it has several agents, the id of the one that the rule plays.
+_EXTRAS: dict[str, Callable[[Any, Any], Any]] = {
+    "env": lambda env, agent: env.unwrapped if agent is None else env.unwrapped.unshaped.unwrapped,
+    "info": lambda env, agent: (
+        find_statistics(env).latest_info if agent is None else env.unwrapped.latest_infos.get(agent, {})
+    ),
+    "action_masks": lambda env, agent: action_masks(env) if agent is None else env.unwrapped.masks_of(agent),
 }
 
 
 class RulePlayer:
     """It plays one episode at a time. A class gets a new instance for each, which is then `reset` if it can be."""
 
-    def __init__(self, reference: str) -> None:
-        self._reference, self._rule = reference, UserCode().load(reference)
+    def __init__(self, reference: str, agent: Any = None, code: UserCode | None = None) -> None:
+        self._reference, self._rule, self._agent = reference, (code or UserCode()).load(reference), agent
         if not callable(getattr(self._rule, "act", None if isinstance(self._rule, type) else self._rule)):
             raise InputError(f"{reference} is no rule. Write a function of the observation, or a class with act.")
         self._act: Callable[[Any, gym.Env], Any] | None = None
@@ -39,19 +43,31 @@ class RulePlayer:
             self._next = {number % BLOCK: self._act(deepcopy(observation), env)}
         except Exception as error:
             raise RunError(f"the rule {self._reference} raised {describe(error)}") from error
+        if self._agent is not None:
+            self._require_legal(self._next[number % BLOCK], env.unwrapped)
+
+    def _require_legal(self, move: Any, game: Any) -> None:
+        """Many games would end in a loss for it, which would pass for the agent's skill."""
+        space, masks = game.action_space[self._agent], game.masks_of(self._agent)
+        if isinstance(space, gym.spaces.Discrete) and not (
+            move in space and (masks is None or masks[move - space.start])
+        ):
+            legal = (space.start + np.flatnonzero(np.ones(space.n) if masks is None else masks)).tolist()
+            fault = f"the rule {self._reference} played the illegal move {move!r:.80} as {self._agent!r}"
+            raise RunError(f"{fault}. The legal ones were {legal!r:.200}. Give it an action_masks argument.")
 
     def act(self, observed: Any = ...) -> dict[int, Any]:
         return self._next
 
     def _started(self, env: gym.Env) -> Callable[[Any, gym.Env], Any]:
-        rule = self._rule(**_extras_for(self._rule)(env)) if isinstance(self._rule, type) else self._rule
+        rule = self._rule(**self._extras_for(self._rule)(env)) if isinstance(self._rule, type) else self._rule
         if callable(reset := getattr(rule, "reset", None)):
-            reset(**_extras_for(reset)(env))
+            reset(**self._extras_for(reset)(env))
         act = getattr(rule, "act", rule)
-        extras = _extras_for(act, skipped=1)
+        extras = self._extras_for(act, skipped=1)
         return lambda observation, env: act(observation, **extras(env))
 
-
-def _extras_for(function: Callable[..., Any], skipped: int = 0) -> Callable[[gym.Env], dict[str, Any]]:
-    names = [name for name in list(inspect.signature(function).parameters)[skipped:] if name in _EXTRAS]
-    return lambda env: {name: _EXTRAS[name](env) for name in names}
+    def _extras_for(self, function: Callable[..., Any], skipped: int = 0) -> Callable[[gym.Env], dict[str, Any]]:
+        extras = _EXTRAS | ({} if self._agent is None else {"agent": lambda _, agent: agent})
+        names = [name for name in list(inspect.signature(function).parameters)[skipped:] if name in extras]
+        return lambda env: {name: extras[name](env, self._agent) for name in names}

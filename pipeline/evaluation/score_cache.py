@@ -34,6 +34,9 @@ class EpisodeResult(NamedTuple):
     info: dict[str, float]
     returns: tuple[float, ...] = ()  # each agent's, where there are several
     identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
+    margins: tuple[
+        tuple[float, ...], ...
+    ] = ()  # of a game, by opponent and side: its return less the best other side's
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Request:
     """Episodes to play. With `at_random`, random actions are taken in the agent's env.
 
     A `rule` plays there too, without the agent's wrappers. `alone` means one at a time, in a new process.
+    In a game, `opponents` are played after those of `eval.opponents` or, with `is_pairing`, in their place.
     """
 
     candidate: Candidate
@@ -51,6 +55,7 @@ class Request:
     opponents: tuple[Candidate, ...] = ()
     alone: bool = False
     rule: str | None = None
+    is_pairing: bool = False
 
 
 Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, list[EpisodeResult] | PipelineError]]]
@@ -69,7 +74,7 @@ class Scores(Document):
 class ScoreCache:
     def __init__(self, task: Task, play: Evaluate, opponents: Sequence[Candidate] = ()) -> None:
         self.task = task.against(each.weights_sha256 for each in opponents)
-        self.opponents, self._play = tuple(opponents), play
+        self.opponents, self.evaluate = tuple(opponents), play
         self.failed: dict[Candidate, str] = {}
         self._results: dict[Split, dict[Candidate, list[EpisodeResult]]] = {"validation": {}, "test": {}}
 
@@ -81,7 +86,7 @@ class ScoreCache:
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
         chunks = ((c, chunk) for c in behind for chunk in self._chunks(len(self.results(c, split)), episodes, size))
         requests = (Request(each, self.task, split, chunk, opponents=self.opponents) for each, chunk in chunks)
-        for request, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start):
+        for request, answer in sorted(self.evaluate(requests), key=lambda pair: pair[0].episodes.start):
             if isinstance(answer, PipelineError):
                 self.failed.setdefault(request.candidate, str(answer))
             else:
@@ -94,13 +99,13 @@ class ScoreCache:
         """The test episodes of one who cannot win, and is not remembered."""
         chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
         requests = (Request(candidate, self.task, "test", c, at_random, self.opponents, rule=rule) for c in chunks)
-        answers = [answer for _, answer in sorted(self._play(requests), key=lambda pair: pair[0].episodes.start)]
+        answers = [answer for _, answer in sorted(self.evaluate(requests), key=lambda pair: pair[0].episodes.start)]
         errors = (answer for answer in answers if isinstance(answer, PipelineError))
         return next(errors, None) or [result for answer in answers if isinstance(answer, list) for result in answer]
 
     def replay(self, candidate: Candidate, episodes: range) -> list[float] | PipelineError:
         """The scores of those test episodes when they are played alone."""
-        ((_, answer),) = self._play([Request(candidate, self.task, "test", episodes, False, self.opponents, True)])
+        ((_, answer),) = self.evaluate([Request(candidate, self.task, "test", episodes, False, self.opponents, True)])
         return answer if isinstance(answer, PipelineError) else [result.score for result in answer]
 
     def _chunks(self, start: int, stop: int, size: int) -> list[range]:

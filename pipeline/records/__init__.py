@@ -9,10 +9,13 @@ from pipeline.records.selection import (
     CandidateScore,
     ConfigScore,
     Failure,
+    Finalist,
     Interval,
+    OpponentScore,
     ScenarioScore,
     Selection,
     TaskSelection,
+    Tournament,
 )
 from pipeline.records.sweep import Sweep, SweepRecord
 
@@ -24,14 +27,17 @@ __all__ = [
     "ConfigScore",
     "Document",
     "Failure",
+    "Finalist",
     "Interval",
     "Job",
     "JobResult",
+    "OpponentScore",
     "Progress",
     "ScenarioScore",
     "Selection",
     "Sweep",
     "SweepRecord",
     "TaskSelection",
+    "Tournament",
     "read_config",
 ]

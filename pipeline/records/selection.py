@@ -9,6 +9,7 @@ from pipeline.spec import CompareSpec, EvalSpec
 Interval = tuple[float, float]
 _UNSHOWN: dict[str, Any] = {
     "baselines": True,
+    "opponents": True,
     "test_env_kwargs": True,
     "scenarios": {"options"},
     "test_scenarios": {"options"},
@@ -41,6 +42,7 @@ class CandidateScore(Spec):
     step: int
     validation_mean: float
     episodes: int
+    rating: float | None = None  # in a game
 
 
 class ConfigScore(Spec):
@@ -90,6 +92,37 @@ class ScenarioScore(Spec):
     baselines: dict[str, float]
 
 
+class OpponentScore(Spec):
+    """The winner's test games against one opponent. `shares` and `intervals` are of wins, draws and losses."""
+
+    name: str
+    games: int
+    shares: dict[str, float]
+    intervals: dict[str, Interval]
+    mean_return: float
+    return_interval: Interval | None
+
+
+class Finalist(Spec):
+    """`points` has its share of them against each finalist, in order."""
+
+    source: str
+    label: str
+    rating: float
+    interval: Interval
+    points: tuple[float, ...]
+
+
+class Tournament(Spec):
+    """Best first. `lead_interval` is of the first rating less the second. `winner` and `cycles` have ranks, from 1."""
+
+    winner: int
+    finalists: tuple[Finalist, ...]
+    episodes: int
+    lead_interval: Interval
+    cycles: tuple[tuple[int, ...], ...]
+
+
 class TaskSelection(Spec):
     """`model` is the task's name in MLflow's registry. Tasks with the same one have the same episodes."""
 
@@ -108,6 +141,8 @@ class TaskSelection(Spec):
     opponents: tuple[str, ...] = ()
     baselines: tuple[BaselineScore, ...] = ()
     scenarios: tuple[ScenarioScore, ...] = ()
+    games: tuple[OpponentScore, ...] = ()
+    tournament: Tournament | None = None
     threshold: float | None = None  # the validation score that `steps_to_reach` is about
     compare: CompareSpec = CompareSpec()
 

@@ -45,6 +45,17 @@ def learning_curves(configs: Sequence[Sequence[Curve]], task: TaskSelection) -> 
         return _svg(axes)
 
 
+def ratings_over_training(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> str:
+    """A line for each run."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes("rating", None)
+        for colour, own in zip(COLOURS, configs, strict=False):
+            for job in sorted({candidate.job for candidate in own}):
+                points = sorted((c.step, c.rating) for c in own if c.job == job and c.rating is not None)
+                axes.plot(*zip(*points, strict=True), color=colour, marker="o", markersize=3, alpha=0.8)
+        return _svg(axes)
+
+
 def checkpoint_scores(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> str:
     """A dot for each checkpoint, larger where it played more episodes."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]

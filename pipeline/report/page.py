@@ -75,7 +75,10 @@ def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
         "has_random_line": charts.has_random_line(task),
         "winner": verdict.best_agent(task),
         "charted": configs,
-        "curves": charts.learning_curves(curves, task) if any(curves) else None,
+        "curves": charts.learning_curves(curves, task) if any(curves) and not task.games else None,
+        "ratings": charts.ratings_over_training(checkpoints, task) if task.tournament else None,
+        "tournament": tables.tournament(task),
+        "games": tables.games(task),
         "dots": charts.checkpoint_scores(checkpoints, task),
     }
 

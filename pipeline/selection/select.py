@@ -1,7 +1,7 @@
 """From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from pipeline.errors import PipelineError
 from pipeline.evaluation.score_cache import Candidate, Evaluate, ScoreCache, info_means
 from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
 from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
-from pipeline.selection import baselines, curves, repeats, verdict
+from pipeline.selection import baselines, curves, repeats, tournament, verdict
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.labels import config_labels, task_names
 from pipeline.selection.leaderboard import write_leaderboard
@@ -104,16 +104,23 @@ def _select_task(
 ) -> TaskSelection | None:
     """Baselines that cannot play are added to `failed`."""
     owners = {candidate: entry for entry in entries for candidate in entry.candidates}
+    labels, settings = config_labels(entry.config for entry in entries), cache.task.eval
     while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = pick_each([entry.candidates for entry in entries], cache)
         ranking = rank_by_halving(list(owners), cache)
+        failures_before, final = len(cache.failed), None
+        if settings.opponents and ranking:
+            names = {each: _checkpoint_label(each, entry, labels) for each, entry in owners.items()}
+            lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
+            final = tournament.hold(tournament.finalists_of(ranking, lasts), names, cache)
+            ranking = list(dict.fromkeys([final.winner if final else ranking[0], *ranking]))
         chosen = {*filter(None, picks), *ranking[:1]}
         cache.failed |= {each: damage for each in chosen if (damage := damage_in(each.folder))}  # scores are cached
-        if len(cache.play(list(chosen), "test", cache.task.eval.test_episodes)) == len(chosen):
+        cache.play(list(chosen), "test", settings.test_episodes)
+        if len(cache.failed) == failures_before:
             break
     if not ranking:
         return None
-    labels, settings = config_labels(entry.config for entry in entries), cache.task.eval
     runs, threshold = _runs(entries, picks, cache)
     winner, owner = ranking[0], owners[ranking[0]]
     tested, random_mean = cache.results(winner, "test"), _random_mean(winner, cache)
@@ -132,7 +139,9 @@ def _select_task(
         opponents=tuple(opponent.source for opponent in cache.opponents),
         best=_best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key]),
         configs=rank_configs(runs, labels, settings.sign, sweep.compare, random_mean),
-        candidates=tuple(_candidate_score(each, owners[each].name, cache) for each in ranking),
+        candidates=tuple(_candidate_score(each, owners[each].name, cache, final) for each in ranking),
+        games=tuple(tournament.opponent_scores(tested, cache)),
+        tournament=final.record if final else None,
         baselines=tuple(baselines.compared(each, tested, own, settings) for each, own in played.items()),
         scenarios=baselines.scenario_scores(tested, played, settings),
         threshold=threshold,
@@ -160,9 +169,19 @@ def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache:
     return runs, threshold
 
 
-def _candidate_score(candidate: Candidate, job: str, cache: ScoreCache) -> CandidateScore:
+def _checkpoint_label(candidate: Candidate, entry: RunEntry, labels: Mapping[str, str]) -> str:
+    seed = "" if entry.seed is None else f" seed={entry.seed}"
+    return f"{labels[entry.config.key]}{seed}, step {candidate.step:,}"
+
+
+def _candidate_score(
+    candidate: Candidate, job: str, cache: ScoreCache, final: tournament.Outcome | None
+) -> CandidateScore:
     mean, count = cache.mean(candidate, "validation"), len(cache.results(candidate, "validation"))
-    return CandidateScore(source=candidate.source, job=job, step=candidate.step, validation_mean=mean, episodes=count)
+    rating = final.ratings.get(candidate) if final else None
+    return CandidateScore(
+        source=candidate.source, job=job, step=candidate.step, validation_mean=mean, episodes=count, rating=rating
+    )
 
 
 def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str, label: str) -> Best:
@@ -182,7 +201,7 @@ def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str,
         test_interval=stats.clustered_interval(scores, repeats.clusters(settings, cache.results(winner, "test"))),
         test_worst=min(scores, key=lambda score: settings.sign * score),
         test_info=info_means(cache.results(winner, "test")),
-        ties=tuple(other.source for other in others if record(other) == record(winner)),
+        ties=tuple(other.source for other in others if record(other) == record(winner) and not settings.opponents),
         unreliable=why_unreliable(winner, cache),
     )
 
@@ -198,6 +217,12 @@ def _capped(candidates: Sequence[Candidate], cache: ScoreCache) -> list[str]:
 def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
     """What a score means where there are several agents."""
     results = [*cache.results(winner, "validation"), *cache.results(winner, "test")]
+    if named := cache.task.eval.opponents:
+        field = [
+            *named,
+            *([verdict.counted(len(cache.opponents), "checkpoint") + " of this sweep"] * bool(cache.opponents)),
+        ]
+        yield f"A score is the mean return on every side against {' and '.join(field)}. It holds for these alone."
     if not results[0].returns:
         return
     score = cache.task.eval.score

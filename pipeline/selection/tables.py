@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from pipeline.records import ConfigScore, ScenarioScore, Selection, TaskSelection
+from pipeline.records import ConfigScore, OpponentScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.labels import value_text
 from pipeline.selection.sequential import alpha_per_look
-from pipeline.selection.verdict import number, span
+from pipeline.selection.verdict import number, percent, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 
@@ -34,6 +34,40 @@ def checkpoints(task: TaskSelection, most: int) -> Rows:
     header = [f"the best {min(most, len(task.candidates))} of {len(task.candidates):,} checkpoints"]
     rows = [[each.source, number(each.validation_mean), str(each.episodes)] for each in task.candidates[:most]]
     return [*header, "validation mean", "episodes"], rows
+
+
+def tournament(task: TaskSelection) -> Rows:
+    """With each finalist's share of the points against each other."""
+    finalists = task.tournament.finalists if task.tournament else ()
+    rows = [
+        [
+            str(rank),
+            each.label,
+            f"{round(each.rating):+}",
+            " to ".join(f"{round(end):+}" for end in each.interval),
+            *("" if other == rank else f"{share:.0%}" for other, share in enumerate(each.points, 1)),
+        ]
+        for rank, each in enumerate(finalists, 1)
+    ]
+    return ["#", "finalist", "rating", "95% interval", *(f"vs #{rank + 1}" for rank in range(len(finalists)))], rows
+
+
+def games(task: TaskSelection) -> Rows:
+    def share(each: OpponentScore, outcome: str) -> str:
+        return f"{percent(each.shares[outcome])} ({' to '.join(map(percent, each.intervals[outcome]))})"
+
+    outcomes = "wins", "draws", "losses"
+    rows = [
+        [
+            each.name,
+            f"{each.games:,}",
+            *(share(each, o) for o in outcomes),
+            number(each.mean_return),
+            span(each.return_interval),
+        ]
+        for each in task.games
+    ]
+    return ["opponent", "test games", *outcomes, "mean return", "95% interval"], rows
 
 
 def baselines(task: TaskSelection) -> Rows:

@@ -31,7 +31,7 @@ def counted(count: int, noun: str) -> str:
 
 def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
     """With the verdict and the caveats that its numbers call for, and then `notes`."""
-    sentences = [verdict(task.configs), *against_baselines(task.baselines)]
+    sentences = [verdict(task.configs), *about_the_best_agent(task)]
     return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
 
 
@@ -61,7 +61,27 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
     return f" It leads the tie as the quicker learner: averaged over training, its validation is {curves}."
 
 
-def against_baselines(baselines: Sequence[BaselineScore]) -> Iterator[str]:
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def about_the_best_agent(task: TaskSelection) -> Iterator[str]:
+    if tournament := task.tournament:
+        (first, second, *_), held = tournament.finalists, f"a tournament of {len(tournament.finalists)} checkpoints"
+        lead = f"{first.rating - second.rating:.0f} rating points"
+        if tournament.winner > 1:
+            yield f"The best agent is #{tournament.winner} in {held}: it trained longest of those tied with #1."
+        else:
+            how = f"{lead} clear" if tournament.lead_interval[0] > 0 else f"by {lead}, which could be chance"
+            yield f"The best agent won {held}, {how}."
+    for each in task.games:
+        wins, draws, losses = (percent(each.shares[outcome]) for outcome in ("wins", "draws", "losses"))
+        spread = " to ".join(map(percent, each.intervals["wins"]))
+        yield f"Against {each.name} it wins {wins} (95% interval {spread}), draws {draws} and loses {losses}."
+    yield from _against_baselines(task.baselines)
+
+
+def _against_baselines(baselines: Sequence[BaselineScore]) -> Iterator[str]:
     for each in baselines:
         is_tied, ends = each.outcome == "tied", each.interval or (0, 0)
         low, high = ends if is_tied else sorted(map(abs, ends))
@@ -87,8 +107,13 @@ def best_agent(task: TaskSelection) -> str:
     best = task.best
     interval = f"95% interval {span(best.test_interval)}, " if best.test_interval else ""
     names = {key: key.replace("mean_per_agent/", "return per agent, ") for key in best.test_info}
+    names = {key: name for key, name in names.items() if key.partition("/")[2] not in task.eval.opponents}
     is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
-    shown = {names[key]: value for key, value in best.test_info.items() if key == names[key] or not is_lone}
+    shown = {
+        names[key]: value
+        for key, value in best.test_info.items()
+        if key in names and (key == names[key] or not is_lone)
+    }
     extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
     episodes = counted(task.eval.test_episodes, "test episode")
     if scenarios := task.eval.scenarios_of("test"):
@@ -117,6 +142,10 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. {fix}"
     if any(config.failed_seeds for config in configs):
         yield "Means leave out failed seeds, which favours the configs that have them."
+    if task.tournament and task.tournament.cycles:
+        a, b, c = (f"#{rank}" for rank in task.tournament.cycles[0])
+        circle = f"{a} beats {b}, {b} beats {c}, and {c} beats {a}"
+        yield f"Warning: the tournament's results go in a circle: {circle}. Ratings cannot show that; the pairings do."
     if best.ties:
         yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
     low, high = sorted(settings.sign * end for end in best.test_interval or (best.test_mean, best.test_mean))
@@ -140,7 +169,7 @@ def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
     for env_id in dict.fromkeys(task.id for task in tasks):
         kwargs = [task.kwargs for task in tasks if task.id == env_id]
         keys = [k for own in kwargs for k in own if any(other.get(k) != own[k] for other in kwargs)]
-        if len({source.digest for task in tasks if task.id == env_id for source in task.sources.values()}) > 1:
+        if len({task.sources[env_id].digest for task in tasks if task.id == env_id and env_id in task.sources}) > 1:
             yield f"{env_id} was edited between jobs. To rank them on today's code, evaluate with env.id={env_id}."
         if len({task.max_episode_steps for task in tasks if task.id == env_id}) > 1:
             yield f"{env_id} had several time limits. To rank under one, evaluate with env.max_episode_steps=N."

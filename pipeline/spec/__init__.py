@@ -14,7 +14,7 @@ from pipeline.spec.env import (
     in_order,
     strictest,
 )
-from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, TrainSpec, flattened
+from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
 from pipeline.spec.sweep import CompareSpec, SearchSpec, SweepSpec, TrackingSpec
 from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
 
@@ -34,6 +34,7 @@ __all__ = [
     "Order",
     "Scenarios",
     "SearchSpec",
+    "SelfPlaySpec",
     "Source",
     "SweepSpec",
     "Task",

@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, PlainValidator
+from pydantic import ConfigDict, Field, PlainValidator
 
 from pipeline.fields import (
     Calls,
     Count,
+    Fraction,
     Kwargs,
     Natural,
     Positive,
@@ -55,11 +56,17 @@ class AlgoSpec(Spec):
     policy: Text = "auto"
     policy_kwargs: Kwargs = {}
     use_masks: Annotated[Any, PlainValidator(_auto_or_flag)] = "auto"  # the check makes it true, or else it is off
+    critic: Any = "own"  # or central; the check sees to that, since a user's class may have such an argument
 
     @property
     def arguments(self) -> dict[str, Any]:
-        is_its_own = ":" in self.name and self.use_masks != "auto"  # a user's class may have such an argument
-        return dict(self.model_extra or {}) | ({"use_masks": self.use_masks} if is_its_own else {})
+        unset = {"use_masks": "auto", "critic": "own"}  # a user's class may have such arguments
+        its_own = {key: getattr(self, key) for key in unset if ":" in self.name and getattr(self, key) != unset[key]}
+        return dict(self.model_extra or {}) | its_own
+
+    @property
+    def has_central_critic(self) -> bool:
+        return self.critic == "central" and ":" not in self.name
 
     @property
     def adds_masks(self) -> bool:
@@ -84,6 +91,18 @@ class TrainSpec(Spec):
         return self.stop_at is not None or self.patience is not None
 
 
+class SelfPlaySpec(Spec):
+    enabled: Annotated[Any, PlainValidator(_auto_or_flag)] = "auto"
+    pool_size: Annotated[Count, Field(le=1000)] = 10
+    save_every: Count | None = None
+    past_share: Fraction = 0.5
+
+    @property
+    def is_on(self) -> bool:
+        """Setting any other key turns it on. For a game that the check has found, the config has it as true."""
+        return self.enabled is True or (self.enabled == "auto" and self != SelfPlaySpec())
+
+
 class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
@@ -94,6 +113,7 @@ class JobSpec(Spec):
     algo: AlgoSpec
     env: EnvSpec = EnvSpec()
     policies: Policies = "auto"
+    selfplay: SelfPlaySpec = SelfPlaySpec()
     train: TrainSpec = TrainSpec()
     eval: EvalSpec = EvalSpec()
     variables: dict[str, str] = {}  # those of `hydra.job.env_set` that are no secrets
@@ -106,10 +126,12 @@ class JobSpec(Spec):
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
         return {
-            "algo": self.algo.plain(exclude=set() if has_masks else {"use_masks"}),
+            "algo": self.algo.plain(
+                exclude={*([] if has_masks else ["use_masks"]), *["critic"] * (self.algo.critic == "own")}
+            ),
             "env": self.env.plain(exclude=no_effect, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
-            **self.plain(include={"policies"}, exclude_defaults=True),
+            **self.plain(include={"policies", "selfplay"}, exclude_defaults=True),
             **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),
         }
 

@@ -1,10 +1,11 @@
 """The settings of evaluation, and the task that they make of an env."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pipeline.fields import Count, Episodes, Kwargs, Natural, Spec, Text
 from pipeline.seeds import Split
@@ -13,8 +14,8 @@ from pipeline.store import fingerprint, slug
 
 TEAM = "team"  # as `eval.score`: every agent's return counts
 REWARDS_CANCEL = (
-    "the agents' rewards cancel, so the team's score says nothing about skill. Give each side a policy of its own "
-    "(policies=separate, or a map), and name one with eval.score."
+    "the agents' rewards cancel, so the team's score says nothing about skill. For a game, set selfplay.enabled=true. "
+    "Or give each side a policy of its own (policies=separate, or a map), and name one with eval.score."
 )
 MAX_SCENARIOS = 10_000
 ONLY_FOR_TEST = ("test_episodes", "test_env_kwargs", "test_scenarios")
@@ -41,6 +42,12 @@ def _without_blanks(value: Any) -> Any:
     )
 
 
+def _plainly_named(opponents: dict[str, str]) -> dict[str, str]:
+    if not all(re.fullmatch(r"[\w-]{1,50}", name) for name in opponents):
+        raise ValueError("must name each with at most 50 letters, digits, _ and -")
+    return dict(sorted(opponents.items()))
+
+
 class EvalSpec(Spec):
     episodes: Episodes = 10
     max_episodes: Episodes = 100
@@ -59,6 +66,7 @@ class EvalSpec(Spec):
     reduce: Literal["last", "sum", "mean", "min", "max"] = "last"
     direction: Literal["max", "min"] = "max"
     baselines: Annotated[dict[str, Text], BeforeValidator(_without_blanks)] = {}
+    opponents: Annotated[dict[str, Text], BeforeValidator(_without_blanks), AfterValidator(_plainly_named)] = {}
 
     @property
     def sign(self) -> int:
@@ -115,7 +123,7 @@ class Task(Spec):
             kwargs=env.kwargs | settings.env_kwargs,
             max_episode_steps=env.max_episode_steps,
             eval=settings.replace(**settled),
-            sources={key: source for key, source in sources.items() if key == env.id},
+            sources={key: source for key, source in sources.items() if key in (env.id, *settings.opponents.values())},
             instances=env.instances,
             variables=variables or {},
             info_keys=env.info_keys,

@@ -33,8 +33,8 @@ def show_next_steps(
         commands.append([f"experiment={shown(folder / BEST)}"])
     for task in selection.tasks[:1]:
         agent = shown(folder if len(selection.tasks) == 1 else folder / task.best.agent)
-        commands.append(["play", agent, "--video", "winner.gif"])
-        commands.append(["export", agent, "--format", "sb3", "--out", "winner"])
+        commands.append(["play", agent, *(["--against", "human"] if task.games else ["--video", "winner.gif"])])
+        commands.append(["export", agent, "--format", "onnx" if task.games else "sb3", "--out", "winner"])
     terminal.say()
     terminal.say("Next:", "bold")
     for words in commands:

@@ -59,7 +59,11 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
     session.export(resolved.launcher.variables if resolved.launcher else {})
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
-        plan = with_search(make_plan(command, resolved, session.address, kept), resolved, session.address)
+        plan = make_plan(command, resolved, session.address, kept)
+        if plan.games and resolved.as_games:
+            resolved = resolved.as_games(plan.games)
+            plan = make_plan(command, resolved, session.address, kept)
+        plan = with_search(plan, resolved, session.address)
     summary.show_plan(plan, session.terminal)
     return plan
 

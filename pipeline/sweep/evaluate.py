@@ -14,6 +14,7 @@ from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
 from pipeline.config.scenarios import overruled, unfit
 from pipeline.errors import InputError, Problem, raise_if_any
+from pipeline.evaluation.baseline import is_rule
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Request
 from pipeline.launch.capacity import Capacity
@@ -28,6 +29,7 @@ from pipeline.selection.verdict import counted
 from pipeline.spec import Source, SweepSpec
 from pipeline.sweep import folders
 from pipeline.sweep.conclusion import conclude, show_next_steps
+from pipeline.sweep.stored_opponents import with_pinned_opponents
 from pipeline.sweep.stored_runs import StoredRuns
 from pipeline.usercode import find_sources
 
@@ -47,6 +49,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
+        entries = _with_opponents(entries, sweep)
         secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
         runs.notes += _check_settings(entries, grid[0].eval, sweep, session)
@@ -91,8 +94,16 @@ def _is_typed(key: str, command: Command) -> bool:
     return any(word.lstrip("+").startswith(key) for word in command.overrides)
 
 
+def _with_opponents(entries: Sequence[RunEntry], sweep: SweepSpec) -> list[RunEntry]:
+    problems: list[Problem] = []
+    settings = [with_pinned_opponents(entry.task.eval, sweep, problems) for entry in entries]
+    raise_if_any(list(dict.fromkeys(problems)))
+    return [replace(entry, task=entry.task.replace(eval=own)) for entry, own in zip(entries, settings, strict=True)]
+
+
 def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source]:
     references = [conditions.env["id"] for conditions in grid if ":" in conditions.env.get("id", "")]
+    references += filter(is_rule, (each for own in grid for each in own.eval.get("opponents", {}).values() if each))
     if not references:
         return {}
     with Child(session.address, find_sources) as child:

@@ -22,6 +22,7 @@ from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, Sweep
 from pipeline.sweep import folders
 from pipeline.sweep.data_changes import known_outputs, with_outputs
 from pipeline.sweep.identities import with_earlier_engines, with_released_identities
+from pipeline.sweep.stored_opponents import with_pinned_opponents
 from pipeline.tracking.location import tracking_uri
 
 
@@ -42,6 +43,7 @@ class Plan:
     kept: Path | None = None
     policy_agents: Mapping[str, Mapping[str, Sequence[AgentId]]] = field(default_factory=dict)  # by config key
     why_engines: tuple[str, ...] = ()  # each reason why `auto` could not take the fastest
+    games: frozenset[str] = frozenset()  # the ids of the envs for which `selfplay.enabled=auto` is to become true
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
@@ -53,6 +55,7 @@ class Plan:
 def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | None) -> Plan:
     problems = list(resolved.problems)
     specs, started = _with_starts(resolved, problems), time.time()
+    specs = [spec.replace(eval=with_pinned_opponents(spec.eval, resolved.sweep, problems)) for spec in specs]
     results = preflight(specs, address, Capacity(resolved.sweep.n_jobs).at_once(), kept)
     launcher, notes = resolved.launcher, list(resolved.notes)
     if launcher:
@@ -102,6 +105,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         buffer_bytes=max(found.memory for found in results),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
+        games=frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto"),
         why_engines=tuple(dict.fromkeys(found.why_engine for found in results if found.why_engine)),
         policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )

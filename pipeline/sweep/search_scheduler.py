@@ -18,7 +18,7 @@ from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
 from pipeline.search.record import START, SearchRecord, Trial
-from pipeline.selection.verdict import against_baselines, counted, number
+from pipeline.selection.verdict import about_the_best_agent, counted, number
 from pipeline.spec import JobSpec
 from pipeline.sweep import layout
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
@@ -183,7 +183,7 @@ class SearchScheduler(GridScheduler):
         outcome.write_best(record, self.folder)
         self._save(record)
         tasks = [
-            task.replace(verdict=" ".join([record.verdict or "", *against_baselines(task.baselines)]))
+            task.replace(verdict=" ".join([record.verdict or "", *about_the_best_agent(task)]))
             for task in selection.tasks
         ]
         failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]

@@ -125,7 +125,7 @@ class JobRecorder:
         cache.play([pick], "test", cache.task.eval.test_episodes)
         cache.to_scores().write(self._job.folder)
         log.info("Picked checkpoint %d: test mean %.6g", pick.step, cache.mean(pick, "test"))
-        gap = self._gap(training_returns, last) if cache is self._cache else None
+        gap = self._gap(training_returns, last) if cache is self._cache and not cache.task.eval.opponents else None
         self.close()
         for warning in filter(None, [gap, self._evaluator.closing_fault]):
             if warning not in self._progress.warnings:

@@ -12,7 +12,7 @@ from pipeline.agent.mixed_actions import MixedDistribution
 from pipeline.agent.pyfunc import Predictor
 from pipeline.checks.model import check_config
 from pipeline.envs.actions import action_parts
-from pipeline.envs.masks import checked, sample_legal
+from pipeline.envs.mask_formats import checked, sample_legal
 from pipeline.errors import AgentError, InputError
 from pipeline.exchange import to_onnx, to_sb3
 from pipeline.training.job import run_job

@@ -58,3 +58,11 @@ def test_the_automatic_policy_follows_the_observations(observations, policy):
 def test_only_vectors_are_normalised():
     env = {"id": f"{ENVS}:Shaped", "kwargs": {"observations": "boxes"}, "normalize": True}
     assert new_learner(tiny_spec(env=env)).model.get_vec_normalize_env().norm_obs_keys == ["speed"]
+
+
+@pytest.mark.parametrize("engine", ["sb3", "torch"])
+def test_normalised_integers_are_not_rounded_in_the_rollout_buffer(engine):
+    env = {"id": f"{ENVS}:Bytes", "normalize": True}
+    model = new_learner(tiny_spec(env=env, train={"engine": engine})).model
+    model.learn(1)
+    np.testing.assert_allclose(model.rollout_buffer.observations.ravel()[1:4], [1, 1.5**0.5, 1.8**0.5], atol=1e-2)

@@ -192,10 +192,27 @@ def targets(**kwargs):
         ("ppo", {"id": "Acrobot-v1", "vec": "native"}, "this one has none"),
         ("ppo", {"n_envs": 2000}, "only a batched env can have more than 1,024"),
         ("recurrent_ppo", targets(), "which recurrent_ppo cannot leave out"),
+        ("dqn", targets() | {"n_envs": 128}, "the buffer might hold nothing else. Set it to 512"),
+        ("ppo", {"vec": "native", "n_envs": 2, "curriculum": {"isopen": [[0, 1]]}}, "CartPole-v1 has no isopen"),
     ],
 )
 def test_what_cannot_work_is_refused(name, env, expected):
     assert expected in " ".join(check_config(tiny_spec(name, env=env)).problems)
+
+
+def test_maskable_ppo_is_left_no_minibatch_of_one_sample():
+    env, train = batch("NextStep", has_masks=True), {"engine": "sb3"}
+    model = new_learner(tiny_spec("maskable_ppo", env=env, algo={"batch_size": 2, "n_steps": 6}, train=train)).model
+    model.learn(150)
+    assert all(weights.isfinite().all() for weights in model.policy.parameters())
+
+
+def test_a_wrapper_that_shifts_rewards_pays_nothing_in_a_reset_step():
+    with closing(SeededVecEnv(EnvFactory(EnvSpec(id=f"{BATCHES}:shifted_walks", n_envs=2, vec="native")), 0)) as envs:
+        envs.reset()
+        steps = [envs.step(np.zeros(2, int)) for _ in range(20)]
+    paid = {("reset_step" in infos[0], rewards[0] > 10) for _, rewards, _, infos in steps}
+    assert paid == {(True, False), (False, True)}
 
 
 def test_stock_sb3_is_not_given_reset_steps():

@@ -79,15 +79,15 @@ def test_returns_are_kept_beneath_wrappers():
     assert turns[0][0] == [0, 2, 0] and info[RETURNS] == {0: 0, 1: 2, 2: 0}
 
 
-def test_a_turn_based_env_is_converted_where_it_allows_that():
-    assert episode(make("in_turns"), lambda agent: int(agent[-1]))[1][RETURNS] == {"player_0": -1, "player_1": 1}
+@pytest.mark.parametrize("parallelizable", [True, False])
+def test_a_turn_based_env_is_converted_where_it_allows_that_and_else_takes_turns(parallelizable):
+    turns, info = episode(make("in_turns", kwargs={"parallelizable": parallelizable}), lambda agent: int(agent[-1]))
+    assert info[RETURNS] == {"player_0": -1, "player_1": 1} and len(turns) == 2 - parallelizable
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("in_turns", {"kwargs": {"parallelizable": False}}, "turn-based, and cannot be converted"),
-        ("classic/tictactoe-v3", {}, "turn-based, and cannot be converted"),
         ("mpe/simple_spread-v3", {}, "Did you mean mpe/simple_spread-v4"),
         ("Relay", {"wrappers": ["FlattenObservation"]}, "PettingZoo's parallel API"),
     ],

@@ -49,6 +49,10 @@ def three_walks(mode="NextStep", **kwargs):
     return walks(3, mode, **kwargs)
 
 
+def shifted_walks(num_envs):
+    return gym.wrappers.vector.TransformReward(walks(num_envs, "NextStep"), lambda rewards: rewards + 10)
+
+
 def normalized_walks(num_envs):
     return VecNormalize(walks(num_envs, "VecEnv"))
 

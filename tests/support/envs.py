@@ -215,3 +215,17 @@ class Guess(Steady):
         is_right = action == (self.seen[0] > 0)
         observation, _, *rest = super().step(action)
         return observation, float(is_right), *rest
+
+
+class Bytes(gym.Env):
+    """It shows how many steps it has taken."""
+
+    observation_space, action_space = spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.uint8([0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.uint8([self.steps]), 0.0, self.steps == 99, False, {}

@@ -7,7 +7,7 @@ from pipeline.checks.model import check_config
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.vec import make_vec
 from pipeline.records import Job
-from pipeline.spec import JobSpec
+from pipeline.spec import JobSpec, SelfPlaySpec
 from pipeline.training.job import run_job
 from pipeline.usercode import UserCode
 
@@ -41,6 +41,13 @@ def tiny_spec(name="ppo", *, algo=None, env=None, train=None, eval=None, seed=0,
         train={"total_timesteps": 64, "checkpoint_every": 32} | (train or {}),
         eval={"episodes": 2, "max_episodes": 2, "test_episodes": 2} | (eval or {}),
     )
+
+
+def nim(name="ppo", *, algo=None, env=None, train=None, eval=None, **selfplay):
+    """A turn-based game under self-play."""
+    env, eval = {"id": "tests.support.boards:Nim"} | (env or {}), {"opponents": {"random": "random"}} | (eval or {})
+    spec = tiny_spec(name, algo=algo, env=env, train=train, eval=eval)
+    return spec.replace(selfplay=SelfPlaySpec(enabled=True, **selfplay))
 
 
 def settled(spec):

@@ -10,9 +10,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from pipeline.errors import RunError, Stopped
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.job import run_job
+from tests.support.boards import BOARDS
 from tests.support.envs import Steady
 from tests.support.games import GAMES
-from tests.support.jobs import ENVS, finished_job, new_job, tiny_spec
+from tests.support.jobs import ENVS, finished_job, new_job, nim, tiny_spec
 
 SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
 PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 20}
@@ -37,6 +38,8 @@ CASES = {
     "global draws in workers": ("a2c", {}, {"id": f"{ENVS}:GlobalDraws", "n_envs": 2, "vec": "subproc"}, {}),
     "several agents": ("ppo", {}, {"id": f"{GAMES}:Relay", "n_envs": 2, "normalize": True}, {}),
     "several agents, stacked": ("a2c", {}, {"id": f"{GAMES}:Relay", "normalize": True, "frame_stack": 2}, {}),
+    "central critic": ("ppo", {"critic": "central"}, {"id": f"{BOARDS}:Nim", "normalize": True}, {}),
+    "several with memory": ("recurrent_ppo", {"policy_kwargs": {"lstm_hidden_size": 4}}, {"id": f"{GAMES}:Relay"}, {}),
     "vpg": ("vpg", {"use_baseline": False}, {}, {}),
     "a3c, one worker": ("a3c", {"workers": 1}, {}, {}),
     "acktr": ("acktr", {}, PENDULUM, {}),
@@ -116,6 +119,24 @@ def test_an_unreadable_state_costs_only_what_the_last_checkpoint_lacks(workdir, 
     run_job(job)
     assert not job.result.exact and "only the weights of step 128" in job.result.warnings[0]
     assert [folder.name for folder in job.checkpoints] == ["64", "128", "192"]
+
+
+def test_a_self_play_pool_resumes_exactly(workdir, monkeypatch):
+    spec = nim(train=LONG, env={"n_envs": 2}, algo={"learning_rate": 0.1}, pool_size=2)
+    undisturbed, job = finished_job(workdir / "a", spec), new_job(workdir / "b", spec)
+    for at_step, how in ((70, "stop"), (150, "die")):
+        disturb(job, monkeypatch, at_step, how)
+    run_job(job)
+    assert record(job) == record(undisturbed) and job.result.exact
+
+
+def test_a_lack_of_memory_does_not_cost_the_state(workdir, monkeypatch):
+    disturb(job := new_job(workdir, tiny_spec(train=LONG)), monkeypatch, 100, "stop")
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("pipeline.training.resume_state.restore", lambda *_: bytearray(2**60))
+        run_job(job)
+    run_job(job)
+    assert job.result.exact
 
 
 def test_an_empty_replay_buffer_takes_no_room(workdir, monkeypatch):

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
+from pipeline.algos.multi_agent.observed import Observed
 from pipeline.algos.samples import Samples
 from pipeline.envs.spaces import Batch, unbatch
 
@@ -29,6 +30,33 @@ class ActorCritic(Protocol):
 
     def take(self, samples: Samples) -> None:
         """Makes them what the next `train()` learns from."""
+
+
+class Context:
+    """An `ActorCritic` that needs more than a slot's observation. That goes with it, as further parts of the batch."""
+
+    def extras(self, observed: Observed, seen: Batch, is_new: bool) -> Batch:
+        """With a row for each slot. `is_new` is false for the last observations of truncated episodes."""
+        return {}
+
+    def have_acted(self, slots: np.ndarray) -> None:
+        """Those took their actions of the last `sample_actions`."""
+
+    def have_ended(self, slots: np.ndarray) -> None:
+        """Their episodes are over."""
+
+    def metrics(self) -> dict[str, Any]:
+        """To lay over those that the model has logged."""
+        return {}
+
+
+def take_out(batch: Any, *keys: str) -> Any:
+    """The batch without those parts, and then each of them."""
+    return {key: part for key, part in batch.items() if key not in keys}, *(batch[key] for key in keys)
+
+
+def actor_critic_of(model: Any) -> ActorCritic:
+    return model if isinstance(model, ActorCritic) else TorchActorCritic(model)
 
 
 class TorchActorCritic:

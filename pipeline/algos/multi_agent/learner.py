@@ -1,5 +1,7 @@
 """The model that trains all policies at once. It counts a step for each joint step of an env."""
 
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,16 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from pipeline.agent.mapping import mean_returns, score_key
+from pipeline.agent.policy import Policy
+from pipeline.algos.multi_agent.observed import Observed
 from pipeline.algos.multi_agent.policy_group import PolicyGroup
+from pipeline.algos.multi_agent.selfplay import SelfPlay, Version
 from pipeline.algos.policy_learner import PolicyLearner
-from pipeline.envs.multi_agent import ACTS_NEXT, RETURNS, TURN
+from pipeline.envs.group import Info
+from pipeline.envs.multi_agent import ACTS_NEXT, MASKS, RETURNS, STATE, TURN
 from pipeline.envs.vec import SeededVecEnv
-from pipeline.spec import TEAM
+from pipeline.spec import TEAM, JobSpec
+from pipeline.usercode import UserCode
 
 _SHARED = ("learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm", "device")
 
@@ -21,10 +28,17 @@ _SHARED = ("learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_co
 class MultiAgentLearner(OnPolicyAlgorithm):
     """Each policy learns from its own agents' steps, and sees the others as part of the env."""
 
-    def __init__(self, env: VecEnv, learners: dict[str, PolicyLearner]) -> None:
+    # For a learner from an earlier release's resume state, too.
+    selfplay: SelfPlay | None = None
+    _shared: Sequence[str] = ()
+
+    def __init__(self, env: VecEnv, learners: dict[str, PolicyLearner], spec: JobSpec, code: UserCode) -> None:
         first = next(iter(learners.values())).model
         arguments = {name: getattr(first, name) for name in _SHARED}
-        self.learners = learners
+        self.learners, self._algo, self._code = learners, spec.algo, code
+        self._shared = [MASKS] * spec.algo.adds_masks + [STATE] * spec.algo.has_central_critic
+        if spec.selfplay.is_on:
+            self.selfplay = SelfPlay(spec, env.unwrapped.own_spaces, env.num_envs)  # type: ignore[attr-defined]
         arguments |= {"use_sde": False, "sde_sample_freq": -1, "stats_window_size": first._stats_window_size}
         super().__init__(type(first.policy), env, **arguments)
 
@@ -36,17 +50,37 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         self.rollout_buffer = None  # type: ignore[assignment]
 
     def _setup_learn(self, *arguments: Any, **options: Any) -> Any:
-        before = self._last_obs
+        envs: Any = self.env.unwrapped  # type: ignore[union-attr]
+        before, shared = self._last_obs, self._shared
+        if shared:
+            envs.apply(lambda env: env.unwrapped.share(shared))
         result = super()._setup_learn(*arguments, **options)
         if self._last_obs is not before:  # the envs were reset
-            envs: Any = self.env.unwrapped  # type: ignore[union-attr]
-            acting = np.array([info[TURN][ACTS_NEXT] for info in envs.reset_infos], bool)
+            observed = Observed(self._last_obs, list(envs.reset_infos))  # type: ignore[arg-type]
+            acting = np.array([info[TURN][ACTS_NEXT] for info in observed.infos], bool)
+            learning = self._learning(observed, acting, started=range(self.n_envs))
             for group in self._groups:
-                group.start(self._last_obs, acting)  # type: ignore[arg-type]
+                group.start(observed, learning)
         return result
+
+    def _learning(self, observed: Observed, acting: np.ndarray, started: Iterable[int]) -> np.ndarray:
+        """Of the agents that act next, those that no past version plays."""
+        if not self.selfplay:
+            return acting
+        for env in started:
+            self.selfplay.start_episode(env)
+        self._next_turn = observed, acting
+        return acting & self.selfplay.is_learner
+
+    def _frozen(self) -> Version:
+        snapshots = ((learner.agents, learner.snapshot(self._algo)) for learner in self.learners.values())
+        policies = ((agents, Policy(each.manifest, each.tensors, self._code)) for agents, each in snapshots)
+        return {agent: policy for agents, policy in policies for agent in agents}
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         callback.on_rollout_start()
+        if self.selfplay:
+            self.selfplay.start_rollout(self.num_timesteps, self._frozen)
         for _ in range(n_rollout_steps):
             self._step(env.unwrapped)  # type: ignore[arg-type]
             if not callback.on_step():
@@ -58,25 +92,37 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         actions: Any = np.array([{} for _ in range(self.n_envs)])
         for group in self._groups:
             group.act(actions)
+        if self.selfplay:
+            self.selfplay.act(actions, *self._next_turn)
         batch: Any
         batch, _, dones, infos = envs.step(actions)
         turns = np.array([info[TURN] for info in infos])
         last = {key: part.copy() for key, part in batch.items()} if dones.any() else batch
-        for env in np.flatnonzero(dones):
-            turns[env, ACTS_NEXT] = envs.reset_infos[env][TURN][ACTS_NEXT]
+        now, ended = Observed(batch, list(infos)), np.flatnonzero(dones).tolist()
+        for env in ended:
+            now.infos[env] = envs.reset_infos[env]
+            turns[env, ACTS_NEXT] = now.infos[env][TURN][ACTS_NEXT]
             for key, part in infos[env]["terminal_observation"].items():
                 last[key][env] = part
-            means = mean_returns(infos[env][RETURNS], self._policy_agents)
-            infos[env]["episode"] |= means | {"r": means.get(score_key(TEAM), 0.0)}
-            self._update_info_buffer([infos[env]], dones[[env]])
+            self._report_episode(env, infos[env], list(envs.own_spaces[1]))  # type: ignore[call-overload]
+        turns[:, ACTS_NEXT] = self._learning(now, turns[:, ACTS_NEXT] > 0, ended)
         for group in self._groups:
-            group.record(turns, last, batch)
+            group.record(turns, Observed(last, infos), now)
         self._last_obs = batch
         self.num_timesteps += self.n_envs
+
+    def _report_episode(self, env: int, info: Info, agents: list[Any]) -> None:
+        """Past versions' returns are left out."""
+        returns = info[RETURNS]
+        if self.selfplay:
+            returns = {a: returns[a] for a in itertools.compress(agents, self.selfplay.is_learner[env]) if a in returns}
+        means = mean_returns(returns, self._policy_agents)
+        info["episode"] |= means | {"r": means.get(score_key(TEAM), 0.0)}
+        self._update_info_buffer([info], np.ones(1, bool))
 
     def train(self) -> None:
         for (name, learner), group in zip(self.learners.items(), self._groups, strict=True):
             learner.model._current_progress_remaining = self._current_progress_remaining
             group.learn()
-            for key, value in learner.model.logger.name_to_value.items():
+            for key, value in (learner.model.logger.name_to_value | group.context.metrics()).items():
                 self.logger.record(key.replace("/", f"/{name}/", 1), value)

@@ -6,12 +6,15 @@ import numpy as np
 from gymnasium import spaces
 
 from pipeline.agent.manifest import Stack
+from pipeline.agent.mixed_actions import add_masks, has_masks
 from pipeline.agent.preprocessing import FrameStacker, moments_of
-from pipeline.algos.multi_agent.actor_critic import ActorCritic, TorchActorCritic
+from pipeline.algos.multi_agent.actor_critic import ActorCritic, Context, actor_critic_of
+from pipeline.algos.multi_agent.central_critic import CentralCritic
 from pipeline.algos.multi_agent.gae import Trajectories, compute_gae
+from pipeline.algos.multi_agent.observed import Observed, keys_of
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.algos.samples import Samples
-from pipeline.envs.actions import action_adapter
+from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.multi_agent import ACTS_NEXT, REWARD, TERMINATED, TRUNCATED
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.vec import NaNAction
@@ -32,23 +35,27 @@ class _Step(NamedTuple):
 class PolicyGroup:
     """Call `act` and `record` in turn, and `learn` after some steps. Only slots that act reach the statistics."""
 
+    # For a group from an earlier release's resume state, too.
+    context, _mask_size = Context(), 0
+
     def __init__(self, learner: PolicyLearner, joint_space: spaces.Dict, n_envs: int) -> None:
         self._learner, self._normalizer, self._slots = learner, learner.normalizer, n_envs * len(learner.agents)
-        self._actor_critic = (
-            learner.model if isinstance(learner.model, ActorCritic) else TorchActorCritic(learner.model)
-        )
+        self._actor_critic: ActorCritic = _actor_critic(learner, joint_space, self._slots)
+        if isinstance(self._actor_critic, Context):
+            self.context = self._actor_critic
         self._actions, parts = action_adapter(learner.own_spaces[1]), ObservationAdapter(learner.own_spaces[0]).parts
+        self._mask_size = sum(choices(self._actions.space)) * has_masks(learner.model.observation_space)
         self._columns = [list(joint_space).index(agent) for agent in learner.agents]
-        by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
-        self._keys = {key: [by_path[(agent, *part.path)] for agent in learner.agents] for key, part in parts.items()}
+        keys = [keys_of(agent, joint_space) for agent in learner.agents]
+        self._keys = {key: [own[key] for own in keys] for key in parts}
         stack = next((step for step in learner.preprocessing if isinstance(step, Stack)), None)
         self._stacker = stack and FrameStacker(stack, {key: part.space for key, part in parts.items()}, self._slots)
         self._steps: list[_Step] = []
 
-    def start(self, batch: Batch, acting: np.ndarray) -> None:
+    def start(self, observed: Observed, acting: np.ndarray) -> None:
         self._steps = []
         self._end(np.ones(self._slots, bool))
-        self._observe(batch, acting[:, self._columns].ravel())
+        self._observe(observed, acting[:, self._columns].ravel())
 
     def act(self, joint_actions: np.ndarray) -> None:
         """Writes its agents' actions into each env's dict."""
@@ -67,15 +74,20 @@ class PolicyGroup:
         for slot, action in enumerate(self._actions.to_env(actions)):
             joint_actions[slot // len(agents)][agents[slot % len(agents)]] = action
 
-    def record(self, turns: np.ndarray, last: Batch, batch: Batch) -> None:
-        """`last` has the observations that the step led to, and `batch` those after any reset."""
+    def record(self, turns: np.ndarray, last: Observed, now: Observed) -> None:
+        """`last` is what the step led to, and `now` what is there after any reset."""
         turn = turns[:, :, self._columns].transpose(1, 0, 2).reshape(-1, self._slots)
         acted, terminated, truncated = self._acting, turn[TERMINATED] > 0, turn[TRUNCATED] > 0
-        final = _rows(self._normalized(self._stacked(last, truncated)), truncated) if truncated.any() else None
+        self.context.have_acted(acted)
+        final = None
+        if truncated.any():
+            final = _rows(
+                self._completed(self._normalized(self._stacked(last.batch, truncated)), last, False), truncated
+            )
         taken = _rows(self._seen, acted), self._taken[acted]
         self._steps.append(_Step(*taken, final, acted, self._scaled(turn[REWARD]), terminated, truncated))
         self._end(terminated | truncated)
-        self._observe(batch, turn[ACTS_NEXT] > 0)
+        self._observe(now, turn[ACTS_NEXT] > 0)
 
     def learn(self) -> None:
         if (samples := self.samples()) and len(samples.returns) >= 1 + self._learner.model.normalize_advantage:
@@ -105,14 +117,22 @@ class PolicyGroup:
         if not is_known.any():
             return None
         log_probs = actor_critic.log_probs_of(observations, actions)
-        return Samples(unbatch(observations), actions, values, log_probs, advantages, advantages + values)
+        seen: Any = unbatch(observations) if len(observations) == 1 else observations
+        return Samples(seen, actions, values, log_probs, advantages, advantages + values)
 
-    def _observe(self, batch: Batch, acting: np.ndarray) -> None:
-        seen = self._stacked(batch, acting)
+    def _observe(self, observed: Observed, acting: np.ndarray) -> None:
+        seen = self._stacked(observed.batch, acting)
         if self._normalizer and self._normalizer.norm_obs and acting.any():
             for key, moments in moments_of(self._normalizer).items():
                 moments.update(seen[key][acting])
-        self._seen, self._acting = self._normalized(seen), acting
+        self._seen, self._acting = self._completed(self._normalized(seen), observed, True), acting
+
+    def _completed(self, seen: Batch, observed: Observed, is_new: bool) -> Batch:
+        """With the masks, and whatever else the model needs."""
+        extras = self.context.extras(observed, seen, is_new)
+        if self._mask_size:
+            seen = add_masks(unbatch(seen), observed.masks(self._learner.agents, self._mask_size))
+        return seen | extras
 
     def _stacked(self, batch: Batch, fresh: np.ndarray) -> Batch:
         by_agent = {key: np.stack([batch[own] for own in keys], 1) for key, keys in self._keys.items()}
@@ -135,10 +155,19 @@ class PolicyGroup:
         return normalizer.normalize_reward(rewards)
 
     def _end(self, slots: np.ndarray) -> None:
+        self.context.have_ended(slots)
         if self._stacker:
             self._stacker.reset(slots)
         if self._normalizer:
             self._normalizer.returns[slots] = 0
+
+
+def _actor_critic(learner: PolicyLearner, joint_space: spaces.Dict, slots: int) -> Any:
+    if hasattr(learner.model.policy, "lstm_actor"):
+        from pipeline.algos.multi_agent.recurrent import RecurrentActorCritic  # sb3-contrib is slow to import
+
+        return RecurrentActorCritic(learner.model, slots)
+    return CentralCritic(learner, joint_space) if learner.critic else actor_critic_of(learner.model)
 
 
 def _pending(trajectories: Trajectories, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:

@@ -75,4 +75,4 @@ def shard_cnns(policy: torch.nn.Module, threads: int) -> None:
             relu.inplace = True
     for module in policy.modules() if cnns else ():
         if isinstance(module, BaseModel) and not isinstance(module, _PassesBytes):
-            module.__class__ = _passing_bytes(module.__class__)
+            module.__class__ = _passing_bytes(module.__class__)  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline.envs.group import Info
-from pipeline.envs.masks import mask_in
+from pipeline.envs.mask_formats import mask_in
 from pipeline.errors import RunError
 
 MASKS = "action_masks"
@@ -62,7 +62,7 @@ class BatchedEnv(gym.Env):
         return step
 
     def checked_step(self, observations: Any, *columns: Any) -> BatchStep:
-        rewards, terminated, truncated = (np.array(c, kind) for c, kind in zip(columns, "d??", strict=True))
+        rewards, terminated, truncated = map(np.array, columns, (float, bool, bool))
         for name, column in (("rewards", rewards), ("terminations", terminated), ("truncations", truncated)):
             if column.shape != (self.num_envs,):
                 fix = f"They must have one value for each env, as ({self.num_envs},)."

@@ -14,7 +14,8 @@ from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.closing import close_all
 from pipeline.envs.group import RESET_STEP, Info, StepArrays
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.masks import NO_MASKS, checked
+from pipeline.envs.mask_formats import checked
+from pipeline.envs.masks import NO_MASKS
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.stalls import watched
 from pipeline.envs.state import dumped

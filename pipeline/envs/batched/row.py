@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline.envs.batched.base import MASKS, BatchedEnv, row_of
-from pipeline.envs.masks import checked, sample_legal
+from pipeline.envs.mask_formats import checked, sample_legal
 from pipeline.errors import RunError
 
 

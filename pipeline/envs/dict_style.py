@@ -1,0 +1,122 @@
+"""Two more kinds of env with several agents, as dict-style ones: an agent acts when it is given an observation."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import RunError
+
+ALL = "__all__"  # in a dict-style env's flags: the episode is over
+
+
+class DictStyleAdapter:
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "inner" or name.startswith("_"):  # as while it is being unpickled
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.inner, "unwrapped", self.inner)
+
+
+class TurnBased(DictStyleAdapter):
+    """PettingZoo's AEC API. The steps that it takes to retire an agent are taken here, and are not counted."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__(inner)
+        takes = inspect.signature(inner.reset).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+        self._takes = [name for name in ("seed", "options") if takes_any or name in takes]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        given = {"seed": seed, "options": options}
+        self.inner.reset(**{name: given[name] for name in self._takes})
+        self._ended: set[Any] = set()
+        agent = self.inner.agent_selection
+        return {agent: self.inner.observe(agent)}, dict(self.inner.infos)
+
+    def step(self, actions: Mapping[Any, Any]) -> Any:
+        env, (action,) = self.inner, actions.values()
+        env.step(action)
+        rewards, infos, terminations, truncations = (
+            dict(env.rewards),
+            dict(env.infos),
+            env.terminations,
+            env.truncations,
+        )
+        ended = [agent for agent in env.agents if terminations[agent] or truncations[agent]]
+        ends = {agent: bool(terminations[agent]) for agent in ended if agent not in self._ended}
+        cuts = {agent: not is_terminal for agent, is_terminal in ends.items()}
+        observations = {agent: env.observe(agent) for agent in ends if cuts[agent]}
+        self._ended = set(ended)
+        is_over = len(ended) == len(env.agents)
+        while not is_over and (agent := env.agent_selection) in ended:
+            env.step(None)
+            if agent in env.agents:
+                raise RunError(
+                    f"{agent!r} has ended, and step(None) did not remove it. Call self._was_dead_step(action)."
+                )
+        if not is_over:
+            observations[agent] = env.observe(agent)
+        return observations, rewards, ends | {ALL: is_over}, cuts, infos
+
+
+class TupleAgents(DictStyleAdapter):
+    """A Gymnasium env with a part of its Tuple spaces, and a reward, for each agent. The ids count from zero."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__(inner)
+        self.possible_agents = self.agents = list(range(len(inner.action_space.spaces)))
+
+    def observation_space(self, agent: int) -> Any:
+        return self.inner.observation_space[agent]
+
+    def action_space(self, agent: int) -> Any:
+        return self.inner.action_space[agent]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, info = self.inner.reset(seed=seed, options=options)
+        return dict(enumerate(observations)), self._infos(info)
+
+    def step(self, actions: Mapping[int, Any]) -> Any:
+        """An agent that has ended keeps its last action, since the env needs one for each."""
+        self._actions: dict[int, Any] = vars(self).get("_actions", {}) | dict(actions)
+        observations, rewards, *flags, info = self.inner.step(tuple(self._actions[each] for each in self.agents))
+        ends, cuts = (dict(enumerate(np.broadcast_to(each, len(self.agents)).tolist())) for each in flags)
+        is_over = all(ends[agent] or cuts[agent] for agent in self.agents)
+        return dict(enumerate(observations)), dict(enumerate(rewards)), ends | {ALL: is_over}, cuts, self._infos(info)
+
+    def _infos(self, info: Mapping[str, Any]) -> dict[int, Any]:
+        masks = info.get("action_mask")
+        return {agent: {**info, **({} if masks is None else {"action_mask": masks[agent]})} for agent in self.agents}
+
+
+def as_known_api(env: Any) -> Any:
+    """A parallel or a dict-style env, if it has several agents. Otherwise it may be as it was."""
+    if all(hasattr(type(env), name) for name in ("agent_iter", "observe", "last")):
+        from pettingzoo.utils import aec_to_parallel
+
+        return aec_to_parallel(env) if getattr(env, "metadata", {}).get("is_parallelizable") else TurnBased(env)
+    return TupleAgents(env) if _pays_each_part(env) else env
+
+
+def _pays_each_part(env: Any) -> bool:
+    """Only a step tells it from an env that has one agent, so that is spared to those that give no sign of several."""
+    spaces = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
+    if not all(type(space).__name__ == "Tuple" for space in spaces):
+        return False
+    with suppress(Exception):
+        bare, count = env.unwrapped, len(env.action_space.spaces)
+        if count == len(env.observation_space.spaces) == (getattr(bare, "n_agents", None) or len(bare.players)):
+            env.reset()
+            rewards = env.step(copy.deepcopy(env.action_space).sample())[1]
+            return isinstance(rewards, Sequence | np.ndarray) and len(rewards) == count
+    return False

@@ -1,0 +1,93 @@
+"""Games. An episode is one seed, which the candidate plays on every side against every opponent."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline import stats, store
+from pipeline.agent.agent import Agent
+from pipeline.envs.mask_formats import sample_legal
+from pipeline.envs.spaces import JointSpace
+from pipeline.evaluation.players import Lineup, MultiAgentPlayer, Player, PolicyPlayer
+from pipeline.evaluation.rules import RulePlayer
+from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, info_means
+from pipeline.spec import AgentId
+from pipeline.usercode import UserCode
+
+OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}  # the sign of the margin
+
+
+class Contestant(NamedTuple):
+    """`player` makes one for any of the env's agents. A rule plays one game at a time."""
+
+    player: Callable[[AgentId], Player]
+    is_rule: bool = False
+
+    @classmethod
+    def of_agent(cls, stored: Agent, deterministic: bool) -> "Contestant":
+        return cls(lambda agent: PolicyPlayer(stored.policy_of(agent), deterministic, agent, is_game=True))
+
+    @classmethod
+    def of_rule(cls, reference: str, code: UserCode) -> "Contestant":
+        return cls(lambda agent: RulePlayer(reference, agent, code), is_rule=True)
+
+    @classmethod
+    def at_random(cls, actions: Any) -> "Contestant":
+        return cls(lambda agent: _RandomMoves(actions[agent], agent))
+
+
+class _RandomMoves:
+    """Legal ones, from a generator for each game."""
+
+    def __init__(self, space: Any, agent: AgentId) -> None:
+        self._space, self._agent = space, agent
+
+    def reset(self, number: int | None = None) -> None:
+        if number is None:
+            self._seed, self._spaces, self._moves = int(np.random.randint(2**31)), dict[int, Any](), dict[int, Any]()
+
+    def observe(self, number: int, observation: Any, env: Any) -> None:
+        if (slot := number % BLOCK) not in self._spaces:
+            self._spaces[slot] = copy.deepcopy(self._space)
+            self._spaces[slot].seed(self._seed + slot)
+        self._moves[slot] = sample_legal(self._spaces[slot], env.unwrapped.masks_of(self._agent))
+
+    def act(self, observed: Any = ...) -> Any:
+        return self._moves
+
+
+def seated(own: Contestant, side: Sequence[AgentId], other: Contestant, actions: JointSpace) -> Player:
+    lineup: Lineup = {agent: (own if agent in side else other).player(agent) for agent in actions}
+    return MultiAgentPlayer([lineup], deterministic=False)
+
+
+def side_returns(result: EpisodeResult, sides: Sequence[Sequence[AgentId]], agents: Sequence[AgentId]) -> list[float]:
+    returns = dict(zip(agents, result.returns, strict=True))
+    return [stats.mean([returns[agent] for agent in side]) for side in sides]
+
+
+def margin(returns: Sequence[float], side: int) -> float:
+    return returns[side] - max(each for other, each in enumerate(returns) if other != side)
+
+
+def combined(
+    games: Sequence[Sequence[EpisodeResult]],
+    names: Sequence[str],
+    sides: Sequence[Sequence[AgentId]],
+    actions: JointSpace,
+) -> EpisodeResult:
+    """One episode's `games`, by opponent and side. The first opponents have the `names`."""
+    returns = [[side_returns(game, sides, list(actions)) for game in own] for own in games]
+    scores = [stats.mean([each[side] for side, each in enumerate(own)]) for own in returns]
+    margins = tuple(tuple(margin(each, side) for side, each in enumerate(own)) for own in returns)
+    every = [game for own in games for game in own]
+    info = {key: value for key, value in info_means(every).items() if not key.startswith("mean_per_agent/")}
+    for name, score, own in zip(names, scores, margins, strict=False):
+        info |= {f"{outcome}/{name}": float(np.mean(np.sign(own) == sign)) for outcome, sign in OUTCOMES.items()}
+        info[f"return/{name}"] = score
+    starts, wholes = (
+        store.fingerprint(each)[:12] for each in zip(*(game.identity or () for game in every), strict=True)
+    )
+    return EpisodeResult(stats.mean(scores), any(game.capped for game in every), info, (), (starts, wholes), margins)

@@ -1,0 +1,62 @@
+"""A person at the terminal, as a player."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from pipeline.errors import InputError
+from pipeline.evaluation.score_cache import BLOCK
+
+HUMAN = "human"
+_PIECES = "XO#*"
+
+
+class HumanPlayer:
+    def __init__(self, agent: Any) -> None:
+        self._agent, self._next = agent, dict[int, Any]()
+
+    def reset(self, number: int | None = None) -> None:
+        """The person remembers for themselves."""
+
+    def observe(self, number: int, observation: Any, env: Any) -> None:
+        game = env.unwrapped
+        print(f"\n{position(game, observation)}")
+        self._next = {number % BLOCK: self._asked(game.action_space[self._agent], game.masks_of(self._agent))}
+
+    def act(self, observed: Any = ...) -> Any:
+        return self._next
+
+    def _asked(self, space: Any, masks: np.ndarray | None) -> Any:
+        legal = None
+        if isinstance(space, spaces.Discrete):
+            legal = (space.start + np.flatnonzero(np.ones(space.n) if masks is None else masks)).tolist()
+        while True:
+            try:
+                text = input(
+                    f"Your move as {self._agent} ({' '.join(map(str, legal)) if legal else f'JSON, in {space}'}): "
+                )
+            except EOFError:
+                raise InputError("the input ended before the game did.") from None
+            with suppress(ValueError, TypeError, LookupError, OverflowError):
+                (move,) = space.from_jsonable([typed := json.loads(text)])
+                if (typed in legal and type(typed) is int) if legal else move in space:
+                    return move
+            print("That is not a legal move.")
+
+
+def position(game: Any, observation: Any) -> str:
+    """As the env renders it in text. Otherwise the observation, with a board's planes laid over one another."""
+    if game.render_mode == "ansi":
+        return str(game.render())
+    seen = observation.get("observation", observation) if isinstance(observation, dict) else observation
+    if (
+        isinstance(seen, np.ndarray)
+        and seen.ndim == 3
+        and seen.shape[2] <= len(_PIECES)
+        and np.isin(seen, (0, 1)).all()
+    ):
+        return "\n".join(" ".join(_PIECES[cell.argmax()] if cell.any() else "." for cell in row) for row in seen)
+    return str(seen)
