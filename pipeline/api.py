@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import InputError
@@ -13,25 +13,41 @@ if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
     from pipeline.agent.agent import Agent
-    from pipeline.records import Sweep
+    from pipeline.sweep.results import Sweep
 
 StrPath = str | os.PathLike[str]
 
 
-def run(overrides: Sequence[str] = (), *, config_dir: StrPath | None = None, quiet: bool = False) -> Sweep:
-    """Does what `python -m pipeline -m OVERRIDES...` does.
+def run(
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+    *,
+    env: Callable[..., Any] | str | None = None,
+    config_dir: StrPath | None = None,
+    quiet: bool = False,
+) -> Sweep:
+    """Does what `python -m pipeline -m OVERRIDES...` does. In a dict, a list or a range is swept over.
+
+    `env` is an id, a class or a function, which may be from a notebook's cell.
 
     Bad input raises `InputError` before anything starts. A failed job raises nothing: it is listed in
     `selection.failed`.
     """
     from pipeline.config.command import Command
+    from pipeline.config.python_values import words_of
     from pipeline.launch.session import open_session
     from pipeline.sweep.driver import run_sweep
 
-    words = tuple(word for word in _words(overrides) if word not in ("-m", "--multirun"))
+    words = words_of(overrides, env)
     folders = () if config_dir is None else (os.fspath(config_dir),)
     with open_session(quiet) as session:
         return run_sweep(Command(words, multirun=True, config_dirs=folders), session)
+
+
+def load_sweep(folder: StrPath) -> Sweep:
+    """What `run` returned for it, or as much as there is if it is still running or was stopped."""
+    from pipeline.sweep.results import Sweep
+
+    return Sweep.load(Path(folder).expanduser().resolve())
 
 
 def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | None = None) -> Agent:
@@ -82,12 +98,3 @@ def make_vec_env(
             "vec", f"{env_id}'s batch takes a step to reset, which SB3 would train on. Use pipeline.run."
         )
     return envs
-
-
-def _words(overrides: Sequence[str]) -> Sequence[str]:
-    if isinstance(overrides, str):
-        return shlex.split(overrides)
-    words = list(overrides)
-    if isinstance(overrides, dict) or not all(isinstance(word, str) for word in words):
-        raise InputError.of("overrides", 'must be a list of KEY=VALUE texts, such as ["algo=ppo", "seed=0,1"].')
-    return words

@@ -128,3 +128,7 @@ def is_library_file(file: Path) -> bool:
     """Whether it belongs to Python, to an installed package or to this one, rather than to the user."""
     homes = (Path(__file__).parent, Path(traceback.__file__).parent)
     return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, homes))
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]

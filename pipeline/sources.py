@@ -45,13 +45,18 @@ def locate(source: str, sweep: SweepSpec, scratch: Path | None = None, as_jobs: 
     return {str(path.absolute()): path.absolute() for path in paths}
 
 
-def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | None = None) -> Path:
-    """The one agent of a source. A sweep stands for its winner, and a job for the checkpoint that it picked."""
+def one_path(source: str | os.PathLike[str], sweep: SweepSpec) -> Path:
     path, *others = locate(os.fspath(source), sweep).values()
     if others:
         raise InputError(f"{source} matches {1 + len(others)} paths. Name one, such as {store.shown(path)}.")
+    return path
+
+
+def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | None = None) -> Path:
+    """The one agent of a source. A sweep stands for its winner, and a job for the checkpoint that it picked."""
+    path = one_path(source, sweep)
     if selection := Selection.find(path):
-        return path / _task(selection, task, path).best.agent
+        return path / chosen_task(selection, task, path).best.agent
     if (path / "sweep.json").exists():
         raise InputError(f"{path} has no winner, since it has not finished. Resume it, or name a checkpoint.")
     if Job(path).config_file.exists():
@@ -63,7 +68,7 @@ def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | N
     raise InputError(f"{path} is not a sweep, a job or an agent folder. Name one, such as outputs/NAME.")
 
 
-def _task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection:
+def chosen_task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection:
     if not selection.tasks:
         raise InputError(f"{path} has no winner, since every job failed. Its selection.json has the causes.")
     found = [task for task in selection.tasks if wanted in (None, task.name, task.env)]

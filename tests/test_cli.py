@@ -34,7 +34,8 @@ def test_a_mistyped_command_gets_its_fix(runner, words, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: pipeline.run({"algo": "ppo"}), "list of KEY=VALUE"),
+        (lambda: pipeline.run([{"algo": "ppo"}]), "a dict, or KEY=VALUE"),
+        (lambda: pipeline.load_sweep("."), "not a sweep"),
         (lambda: pipeline.load_agent("nowhere"), "there is no"),
         (lambda: pipeline.load_agent("."), "not a sweep"),
         (lambda: pipeline.make_vec_env("CartPole-v1", n_envs=0), "n_envs: must be at least 1"),

@@ -15,4 +15,12 @@ atari:
     vf_coef: 0.25
     learning_rate: lin_7e-4
 
-atari-ram: {<<: *atari, n_timesteps: 10_000_000, normalize: true}
+atari-ram:
+  <<: *atari
+  n_timesteps: 10_000_000
+  normalize: true
+  n_envs: 8
+  n_steps: 16
+  gamma: 0.98
+  gae_lambda: 0.95
+  learning_rate: lin_3e-4

@@ -73,6 +73,11 @@ class Agent:
     def policy_of(self, agent_id: AgentId | None) -> Policy:
         return self.policies[self.mapping[agent_id]]
 
+    def mask_size(self, agent_id: AgentId | None) -> int:
+        """How many flags its masks have. Zero, unless it was trained with them."""
+        masks = self._actors[agent_id].masks
+        return 0 if masks is None else masks.shape[1]
+
     @property
     def observation_space(self) -> gym.Space:
         return self._space(lambda policy: policy.observations.own_space)

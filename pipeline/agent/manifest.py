@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from pipeline import formats, store
 from pipeline.errors import AgentError, DamagedAgent, DamagedFile, PipelineError
 from pipeline.fields import Spec
-from pipeline.spec import EnvSpec, JobSpec, Source
+from pipeline.spec import EnvSpec, JobSpec, Source, wrappers_key
 
 FILE = "manifest.json"
 WRAPPER_STATE = "wrappers/state.safetensors"  # what the env's wrappers learned in training, if anything
@@ -54,6 +54,10 @@ class Manifest(Spec):
     step: int
     job: JobSpec | None
     weights_sha256: str
+
+    @property
+    def wrappers_key(self) -> str:
+        return wrappers_key(self.env, self.sources)
 
     @property
     def policy_agents(self) -> dict[str, list[Any]]:

@@ -31,7 +31,7 @@ from pipeline.evaluation.score_cache import BLOCK
 from pipeline.processes import in_fork
 from pipeline.secrets import masked
 from pipeline.seeds import Split
-from pipeline.spec import EnvSpec, Task
+from pipeline.spec import EnvSpec, Task, wrappers_key
 from pipeline.usercode import UserCode
 
 _SECONDS = 3.0  # for each trial
@@ -128,7 +128,9 @@ class _Trials:
                 yield from self._rule(f"eval.opponents.{name}", reference, envs)
             elif folder := pinned_folder(reference):
                 try:
-                    envs.check_fit(Agent.load(folder))
+                    envs.check_fit(opponent := Agent.load(folder))
+                    if opponent.manifest.wrappers_key != wrappers_key(self._probe.env, self._probe.sources):
+                        raise AgentError("it was trained under other env.wrappers, so it cannot share these games.")
                 except AgentError as error:
                     yield Problem(f"eval.opponents.{name}", str(error))
 

@@ -15,7 +15,7 @@ from pipeline.algos.registry import WITH_MASKS
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.actions import choices, is_composite
 from pipeline.envs.mask_formats import categorical_parts
-from pipeline.envs.masks import NO_MASKS, action_masks
+from pipeline.envs.masks import NO_MASKS, action_masks, random_action
 from pipeline.envs.spaces import JointSpace, is_image
 from pipeline.envs.vec import SeededVecEnv
 from pipeline.envs.wrapper_state import learnable_state
@@ -25,6 +25,7 @@ from pipeline.spec import JobSpec
 
 _HER_SECONDS = 0.5
 _GOALS = 3
+_TURNS_TO_FIND_MASKS = 50  # since a game may begin with moves that need none
 
 
 def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
@@ -46,8 +47,8 @@ def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
         raise InputError.of("algo" if is_own else key, NO_MASKS)
     if not has_masks or is_own or algo.adds_masks:
         return spec, []
-    is_game = joint and (spec.selfplay.is_on or envs.apply(lambda env: env.unwrapped.is_adapted)[0])  # type: ignore[attr-defined]
-    if can_use and (is_game or is_composite(envs.own_spaces[1])):
+    takes_them_unasked = joint and (spec.selfplay.is_on or envs.apply(lambda env: env.unwrapped.is_adapted)[0])  # type: ignore[attr-defined]
+    if can_use and (takes_them_unasked or is_composite(envs.own_spaces[1])):
         return spec.replace(algo=algo.replace(use_masks=True)), []
     fix = f"Add {key}=true" if can_use else f"Use algo=ppo {key}=true"
     return spec, [
@@ -61,9 +62,15 @@ def _has_masks(env: gym.Env) -> bool | None:
         env.reset(seed=0)
         if isinstance(env.action_space, JointSpace):
             game: Any = env.unwrapped
-            with suppress(RunError):
-                return any(game.masks_of(agent) is not None for agent in game.inner.agents)
-            return True
+            for _ in range(_TURNS_TO_FIND_MASKS):
+                try:
+                    if any(game.masks_of(agent) is not None for agent in game.inner.agents):
+                        return True
+                except RunError:
+                    return True
+                if not game.is_adapted or any(env.step(random_action(env))[2:4]):
+                    break
+            return False
         return action_masks(env) is not None
     return None
 

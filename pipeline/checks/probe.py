@@ -48,7 +48,8 @@ def probe_env(probe: Probe, address: str) -> Findings:
     order, why_order = (
         _order(probe, found) if follows_seed and not built.is_from_known_libraries else (probe.eval.order, None)
     )
-    warnings = [*found.warnings, *_seeding(found, trials, order), *filter(None, [first.closing_fault])]
+    needs_chance = not probe.eval.opponents  # a game's variety may all come from its players
+    warnings = [*found.warnings, *_seeding(found, trials, order, needs_chance), *filter(None, [first.closing_fault])]
     if follows_seed and built.drew_numbers and not _plays_alike(probe, address, found, OTHER_SEED):
         warnings.append(
             "its episodes depend on numbers that it draws as it is built. Evaluation plays just one such draw, so "
@@ -100,13 +101,13 @@ def _order(probe: Probe, found: Survey) -> tuple[Order, str | None]:
     return "auto", None
 
 
-def _seeding(found: Survey, trials: _Trials, order: Order) -> Iterator[str]:
+def _seeding(found: Survey, trials: _Trials, order: Order, needs_chance: bool) -> Iterator[str]:
     if not trials.follows_seed:
         yield (
             "it ignores its seed: the same seed and actions gave different episodes, so results will not repeat. "
             "Call super().reset(seed=seed) in reset(), and draw only from self.np_random."
         )
-    elif found.same_for_other_seed and found.same_when_used and order != "seeded_once":
+    elif needs_chance and found.same_for_other_seed and found.same_when_used and order != "seeded_once":
         yield (
             "different seeds gave identical episodes. Parallel envs will differ only by the actions taken, and "
             "every evaluation episode will be the same. If it should be random, remove any fixed seed, call "

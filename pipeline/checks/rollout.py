@@ -27,9 +27,8 @@ class RandomRollout:
     ) -> None:
         self._env, self._statistics = env, find_statistics(env)
         self._parts = ObservationAdapter(env.observation_space).parts.values()
-        self._actions: Any = decode_space(encode_space(env.action_space))  # a copy: the env may draw from its own
-        if isinstance(env.action_space, JointSpace):
-            self._actions = JointSpace(list(self._actions.items()))
+        copy: Any = decode_space(encode_space(env.action_space))  # since the env may draw from its own
+        self._actions = JointSpace(list(copy.items())) if isinstance(env.action_space, JointSpace) else copy
         self._actions.seed(action_seed)
         self.trace: list[str] = []
         self.ends: list[int] = []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from pipeline.cli import verbs
+from pipeline.cli import sweep_verbs, verbs
 from pipeline.config.command import CONF
 from pipeline.errors import InputError, suggest
 
@@ -55,7 +55,32 @@ def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
 
 def _resume_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="n_jobs, tracking.* or train.timeout")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="seed=3,4 to add seeds; n_jobs, train.timeout"
+    )
+
+
+def _extend_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a finished job, or a sweep for its leading config")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="train.total_timesteps=N, and name=NAME")
+    parser.add_argument("--task", help="whose leading config, where the sweep has several tasks")
+
+
+def _list_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", default="outputs", metavar="output_dir=DIR", help="default: outputs")
+    parser.add_argument("--json", action="store_true", help="for programs")
+
+
+def _status_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
+    parser.add_argument("--json", action="store_true", help="for programs")
+
+
+def _clean_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
+    add("--keep", choices=["all", "best"], default="all", help="of each job's checkpoints; default: all")
+    add("--yes", action="store_true", help="remove it; otherwise it is only shown")
 
 
 def _rerun_flags(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +122,9 @@ def _count(text: str) -> int:
 
 
 def _ui_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri")
+    parser.add_argument(
+        "words", nargs="*", metavar="SWEEP|KEY=VALUE", help="default: the latest; output_dir, tracking.uri"
+    )
     parser.add_argument("--port", type=int, help="default: the first free one from 5000")
 
 
@@ -111,12 +138,16 @@ _TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the bes
 VERBS = {
     "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
     "evaluate": Verb("Score stored agents, and select among them.", _evaluate_flags, verbs.evaluate),
-    "resume": Verb("Finish a sweep that was interrupted.", _resume_flags, verbs.resume),
+    "list": Verb("Show every sweep: its state, jobs, best score and size.", _list_flags, sweep_verbs.list_sweeps),
+    "status": Verb("Show one sweep's jobs, running or not.", _status_flags, sweep_verbs.status),
+    "resume": Verb("Finish a sweep that was interrupted, or add seeds to one.", _resume_flags, verbs.resume),
+    "extend": Verb("Train a job, or a sweep's leading config, for longer.", _extend_flags, verbs.extend),
     "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, verbs.rerun),
-    "report": Verb("Write one page that compares sweeps.", _report_flags, verbs.report),
+    "report": Verb("Write one page that compares sweeps.", _report_flags, sweep_verbs.report),
     "play": Verb("Watch an agent, in a window or as a video.", _play_flags, verbs.play),
     "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, verbs.export),
-    "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, verbs.ui),
+    "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, sweep_verbs.ui),
+    "clean": Verb("Show, and with --yes remove, what sweeps no longer need.", _clean_flags, sweep_verbs.clean),
 }
 
 

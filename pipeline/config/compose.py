@@ -1,37 +1,36 @@
 """Hydra's part: finds the config files, and composes those that a choice of groups names."""
 
 import copy
-import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.command import CONF, Command
+from pipeline.config.file_source import CheckedFiles, nested, option_for
 from pipeline.config.overrides import is_for_hydra
-from pipeline.config.yaml_files import read_text, read_yaml
-from pipeline.errors import InputError, folded, suggest
+from pipeline.config.yaml_files import read_yaml
+from pipeline.errors import InputError, folded, suggest, under_key
 
 Choices = Mapping[str, str | None]
 
 GROUPS = ("algo", "env", "search", "experiment")  # those in the defaults of conf/config.yaml
-_FILE = "file-"  # with its path in hex, the name by which Hydra knows an experiment file that the user gave by path
 _SCHEMA_WARNING = r"\s*'hydra/launcher/submitit_\w+' is validated against"
 _ALIASES = {"ppo_lstm": "recurrent_ppo"}  # RL Zoo's name
 _OTHERWISE = {
@@ -42,39 +41,6 @@ _OTHERWISE = {
 }
 
 
-class CheckedFiles(FileConfigSource):
-    """Hydra's file source, reading through `read_yaml`. An experiment file always holds top-level keys."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "checked"
-
-    def _file(self, config_path: str) -> Path:
-        if found := re.fullmatch(rf"experiment/{_FILE}(2f(?:[0-9a-f]{{2}})+)(\.yaml)?", config_path):
-            return Path(os.fsdecode(bytes.fromhex(found[1])))
-        return Path(self.path, self._normalize_file_name(config_path))
-
-    def is_config(self, config_path: str) -> bool:
-        return os.path.isfile(self._file(config_path))  # noqa: PTH113 (never raises)
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = self._file(config_path)
-        content = read_yaml(path)
-        try:
-            header = self._get_header_dict(read_text(path))
-            if config_path.startswith("experiment/"):
-                header["package"] = header["package"] or "_global_"
-                for group in ("algo", "env"):
-                    if isinstance(content.get(group), str) and ":" in content[group]:
-                        content[group] = {"name" if group == "algo" else "id": content[group]}
-                    elif isinstance(content.get(group), str):  # `algo: ppo`, as on the command line
-                        choice = {f"override /{group}": content.pop(group).casefold()}
-                        content["defaults"] = [*content.get("defaults", ()), choice]
-            return ConfigResult(self.provider, self.full_path(), OmegaConf.create(content), header)
-        except (TypeError, ValueError, OmegaConfBaseException) as error:
-            raise InputError(f"{path}: {first_line(error)}") from None
-
-
 class Composer:
     """Uses no global Hydra instance, so it works inside a user's own Hydra app, and twice in one process."""
 
@@ -83,6 +49,10 @@ class Composer:
         self.folders = [_folder(name) for name in command.config_dirs]
         front = [_folder(command.config_path)] if command.config_path else []
         version.setbase("1.3")
+        if not OmegaConf.has_resolver("now"):
+            setup_globals()
+        with _explained():
+            self.folders += _search_path(command, [*front, CONF, *self.folders])
         # Our files for submitit's launchers share their names with the plugin's schemas, on purpose.
         warnings.filterwarnings("ignore", _SCHEMA_WARNING)
         search_path = create_config_search_path(None)
@@ -99,9 +69,9 @@ class Composer:
         """The option that `name` stands for, in any letter case."""
         if name is None and group not in ("algo", "env"):
             return None
-        if group == "experiment" and str(name).endswith((".yaml", ".yml")):
+        if group == "experiment" and str(name).casefold().endswith((".yaml", ".yml")):
             if (file := Path(str(name)).expanduser()).is_file():
-                return _FILE + os.fsencode(file.absolute()).hex()
+                return option_for(file)
             if str(name).removesuffix(".yaml") not in self.options(group):
                 raise InputError.of("experiment", f"there is no file {name} (looking from {Path.cwd()}).")
         options = self.options(group)
@@ -143,8 +113,26 @@ def _explained() -> Iterator[None]:
         raise InputError(message.partition("Config search path")[0].strip()) from None
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
+def _search_path(command: Command, folders: Sequence[Path]) -> Iterator[Path]:
+    """The folders of `hydra.searchpath`, which Hydra would read as YAML 1.1, and list no options from."""
+    files = (folder / f"{command.config_name}.yaml" for folder in folders)
+    hydra = next((nested(read_yaml(file)).get("hydra") for file in files if file.is_file()), None)
+    entries = hydra.get("searchpath") or [] if isinstance(hydra, dict) else []
+    for word in (word for word in command.overrides if word.lstrip("+").startswith("hydra.searchpath=")):
+        entries = OverridesParser.create().parse_override(word).value()
+    if not isinstance(entries, list):
+        raise InputError.of("hydra.searchpath", "must be a list, such as [file://my_conf].")
+    for entry in OmegaConf.create(entries):
+        scheme, _, place = str(entry).rpartition("://")
+        if scheme == "pkg":
+            package, *inner = place.replace("/", ".").split(".")
+            if not ((found := find_spec(package)) and found.submodule_search_locations):
+                raise InputError.of(
+                    "hydra.searchpath", f"there is no package {package}. Install it, or write file://DIR."
+                )
+            place = str(Path(next(iter(found.submodule_search_locations)), *inner))
+        with under_key("hydra.searchpath"):
+            yield from [_folder(place)] if scheme in ("", "file", "pkg") else []
 
 
 def _folder(name: str) -> Path:

@@ -1,6 +1,7 @@
 """The settings that `evaluate` takes. Only those that the user gives replace what an agent was stored with."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -83,6 +84,10 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
         return {key: value for key, value in values.items() if f"{section}.{key}" in resolved.given}
 
     jobs = [(job.env.plain(), job.eval.plain(), job.algo.policy_kwargs) for job in resolved.jobs]
+    for word in command.overrides:  # the spec has dropped these, but they are to remove what an agent was stored with
+        if removed := re.fullmatch(r"\+*eval\.(opponents|baselines)\.([^=]+)=(null)?", word):
+            for _, own, _ in jobs:
+                own[removed[1]][removed[2]] = None
     assert resolved.launcher is not None
     return resolved.sweep, [
         Conditions(given("env", e), given("eval", own), kwargs, resolved.launcher) for e, own, kwargs in jobs

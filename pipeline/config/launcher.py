@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
 from pipeline.config.environment import looks_secret
+from pipeline.config.hydra_settings import unsupported
 from pipeline.errors import Problem
 from pipeline.usercode.extras import install_hint, is_installed
 
@@ -29,6 +30,8 @@ class Launcher:
     choices: Choices
     settings: dict[str, Any]
     env_set: dict[str, str] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)  # `hydra.callbacks`
+    unsupported: tuple[Problem, ...] = ()
 
     @classmethod
     def composed(cls, composer: Composer, choices: Choices) -> "Launcher":
@@ -36,7 +39,8 @@ class Launcher:
         typed = {
             name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
         }
-        return cls(composer.command, choices, hydra["launcher"], typed)
+        refused = tuple(unsupported(hydra, composer.command.overrides))
+        return cls(composer.command, choices, hydra["launcher"], typed, hydra["callbacks"] or {}, refused)
 
     @property
     def variables(self) -> dict[str, str]:

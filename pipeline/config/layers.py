@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from omegaconf import OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException, UnsupportedInterpolationType
 
-from pipeline.config.compose import first_line
 from pipeline.config.environment import with_our_resolvers, with_references
 from pipeline.config.overrides import KeyOverride
-from pipeline.errors import InputError, Problem
+from pipeline.errors import InputError, Problem, first_line
 
 Values = dict[str, Any]
 _Path = tuple[Any, ...]
@@ -89,6 +88,8 @@ def interpolated(values: Values, problems: list[Problem]) -> Values:
 def _cause(error: OmegaConfBaseException) -> str:
     if ours := first_line(error).partition("InputError raised while resolving interpolation: ")[2]:
         return ours
+    if isinstance(error, UnsupportedInterpolationType):
+        return f"{first_line(error)}. Register it in a file under hydra_plugins/, or before pipeline.run."
     return f"{'it is still ???' if isinstance(error, MissingMandatoryValue) else first_line(error)}. Give it a value."
 
 

@@ -11,13 +11,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
-from pipeline.config.yaml_files import MAX_DEPTH
+from pipeline.config.yaml_files import DECIMAL_COMMA, MAX_DEPTH, TEXT_KEYS
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
-# Names that only look like numbers: `name=1.10` must not become 1.1.
-_TEXT_KEYS = ("name", "output_dir", "tracking.experiment", "experiment")
+_NO_SWEEP = re.compile(
+    r"(^|,)(lin_)?[-+]?(0|[1-9]\d*),0\d+(e-?\d+)?(,|$)"
+)  # such as 0,001, which nobody types for 0 and 1
 _GRAMMAR = re.compile(r"""[\[{'"]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\(""")
 
 
@@ -90,7 +91,7 @@ def _parse(word: str, parser: OverridesParser, multirun: bool) -> Axis:
     if override.is_sweep_override():
         return [KeyOverride(key, value) for value in _choices(word, override, multirun)]
     value = _unescaped(override.value())
-    return [KeyOverride(key, text if key in _TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")]
+    return [KeyOverride(key, text if key in TEXT_KEYS and isinstance(value, int | float) else value, word[0] == "~")]
 
 
 def _check_size(key: str, text: str) -> None:
@@ -102,8 +103,13 @@ def _check_size(key: str, text: str) -> None:
 
 
 def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
+    if _NO_SWEEP.search(text := word.partition("=")[2]):
+        raise InputError(
+            f"{word} seems to have a decimal comma, but a comma separates values. Write a point, as in 0.001."
+        )
     if not multirun:
-        raise InputError(f"{word} has several values. Add -m to sweep over them, or write a list as [a,b].")
+        decimal = f" For a decimal, write {text.replace(',', '.')}." if DECIMAL_COMMA.fullmatch(text) else ""
+        raise InputError(f"{word} has several values. Add -m to sweep over them, or write a list as [a,b].{decimal}")
     if not override.is_discrete_sweep():
         return [_interval(word, override.value())]
     try:

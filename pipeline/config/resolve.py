@@ -1,6 +1,7 @@
 """Resolves a command into the specs of its sweep and of each job, with every mistake found on the way."""
 
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +40,7 @@ class Resolved:
     launcher: Launcher | None = None  # None only beside `problems`
     given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
     searched: list[Axis] = field(default_factory=list)  # in a search, `jobs` is its starting config on each seed
-    links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`
+    links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`, and vars
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     as_games: Callable[[Collection[str]], "Resolved"] | None = None  # again, once the check knows these ids for games
@@ -94,10 +95,8 @@ class Resolver:
 
     def _apply_hydra_settings(self, resolved: Resolved) -> None:
         """Some of Hydra's settings have counterparts among our keys."""
-        for key in (word.lstrip("+").partition("=")[0] for word in self._command.overrides):
-            if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
-                resolved.problems.append(Problem(key, "a sweep's folder is <output_dir>/<name>. Set those instead."))
         resolved.launcher = Launcher.composed(self.composer, resolved.choices)
+        resolved.problems += resolved.launcher.unsupported
         stored = resolved.launcher.stored_variables
         resolved.jobs = [job.replace(variables=stored) for job in resolved.jobs]
         for name in resolved.launcher.env_set.keys() - resolved.launcher.variables.keys():
@@ -193,13 +192,15 @@ class Resolver:
         if _is_class(name):  # it takes whatever it is given, until the check has read its signature
             arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
         fixed = {"algo": {"name": name}, "preset": preset.name}
-        links = {key: text for key, text in flattened(values).items() if "${" in repr(text)}
+        links = {key: text for key, text in flattened(values).items() if "${" in repr(text) or _is_var(key)}
+        problems += _unused_vars([setting.key for setting in settings], links)
         sweep, job = schema.specs(merged({"algo": arguments}, values, fixed), arguments, problems)
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
+            resolved.notes += _flags_as_text(job)
             resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
 
 
@@ -216,6 +217,23 @@ def _applied(values: Values, settings: Sequence[KeyOverride], problems: list[Pro
         with collecting(problems):
             apply(values, setting)
     return values
+
+
+def _is_var(key: str) -> bool:
+    return key.startswith(f"{schema.VARS}.")
+
+
+def _unused_vars(typed: Sequence[str], links: Values) -> list[Problem]:
+    """Those on the command line. A file may well have some that only other experiments use."""
+    used = " ".join(re.findall(r"\$\{[^}]*", repr(list(links.values()))))
+    unused = (key for key in filter(_is_var, typed) if not re.search(rf"\b{re.escape(key.split('.')[1])}\b", used))
+    return [Problem(key, f"nothing refers to it. Use it as ${{{key}}}, or remove it.") for key in unused]
+
+
+def _flags_as_text(job: JobSpec) -> Iterator[str]:
+    for key, value in flattened({"env.kwargs": job.env.kwargs, "eval.env_kwargs": job.eval.env_kwargs}).items():
+        if value in ("no", "No", "off", "Off"):
+            yield f"{key} is the text {value!r}, which Python takes for true. For a flag, write false."
 
 
 def _is_class(algo: Any) -> bool:

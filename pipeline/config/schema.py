@@ -14,6 +14,7 @@ from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
 from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
 
+VARS = "vars"  # free values, for interpolation only
 # SB3's arguments that the pipeline sets, and RL Zoo's names for things, with the key to use instead.
 _ELSEWHERE = {
     "seed": "seed",
@@ -40,6 +41,8 @@ def specs(values: Values, arguments: Mapping[str, Any], problems: list[Problem])
     """The last step for typed and stored settings alike. `arguments` are the algorithm's own, with their defaults."""
     base = merged(defaults(), {"algo": {key: value for key, value in arguments.items() if key in values["algo"]}})
     values = merged(base, interpolated(merged(base, values), problems))
+    if not isinstance(values.pop(VARS, None) or {}, dict):
+        problems.append(Problem(VARS, "must be a map, as in vars.width=64."))
     sweep = _validate(SweepSpec, {key: values[key] for key in SweepSpec.model_fields}, problems, ())
     return sweep, _job_spec(values, arguments, problems)
 
@@ -87,7 +90,7 @@ def _validate(model: type[S], values: Values, problems: list[Problem], arguments
 def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> Problem:
     key = ".".join(map(str, path))
     nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
-    known = [*_defaults(), *arguments, *nested, "experiment"]
+    known = [*_defaults(), *arguments, *nested, "experiment", VARS]
     known += [f"{section}.{name}" for section, keys in _defaults().items() if isinstance(keys, dict) for name in keys]
     parent = key.rpartition(".")[0]
     siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import yaml
 from omegaconf import OmegaConf
 
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
+from pipeline.config.yaml_files import to_yaml
 from pipeline.errors import InputError, raise_if_any, suggest
 from pipeline.spec import JobSpec
 
@@ -19,9 +19,9 @@ def config_text(command: Command, part: str, package: str | None) -> str:
     jobs = [sweep | job.plain(exclude=set(JobSpec.FOUND)) for job in resolved.jobs]
     documents = {"job": jobs, "hydra": [hydra], "all": [hydra | job for job in jobs]}[part]
     if package in (None, "_global_"):
-        return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+        return to_yaml(*documents)
     parts = [_node(document, package) for document in documents]
-    return f"# @package {package}\n" + yaml.safe_dump_all(parts, sort_keys=False, allow_unicode=True)
+    return f"# @package {package}\n" + to_yaml(*parts)
 
 
 def show_info(command: Command, topic: str) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pipeline import secrets
@@ -14,7 +15,7 @@ from pipeline.config.layers import apply, merged
 from pipeline.config.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.resolve import Resolved
 from pipeline.config.yaml_files import read_yaml
-from pipeline.errors import InputError, Problem, collecting, suggest
+from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
 from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
 
@@ -30,12 +31,22 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
         raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
     launcher = Launcher.composed(composer, {})
-    resolved, variables = Resolved(launcher=launcher), launcher.stored_variables
+    resolved, variables = Resolved(launcher=launcher, problems=[*launcher.unsupported]), launcher.stored_variables
+    if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == schema.VARS]:
+        raise InputError.of(keys[0], "a stored config has no vars, only the values that they gave. Set those.")
     for settings in grid(axes):
         for spec in stored:
             resolved.sweep, job = laid_over(spec, settings, resolved.problems)
             resolved.jobs.append(job.replace(variables=job.variables | variables))
     return resolved
+
+
+def refuse_other_keys(verb: str, words: Sequence[str], allowed: Sequence[str], fix: str) -> list[str]:
+    """Returns the keys of `words`, but for Hydra's own. `allowed` may have patterns such as `eval.*`."""
+    keys = [word.lstrip("+").partition("=")[0] for word in words if not is_for_hydra(word)]
+    if others := [key for key in keys if not any(fnmatchcase(key, pattern) for pattern in allowed)]:
+        raise InputError.of(others[0], f"{verb} takes only {', '.join(allowed)} and hydra.*. {fix}")
+    return keys
 
 
 def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
@@ -44,6 +55,8 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     is_new = not record.launcher or any(word.lstrip("+").startswith("hydra/launcher") for word in words)
     kept = [word for word in words if is_for_hydra(word) and (is_new or not is_for_launcher(word))]
     launcher = Launcher.composed(composer := Composer(Command((*earlier, *kept))), {})
+    launcher = replace(launcher, callbacks=record.callbacks | launcher.callbacks)
+    raise_if_any(Launcher.composed(Composer(Command(tuple(kept))), {}).unsupported if kept else [])
     if is_new:
         return launcher
     values = {"hydra": {"launcher": merged(record.launcher)}}

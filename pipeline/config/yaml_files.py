@@ -1,39 +1,61 @@
-"""Reads the YAML that people type. What PyYAML would misread in silence is refused, by file and line."""
+"""Reads and writes the YAML 1.2 that people type. What would be misread in silence is refused, by file and line."""
 
+import io
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
 from pipeline.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with aliases expanded
+TEXT_KEYS = ("name", "output_dir", "tracking.experiment", "experiment")  # `name: 1.10` must not become 1.1
+DECIMAL_COMMA = re.compile(r"(lin_)?[-+]?\d+,\d+([eE][-+]?\d+)?")
 
-_DECIMAL_COMMA = re.compile(r"(lin_)?[-+]?\d+,\d+([eE][-+]?\d+)?")
-_SWEEP_PARAMS = ("hydra", "sweeper", "params")  # where a comma separates choices
+_WIDTHS = re.compile(r"\d+(\s*,\s*\d+)+")
+# In the indentation, or after the colon or the dash that YAML needs a space after.
+_ODD_SPACE = re.compile(r"^(?: *| *-| *[\w./]+:)([^\S \t\r\n]|\u200b)", re.MULTILINE)
+_SWEEP_PARAMS = "hydra.sweeper.params"  # where a comma separates choices
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 takes `3e-4` for text and `2024-01-01` for a date. Here they are a number and text."""
-
-    depth = 0
+class _Composer(Composer):
+    levels = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise _fault(self.peek_event(), f"nests deeper than the limit of {MAX_DEPTH} levels.")
+        self.levels += 1
+        if self.levels > MAX_DEPTH:
+            raise _fault(self.parser.peek_event(), f"nests deeper than the limit of {MAX_DEPTH} levels.")
         node = super().compose_node(parent, index)
-        self.depth -= 1
+        self.levels -= 1
         return node
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
+class _Constructor(SafeConstructor):
+    """Dates stay text."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda constructor, node: node.value)
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer, yaml.Constructor, yaml.default_flow_style = _Composer, _Constructor, False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.composer.warn_double_anchors = False
+    return yaml
+
+
+def to_yaml(*documents: Any) -> str:
+    _yaml().dump_all(documents, text := io.StringIO())
+    return text.getvalue()
 
 
 def read_text(path: Path) -> str:
@@ -51,64 +73,78 @@ def read_text(path: Path) -> str:
 
 
 def read_yaml(path: Path, is_list: bool = False) -> Any:
-    text = read_text(path)
+    text, yaml = read_text(path), _yaml()
+
+    def at(position: int, problem: str) -> InputError:
+        return InputError(f"{path}, line {text[:position].count(chr(10)) + 1}: {problem}")
+
+    if odd := _ODD_SPACE.search(text):
+        character = f"U+{ord(odd[1]):04X} {unicodedata.name(odd[1], '')}".strip()
+        raise at(odd.start(1), f"it has the character {character} where YAML needs an ordinary space. Retype it.")
     try:
-        loader = _Loader(text)
-        if (root := loader.get_single_node()) is None:
+        if (root := yaml.compose(text)) is None:
             return {}
-        if not isinstance(root, yaml.SequenceNode if is_list else yaml.MappingNode):
+        if not isinstance(root, SequenceNode if is_list else MappingNode):
             kind, example = ("list", "- key: value") if is_list else ("map", "key: value")
             raise _fault(root, f"the file must be a {kind}, with lines such as `{example}`.")
         _inspect(root)
-        return _construct(loader, root)
-    except yaml.MarkedYAMLError as error:
+        return _construct(yaml.constructor, root)
+    except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = f"{error.context}, {error.problem}" if error.context else error.problem
         if "'\\t'" in str(problem):
             problem = "YAML does not allow a tab here. Use spaces."
-        raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {problem}") from None
-    except yaml.reader.ReaderError as error:
-        line = text[: error.position].count("\n") + 1
-        raise InputError(f"{path}, line {line}: it holds a control character. Remove it.") from None
+        raise at(mark.index if mark else 0, problem) from None
+    except ReaderError as error:
+        raise at(error.position, "it holds a control character. Remove it.") from None
 
 
-def _construct(loader: _Loader, root: yaml.Node) -> Any:
+def _construct(constructor: SafeConstructor, root: Node) -> Any:
     try:
-        return loader.construct_document(root)
+        return constructor.construct_document(root)
     except (ValueError, KeyError) as error:  # such as `!!float abc`
-        node = next(reversed(loader.recursive_objects), root)
+        node = next(reversed(constructor.recursive_objects), root)
         raise _fault(node, f"this value does not fit its type: {error}.") from None
 
 
-def _fault(where: Any, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
+def _fault(where: Any, problem: str) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
 
 
-def _inspect(root: yaml.Node) -> None:
-    pending: list[tuple[yaml.Node, tuple[str, ...]]] = [(root, ())]
+def _inspect(root: Node) -> None:
+    pending: list[tuple[Node, tuple[str, ...]]] = [(root, ())]
     for _ in range(MAX_VALUES):
         if not pending:
             return
         node, path = pending.pop()
         if len(path) > MAX_DEPTH:
             raise _fault(node, f"nests deeper than the limit of {MAX_DEPTH} levels.")
-        if isinstance(node, yaml.MappingNode):
+        if isinstance(node, MappingNode):
             _inspect_keys(node)
             pending += [(value, (*path, str(key.value))) for key, value in node.value]
-        elif isinstance(node, yaml.SequenceNode):
+        elif isinstance(node, SequenceNode):
             pending += [(item, (*path, "")) for item in node.value]
-        elif _is_plain(node) and path[:3] != _SWEEP_PARAMS and _DECIMAL_COMMA.fullmatch(node.value):
-            raise _comma(node, node.value)
+        elif _is_plain(node) and not (key := ".".join(path)).startswith(_SWEEP_PARAMS):
+            _inspect_value(node, key)
     raise _fault(root, f"the file holds more than the limit of {MAX_VALUES:,} values.")
 
 
-def _inspect_keys(node: yaml.MappingNode) -> None:
-    lines: dict[tuple[str, str], int] = {}
+def _inspect_value(node: Node, key: str) -> None:
+    if "net_arch" in key and _WIDTHS.fullmatch(node.value):
+        raise _fault(node, f"a list needs brackets. Write [{', '.join(node.value.replace(',', ' ').split())}].")
+    if DECIMAL_COMMA.fullmatch(node.value):
+        raise _comma(node, node.value)
+    if key in TEXT_KEYS and str(node.tag).endswith((":int", ":float")):
+        node.tag = "tag:yaml.org,2002:str"
+
+
+def _inspect_keys(node: MappingNode) -> None:
+    lines: dict[tuple[Any, str], int] = {}
     before = ""
     for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode):
+        if not isinstance(key, ScalarNode):
             raise _fault(key, "a key must be a single word or number.")
-        if node.flow_style and value.value == "" and _DECIMAL_COMMA.fullmatch(f"{before},{key.value}"):
+        if node.flow_style and value.value == "" and DECIMAL_COMMA.fullmatch(f"{before},{key.value}"):
             raise _comma(key, f"{before},{key.value}")
         if (first := lines.get((key.tag, key.value))) and key.value != "<<":
             raise _fault(key, f"{key.value} is already set on line {first}. Keep one of the two.")
@@ -116,10 +152,10 @@ def _inspect_keys(node: yaml.MappingNode) -> None:
         before = value.value if _is_plain(value) else ""
 
 
-def _is_plain(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style
+def _is_plain(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.style
 
 
-def _comma(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
-    point = text.replace(",", ".")
-    return _fault(node, f"{text} has a comma in a number. Write {point} for a decimal, or put text in quotes.")
+def _comma(node: Node, text: str) -> MarkedYAMLError:
+    fix = f"Write {text.replace(',', '.')} for a decimal, [{text}] for a list, or put text in quotes."
+    return _fault(node, f"{text} has a comma in a number. {fix}")

@@ -102,6 +102,8 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(f"Winner: {shown(folder / task.best.agent)}", "bold green")
     terminal.say(best_agent(task))
+    if task.games:
+        terminal.show(_table(*tables.games(task), terminal))
 
 
 def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.text import Text
 
@@ -46,6 +47,13 @@ class Terminal:
     def show(self, renderable: RenderableType) -> None:
         with suppress(OSError):
             self.console.print(renderable)
+
+    def columns(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """A line for each row however long, for `grep`. Rich's tables fold, and take a millisecond for each row."""
+        widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+        lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in (header, *rows)]
+        self.say(lines[0], "bold")
+        self.say("\n".join(lines[1:]))
 
     @contextmanager
     def busy(self, message: str) -> Iterator[Callable[[str], None]]:

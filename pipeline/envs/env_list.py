@@ -25,8 +25,8 @@ class EnvList:
     def __init__(self, factory: EnvFactory, seeds: Sequence[int]) -> None:
         self.envs = [first := factory(seeds[0], usage := RNGUsage())]
         # Games come by the dozen, and watching each one's use of the generators would take longer than playing it.
-        is_game = isinstance(first.unwrapped, MultiAgentAdapter) and first.unwrapped.is_adapted
-        self.envs += [factory(seed, usage if is_game else None) for seed in seeds[1:]]
+        shares_usage = isinstance(first.unwrapped, MultiAgentAdapter) and first.unwrapped.is_adapted
+        self.envs += [factory(seed, usage if shares_usage else None) for seed in seeds[1:]]
         self.observations = ObservationAdapter(self.envs[0].observation_space)
         self.actions = action_adapter(self.envs[0].action_space)
         self._statistics = [find_statistics(env) for env in self.envs]

@@ -77,9 +77,8 @@ def one_number(reward: Any) -> float:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError):
         fix = " If the env has several agents, list them in self.possible_agents." if isinstance(reward, dict) else ""
-        fix = fix or " If there is one for each part of Tuple spaces, set self.n_agents." * isinstance(
-            reward, list | tuple
-        )
+        if isinstance(reward, list | tuple):
+            fix = " If there is one for each part of Tuple spaces, set self.n_agents."
         raise RunError(f"the env's step() returned the reward {reward!r:.80}. It must be one number.{fix}") from None
 
 

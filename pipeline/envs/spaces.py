@@ -6,6 +6,7 @@ The translation depends on the spaces alone, so training and a stored agent alwa
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,6 +129,17 @@ def _named(parts: Iterable[Part]) -> dict[str, Part]:
             name += "_"
         named[name] = part
     return named
+
+
+def readable_parts(space: spaces.Space) -> dict[str, Part]:
+    """Without those entries of a Dict that no network can read, which a wrapper then leaves out."""
+    found: list[Part] = []
+    for path, child in (
+        [((key,), own) for key, own in space.items()] if isinstance(space, spaces.Dict) else [((), space)]
+    ):
+        with suppress(InputError):
+            found += list(_parts(child, path))
+    return _named(found)
 
 
 class ObservationAdapter:

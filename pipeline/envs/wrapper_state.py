@@ -55,13 +55,13 @@ def _named(env: gym.Env) -> dict[str, Any]:
     named, uses, is_scored = {}, Counter[str](), False
     for layer in reversed(list(layers(env))):
         is_scored |= isinstance(layer, EpisodeStatistics)
-        if not (_is_ours(layer) or (is_scored and isinstance(layer, _REWARD_ONLY))):  # no score depends on those
+        if not (is_ours(layer) or (is_scored and isinstance(layer, _REWARD_ONLY))):  # no score depends on those
             named[f"{(kind := type(layer).__name__)}#{uses[kind]}"] = layer
             uses[kind] += 1
     return named
 
 
-def _is_ours(layer: Any) -> bool:
+def is_ours(layer: Any) -> bool:
     return type(layer).__module__.startswith(__name__.rpartition(".")[0])
 
 
@@ -119,7 +119,7 @@ def learned(env: gym.Env, as_built: State, configured: Calls) -> Learned:
 
 
 def _last_normalizer(env: gym.Env, state: State, configured: Calls) -> LastNormalizer | None:
-    theirs = (layer for layer in layers(env) if not _is_ours(layer))
+    theirs = (layer for layer in layers(env) if not is_ours(layer))
     for index, layer in zip(reversed(range(len(configured))), theirs, strict=False):
         if [split(name)[1] for name, _ in calls(configured[index : index + 1])] != [type(layer).__name__]:
             break  # the entry may have made several wrappers

@@ -106,7 +106,9 @@ class EvaluationEnvs:
         if settings.metric != "return":
             extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
         identity = (
-            log.identity(env, self.is_sampled, observation, length, score) if log and self._tells_repeats else None
+            log.identity(env, self.is_sampled, observation, length, score, *returns)
+            if log and self._tells_repeats
+            else None
         )
         reported = numbers_in(info, self._factory.spec.info_keys) | extras
         return EpisodeResult(score, statistics.completed is None, reported, returns, identity)

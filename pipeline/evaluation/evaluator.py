@@ -9,10 +9,10 @@ from pipeline.agent.manifest import Manifest
 from pipeline.agent.mapping import check_score, sides_of
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
-from pipeline.evaluation.baseline import RANDOM, is_stored_agent, pinned_folder
+from pipeline.evaluation.baseline import RANDOM, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
-from pipeline.evaluation.games import Contestant, combined, seated
+from pipeline.evaluation.games import Contestant, combined, require_same_wrappers, seated
 from pipeline.evaluation.players import Player, player_for
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, Request
@@ -86,29 +86,30 @@ def _named_opponents(request: Request) -> dict[str, str]:
 
 
 def _play_games(request: Request, agent: Agent, stored: list[Agent], envs: EvaluationEnvs) -> list[EpisodeResult]:
-    """`stored` are as `prepare` gives them."""
+    """`stored` has the agents among its opponents."""
     actions: Any = agent.action_space
-    agents = (Contestant.of_agent(each, request.task.eval.deterministic) for each in [agent, *stored])
-    own, sides, named = next(agents), sides_of((agent.observation_space, actions)), _named_opponents(request)
+    sides, named = sides_of((agent.observation_space, actions)), _named_opponents(request)
+    by_folder = {each.folder: Contestant.of_agent(each, request.task.eval.deterministic) for each in [agent, *stored]}
+    for each in stored:
+        require_same_wrappers(agent, each)
 
     def contestant(reference: str) -> Contestant:
-        if is_stored_agent(reference):
-            return next(agents)
+        if folder := pinned_folder(reference):
+            return by_folder[folder]
         return Contestant.at_random(actions) if reference == RANDOM else Contestant.of_rule(reference, envs.code)
 
-    if request.rule or request.at_random:
-        own = contestant(request.rule or RANDOM)
-    games = [
-        [
-            _play(
-                request, seated(own, side, other, actions), envs, own.is_rule or other.is_rule, f"game {index} {seat}"
-            )
-            for seat, side in enumerate(sides)
-        ]
-        for index, other in enumerate([*map(contestant, named.values()), *agents])
+    def on_every_side(other: Contestant, number: int) -> list[list[EpisodeResult]]:
+        players = (seated(own, side, other, actions) for side in sides)
+        has_rule = own.is_rule or other.is_rule
+        return [_play(request, player, envs, has_rule, f"game {number} {seat}") for seat, player in enumerate(players)]
+
+    own = contestant(request.rule or RANDOM) if request.rule or request.at_random else by_folder[agent.folder]
+    others = [*map(contestant, named.values()), *(by_folder[each.folder] for each in request.opponents)]
+    games = [on_every_side(other, number) for number, other in enumerate(others)]
+    return [
+        combined([[side[episode] for side in against] for against in games], list(named), sides, actions)
+        for episode in range(len(request.episodes))
     ]
-    by_episode = zip(*(zip(*by_side, strict=True) for by_side in games), strict=True)
-    return [combined(each, list(named), sides, actions) for each in by_episode]
 
 
 def env_factory(manifest: Manifest, request: Request) -> EnvFactory:

@@ -10,13 +10,14 @@ from pipeline import stats, store
 from pipeline.agent.agent import Agent
 from pipeline.envs.mask_formats import sample_legal
 from pipeline.envs.spaces import JointSpace
+from pipeline.errors import AgentError
 from pipeline.evaluation.players import Lineup, MultiAgentPlayer, Player, PolicyPlayer
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, info_means
 from pipeline.spec import AgentId
 from pipeline.usercode import UserCode
 
-OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}  # the sign of the margin
+OUTCOMES = ("wins", "draws", "losses")
 
 
 class Contestant(NamedTuple):
@@ -27,7 +28,7 @@ class Contestant(NamedTuple):
 
     @classmethod
     def of_agent(cls, stored: Agent, deterministic: bool) -> "Contestant":
-        return cls(lambda agent: PolicyPlayer(stored.policy_of(agent), deterministic, agent, is_game=True))
+        return cls(lambda agent: PolicyPlayer(stored.policy_of(agent), deterministic, agent, samples_in_numpy=True))
 
     @classmethod
     def of_rule(cls, reference: str, code: UserCode) -> "Contestant":
@@ -58,6 +59,12 @@ class _RandomMoves:
         return self._moves
 
 
+def require_same_wrappers(agent: Agent, opponent: Agent) -> None:
+    """Both play in the first one's env."""
+    if agent.manifest.wrappers_key != opponent.manifest.wrappers_key:
+        raise AgentError(f"{opponent.folder} was trained under other env.wrappers, so the two cannot share a game.")
+
+
 def seated(own: Contestant, side: Sequence[AgentId], other: Contestant, actions: JointSpace) -> Player:
     lineup: Lineup = {agent: (own if agent in side else other).player(agent) for agent in actions}
     return MultiAgentPlayer([lineup], deterministic=False)
@@ -69,7 +76,13 @@ def side_returns(result: EpisodeResult, sides: Sequence[Sequence[AgentId]], agen
 
 
 def margin(returns: Sequence[float], side: int) -> float:
-    return returns[side] - max(each for other, each in enumerate(returns) if other != side)
+    """Over the mean of the others, so that it averages zero between equal players however many sides there are."""
+    return returns[side] - stats.mean([each for other, each in enumerate(returns) if other != side])
+
+
+def outcome(returns: Sequence[float], side: int) -> str:
+    """Partners who share the highest return have both won."""
+    return "draws" if min(returns) == max(returns) else "wins" if returns[side] == max(returns) else "losses"
 
 
 def combined(
@@ -84,8 +97,9 @@ def combined(
     margins = tuple(tuple(margin(each, side) for side, each in enumerate(own)) for own in returns)
     every = [game for own in games for game in own]
     info = {key: value for key, value in info_means(every).items() if not key.startswith("mean_per_agent/")}
-    for name, score, own in zip(names, scores, margins, strict=False):
-        info |= {f"{outcome}/{name}": float(np.mean(np.sign(own) == sign)) for outcome, sign in OUTCOMES.items()}
+    for name, score, own in zip(names, scores, returns, strict=False):
+        outcomes = [outcome(each, side) for side, each in enumerate(own)]
+        info |= {f"{each}/{name}": outcomes.count(each) / len(outcomes) for each in OUTCOMES}
         info[f"return/{name}"] = score
     starts, wholes = (
         store.fingerprint(each)[:12] for each in zip(*(game.identity or () for game in every), strict=True)

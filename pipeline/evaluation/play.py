@@ -8,8 +8,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import sides_of
 from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
@@ -18,13 +16,15 @@ from pipeline.evaluation import video
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
-from pipeline.evaluation.games import Contestant, margin, seated, side_returns
+from pipeline.evaluation.games import Contestant, outcome, require_same_wrappers, seated, side_returns
 from pipeline.evaluation.human import HUMAN, HumanPlayer
 from pipeline.evaluation.players import player_for
 from pipeline.fields import Kwargs
 from pipeline.seeds import derive, seed_globals
 from pipeline.spec import AgentId, EvalSpec
 from pipeline.usercode import UserCode
+
+_PAST_TENSE = {"wins": "won", "draws": "drew", "losses": "lost"}
 
 
 def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs: Kwargs) -> Iterator[EpisodeTotals]:
@@ -61,6 +61,10 @@ def play_against(
     """`opponent` may be random, human or a rule. The sides change after each game. With no display, none is shown."""
     if not agent.is_multi_agent:
         raise InputError.of("--against", f"it needs an env with several agents, and {agent.manifest.env.id} has one.")
+    if isinstance(opponent, Agent):
+        require_same_wrappers(agent, opponent)
+    elif opponent not in (HUMAN, RANDOM) and agent.manifest.env.wrappers:
+        raise InputError.of("--against", "a rule takes the env's own observations, and this agent's env has wrappers.")
     actions: Any = agent.action_space
     sides, own = sides_of((agent.observation_space, actions)), Contestant.of_agent(agent, settings.deterministic)
     if file:
@@ -84,8 +88,7 @@ def play_against(
             if opponent == HUMAN and env.unwrapped.render_mode == "ansi":
                 print(f"\n{env.render()}")
             returns = side_returns(result, sides, list(actions))
-            outcome = ("drew", "won", "lost")[int(np.sign(margin(returns, seat)))]
-            yield Game(sides[seat], outcome, returns[seat], find_statistics(env).length)
+            yield Game(sides[seat], _PAST_TENSE[outcome(returns, seat)], returns[seat], find_statistics(env).length)
 
 
 def _contestant(opponent: str | Agent, actions: Any, settings: EvalSpec) -> Contestant:

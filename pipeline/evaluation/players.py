@@ -35,8 +35,11 @@ Lineup = dict[AgentId, Player]
 
 
 class PolicyPlayer:
-    def __init__(self, policy: Policy, deterministic: bool, agent: Any = None, is_game: bool = False) -> None:
-        self._runner, self._deterministic = PolicyRunner(policy, BLOCK, samples_in_numpy=is_game), deterministic
+    def __init__(self, policy: Policy, deterministic: bool, agent: Any = None, samples_in_numpy: bool = False) -> None:
+        self._runner, self._deterministic = (
+            PolicyRunner(policy, BLOCK, samples_in_numpy=samples_in_numpy),
+            deterministic,
+        )
         self._agent = agent
 
     def reset(self, number: int | None = None) -> None:

@@ -49,12 +49,17 @@ class RulePlayer:
     def _require_legal(self, move: Any, game: Any) -> None:
         """Many games would end in a loss for it, which would pass for the agent's skill."""
         space, masks = game.action_space[self._agent], game.masks_of(self._agent)
-        if isinstance(space, gym.spaces.Discrete) and not (
-            move in space and (masks is None or masks[move - space.start])
-        ):
-            legal = (space.start + np.flatnonzero(np.ones(space.n) if masks is None else masks)).tolist()
-            fault = f"the rule {self._reference} played the illegal move {move!r:.80} as {self._agent!r}"
-            raise RunError(f"{fault}. The legal ones were {legal!r:.200}. Give it an action_masks argument.")
+        if not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            return
+        if np.asarray(move)[()] in space:
+            firsts = np.cumsum([0, *np.ravel(getattr(space, "nvec", 0))[:-1]])
+            if masks is None or masks[firsts + np.ravel(move - space.start)].all():
+                return
+        fault = f"the rule {self._reference} played the illegal move {move!r:.80} as {self._agent!r}"
+        fix = (
+            f"It must be in {space}." if masks is None else f"Give it action_masks, which were {masks.tolist()!r:.200}."
+        )
+        raise RunError(f"{fault}. {fix}")
 
     def act(self, observed: Any = ...) -> dict[int, Any]:
         return self._next

@@ -34,9 +34,7 @@ class EpisodeResult(NamedTuple):
     info: dict[str, float]
     returns: tuple[float, ...] = ()  # each agent's, where there are several
     identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
-    margins: tuple[
-        tuple[float, ...], ...
-    ] = ()  # of a game, by opponent and side: its return less the best other side's
+    margins: tuple[tuple[float, ...], ...] = ()  # by opponent and side: its return less the other sides' mean
 
 
 @dataclass(frozen=True)
@@ -126,9 +124,11 @@ class ScoreCache:
         by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._results.items()}
         return Scores(task=self.task.key, procedure=self.task.procedure, outcomes=by_step)
 
+    def can_adopt(self, scores: Scores) -> bool:
+        return (scores.task, scores.procedure) == (self.task.key, self.task.procedure)
+
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:
-        is_alike = (scores.task, scores.procedure) == (self.task.key, self.task.procedure)
-        for candidate in checkpoints if is_alike else ():
+        for candidate in checkpoints if self.can_adopt(scores) else ():
             for split, by_step in scores.outcomes.items():
                 self._results[split][candidate] = list(by_step.get(str(candidate.step), []))
 

@@ -5,6 +5,8 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from functools import lru_cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +22,21 @@ from pipeline.agent.mixed_actions import add_masks
 from pipeline.agent.policy import Policy
 from pipeline.agent.preprocessing import Normalizer, stack_axis
 from pipeline.envs.actions import ActionPart, CompositeActionAdapter, action_parts, choices
+from pipeline.envs.spaces import readable_parts
 from pipeline.errors import RunError, describe
+from pipeline.exchange.card import Usage
+from pipeline.exchange.wrappers import STEPS, Absorbed
 from pipeline.usercode.extras import require
 
 Tensors = dict[str, torch.Tensor]
 FILES = ("model.onnx",)
 
 
-def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
-    """Returns notes on how to use the file."""
-    for module in ("onnx", "onnxscript"):
+def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
+    for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "--format onnx")
-    graph = _Graph(policy).eval()
-    actions = (_name("action", "/".join(map(str, part.path))) for part in action_parts(policy.actions.own_space))
+    graph = _Graph(policy, absorbed).eval()
+    actions = {_name("action", "/".join(map(str, part.path))): part.space for part in action_parts(graph.action_space)}
     outputs = [*actions, *(f"next_{name}" for name in graph.state)]
     batch = torch.export.Dim("batch")
     try:
@@ -51,11 +55,62 @@ def export(agent: Agent, policy: Policy, folder: Path) -> list[str]:
     except torch.onnx.OnnxExporterError as error:
         cause = describe(error.__cause__ or error).partition("\n")[0]
         raise RunError(f"torch cannot export this network to ONNX: {cause}. Use --format sb3.") from error
-    inputs = (f"{name} {str(x.dtype)[6:]}{['batch', *x.shape[1:]]}" for name, x in graph.examples.items())
-    notes = [f"Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}.".replace("'", "")]
-    if graph.state:
-        notes.append("Start each episode with zeros as the state, then feed each next_ output back in.")
-    return notes
+    inputs = [
+        f"{name} {str(x.dtype)[6:]}{['batch', *x.shape[1:]]}".replace("'", "") for name, x in graph.examples.items()
+    ]
+    notes = ["Start each episode with zeros as the state, then feed each next_ output back in."] * bool(graph.state)
+    described = [f"{name}, a batch from {space}" for name, space in actions.items()]
+    return Usage(inputs, [*described, *outputs[len(actions) :]], notes, _example(graph, len(actions)))
+
+
+def _example(graph: "_Graph", actions: int) -> str:
+    def dtype(name: str) -> str:
+        return f'"{str(graph.examples[name].dtype)[6:]}"'
+
+    values = {
+        _name("observation", key): "observation" + "".join(f"[{step!r}]" for step in part.path)
+        for key, part in graph.parts.items()
+    }
+    values |= {"action_masks": "action_masks"} if graph.policy.is_masked else {}
+    feeds = ", ".join(f"{name!r}: np.array([{value}], {dtype(name)})" for name, value in values.items())
+    zeros = ", ".join(f"{name!r}: np.zeros({(1, *x.shape[1:])}, {dtype(name)})" for name, x in graph.state.items())
+    return "\n".join(
+        [
+            "import numpy as np",
+            "import onnxruntime\n",
+            'session = onnxruntime.InferenceSession("model.onnx")',
+            *([f"state = {{{zeros}}}  # anew for each episode"] if zeros else []),
+            f"\ndef act(observation{', action_masks' * graph.policy.is_masked}):",
+            f"    outputs = session.run(None, {{{feeds}}}{' | state' * bool(zeros)})",
+            *([f"    state.update(zip(state, outputs[{actions}:]))"] if zeros else []),
+            "    return outputs[0][0]" if actions == 1 else f"    return [part[0] for part in outputs[:{actions}]]",
+        ]
+    )
+
+
+class Runner:
+    """The file under onnxruntime, for one episode."""
+
+    def __init__(self, agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> None:
+        self._session, self._graph = _session(folder / "model.onnx"), _Graph(policy, absorbed)
+        self._state = {name: zeros[:1].numpy() for name, zeros in self._graph.state.items()}
+
+    def __call__(self, observation: Any, masks: Any) -> list[np.ndarray]:
+        inputs = {} if masks is None else {"action_masks": np.array([masks], bool)}
+        for key, part in self._graph.parts.items():
+            value = np.array(reduce(getitem, part.path, observation), part.space.dtype)
+            inputs[_name("observation", key)] = value.reshape(1, *part.own_shape)
+        outputs = self._session.run(None, inputs | self._state)
+        actions = len(outputs) - len(self._state)
+        self._state = dict(zip(self._state, outputs[actions:], strict=True))
+        return outputs[:actions]
+
+
+@lru_cache(maxsize=8)
+def _session(file: Path) -> Any:
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(file)
 
 
 @contextmanager
@@ -77,14 +132,17 @@ def _name(kind: str, key: str) -> str:
 class _Graph(torch.nn.Module):
     """What `PolicyRunner` does, in torch. Whatever it remembers between steps is an input and an output."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, absorbed: Absorbed) -> None:
         super().__init__()
-        self.policy, self.network = policy, policy.network
-        self.state: Tensors = {}
+        self.policy, self.network, self.absorbed = policy, policy.network, absorbed
+        has_steps = bool(absorbed.observation_steps)
+        self.parts = readable_parts(absorbed.observed.observation_space) if has_steps else policy.observations.parts
+        self.action_space = absorbed.acted.action_space if absorbed.action_steps else policy.actions.own_space
+        self.state: Tensors = {name: _zeros(start.shape, start.dtype) for name, start in absorbed.state.items()}
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
             if isinstance(step, Stack):
                 self.state |= {_name("frames", key): _zeros(s.shape, s.dtype) for key, s in parts.items()}
-        own = policy.observations.parts.items()
+        own = self.parts.items()
         observations = {_name("observation", key): _zeros(part.own_shape, part.space.dtype) for key, part in own}
         if policy.is_recurrent:
             lstm: Any = self.network.lstm_actor
@@ -96,7 +154,8 @@ class _Graph(torch.nn.Module):
 
     def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         given = dict(zip(self.examples, inputs, strict=True))
-        batch, state = self._adapt(given), {}
+        state = {name: given[name] for name in self.absorbed.state}
+        batch = self._adapt(self._wrapped(given, state))
         for step, parts in zip(self.policy.manifest.preprocessing, self.policy.inputs, strict=False):
             if isinstance(step, Stack):
                 for key, space in parts.items():
@@ -109,8 +168,21 @@ class _Graph(torch.nn.Module):
                 for key, mean in normalizer.means.items():
                     scaled = (batch[key].double() - torch.tensor(mean)) / torch.tensor(normalizer.scales[key])
                     batch[key] = scaled.float().clamp(-step.clip, step.clip)
-        action = self._act(batch.get("", batch), given, state)
-        return [*self._to_env(action), *(state[name].to(x.dtype) for name, x in self.state.items())]
+        actions = self._to_env(self._act(batch.get("", batch), given, state))
+        for wrapper in self.absorbed.action_steps:
+            actions = [wrapper(actions[0], state)]
+        return [*actions, *(state[name].to(x.dtype) for name, x in self.state.items())]
+
+    def _wrapped(self, given: Tensors, state: Tensors) -> Any:
+        """The observations as the env's wrappers leave them, in dicts where the space has a Dict or a Tuple."""
+        root: dict[Any, Any] = {}
+        for key, part in self.parts.items():
+            *parents, last = None, *part.path
+            reduce(lambda node, step: node.setdefault(step, {}), parents, root)[last] = given[_name("observation", key)]
+        observations = reduce(lambda batch, wrapper: wrapper(batch, state), self.absorbed.observation_steps, root[None])
+        if STEPS in state:
+            state[STEPS] = state[STEPS] + 1
+        return observations
 
     def _act(self, observation: Any, given: Tensors, state: Tensors) -> torch.Tensor:
         """sb3-contrib's own `_predict` methods branch on their data, which a graph cannot do."""
@@ -131,10 +203,10 @@ class _Graph(torch.nn.Module):
         state["lstm_hidden"], state["lstm_cell"] = (part.reshape(memory[0].shape).transpose(0, 1) for part in after)
         return network._get_action_dist_from_latent(network.mlp_extractor.forward_actor(output[0])).mode()
 
-    def _adapt(self, given: Tensors) -> Tensors:
+    def _adapt(self, observations: Any) -> Tensors:
         batch = {}
         for key, part in self.policy.observations.parts.items():
-            values = given[_name("observation", key)]
+            values = reduce(getitem, part.path, observations)
             values = values if part.start is None else values - torch.tensor(part.start)
             values = values.permute(0, 3, 1, 2) if part.channels_last else values
             batch[key] = values.reshape(-1, *(part.space.shape or ()))

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def evaluating(
 
 class _Workers:
     def __init__(self, launcher: Launcher, place: Path, session: Session, work: Any, count: int, stack: ExitStack):
-        self._launcher, self._place, self._session, self._stack = launcher, place, session, stack
+        self._launcher, self._place, self._session, self._stack = replace(launcher, callbacks={}), place, session, stack
         self._work, self._count, self._folder = work, count, place / "requests"
         self._numbers, self._next_look = itertools.count(), 0.0
         self._child: Child | None = None

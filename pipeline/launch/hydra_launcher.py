@@ -7,7 +7,7 @@ process group, and end with it however the driver ends.
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from pipeline.config.command import Command
 from pipeline.config.compose import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.errors import RunError
+from pipeline.launch.callbacks import around_job
 from pipeline.records import Job
 
 # Each job has its folder and its log already, so Hydra need not write any of its own.
@@ -41,7 +42,6 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
     composer, choices = Composer(launcher.command), launcher.choices
     config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
     HydraConfig.instance().set_config(config)
-    callbacks = Callbacks(config)
     if launcher.is_submitit:  # a node composes again, perhaps days later, and must need none of the user's files
         os.environ.update({name: str(value) for name, value in config.hydra.job.env_set.items()})
         composer, choices = Composer(Command()), {}
@@ -51,9 +51,11 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
             launcher = launcher.with_settings(setup=_for_shell(setup))
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
-    context, task = HydraContext(composer.loader, callbacks), _Task(tuple(map(str, folders)), work)
+    context, task = (
+        HydraContext(composer.loader, Callbacks()),
+        _Task(tuple(map(str, folders)), work, launcher.callbacks),
+    )
     plugin = Plugins.instance().instantiate_launcher(config=config, hydra_context=context, task_function=task)
-    callbacks.on_multirun_start(config=config, config_name=launcher.command.config_name)
     try:
         returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
     except Exception as error:
@@ -61,7 +63,6 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
             raise
         refusal = " ".join(str(error).replace("sbatch: error: ", "").split()).rstrip(".")
         raise RunError(f"sbatch refused it: {refusal}. Change hydra.launcher.*, which resume takes too.") from error
-    callbacks.on_multirun_end(config=config, config_name=launcher.command.config_name)
     for outcome in returns:
         outcome.return_value  # noqa: B018 (reading it raises what the task raised)
 
@@ -81,6 +82,11 @@ class _Task:
 
     folders: tuple[str, ...]
     work: Callable[[Job], None]
+    callbacks: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, _: DictConfig) -> None:
-        self.work(Job(Path(self.folders[HydraConfig.get().job.num])))
+        job = Job(Path(self.folders[HydraConfig.get().job.num]))
+        if callbacks := vars(self).get("callbacks"):  # one from an earlier release may still be in Slurm's queue
+            around_job(callbacks, job, self.work)
+        else:
+            self.work(job)

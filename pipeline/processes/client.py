@@ -32,8 +32,9 @@ _ENVIRONMENT = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NU
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork when it first uses a system framework
 }
-_LONGEST_SOCKET_FOLDER = 70
+_LONGEST_SOCKET_FOLDER = 70  # bytes, which leaves room within the 104 that macOS allows a socket's path
 
 
 class ChildDied(RunError):
@@ -55,7 +56,7 @@ class ForkServer:
     """
 
     def __init__(self, preload: Sequence[str] = ()) -> None:
-        short_enough = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
+        short_enough = len(tempfile.gettempdirb()) <= _LONGEST_SOCKET_FOLDER
         folder = tempfile.mkdtemp(prefix="pipeline-", dir=None if short_enough else "/tmp")
         self.address = f"{folder}/fork"
         with socket.socket(socket.AF_UNIX) as listener:
@@ -125,10 +126,11 @@ class Child:
         socket.send_fds(ours, [b"!"], [1, 2])
         self._channel = Connection(ours.detach())
         self._leash = socket.socket(socket.AF_UNIX)
+        self.pid: int | None = None
         with theirs, suppress(OSError):  # a server that has gone shows as a death, at the first answer
             self._leash.connect(address)
             socket.send_fds(self._leash, [b"!"], [theirs.fileno()])
-        self.pid = self._read_number()
+            self.pid = self._read_number()  # before `theirs` is closed, since macOS may drop one that is in flight
         self._poll = select.poll()
         for descriptor in self.descriptors:
             self._poll.register(descriptor, select.POLLIN)

@@ -143,8 +143,9 @@ def signal_group(pid: int, number: int) -> bool:
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+    """Only Linux has it. Without it, if the server itself is killed, it is for each client to end its child."""
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(option, int(value), 0, 0, 0)
 
 
 def _answer(channel: Connection, address: str) -> NoReturn:

@@ -17,7 +17,7 @@ from pipeline.records.selection import (
     TaskSelection,
     Tournament,
 )
-from pipeline.records.sweep import Sweep, SweepRecord
+from pipeline.records.sweep import SweepRecord
 
 __all__ = [
     "Aggregate",
@@ -35,7 +35,6 @@ __all__ = [
     "Progress",
     "ScenarioScore",
     "Selection",
-    "Sweep",
     "SweepRecord",
     "TaskSelection",
     "Tournament",

@@ -97,6 +97,15 @@ class Job:
         return self.folder / ".resume"
 
     @property
+    def final_state_file(self) -> Path:
+        """The resume state as it was when training ended, for `extend`."""
+        return self.folder / ".final"
+
+    @property
+    def is_trial(self) -> bool:
+        return self.folder.parent.name == "trials"
+
+    @property
     def stall_file(self) -> Path:
         return self.folder / ".stalled"
 
@@ -166,6 +175,13 @@ class Job:
         result.write(self.folder)
         for file in (self.folder / ".progress", self.stall_file):
             file.unlink(missing_ok=True)
+        if (
+            result.status == "finished"
+            and self.state_file.exists()
+            and self.spec.train.keep_state
+            and not self.is_trial
+        ):
+            self.state_file.replace(self.final_state_file)
         if result.status in ("finished", "pruned"):
             self.state_file.unlink(missing_ok=True)
 

@@ -1,12 +1,8 @@
-"""A sweep: its record on disk, and what a program gets back."""
+"""`sweep.json`: how a sweep was launched, and which jobs it has."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pipeline.records.document import Document
-from pipeline.records.job import Job
-from pipeline.records.selection import Selection
 from pipeline.spec import CompareSpec, EvalSpec, TrackingSpec
 
 
@@ -25,20 +21,9 @@ class SweepRecord(Document):
     tracking: TrackingSpec
     n_jobs: int | None
     launcher: dict[str, Any] = {}  # Hydra's `hydra.launcher`
+    callbacks: dict[str, Any] = {}  # and its `hydra.callbacks`
     jobs: dict[str, tuple[EvalSpec, ...]] = {}
     earlier_commands: tuple[tuple[str, ...], ...] = ()
     buffer_bytes: int = 0  # of the largest job
     warnings: tuple[str, ...] = ()
     compare: CompareSpec = CompareSpec()
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """What `pipeline.run` returns."""
-
-    folder: Path
-    jobs: tuple[Job, ...]
-    selection: Selection
-
-    def __fspath__(self) -> str:
-        return str(self.folder)

@@ -13,16 +13,21 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from pipeline.records import CandidateScore, TaskSelection
 from pipeline.search.record import SearchRecord
 
-# Okabe and Ito's colours, which stay distinct for colour-blind readers, and a purple.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
+# After Okabe and Ito's colours, which stay distinct for colour-blind readers. These show on white and on black.
+COLOURS = ("#1f86c8", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9467bd", "#8a8a8a")
+_INK = "#010101"  # becomes the page's text colour, which follows the reader's dark mode
 _STYLE = {
+    **dict.fromkeys(
+        ["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"], _INK
+    ),
+    **dict.fromkeys(["figure.facecolor", "axes.facecolor"], "none"),
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
-    "font.size": 9,
+    "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
-    "grid.color": "#eeeeee",
+    "grid.alpha": 0.1,
     "axes.axisbelow": True,
 }
 
@@ -64,7 +69,8 @@ def checkpoint_scores(configs: Sequence[Sequence[CandidateScore]], task: TaskSel
             sizes = [12 + 40 * c.episodes / task.eval.max_episodes for c in own]
             points = [c.step for c in own], [c.validation_mean for c in own]
             axes.scatter(*points, sizes, color=colour, alpha=0.55, linewidths=0)
-        axes.scatter(task.best.step, task.best.validation_mean, 170, facecolors="none", edgecolors="black")
+        if has_best_agent(configs, task):
+            axes.scatter(task.best.step, task.best.validation_mean, 170, facecolors="none", edgecolors=_INK)
         return _svg(axes)
 
 
@@ -86,6 +92,10 @@ def search_progress(record: SearchRecord, task: TaskSelection | None) -> str:
         return _svg(axes)
 
 
+def has_best_agent(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> bool:
+    return any(each.source == task.best.source for own in configs for each in own)
+
+
 def has_random_line(task: TaskSelection) -> bool:
     """Random play is scored on the test episodes, which may be on another scale than validation's."""
     return task.random_mean is not None and not (task.eval.test_env_kwargs or task.eval.test_scenarios)
@@ -93,7 +103,7 @@ def has_random_line(task: TaskSelection) -> bool:
 
 def _axes(quantity: str, task: TaskSelection | None, along: str = "env steps") -> Axes:
     figure = Figure(figsize=(5.2, 3.1))
-    axes = figure.add_axes((0.13, 0.15, 0.84, 0.82), xlabel=along, ylabel=quantity)
+    axes = figure.add_axes((0.14, 0.16, 0.83, 0.81), xlabel=along, ylabel=quantity)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if task and task.random_mean is not None and has_random_line(task):
         axes.axhline(task.random_mean, color="#888888", linestyle="--", linewidth=1)
@@ -105,4 +115,4 @@ def _svg(axes: Axes) -> str:
     text = io.StringIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     axes.figure.savefig(text, format="svg", metadata=blank)  # type: ignore[union-attr]
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    return text.getvalue()[text.getvalue().index("<svg") :].replace(_INK, "currentColor")

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import yaml
-
 from pipeline import stats, store
 from pipeline.config.stored import escaped
+from pipeline.config.yaml_files import to_yaml
 from pipeline.records import ConfigScore, Selection
 from pipeline.search.record import START, SearchRecord, Trial
 from pipeline.selection.labels import value_text
@@ -60,7 +59,7 @@ def write_best(record: SearchRecord, folder: Path) -> None:
     if spec.env.instances == "many":  # or a later change to the env would not be checked
         del values["env"]["instances"]
     whose = winner.label if winner else "the untuned config, which no trial was shown to beat"
-    text = yaml.safe_dump(escaped(values), sort_keys=False, allow_unicode=True)
+    text = to_yaml(escaped(values))
     store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.config.overrides import Axis, Interval, KeyOverride
 from pipeline.config.resolve import Resolved
+from pipeline.config.schema import VARS
 from pipeline.config.stored import laid_over
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.fields import Spec
@@ -73,6 +74,7 @@ def make_space(resolved: Resolved, start: JobSpec) -> Space:
         raise InputError.of("search", f"there is nothing to search for {start.algo.name}. Give a range, as in {fix}")
     seeds = tuple(dict.fromkeys(spec.seed for spec in resolved.jobs))
     links = _links(resolved.links, [axis[0].key for axis in resolved.searched])
+    links = {key: value for key, value in resolved.links.items() if key.startswith(f"{VARS}.")} | links
     space = Space(start=start, seeds=seeds, dimensions=(), links=links)
     dimensions = tuple(_whole_if_need_be(Dimension.of(axis), space) for axis in resolved.searched)
     problems: list[Problem] = []

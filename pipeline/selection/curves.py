@@ -22,8 +22,23 @@ class Learning(NamedTuple):
 
 
 def validation_curve(entry: RunEntry, cache: ScoreCache) -> Curve:
-    usable = (candidate for candidate in entry.candidates if candidate not in cache.failed)
-    return sorted((each.step, cache.mean(each, "validation", cache.task.eval.episodes)) for each in usable)
+    """A checkpoint that has been removed still counts, if its job scored it on the same episodes."""
+    usable, episodes = (each for each in entry.candidates if each not in cache.failed), cache.task.eval.episodes
+    means = {each.step: cache.mean(each, "validation", episodes) for each in usable}
+    if entry.played and cache.can_adopt(entry.played):
+        for step in _removed(entry):
+            means[step] = stats.mean([each.score for each in entry.played.outcomes["validation"][str(step)][:episodes]])
+    return sorted(means.items()) if entry.candidates else []
+
+
+def _removed(entry: RunEntry) -> set[int]:
+    scored = entry.played.outcomes.get("validation", {}) if entry.played else {}
+    return {int(step) for step, results in scored.items() if results} - {each.step for each in entry.candidates}
+
+
+def is_whole(entry: RunEntry, cache: ScoreCache) -> bool:
+    """Whether its curve has every checkpoint that it once had."""
+    return not (entry.played and _removed(entry)) or cache.can_adopt(entry.played)
 
 
 def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], task: Task) -> float:

@@ -9,6 +9,7 @@ from pipeline.selection.entries import RunEntry
 from pipeline.spec import TEAM
 
 _GAME_OPPONENTS = 4  # each is played on every side in every episode
+_SHARES = (0.5, 0.75, 0.25)  # of a run's checkpoints, from its start
 
 
 def draw_opponents(entries: Sequence[RunEntry], evaluate: Evaluate) -> list[Candidate]:
@@ -23,7 +24,7 @@ def draw_opponents(entries: Sequence[RunEntry], evaluate: Evaluate) -> list[Cand
     by_run = [sorted(entry.candidates, key=lambda c: (c.step, c.weights_sha256)) for entry in runs]
     wanted, most = [own[-1] for own in by_run], BLOCK
     if task.eval.opponents:  # with few runs, earlier checkpoints fill it
-        wanted += [own[len(own) * share // 4 - 1] for share in (2, 3, 1) for own in by_run if len(own) * share >= 4]
+        wanted += [own[count - 1] for share in _SHARES for own in by_run if (count := int(share * len(own)))]
         most = _GAME_OPPONENTS if sum(map(len, by_run)) > 1 else 0
     pool: dict[str, Candidate] = {}
     for each in wanted:

@@ -21,6 +21,7 @@ from pipeline.selection.replay import why_unreliable
 from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task, strictest
 
 _DEFAULTS = SweepSpec()
+_PARTIAL_CURVES = "Warning: some checkpoints are gone, so the curve means and steps are of those that are left."
 
 
 def select(
@@ -152,6 +153,7 @@ def _select_task(
         *verdict.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
         *_capped(list(owners), cache),
+        *([] if all(curves.is_whole(entry, cache) for entry in entries) else [_PARTIAL_CURVES]),
         *_multi_agent_notes(winner, cache),
     )
 
@@ -218,10 +220,11 @@ def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
     """What a score means where there are several agents."""
     results = [*cache.results(winner, "validation"), *cache.results(winner, "test")]
     if named := cache.task.eval.opponents:
-        field = [
-            *named,
-            *([verdict.counted(len(cache.opponents), "checkpoint") + " of this sweep"] * bool(cache.opponents)),
-        ]
+        field = (
+            [*named, f"{verdict.counted(len(cache.opponents), 'checkpoint')} of this sweep"]
+            if cache.opponents
+            else named
+        )
         yield f"A score is the mean return on every side against {' and '.join(field)}. It holds for these alone."
     if not results[0].returns:
         return

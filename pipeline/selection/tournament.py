@@ -31,7 +31,10 @@ class Outcome(NamedTuple):
 def finalists_of(ranking: Sequence[Candidate], favoured: Sequence[Candidate | None]) -> list[Candidate]:
     """The leader and the `favoured` come first, or one run's checkpoints might take all the places."""
     ordered = sorted(ranking, key=lambda candidate: candidate != ranking[0] and candidate not in favoured)
-    return list({each.weights_sha256: each for each in reversed(ordered)}.values())[::-1][:FINALISTS]
+    distinct: dict[str, Candidate] = {}
+    for each in ordered:
+        distinct.setdefault(each.weights_sha256, each)
+    return list(distinct.values())[:FINALISTS]
 
 
 def hold(finalists: Sequence[Candidate], labels: Mapping[Candidate, str], cache: ScoreCache) -> Outcome | None:
@@ -98,8 +101,9 @@ def _points(results: Sequence[EpisodeResult], largest: float) -> np.ndarray:
 
 def _distinct_points(results: Sequence[EpisodeResult], largest: float, cache: ScoreCache) -> np.ndarray:
     repeats = clusters(cache.task.eval.replace(scenarios=None, test_scenarios=None), results)
-    firsts = {cluster: number for number, cluster in reversed(list(enumerate(repeats)))}
-    return np.where(np.isin(np.arange(len(results)), list(firsts.values())), _points(results, largest)[:, 0], np.nan)
+    firsts: dict[object, int] = {}
+    is_first = [firsts.setdefault(cluster, number) == number for number, cluster in enumerate(repeats)]
+    return np.where(is_first, _points(results, largest)[:, 0], np.nan)
 
 
 def _cycles(pairings: Sequence[Pairing], size: int) -> Iterator[tuple[int, ...]]:

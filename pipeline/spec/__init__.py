@@ -12,7 +12,9 @@ from pipeline.spec.env import (
     calls,
     env_family,
     in_order,
+    short_id,
     strictest,
+    wrappers_key,
 )
 from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
 from pipeline.spec.sweep import CompareSpec, SearchSpec, SweepSpec, TrackingSpec
@@ -44,5 +46,7 @@ __all__ = [
     "env_family",
     "flattened",
     "in_order",
+    "short_id",
     "strictest",
+    "wrappers_key",
 ]

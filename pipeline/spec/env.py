@@ -1,7 +1,7 @@
 """The settings of an env, and the records of the user's files behind it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
@@ -129,6 +129,11 @@ def by_content(value: Any, sources: dict[str, Source]) -> Any:
     if isinstance(value, str) and (source := sources.get(value)):
         return f"{source.digest}:{value.rpartition(':')[2]}"
     return value
+
+
+def wrappers_key(env: EnvSpec, sources: Mapping[str, Source]) -> str:
+    """Agents with the same one see an env alike."""
+    return fingerprint(by_content(env.plain()["wrappers"], dict(sources)))
 
 
 def short_id(env_id: str) -> str:

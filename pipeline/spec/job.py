@@ -47,6 +47,9 @@ def _auto_or_flag(value: Any) -> str | bool:
 Policies = Annotated[Any, PlainValidator(_policies)]
 
 
+CHECKPOINTS = 10  # of a job, by default
+
+
 class AlgoSpec(Spec):
     """The algorithm. Its other constructor arguments are extra fields, typed in `config.arguments`."""
 
@@ -85,6 +88,11 @@ class TrainSpec(Spec):
     init_from: Text | None = None
     stop_at: Real | None = None
     patience: Count | None = None
+    keep_state: bool = True
+
+    @property
+    def checkpoint_spacing(self) -> int:
+        return self.checkpoint_every or -(-self.total_timesteps // CHECKPOINTS)
 
     @property
     def can_stop_early(self) -> bool:
@@ -106,7 +114,13 @@ class SelfPlaySpec(Spec):
 class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
-    FOUND: ClassVar = ("variables", "data", "sources", "start")  # the user sets none of them under these names
+    FOUND: ClassVar = (
+        "variables",
+        "data",
+        "sources",
+        "extended_from",
+        "start",
+    )  # the user sets none of them under these names
 
     seed: Natural = 0
     preset: Text = "auto"
@@ -119,19 +133,19 @@ class JobSpec(Spec):
     variables: dict[str, str] = {}  # those of `hydra.job.env_set` that are no secrets
     data: DataRecord = DataRecord()
     sources: dict[str, Source] = {}
+    extended_from: tuple[int, ...] = ()  # its earlier budgets, if training straight through would give other weights
     start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
 
     def config(self, **options: Any) -> dict[str, Any]:
         """The values that affect the weights, less the seed."""
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
+        unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own"}
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
         return {
-            "algo": self.algo.plain(
-                exclude={*([] if has_masks else ["use_masks"]), *["critic"] * (self.algo.critic == "own")}
-            ),
+            "algo": self.algo.plain(exclude={key for key, is_unset in unset.items() if is_unset}),
             "env": self.env.plain(exclude=no_effect, **options),
-            "train": self.train.plain(exclude={"checkpoint_every", "timeout"}, **options),
-            **self.plain(include={"policies", "selfplay"}, exclude_defaults=True),
+            "train": self.train.plain(exclude={"checkpoint_every", "timeout", "keep_state"}, **options),
+            **self.plain(include={"policies", "selfplay", "extended_from"}, exclude_defaults=True),
             **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),
         }
 

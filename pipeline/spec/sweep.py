@@ -11,6 +11,7 @@ from pipeline.fields import Count, Natural, Positive, Spec, Text
 class TrackingSpec(Spec):
     uri: Text | None = None
     experiment: Text | None = None
+    tensorboard: bool | None = None  # unless it is set, a sweep that goes on keeps what it had
 
 
 class SearchSpec(Spec):

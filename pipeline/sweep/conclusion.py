@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from pipeline.console import summary
 from pipeline.console.terminal import Terminal, command_line
-from pipeline.records import Selection
+from pipeline.records import Job, Selection
 from pipeline.report.page import REPORT, write_report
 from pipeline.search.outcome import BEST
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import save_selection
-from pipeline.spec import SweepSpec
 from pipeline.store import shown
-from pipeline.tracking.location import sqlite_uri, without_password
+from pipeline.sweep.listing import size_of
+
+_BYTES_TO_MENTION = 10**8
 
 
 def conclude(selection: Selection, entries: Sequence[RunEntry], folder: Path, terminal: Terminal) -> Selection:
@@ -22,13 +25,13 @@ def conclude(selection: Selection, entries: Sequence[RunEntry], folder: Path, te
     return selection
 
 
-def show_next_steps(
-    sweep: SweepSpec, folder: Path, selection: Selection, messages: Sequence[str], terminal: Terminal
-) -> None:
+def show_next_steps(folder: Path, selection: Selection, messages: Sequence[str], terminal: Terminal) -> None:
     for line in messages:
         terminal.say(line)
+    if (size := sum(size_of(Job(each).final_state_file) for each in folder.glob("jobs/*"))) > _BYTES_TO_MENTION:
+        terminal.say(f"The jobs' last states, for extend, take {decimal(size)}. clean frees that.", "dim")
     terminal.say(f"Report: {shown(folder / REPORT)}")
-    commands = [["ui", *_store_words(sweep)]]
+    commands = [["ui", shown(folder)]]
     if (folder / BEST).exists():
         commands.append([f"experiment={shown(folder / BEST)}"])
     for task in selection.tasks[:1]:
@@ -39,10 +42,3 @@ def show_next_steps(
     terminal.say("Next:", "bold")
     for words in commands:
         terminal.say(f"  {command_line(words)}")
-
-
-def _store_words(sweep: SweepSpec) -> list[str]:
-    """The settings that lead another command to this sweep's store."""
-    if (uri := sweep.tracking.uri) and uri != sqlite_uri(sweep.root / "mlflow.db"):
-        return [f"tracking.uri={without_password(uri)}"]
-    return [] if sweep.output_dir == SweepSpec().output_dir else [f"output_dir={sweep.output_dir}"]

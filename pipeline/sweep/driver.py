@@ -17,10 +17,11 @@ from pipeline.console.terminal import command_line
 from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
+from pipeline.launch.callbacks import around_sweep, check_callbacks
 from pipeline.launch.evaluation import evaluating
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
-from pipeline.records import Job, Sweep, SweepRecord
+from pipeline.records import Job, SweepRecord
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
@@ -29,8 +30,10 @@ from pipeline.sweep.conclusion import conclude, show_next_steps
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
 from pipeline.sweep.plan import Plan, make_plan
 from pipeline.sweep.repair import repair
+from pipeline.sweep.results import Sweep
 from pipeline.sweep.search_plan import with_search
 from pipeline.sweep.seed_scheduler import SeedScheduler
+from pipeline.tracking.event_files import EventFiles, require_tensorboard
 
 if TYPE_CHECKING:
     from pipeline.tracking.mirror import MlflowMirror
@@ -64,6 +67,8 @@ def checked_plan(command: Command, resolved: Resolved, session: Session, kept: P
             resolved = resolved.as_games(plan.games)
             plan = make_plan(command, resolved, session.address, kept)
         plan = with_search(plan, resolved, session.address)
+        check_callbacks(plan.launcher, session.address)
+        require_tensorboard(plan.sweep)
     summary.show_plan(plan, session.terminal)
     return plan
 
@@ -79,9 +84,14 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
         try:
             runner = JobRunner(plan.launcher, plan.capacity, folder, session)
             record = layout.write_sweep(plan, folder, runner.slurm.waiting, terminal.warn, connection)
-            with MlflowMirror(connection, folder, record, terminal.warn) as mirror:
+            first, is_grid = next(iter(plan.jobs.values())), "-m" in record.command or len(record.jobs) > 1
+            with (
+                around_sweep(plan.launcher, first, folder, is_grid, session.address, terminal.warn),
+                MlflowMirror(connection, folder, record, terminal.warn) as mirror,
+                EventFiles(folder, bool(record.tracking.tensorboard), terminal.warn) as events,
+            ):
                 scheduler = _scheduler(plan, record, folder, runner, session)
-                sweep = _select(scheduler, _train(scheduler, runner, mirror), plan, session)
+                sweep = _select(scheduler, _train(scheduler, runner, mirror, events), plan, session)
                 mirror.selection = sweep.selection
         except (KeyboardInterrupt, SystemExit):
             terminal.say(f"Stopped. To continue: {resume_command}", "yellow")
@@ -93,7 +103,7 @@ def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], It
             raise RunError(f"{error}. What was saved before is intact. {fix}, then: {resume_command}") from error
     if not mirror.is_complete:
         terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {resume_command}")
-    show_next_steps(plan.sweep, folder, sweep.selection, [*mirror.messages, *remarks(sweep.jobs)], terminal)
+    show_next_steps(folder, sweep.selection, [*mirror.messages, *remarks(sweep.jobs)], terminal)
     return sweep
 
 
@@ -107,10 +117,11 @@ def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner,
     return SearchScheduler(plan, record, folder, session, runner.slurm)
 
 
-def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror") -> Round:
+def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror", events: EventFiles) -> Round:
     """Returns the last round, which has the jobs to select among."""
     for jobs in scheduler.rounds():
         mirror.follow(jobs.labels)
+        events.follow(jobs.labels)
         titles = {job: jobs.title(job) for job in jobs.due}
         failure = runner.run(ProgressDisplay(titles, scheduler.terminal, announces=not jobs.are_trials))
         stopped = [title for job, title in titles.items() if job.result and job.result.status == "interrupted"]

@@ -40,7 +40,9 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
 
     sweep, grid = resolve_conditions(command)
     launcher = grid[0].launcher
-    raise_if_any([*folders.problems(sweep, may_join=False), *launcher.problems()])
+    unused = {"hydra.callbacks": launcher.callbacks, "tracking.tensorboard": sweep.tracking.tensorboard}
+    problems = [Problem(key, "it is for training, and evaluate trains nothing.") for key in unused if unused[key]]
+    raise_if_any([*problems, *folders.problems(sweep, may_join=False), *launcher.problems()])
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
     session.export(grid[0].variables)
     if launcher.is_submitit:  # its nodes must see the agents that are fetched or converted
@@ -67,7 +69,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
                 mirror.selection = conclude(selection, entries, folder, session.terminal)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
-    show_next_steps(sweep, folder, selection, mirror.messages, session.terminal)
+    show_next_steps(folder, selection, mirror.messages, session.terminal)
     return selection
 
 

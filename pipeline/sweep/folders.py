@@ -51,7 +51,7 @@ def new_record(sweep: SweepSpec, command: Sequence[str], experiment: str) -> Swe
         id=uuid.uuid4().hex,
         command=tuple(map(without_password, command)),
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        tracking=TrackingSpec(uri=uri_to_store(sweep), experiment=experiment),
+        tracking=TrackingSpec(uri=uri_to_store(sweep), experiment=experiment, tensorboard=sweep.tracking.tensorboard),
         n_jobs=sweep.n_jobs,
     )
 

@@ -1,6 +1,7 @@
 """Writes a plan into its sweep's folder, beside whatever jobs are there already."""
 
 import math
+import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,13 +36,16 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     store.remove_drafts(folder, but_for={job.folder for job in busy})
     for job in (Job(folder / "jobs" / name) for name in evaluations):
         if job not in busy and not (job.has_finished and job.config_file.exists()):
-            if plan.is_resumed and job.name in plan.jobs:
+            if plan.is_resumed and job.name in plan.jobs and job.config_file.exists():
                 job.write_config(plan.jobs[job.name])  # train.timeout may have changed
             elif job.name in plan.jobs:
+                if job.name in plan.originals:
+                    copy_progress(plan.originals[job.name], job)
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
     own: dict[str, Any] = {
         "launcher": plan.launcher.settings,
+        "callbacks": plan.launcher.callbacks,
         "buffer_bytes": plan.buffer_bytes,
         "warnings": plan.warnings,
     }
@@ -50,6 +54,8 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     )
     fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).replace(jobs=evaluations, **own)
     if earlier:
+        if fresh.tracking.tensorboard is None:
+            fresh = fresh.replace(tracking=fresh.tracking.replace(tensorboard=earlier.tracking.tensorboard))
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
         fresh = fresh.replace(
             id=connection.sweep_id(earlier, folder) or fresh.id,
@@ -115,6 +121,15 @@ def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:
     if spec.start and not job.start.exists():
         store.copy_folder(Path(spec.start.path), job.start)
     job.write_config(spec)
+
+
+def copy_progress(original: Job, job: Job) -> None:
+    """So that `job` stands where `original` would have, had it been stopped at its end."""
+    store.copy_folder(original.folder / "checkpoints", job.folder / "checkpoints")
+    for source, target in ((original.metrics_file, job.metrics_file), (original.final_state_file, job.state_file)):
+        if source.exists():
+            with store.staged(target) as draft:
+                shutil.copyfile(source, draft)
 
 
 def with_kept_start(spec: JobSpec, job: Job) -> JobSpec:

@@ -15,10 +15,10 @@ from pipeline.config.scenarios import unfit
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any
 from pipeline.launch.capacity import Capacity
-from pipeline.records import SweepRecord
+from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
-from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec
+from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec, wrappers_key
 from pipeline.sweep import folders
 from pipeline.sweep.data_changes import known_outputs, with_outputs
 from pipeline.sweep.identities import with_earlier_engines, with_released_identities
@@ -45,6 +45,7 @@ class Plan:
     why_engines: tuple[str, ...] = ()  # each reason why `auto` could not take the fastest
     games: frozenset[str] = frozenset()  # the ids of the envs for which `selfplay.enabled=auto` is to become true
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
+    originals: Mapping[str, Job] = field(default_factory=dict)  # by name: the finished job that each continues
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
 
     @property
@@ -63,8 +64,14 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         problems += launcher.problems()
         if launcher.is_submitit and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
-    problems += [*_unlike_scores(results), *(problem for spec in specs for problem in unfit(spec.eval))]
+    problems += [
+        *_unlike_scores(results),
+        *_unlike_wrappers(results),
+        *(problem for spec in specs for problem in unfit(spec.eval)),
+    ]
     probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
+    games = frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto")
+    probes = [] if games and resolved.as_games else probes  # it will be resolved again, with a game's defaults
     faults, hints = try_evaluations(probes, resolved.sweep, address, request_timeout(specs))
     problems, notes, hasher = problems + faults, notes + hints, DataHasher(resolved.sweep.root)
     with collecting(problems):
@@ -105,7 +112,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         buffer_bytes=max(found.memory for found in results),
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
-        games=frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto"),
+        games=games,
         why_engines=tuple(dict.fromkeys(found.why_engine for found in results if found.why_engine)),
         policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )
@@ -123,6 +130,15 @@ def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:
         agents = found.policy_agents.get(score)
         if agents and (other := scored.setdefault(found.spec.task.key, agents)) != agents:
             yield Problem("eval.score", f"{score} plays {other} in one config, {agents} in another. Map them alike.")
+
+
+def _unlike_wrappers(results: Sequence[CheckResult]) -> Iterator[Problem]:
+    seen: dict[str, str] = {}
+    for spec in (found.spec for found in results if found.spec.eval.opponents):
+        if seen.setdefault(spec.task.key, key := wrappers_key(spec.env, spec.sources)) != key:
+            yield Problem(
+                "env.wrappers", "a game's configs play one another, so all need the same. Run a sweep for each."
+            )
 
 
 def _with_starts(resolved: Resolved, problems: list[Problem]) -> list[JobSpec]:

@@ -14,10 +14,11 @@ from pipeline.config.stored import resolve_over
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError
 from pipeline.launch.session import Session
-from pipeline.records import Job, JobResult, Sweep, SweepRecord, read_config
+from pipeline.records import Job, JobResult, SweepRecord, read_config
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.sweep import driver, folders
 from pipeline.sweep.data_changes import changed_data
+from pipeline.sweep.results import Sweep
 from pipeline.sweep.resume import stored_record
 from pipeline.usercode import UserCode
 
@@ -32,6 +33,8 @@ def rerun_source(source: str, command: Command, session: Session) -> Sweep:
             stored.append(spec.replace(start=start or spec.start, eval=settings))
             edited.update(files)
             results[spec.name] = job.result
+        if any(spec.extended_from for spec in stored):
+            session.terminal.say("It was extended. The rerun trains straight through, as another config.", "yellow")
         for name in sorted(edited.union(*changed_data(stored, DataHasher()))):
             session.terminal.say(f"{name} has changed or gone since. The rerun uses it as it is now.", "yellow")
         resolved = resolve_over(stored, command)

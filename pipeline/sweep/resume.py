@@ -1,47 +1,45 @@
-"""`resume` finishes a stored sweep in place."""
+"""`resume` finishes a stored sweep in place, with any further seeds."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pipeline import store
 from pipeline.config.command import Command
-from pipeline.config.overrides import is_for_hydra
+from pipeline.config.overrides import MAX_JOBS, is_for_hydra
 from pipeline.config.scenarios import refreshed
-from pipeline.config.stored import launcher_over, resolve_over
+from pipeline.config.stored import launcher_over, refuse_other_keys, resolve_over
 from pipeline.data import DataHasher
-from pipeline.errors import InputError, Warn, raise_if_any, suggest
+from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.session import Session
-from pipeline.records import Job, Sweep, SweepRecord
+from pipeline.records import Job, SweepRecord
+from pipeline.search.outcome import BEST
 from pipeline.search.record import SearchRecord
 from pipeline.spec import CompareSpec, EvalSpec, JobSpec, SweepSpec
 from pipeline.sweep import driver
 from pipeline.sweep.data_changes import changed_data
+from pipeline.sweep.layout import with_kept_start
+from pipeline.sweep.listing import require_sweep
 from pipeline.sweep.plan import Plan
 from pipeline.sweep.repair import repair
+from pipeline.sweep.results import Sweep
+from pipeline.tracking.event_files import require_tensorboard
 from pipeline.tracking.location import sqlite_uri
+from pipeline.usercode import UserCode
 from pipeline.usercode.extras import require
 
 _Evaluations = dict[str, tuple[EvalSpec, ...]]
-_RESUME_KEYS = (
-    "n_jobs",
-    "tracking.uri",
-    "tracking.experiment",
-    "train.timeout",
-    "env.outputs",
-    "compare.max_seeds",
-    "compare.margin",
-)
+_KEYS = ("seed", "n_jobs", "tracking.*", "train.timeout", "env.outputs", "compare.*")
 
 
 def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     """Nothing is resolved or checked again: each job's folder has its config and its code."""
     repair(folder := folder.expanduser().resolve(), session.terminal.warn)
     record = stored_record(folder)
-    keys = [word.lstrip("+").partition("=")[0] for word in words if not is_for_hydra(word)]
-    if others := [key for key in keys if key not in _RESUME_KEYS]:
-        fix = f"To add jobs, run a command with name={folder.name}."
-        raise InputError.of(others[0], f"resume takes only {', '.join(_RESUME_KEYS)} and hydra.*. {fix}")
+    refuse_other_keys("resume", words, _KEYS, f"To add configs, run a command with name={folder.name}.")
+    seeds = [word for word in words if _is_seed(word)]
+    words = [word for word in words if not _is_seed(word)]
     launcher = launcher_over(record, words)
     evaluations = {name: own for name, own in record.jobs.items() if Job(folder / "jobs" / name).config_file.exists()}
     if not evaluations:
@@ -53,7 +51,7 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))
     n_jobs = resolved.sweep.n_jobs or record.n_jobs
     sweep = SweepSpec(output_dir=store.shown(folder.parent), name=folder.name, n_jobs=n_jobs, tracking=tracking)
-    sweep = sweep.replace(compare=resolved.sweep.compare)
+    require_tensorboard(sweep := sweep.replace(compare=resolved.sweep.compare))
     specs = [
         old.with_timeout(new.train.timeout).replace(
             variables=old.variables | launcher.stored_variables, env=old.env.replace(outputs=new.env.outputs)
@@ -61,15 +59,44 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         for old, new in zip(stored, resolved.jobs, strict=True)
     ]
     jobs = dict(zip(evaluations, specs, strict=True))
+    for spec, sibling in _added_seeds(jobs, seeds, folder):
+        jobs[spec.name], evaluations[spec.name] = spec, evaluations[sibling]
     evaluations = _under_todays_data(jobs, evaluations, folder, session.terminal.warn)
-    plan = Plan(record.command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
+    command = ("-m", *(w for w in record.command if w != "-m" and not _is_seed(w)), *seeds) if seeds else record.command
+    plan = Plan(command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
         if sweep.compare != CompareSpec():
             raise InputError.of("compare", "a search has a verdict of its own. Remove it.")
         space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
         plan = replace(plan, search=search.replace(space=space))
-    return driver.run_plan(replace(plan, is_resumed=True), session)
+    with tempfile.TemporaryDirectory(prefix="pipeline-") as kept:
+        for job in {spec.config_key: Job(folder / "jobs" / spec.name) for spec in stored if seeds}.values():
+            UserCode(job.spec.sources, kept=job.folder).keep(Path(kept))
+        return driver.run_plan(replace(plan, is_resumed=True, kept=Path(kept)), session)
+
+
+def _is_seed(word: str) -> bool:
+    return word.lstrip("+").startswith("seed=")
+
+
+def _added_seeds(jobs: dict[str, JobSpec], words: Sequence[str], folder: Path) -> list[tuple[JobSpec, str]]:
+    """For each config, a job for each seed that it lacks, with the name of one that it has."""
+    if not words:
+        return []
+    if SearchRecord.file(folder).exists():
+        fix = f"To train its result on more, use experiment={store.shown(folder / BEST)}."
+        raise InputError.of("seed", f"a search's verdict is on seeds that were fixed beforehand. {fix}")
+    siblings = {spec.config_key: name for name, spec in jobs.items()}.values()
+    if any(jobs[name].extended_from for name in siblings):
+        raise InputError.of("seed", "these jobs were extended. Add the seeds to the original, and extend that again.")
+    typed = resolve_over([next(iter(jobs.values()))], Command(tuple(words), multirun=True))
+    raise_if_any(typed.problems)
+    if (count := len(siblings) * len(typed.jobs)) > MAX_JOBS:
+        raise InputError.of("seed", f"that makes {count:,} jobs, and the limit is {MAX_JOBS:,}.")
+    starts = {name: with_kept_start(jobs[name], Job(folder / "jobs" / name)) for name in siblings}
+    wanted = ((spec.replace(seed=each.seed), name) for name, spec in starts.items() for each in typed.jobs)
+    return [(spec, name) for spec, name in wanted if spec.name not in jobs]
 
 
 def _under_todays_data(jobs: dict[str, JobSpec], evaluations: _Evaluations, folder: Path, warn: Warn) -> _Evaluations:
@@ -92,12 +119,9 @@ def _under_todays_data(jobs: dict[str, JobSpec], evaluations: _Evaluations, fold
 
 
 def stored_record(folder: Path) -> SweepRecord:
-    record = SweepRecord.find(folder)
-    if record and record.jobs:
-        return record
-    if record:
-        raise InputError(f"{store.shown(folder)} trained nothing. Run its evaluate command again instead.")
-    if (folder / ".lock").exists():
+    if (folder / ".lock").exists() and not SweepRecord.file(folder).exists():
         raise InputError(f"{store.shown(folder)} was stopped before it had begun. Run its command again.")
-    near = suggest(folder.name, (path.parent.name for path in folder.parent.glob("*/sweep.json")), otherwise="")
-    raise InputError(f"{store.shown(folder)} is not a sweep's folder. {near or 'Name one, such as outputs/NAME.'}")
+    require_sweep(folder)
+    if not (record := SweepRecord.read(folder)).jobs:
+        raise InputError(f"{store.shown(folder)} trained nothing. Run its evaluate command again instead.")
+    return record

@@ -37,6 +37,11 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     warnings, memory = _try_extremes(space, plan, address)
     if start.eval.score != TEAM:
         warnings.append(f"eval.score: {_OWN_OPPONENTS}")
+    if start.eval.opponents:
+        names = " and ".join(start.eval.opponents)
+        warnings.append(
+            f"eval.opponents: trials are told apart by their games against {names} alone. Name a strong one."
+        )
     settings = plan.sweep.search.replace(spaces={})
     record = SearchRecord(settings=settings, space=space, start_key=checked.config_key)
     if earlier and earlier.identity != record.identity:

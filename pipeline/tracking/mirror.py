@@ -3,6 +3,7 @@
 What the user has done there stays: their tags, the names that they gave, and the runs that they deleted.
 """
 
+import json
 import shlex
 import socket
 import threading
@@ -15,7 +16,8 @@ from typing import Any
 from pipeline import store
 from pipeline.errors import Warn
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
-from pipeline.tracking import values
+from pipeline.tracking import appearance, event_files, values
+from pipeline.tracking.appearance import DESCRIPTION, NAME
 from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.job_run import JobRun, start_time
 from pipeline.tracking.registry import register
@@ -24,7 +26,8 @@ from pipeline.tracking.uploads import Uploads
 _SYNC_SECONDS = 2.0
 _TIMEOUT_WHEN_INTERRUPTED = 15.0
 _UPLOAD_TIMEOUT, _LAST_UPLOAD_TIMEOUT = 2.0, 30.0  # seconds that failing uploads may take of one pass
-_NAME, _LABEL = "mlflow.runName", "pipeline.label"  # the label that a run's name and `config` were last set from
+_SET = "pipeline.appearance"  # the tags as they were last set, by which a user's edit is known
+_DESCRIBED = "pipeline.described"  # the same for a description, as its hash
 
 
 class MlflowMirror:
@@ -42,6 +45,7 @@ class MlflowMirror:
         self._jobs: dict[Job, tuple[str, bool]] = {}  # each with its label, and whether it was over already
         self._known: dict[str | None, Any] = {}  # runs by job name, with the parent under None
         self._parent: Any = None
+        self._places: dict[str, int] = {}  # by config key
         self._children: dict[Job, JobRun] = {}
         self._warned: set[str] = set()
         self._ending = threading.Event()
@@ -58,6 +62,8 @@ class MlflowMirror:
     def follow(self, labels: Mapping[Job, str]) -> None:
         """Adds jobs, each with its config's label, before they are launched."""
         added = {job: (label, job.is_over) for job, label in labels.items()}
+        for job in labels:
+            self._places.setdefault(job.spec.config_key, len(self._places))
         self._jobs = added | self._jobs  # a new dict, as the thread may be going through the old
 
     def _work(self) -> None:
@@ -123,22 +129,23 @@ class MlflowMirror:
     def _open_parent(self) -> Any:
         tags = {"command": shlex.join(["python", "-m", "pipeline", *self._record.command])}
         if (run := self._known.get(None)) is None:
-            return self._create({**tags, _NAME: self._folder.name})
+            return self._create({**tags, NAME: self._folder.name})
         old_name = Path(run.data.tags.get(FOLDER, "")).name
-        self._update(run, tags | _unless_edited(run, {_NAME: old_name}, {_NAME: self._folder.name}))
+        self._update(run, tags | _unless_edited(run, {NAME: old_name}, {NAME: self._folder.name}))
         if run.info.lifecycle_stage == "active":
             self._client.update_run(run.info.run_id, status="RUNNING")
         return run
 
     def _open_child(self, job: Job, label: str) -> Any:
-        def named(text: str) -> dict[str, str]:
-            return {"config": text, _NAME: f"{text} seed={job.spec.seed}"[:240]}
-
+        looks = appearance.job_tags(job.spec, label, self._places[job.spec.config_key], self._record.command)
+        own = {_SET: json.dumps(looks)}
         if (run := self._known.get(job.name)) is None:
-            tags = {JOB: job.name, _LABEL: label, "mlflow.parentRunId": self._parent.info.run_id, **named(label)}
-            return self._create(tags | ({TRIAL: "true"} if job.folder.parent.name == "trials" else {}), start_time(job))
-        old = run.data.tags.get(_LABEL) or run.info.run_name.rpartition(" seed=")[0]  # a released run lacks the tag
-        self._update(run, {_LABEL: label} | _unless_edited(run, named(old), named(label)))
+            tags = {JOB: job.name, "mlflow.parentRunId": self._parent.info.run_id, **own, **looks}
+            return self._create(tags | ({TRIAL: "true"} if job.is_trial else {}), start_time(job))
+        released = {NAME: run.info.run_name, "config": run.info.run_name.rpartition(" seed=")[0]}
+        is_as_released = run.data.tags.get("config") == released["config"]
+        old = json.loads(run.data.tags[_SET]) if _SET in run.data.tags else released if is_as_released else {}
+        self._update(run, own | _unless_edited(run, old, looks))
         return run
 
     def _place(self) -> dict[str, str]:
@@ -164,13 +171,24 @@ class MlflowMirror:
             self.messages = [f"Not registered: the sweep's run is deleted. `mlflow runs restore` takes {parent}."]
             return is_sent
         uploads = Uploads(self._client, parent, self._folder)
-        files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials"))
+        files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials", event_files.FOLDER))
         uploads.send(files, _LAST_UPLOAD_TIMEOUT)
         for task in tasks:
             self._log_winner(task, suffixes[task.name])
+        if selection:
+            self._describe(selection)
         self.messages = [self._register(parent, task) for task in tasks]
         self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
         return self._has_sent(uploads) and is_sent
+
+    def _describe(self, selection: Selection) -> None:
+        """Unless the user has written a description of their own."""
+        run = self._client.get_run(self._parent.info.run_id)
+        present = run.data.tags.get(DESCRIPTION)
+        if present is None or store.sha256(present.encode()) == run.data.tags.get(_DESCRIBED):
+            link = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/report.html"
+            text = values.text(appearance.description(selection, link))
+            self._update(run, {DESCRIPTION: text, _DESCRIBED: store.sha256(text.encode())})
 
     def _register(self, parent: str, task: TaskSelection) -> str:
         """A server may have no registry, or keep it from this user. The runs are closed all the same."""
@@ -189,5 +207,8 @@ class MlflowMirror:
 
 
 def _unless_edited(run: Any, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    """The `new` values of the tags that still have the `old` ones."""
-    return {key: value for key, value in new.items() if run.data.tags.get(key) == values.text(old[key])}
+    """The `new` values of the tags that still have the `old` ones, or that are new."""
+    tags = run.data.tags
+    return {
+        key: value for key, value in new.items() if tags.get(key) == (values.text(old[key]) if key in old else None)
+    }

@@ -11,9 +11,10 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from pipeline import store
-from pipeline.agent.manifest import FILE
+from pipeline.agent.manifest import FILE, read_manifest
 from pipeline.errors import InputError
 from pipeline.records import TaskSelection
+from pipeline.tracking.appearance import as_text
 from pipeline.tracking.connection import Connection
 from pipeline.tracking.location import without_password
 from pipeline.tracking.model import save_model
@@ -97,5 +98,8 @@ def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, ident
         store.flush(Path(local_file_uri_to_path(source)))
     tags = {_AGENT: identity, _UNRANKED: "true", "validation_mean": repr(best.validation_mean)}
     tags |= {"test_mean": repr(best.test_mean), "config": best.label}
+    job = read_manifest(agent)[0].job
+    tags |= {"job": best.job, "step": str(best.step)} | ({"seed": str(job.seed)} if job else {})
     tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
-    return client.create_model_version(task.model, source, run.info.run_id, tags)
+    origin = f"{best.job} at step {best.step:,}, from the sweep {run.info.run_name}"
+    return client.create_model_version(task.model, source, run.info.run_id, tags, description=as_text(origin))

@@ -4,18 +4,23 @@ import os
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NoReturn
+from urllib.parse import quote, urlencode
 
 from pipeline.errors import InputError
+from pipeline.records import SweepRecord
 from pipeline.tracking.location import is_server, registry_uri, sqlite_file
 from pipeline.tracking.relocation import follow_move
-from pipeline.tracking.settings import DEFAULTS
+from pipeline.tracking.settings import DEFAULTS, mlflow_settings
 
 HOST = "127.0.0.1"
 FIRST_PORT = 5000
-# Sorting by a metric also brings the jobs' runs out from under their folded parent.
-_CURVES = "workflowType=machine_learning&compareRunsMode=CHART&orderByKey=metrics.test_mean"
+_LATEST = """
+    SELECT experiment_id, value FROM runs JOIN tags USING (run_uuid)
+    WHERE key = 'pipeline.sweep' AND value = coalesce(:id, value) AND lifecycle_stage = 'active'
+    ORDER BY start_time DESC
+"""
 
 
 def free_port(wanted: int | None) -> int:
@@ -30,8 +35,8 @@ def free_port(wanted: int | None) -> int:
     raise InputError.of("--port", f"{wanted or FIRST_PORT} is in use or not allowed. Choose another.")
 
 
-def first_page(uri: str) -> str:
-    """The path of the page that compares the curves of the latest experiment, where the store is a file."""
+def first_page(uri: str, record: SweepRecord | None) -> str:
+    """The path of the page with the curves of that sweep, or else of the latest, where the store is a file."""
     if (file := sqlite_file(uri)) is None:
         return ""
     if not file.exists():
@@ -39,10 +44,29 @@ def first_page(uri: str) -> str:
     try:
         follow_move(file)
         with closing(sqlite3.connect(file)) as database:
-            latest = database.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
+            found = database.execute(_LATEST, {"id": record.id if record else None}).fetchone()
     except sqlite3.Error as error:
         raise InputError(f"{file} is not an MLflow store: {error}. Restore it from a copy.") from None
-    return f"/#/experiments/{latest[0]}/runs?{_CURVES}" if latest else ""
+    if record and not found:
+        raise InputError(f"{file} has no runs of this sweep. resume logs it there.")
+    return _page(*found) if found else ""
+
+
+def page_on_server(uri: str, record: SweepRecord | None) -> str:
+    if not (record and record.tracking.experiment):
+        return ""
+    with mlflow_settings(), suppress(Exception):  # its front page will do
+        from pipeline.tracking.connection import open_client
+
+        return _page(open_client(uri).get_experiment_by_name(record.tracking.experiment).experiment_id, record.id)
+    return ""
+
+
+def _page(experiment: str, sweep_id: str) -> str:
+    """Sorting by a metric also brings the jobs' runs out from under their folded parent."""
+    own = f"tags.`pipeline.sweep` = '{sweep_id}'"
+    view = {"workflowType": "machine_learning", "compareRunsMode": "CHART", "orderByKey": "metrics.test_mean"}
+    return f"/#/experiments/{experiment}/runs?{urlencode(view | {'searchFilter': own}, quote_via=quote)}"
 
 
 def serve(uri: str, port: int) -> NoReturn:

@@ -18,13 +18,12 @@ from pipeline.envs.vec import NaNAction
 from pipeline.errors import RunError, Stopped, describe
 from pipeline.training import resume_state
 from pipeline.training.identical_envs import IdenticalEnvsDetector
-from pipeline.training.metrics import training_metrics
+from pipeline.training.metrics import DumpedValues, training_metrics
 from pipeline.training.resume_state import StartingPoint
 
 log = logging.getLogger(__name__)
 
-CHECKPOINTS = 10
-POINTS_PER_CURVE = 100
+POINTS_PER_CURVE, _DUMPS_PER_CURVE = 100, 1000
 HEARTBEAT_SECONDS = 0.5
 # Between checkpoints the state is saved this often, if that takes no more than a hundredth of the time.
 _SAVE_SECONDS, _SAVE_SHARE = 30.0, 0.01
@@ -72,6 +71,7 @@ def train(start: StartingPoint, observer: Observer, file: Path, stop: Event, pau
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
         raise
+    schedule.report_dumps()  # from the callbacks' own ends
     return schedule.train_seconds
 
 
@@ -98,13 +98,14 @@ class _LoopCallback(BaseCallback):
         self._state_file, self._stop, self._pause_step = file, stop, pause
         settings, step = start.learner.spec.train, start.learner.model.num_timesteps
         self._point_every = max(1, settings.total_timesteps // POINTS_PER_CURVE)
-        self._checkpoint_every = settings.checkpoint_every or -(-settings.total_timesteps // CHECKPOINTS)
+        self._checkpoint_every = settings.checkpoint_spacing
         self._next_point = _next_multiple(step, self._point_every)
         due = _next_multiple(step, self._checkpoint_every)
         self._next_checkpoint = min(start.loop.next_checkpoint or due, due)
         self._started, self._paused = time.monotonic(), -start.loop.seconds
         self._next_heartbeat, self._next_save = self._started, self._started + _SAVE_SECONDS
         self._identical_envs = IdenticalEnvsDetector(start.learner.model)
+        self._dumped = DumpedValues.of(start.learner.model, max(1, settings.total_timesteps // _DUMPS_PER_CURVE))
         self._has_started, self._can_save = False, True
 
     @property
@@ -143,11 +144,19 @@ class _LoopCallback(BaseCallback):
         step = self.model.num_timesteps
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
-        values = training_metrics(self.model)
+        values = self.report_dumps(but_for=step) | training_metrics(self.model)
         self._observer.on_metrics(step, values | {"time/fps": step / self.train_seconds})
         self._next_point = _next_multiple(step, self._point_every)
         if warning := self._identical_envs.look():
             self._observer.on_warning(warning)
+
+    def report_dumps(self, but_for: int | None = None) -> dict[str, Any]:
+        """Returns the values of that step, which has a line of its own to come."""
+        by_step = self._dumped.take()
+        held = {} if but_for is None else by_step.pop(but_for, {})
+        for step, values in by_step.items():
+            self._observer.on_metrics(step, values)
+        return held
 
     def _save(self) -> None:
         if not _is_finite(self._learner):

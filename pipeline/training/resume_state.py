@@ -1,7 +1,7 @@
 """Saves all that training depends on between two rollouts, and restores it, so that a job continues exactly.
 
 The file is a zip, whose checksums show damage. `state.json` has named fields and a format version. `objects.pkl` has
-the model, the envs and the callbacks, since their state can be had no other way. It goes when the job finishes.
+the model, the envs and the callbacks, since their state can be had no other way. `extend` starts from the last one.
 """
 
 import copy

@@ -14,6 +14,7 @@ _EXTRAS = {
     **dict.fromkeys(["pettingzoo", "mpe2"], "multiagent"),
     "optuna": "search",
     "submitit": "slurm",
+    "tensorboard": "tensorboard",
     "imageio_ffmpeg": "video",
     **dict.fromkeys(["onnx", "onnxruntime", "onnxscript"], "onnx"),
 }

@@ -4,13 +4,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import batches, evaluation, off_policy, training, whole_command
+from scripts.benchmarks import batches, browsing, evaluation, off_policy, training, whole_command
 
 BENCHMARKS = {
     "headline": whole_command.headline,
     "scale": whole_command.scale,
     "large-check": whole_command.large_check,
     "large-sweep": whole_command.large_sweep,
+    "browsing": browsing.browsing,
     "training": training.throughput,
     "features": training.features,
     "off-policy": off_policy.throughput,

@@ -49,7 +49,7 @@ def measure(command: Words, folder: Path) -> Cost:
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_SAMPLE_SECONDS)
-            peak, own = max(peak, _pss(process.pid)), max(own, _field(process.pid, "status", "VmHWM:"))
+            peak, own = map(max, (peak, own), _memory(process.pid))
         if process.returncode:
             log.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
@@ -60,21 +60,15 @@ def pipeline(folder: Path, *words: str | Path) -> Cost:
     return measure([sys.executable, "-m", "pipeline", *words], folder)
 
 
-def _pss(pid: int) -> int:
-    try:
-        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    except psutil.Error:
-        return 0
-    return sum(_field(process.pid, "smaps_rollup", "Pss:") for process in family)
-
-
-def _field(pid: int, file: str, name: str) -> int:
-    """In bytes, or 0 once the process has gone."""
-    try:
-        lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
-    except OSError:
-        return 0
-    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
+def _memory(pid: int) -> tuple[int, int]:
+    """That of its whole family, and its own resident set. On macOS the unique set size counts."""
+    total = own = 0
+    with suppress(psutil.Error):
+        own = (first := psutil.Process(pid)).memory_info().rss
+        for process in (first, *first.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += getattr(info := process.memory_full_info(), "pss", info.uss)
+    return total, own
 
 
 def peer_python() -> Path:

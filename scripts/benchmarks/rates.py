@@ -25,6 +25,9 @@ def case_of(algo: str, env: str, n_envs: int = 1, normalize: bool = False, **arg
 @contextmanager
 def one_core() -> Iterator[None]:
     peer_python()
+    if not hasattr(os, "sched_setaffinity"):  # as on macOS, where each contender is still held to one thread
+        yield
+        return
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:

@@ -14,7 +14,7 @@ from pipeline.checks.model import check_config
 from pipeline.envs.actions import action_parts
 from pipeline.envs.mask_formats import checked, sample_legal
 from pipeline.errors import AgentError, InputError
-from pipeline.exchange import to_onnx, to_sb3
+from pipeline.exchange.export import export
 from pipeline.training.job import run_job
 from tests.support.actions import ACTIONS, SPACES
 from tests.support.jobs import finished_job, new_job, settled, tiny_spec
@@ -95,7 +95,7 @@ def test_act_needs_the_masks_unless_the_observation_has_them(tmp_path):
     with pytest.raises(AgentError, match="trained with action masks"):
         agent.act({key: value for key, value in observation.items() if key != "action_mask"})
     with pytest.raises(InputError, match="Use --format onnx"):
-        to_sb3.export(agent, agent.policy, tmp_path)
+        export(agent, "sb3", tmp_path)
 
 
 @pytest.mark.slow
@@ -104,8 +104,8 @@ def test_act_needs_the_masks_unless_the_observation_has_them(tmp_path):
 )
 def test_onnx_gives_each_part_as_act_does(tmp_path, spec):
     agent = Agent.load(finished_job(tmp_path, spec).checkpoints[-1])
-    to_onnx.export(agent, agent.policy, tmp_path)
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    export(agent, "onnx", tmp_path / "onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
     agent.observation_space.seed(0)
     for mask in np.eye(3, dtype=bool):
         seen = agent.observation_space.sample()

@@ -6,7 +6,7 @@ from stable_baselines3 import SAC
 
 import pipeline
 from pipeline.checks.model import check_config
-from pipeline.exchange import to_onnx, to_sb3
+from pipeline.exchange.export import export
 from pipeline.exchange.zip_reader import Zip
 from tests.support.config import write
 from tests.support.jobs import ENVS, finished_job, tiny_spec
@@ -19,11 +19,11 @@ OWN = "tests.support.own_envs"
 def test_a_contrib_agent_acts_as_its_exports_do(workdir, name):
     env = {"id": "CartPole-v1" if name == "qrdqn" else "Pendulum-v1", "max_episode_steps": 20}
     agent = pipeline.load_agent(finished_job(workdir, tiny_spec(name, env=env)).folder)
-    to_sb3.export(agent, agent.policy, workdir)
-    to_onnx.export(agent, agent.policy, workdir)
+    export(agent, "sb3", workdir)
+    export(agent, "onnx", workdir / "onnx")
     assert Zip(workdir / "model.zip").algo == name
     algorithm = next(getattr(sb3_contrib, n) for n in sb3_contrib.__all__ if n.lower() == name.replace("_", ""))
-    model, session = algorithm.load(workdir / "model.zip"), onnxruntime.InferenceSession(workdir / "model.onnx")
+    model, session = algorithm.load(workdir / "model.zip"), onnxruntime.InferenceSession(workdir / "onnx/model.onnx")
 
     for _ in range(2):
         agent.reset()
@@ -43,7 +43,7 @@ def test_a_droq_agent_exports_as_sac(workdir, engine, observations):
     )
     agent = pipeline.load_agent(finished_job(workdir, spec).folder)
     assert [each.p for each in agent.policy.network.critic.modules() if hasattr(each, "p")] == [0.1, 0.1]
-    assert "Its critics are untrained" in " ".join(to_sb3.export(agent, agent.policy, workdir))
+    assert "Its critics are untrained" in " ".join(export(agent, "sb3", workdir))
     model, observation = SAC.load(workdir / "model.zip"), agent.observation_space.sample()
     assert type(model.policy).__module__ == "stable_baselines3.sac.policies"
     np.testing.assert_allclose(agent.act(observation), model.predict(observation, deterministic=True)[0], atol=1e-5)
@@ -59,7 +59,7 @@ def test_maskable_ppo_never_plays_an_illegal_move(runner, workdir, in_info, vec)
     agent = pipeline.load_agent(folder)
     with pytest.raises(pipeline.AgentError, match="action_masks="):
         agent.act(np.zeros(2))
-    to_onnx.export(agent, agent.policy, workdir)
+    export(agent, "onnx", workdir / "onnx")
     masks = np.eye(5, dtype=bool)
     inputs = {"observation": np.zeros((5, 2), np.float32), "action_masks": masks}
     assert onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0].tolist() == [1, 2, 3, 4, 5]

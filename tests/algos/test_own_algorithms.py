@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from pipeline import load_agent
 from pipeline.algos.kfac import KFAC
 from pipeline.checks.model import check_config
-from pipeline.exchange import to_sb3
+from pipeline.exchange.export import export
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, finished_job, new_learner, tiny_spec
 
@@ -76,8 +76,8 @@ def test_each_learns_to_play_several_agents_and_exports_to_stock_sb3(tmp_path, n
     job = finished_job(tmp_path, tiny_spec(name, algo=algo, env=env, train=train, policies="separate"))
     assert job.result.test_mean == 11 / 3
     agent = load_agent(job.folder)
-    assert to_sb3.export(agent, agent.policy_of(2), tmp_path) == ['Load it with A2C.load("model.zip").']
-    assert A2C.load(tmp_path / "model.zip").predict(np.array([3, 0.5]), deterministic=True)[0] == 2
+    assert 'Load it with A2C.load("model.zip").' in export(agent, "sb3", tmp_path)
+    assert A2C.load(tmp_path / agent.mapping[2] / "model.zip").predict(np.array([3, 0.5]), deterministic=True)[0] == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.config.yaml_files import read_yaml, to_yaml
 from tests.support.config import job, problem, resolved, write
 
 CLEAN = "# réglages\nalgo:\n  learning_rate: 0.0003\ntrain:\n  total_timesteps: 50000\n"
@@ -72,8 +73,10 @@ def test_a_file_reads_like_its_clean_form(tmp_path, content):
         ("seed: 1\nalgo: {gamma: 0,9}", 2, "Write 0.9"),
         ("seed: 1\nname: été".encode("latin-1"), 2, "UTF-8"),
         ("seed: 1\nname: a\0b", 2, "control character"),
-        ("seed: 1\nname: !!float abc", 2, "does not fit its type"),
+        ("seed: 1\nn_jobs: !!float abc", 2, "does not fit its type"),
         ("seed: 1\nname: !!python/name:os.getcwd ''", 2, "tag"),
+        ("algo:\n  policy_kwargs:\n    net_arch: 64,64", 3, "Write [64, 64]"),
+        ("algo:\n\xa0\xa0gamma: 0.9", 2, "U+00A0 NO-BREAK SPACE"),
         ("- seed", 1, "must be a map"),
         ("seed: " + "[" * 5000, 1, "limit"),
         ("seed: &loop [*loop]", 1, "limit"),
@@ -91,3 +94,25 @@ def test_a_fault_in_a_file_comes_with_its_line(tmp_path, content, line, expected
 def test_a_huge_file_is_refused(tmp_path):
     write(tmp_path / "experiment/mine.yaml", "# padding\n" * 200_000)
     assert "limit" in problem("experiment=mine", config_dir=tmp_path)
+
+
+def test_a_file_is_yaml_1_2_and_may_have_the_command_lines_keys(tmp_path):
+    lines = ["seed: 010", "name: 1.10", "algo: a2c", "algo.gamma: 0.5", "train: {total_timesteps: 1e3}"]
+    lines += ["env.kwargs: {country: NO, start: 12:30, a.b: 1, day: 2024-01-31, noisy: no}"]
+    found = resolved(f"experiment={write(tmp_path / 'exp.YAML', chr(10).join(lines))}")
+    (spec,) = found.jobs
+    assert (spec.seed, found.sweep.name, spec.algo.name, spec.algo.arguments["gamma"]) == (10, "1.10", "a2c", 0.5)
+    assert spec.env.kwargs == {"country": "NO", "start": "12:30", "a.b": 1, "day": "2024-01-31", "noisy": "no"}
+    assert found.notes == ["env.kwargs.noisy is the text 'no', which Python takes for true. For a flag, write false."]
+    twice = write(tmp_path / "twice.yaml", "algo.gamma: 0.5\nalgo: {gamma: 0.6}")
+    assert "algo.gamma is set twice" in problem(f"experiment={twice}")
+
+
+@pytest.mark.parametrize("words", [("-m", "algo.ent_coef=0,001"), ("-m", "algo.gamma=0,9,0,05"), ("algo.gamma=0,9",)])
+def test_a_decimal_comma_is_not_taken_for_a_sweep(words):
+    assert "decimal" in problem(*words)
+
+
+def test_written_yaml_reads_back_the_same(tmp_path):
+    values = {"texts": ["09", "1e3", "0o7", "no", "2024-01-31", "é"], "numbers": [1e-5, 1e22, 10], "flag": False}
+    assert read_yaml(write(tmp_path / "best.yaml", to_yaml(values))) == values

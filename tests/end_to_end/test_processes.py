@@ -16,8 +16,8 @@ from tests.support.sweeps import TINY, jobs_of, mlflow_runs, start, wait_until
 ENDLESS = ("-m", *TINY, "seed=0,1,2", "n_jobs=2", "train.total_timesteps=1e9", "train.checkpoint_every=500")
 
 
-def started_sweep(folder, *words):
-    process = start(folder, *ENDLESS, *words, "name=long", start_new_session=True)
+def started_sweep(folder, *words, **options):
+    process = start(folder, *ENDLESS, *words, "name=long", start_new_session=True, **options)
     wait_until(lambda: sum(bool(job.checkpoints) for job in jobs_of(folder / "outputs/long")) == 2)
     return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
 
@@ -44,8 +44,21 @@ def test_sigkill_at_random_moments_changes_nothing():
     assert "kills left the result unchanged" in done.stdout, done.stdout + done.stderr
 
 
+AS_ON_MACOS = """
+import ctypes, os, psutil
+for name in ("sched_getaffinity", "sched_setaffinity", "sched_setscheduler", "SCHED_BATCH", "pidfd_open"):
+    vars(os).pop(name, None)
+del psutil.Process.cpu_affinity
+ctypes.CDLL.prctl = None
+"""
+
+
 def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(runner, workdir):
-    process, family = started_sweep(workdir)
+    """With no call that only Linux has, and with a temporary folder too long for a socket."""
+    (long := workdir / ("é" * 40)).mkdir()
+    (long / "sitecustomize.py").write_text(AS_ON_MACOS)
+    variables = {"TMPDIR": str(long), "PYTHONPATH": f"{long}:{ROOT}"}
+    process, family = started_sweep(workdir, "env.vec=subproc", env=variables)
     wait_until(lambda: len(mlflow_runs(workdir / "outputs")) == 3)
     process.kill()
     process.communicate()

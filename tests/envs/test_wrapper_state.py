@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from pipeline.agent.agent import Agent
 from pipeline.algos.warm_start import warm_start
 from pipeline.checks.model import check_config
-from pipeline.exchange import to_onnx, to_sb3
+from pipeline.exchange.export import export
 from pipeline.training.job import run_job
 from tests.support.jobs import finished_job, new_job, new_learner, stored_agent, tiny_spec
 from tests.support.simulators import SIMULATORS, Gauge
@@ -52,14 +52,14 @@ def test_evaluation_and_a_users_loop_get_the_score_of_training(tmp_path, kind):
 def test_a_last_normalizer_is_inside_act_and_the_exports(tmp_path, kind):
     _, agent = trained(tmp_path, kind)
     assert [agent.act(level) for level in LEVELS] == [0, 1] and not agent.wrapper_state
-    to_sb3.export(agent, agent.policy, tmp_path)
+    export(agent, "sb3", tmp_path)
     seen = LEVELS
     for file in sorted(tmp_path.glob("vecnormalize*.pkl")):
         seen = VecNormalize.load(file, DummyVecEnv([Gauge])).normalize_obs(seen)
     assert PPO.load(tmp_path / "model.zip").predict(seen, deterministic=True)[0].tolist() == [0, 1]
     if kind != "last":
-        to_onnx.export(agent, agent.policy, tmp_path)
-        session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+        export(agent, "onnx", tmp_path / "onnx")
+        session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
         assert session.run(None, {"observation": LEVELS})[0].tolist() == [0, 1]
 
 

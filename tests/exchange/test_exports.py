@@ -10,7 +10,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 from pipeline.agent.agent import Agent
 from pipeline.agent.pyfunc import Predictor
 from pipeline.errors import AgentError
-from pipeline.exchange import to_onnx, to_sb3
+from pipeline.exchange.export import export
 from tests.support.config import write
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 
@@ -32,8 +32,8 @@ def agent_from(folder, spec):
 
 
 def onnx_session(agent, folder):
-    to_onnx.export(agent, agent.policy, folder)
-    return onnxruntime.InferenceSession(folder / "model.onnx")
+    export(agent, "onnx", folder / "onnx")
+    return onnxruntime.InferenceSession(folder / "onnx/model.onnx")
 
 
 @pytest.mark.parametrize("kind", SPECS)
@@ -43,7 +43,7 @@ def test_every_export_matches_act_on_a_thousand_observations(tmp_path, kind):
     expected = np.array([agent.act(observation) for observation in observations])
     assert len(np.unique(expected)) > 1
 
-    to_sb3.export(agent, agent.policy, tmp_path)
+    export(agent, "sb3", tmp_path)
     statistics = tmp_path / "vecnormalize.pkl"
     assert statistics.exists() == bool(SPECS[kind].env.normalize)
     seen = load_from_pkl(statistics).normalize_obs(observations) if statistics.exists() else observations
@@ -85,7 +85,7 @@ def test_stock_sb3_loads_and_trains_the_zip_without_this_package_or_the_users_fi
     file = write(workdir / "soft.py", source)
     algo = {"learning_rate": "lin_0.01", "policy_kwargs": {"activation_fn": "soft.py:Soft"}}
     agent = agent_from(workdir, tiny_spec("ppo", algo=algo, env={"normalize": True}))
-    to_sb3.export(agent, agent.policy, workdir / "out")
+    export(agent, "sb3", workdir / "out")
     file.unlink()
     program = """
 import sys

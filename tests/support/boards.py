@@ -71,6 +71,23 @@ class RockPaperScissors(Nim):
         self.shown, self.agent_selection = action, "player_1"
 
 
+class Lottery(Nim):
+    """Four players, of whom two partners win by lot, whatever anyone does. Only the later ones have masks."""
+
+    def __init__(self):
+        super().__init__(agents=[f"player_{number}" for number in range(4)])
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.lot, self.infos["player_0"] = np.random.default_rng(seed).integers(2), {}
+
+    def step(self, action):
+        if (seat := self.agents.index(self.agent_selection)) == 3:
+            self.rewards = {agent: 1 if number % 2 == self.lot else -1 for number, agent in enumerate(self.agents)}
+            self.terminations = dict.fromkeys(self.agents, True)
+        self.agent_selection = self.agents[(seat + 1) % 4]
+
+
 def takes_one(observation):
     return 0
 

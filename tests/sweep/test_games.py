@@ -13,7 +13,7 @@ import torch
 from pipeline import load_agent
 from pipeline.usercode import UserCode
 from tests.support.boards import BOARDS
-from tests.support.jobs import new_learner, nim
+from tests.support.jobs import new_learner, nim, settled
 from tests.support.pages import commands
 from tests.support.processes import ROOT
 from tests.support.sweeps import TINY, jobs_of, only_task
@@ -53,6 +53,11 @@ def test_every_side_is_played_against_rules_and_stored_agents_and_masks_are_ship
     # Of six sticks, whoever leaves four wins against perfect play. Taking three never does.
     assert shares == {"perfect": (0, 0, 1), "takes_one": (1, 0, 0), "two": (0.5, 0, 0.5)}
 
+    runner("evaluate", "agents/one", "eval.opponents.random=null", opponents[0], "name=fewer")
+    assert [each.name for each in only_task(runner.folder("fewer")).games] == ["perfect"]
+
+    store("wrapped", 0, nim(env={"wrappers": ["tests.support.games:doubled"]}))
+    assert "other env.wrappers" in runner("play", "agents/two", "--against", "agents/wrapped", expect=1).err
     out = runner("play", "agents/two", "--against", "agents/three", "--episodes", 2).out
     assert "won as player_0, with a return of 1 in 3 steps" in out and "lost as player_1" in out
 
@@ -64,8 +69,17 @@ def test_every_side_is_played_against_rules_and_stored_agents_and_masks_are_ship
     runner("export", folder, "--format", "onnx", "--out", "out")
     inputs = {"observation": np.array([6, 2, 1]), "action_masks": masks}
     assert onnxruntime.InferenceSession("out/player/model.onnx").run(None, inputs)[0].tolist() == [2, 1, 0]
-    (model,) = folder.parent.glob("artifacts/**/MLmodel")
+    model = min(folder.parent.glob("artifacts/**/MLmodel"), key=lambda file: file.stat().st_mtime)
     assert mlflow.pyfunc.load_model(str(model.parent)).predict({"player_1": inputs})["player_1"].tolist() == [2, 1, 0]
+
+
+def test_equal_players_are_rated_alike_however_many_sides_there_are_and_partners_both_win(runner):
+    for move in range(2):
+        store(str(move), move, spec := nim(env={"id": f"{BOARDS}:Lottery"}))
+    runner("evaluate", "agents", "eval.max_episodes=20", "eval.test_episodes=20", "name=lot")
+    task = only_task(runner.folder("lot"))
+    assert all(each.interval[0] < 0 < each.interval[1] for each in task.tournament.finalists)
+    assert task.games[0].shares["draws"] == 0 and settled(spec).algo.adds_masks
 
 
 def test_results_that_go_in_a_circle_are_said_to(runner):
@@ -73,6 +87,8 @@ def test_results_that_go_in_a_circle_are_said_to(runner):
         store(name, move, nim(env={"id": f"{BOARDS}:RockPaperScissors"}))
     out = runner("evaluate", "agents", "name=circle").out
     tournament = only_task(runner.folder("circle")).tournament
+    runner("evaluate", "agents/rock", "eval.test_episodes=30", "name=rock")
+    assert only_task(runner.folder("rock")).games[0].intervals["wins"][1] < 0.7  # its games end alike, but differ
     assert "go in a circle" in out and "could be chance" in out and len(tournament.cycles) == 1
     for each in tournament.finalists:
         assert each.rating == pytest.approx(0, abs=1e-6) and sorted(each.points) == [0, 0.5, 1]
@@ -82,6 +98,7 @@ def test_results_that_go_in_a_circle_are_said_to(runner):
     ("word", "status", "expected"),
     [
         ("env.kwargs.fault=allows_all", 2, "Is that an illegal move? Its action_mask allows it."),
+        (f"eval.baselines.one={BOARDS}:takes_one", 0, "Nothing blocks a launch"),
         ("env.kwargs.source=none", 2, "Say which moves are legal"),
         ("env.kwargs.fault=empty", 2, "'s turn, the action mask allows no action"),
         ("env.kwargs.fault=keeps_the_turn", 0, "'player_1' never got a turn"),

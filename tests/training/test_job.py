@@ -1,4 +1,5 @@
 import pytest
+from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline import stats
 from pipeline.agent.agent import Agent
@@ -87,3 +88,19 @@ def test_nan_out_of_the_env_is_told_from_divergence(tmp_path, part):
 def test_an_envs_own_exception_is_passed_on_untouched(tmp_path):
     with pytest.raises(ValueError, match="the gearbox jammed"):
         finished_job(tmp_path, tiny_spec(env={"id": f"{ENVS}:Faulty", "kwargs": {"fault": "raise"}}))
+
+
+class Dumps(BaseCallback):
+    def _on_step(self):
+        self.logger.record("mine/step", self.num_timesteps)
+        self.logger.dump()
+        return True
+
+
+@pytest.mark.parametrize(("engine", "steps", "points"), [("sb3", 64, 64), ("fused", 4000, 1000)])
+def test_what_a_callback_dumps_is_a_curve_and_hides_nothing(tmp_path, engine, steps, points):
+    train = {"engine": engine, "total_timesteps": steps, "checkpoint_every": steps, "callbacks": [f"{__name__}:Dumps"]}
+    lines, _ = finished_job(tmp_path, tiny_spec("a2c", train=train)).metrics()
+    curve = [(line["step"], line["mine/step"]) for line in lines if "mine/step" in line]
+    assert points <= len(curve) <= 1.1 * points and all(0 <= step - value < steps / points for step, value in curve)
+    assert any("train/value_loss" in line for line in lines)

@@ -1,0 +1,50 @@
+"""`status`: where one sweep and each of its jobs stand, whether or not it is running."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline import store
+from pipeline.records import Job
+from pipeline.sweep.listing import overview
+from pipeline.sweep.results import Sweep
+
+
+def status_of(folder: Path) -> dict[str, Any]:
+    sweep, facts = Sweep.load(folder), overview(folder)
+    trials = (Job(path) for path in sorted(folder.glob("trials/[!.]*")))
+    labels = sweep.labels | {job: "trial" for job in trials if job.config_file.exists()}
+    is_current = bool(facts["best"])
+    tested = {
+        name: score
+        for task in (sweep.selection.tasks if is_current and len(facts["best"]) == 1 else ())
+        for config in task.configs
+        for name, score in zip(config.jobs, config.scores, strict=True)
+    }
+    jobs = [
+        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), "test_mean": tested.get(job.name)}
+        for job, label in labels.items()
+    ]
+    return facts | {
+        "verdicts": [task.verdict for task in sweep.selection.tasks] if is_current else [],
+        "each_job": jobs,
+    }
+
+
+def _job(job: Job, is_sweep_running: bool) -> dict[str, Any]:
+    result, progress, curve = job.result, job.progress, job.validation_curve
+    is_live = result is None and store.is_claimed(job.folder)
+    if result:
+        state = str(result.status)
+    elif is_live:
+        state = "stalled" if job.stall else progress.phase if progress else "starting"
+    else:
+        state = "waiting" if is_sweep_running else "interrupted"
+    return {
+        "seed": job.spec.seed,
+        "state": state,
+        "step": result.timesteps if result else progress.step if progress else curve[-1][0] if curve else 0,
+        "total_timesteps": job.spec.train.total_timesteps,
+        "steps_per_second": progress.rate if progress and is_live else None,
+        "latest_validation_mean": curve[-1][1] if curve else None,
+        "error": result.error if result else job.stall if is_live else None,
+    }
