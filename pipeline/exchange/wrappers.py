@@ -72,6 +72,8 @@ def _observation_step(layer: Any, state: dict[str, np.ndarray]) -> Step | None:
     if not (isinstance(inner, spaces.Box) and isinstance(own, spaces.Box)):
         return None
     match layer:
+        case wrappers.DtypeObservation():
+            return lambda batch, _: _cast(batch, own)
         case wrappers.RescaleObservation():
             return _affine(layer.observation, inner, own)
         case wrappers.NormalizeObservation() if not layer.update_running_mean:

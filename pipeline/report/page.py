@@ -91,7 +91,7 @@ def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
     for rival in rivals[:1]:
         gap = f"interval {verdict.span(rival.gap_interval)}" if rival.gap_interval else "no interval"
         sure = {False: "more than chance explains", True: "could be chance", None: "too few seeds to tell"}
-        title = f"{leader.label} less {rival.label}"
+        title = f"{leader.label} minus {rival.label}"
         yield title, verdict.number(leader.mean - rival.mean), f"{gap}; {sure[rival.tied_with_leader]}"
     for each in task.games:
         yield f"Wins against {each.name}", verdict.percent(each.shares["wins"]), f"of {each.games:,} test games"
