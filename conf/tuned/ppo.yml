@@ -103,13 +103,28 @@ mpe:
   ent_coef: 0.01
   learning_rate: lin_3e-3
 
-# Any game under self-play. A high entropy bonus keeps it from cycling, and visits the positions that a weak player leads to.
-selfplay: &selfplay
-  n_timesteps: 500_000
+# Any game under self-play, with rewards of about ±1. Unnormalised advantages make ent_coef a fixed temperature. A high one
+# damps cycling, and visits the positions that a weak player leads to.
+selfplay:
+  n_timesteps: 1_000_000
+  n_envs: 64
+  n_steps: 16
+  batch_size: 256
+  n_epochs: 2
+  normalize_advantage: false
+  ent_coef: 0.15
+  learning_rate: lin_1e-3
+  past_share: 0.2
+  policy_kwargs: {net_arch: [128, 128], activation_fn: relu}
+
+classic/connect_four-v3:
+  n_timesteps: 7_000_000
   n_envs: 64
   n_steps: 64
-  batch_size: 256
-  n_epochs: 4
-  ent_coef: 0.1
-  learning_rate: lin_1e-3
-  policy_kwargs: {net_arch: [128, 128], activation_fn: relu}
+  batch_size: 512
+  n_epochs: 3
+  gamma: 0.9
+  gae_lambda: 0.7
+  ent_coef: 0.15
+  learning_rate: lin_1.5e-3
+  policy_kwargs: {net_arch: [256, 128], activation_fn: relu}

@@ -18,7 +18,7 @@ from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrapper_state import FrozenStatistics, State
 from pipeline.errors import AgentError, PipelineError, describe
-from pipeline.spec import AgentId
+from pipeline.spec import AgentId, calls
 from pipeline.usercode import UserCode
 
 _NEEDS_MASKS = (
@@ -115,7 +115,7 @@ class Agent:
     def act(
         self, observation: Any, agent_id: AgentId | None = None, *, deterministic: bool = True, action_masks: Any = None
     ) -> Any:
-        """The action for one observation, both in the env's own spaces.
+        """The action for one observation, both in the spaces of `make_env()`, which has `env.wrappers`.
 
         An agent that was trained with masks needs `action_masks`, unless the observation has an `action_mask`.
 
@@ -165,6 +165,8 @@ class Agent:
             whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")
             fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else error
             expected = f"act takes one observation{whose} from {policy.observations.own_space}"
+            if wrappers := ", ".join(name for name, _ in calls(self.manifest.env.wrappers)):
+                usage += f" It is one of make_env(), which has the wrappers {wrappers}."
             raise AgentError(f"{expected}, and this is not one: {fault}.{_unpacking(observation)}{usage}") from None
         return actor.act(deterministic)[0]
 

@@ -86,6 +86,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
             check_multi_agent(spec.algo.name, [actions for _, actions in networks])
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
+        hints += needs.action_scale_warnings(spec, envs.action_space)
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
         spec = spec.replace(sources=_sources(spec), data=data)
         engine, why = choose_engine(spec, [seen for seen, _ in networks], build.build_callbacks(spec, code))
@@ -172,7 +173,13 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
     """Arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
-        yield Problem("env", f"its actions are unbounded, {action_space}. Give the action space finite bounds.")
+        is_clipped = any(name.endswith("ClipAction") for name, _ in calls(spec.env.wrappers))
+        fix = (
+            "ClipAction makes them so. Remove it: actions are clipped anyway."
+            if is_clipped
+            else "Give them finite bounds."
+        )
+        yield Problem("env", f"its actions are unbounded, {action_space}. {fix}")
     if arguments.get("use_sde") and (isinstance(action_space, MixedSpace) or not isinstance(action_space, spaces.Box)):
         yield Problem("algo.use_sde", "needs actions that are all continuous, and the env's are not. Set it to false.")
     if spec.algo.policy_kwargs.get("squash_output") and not arguments.get("use_sde"):

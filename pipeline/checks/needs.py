@@ -25,6 +25,7 @@ from pipeline.spec import JobSpec
 
 _HER_SECONDS = 0.5
 _GOALS = 3
+_WIDE, _SCALING = 20, {"squash_output", "log_std_init"}
 _TURNS_TO_FIND_MASKS = 50  # since a game may begin with moves that need none
 
 
@@ -73,6 +74,22 @@ def _has_masks(env: gym.Env) -> bool | None:
             return False
         return action_masks(env) is not None
     return None
+
+
+def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
+    """The off-policy algorithms scale their actions themselves."""
+    is_scaled = (
+        "buffer_size" in spec.algo.arguments or ":" in spec.algo.name or spec.algo.policy_kwargs.keys() & _SCALING
+    )
+    if (
+        type(space) is spaces.Box
+        and space.is_bounded()
+        and not is_scaled
+        and np.abs([space.low, space.high]).max() > _WIDE
+    ):
+        fault = f"{spec.algo.name} starts with actions of about 0 ± 1, and those of {spec.env.id} are in {space}"
+        fix = "'env.wrappers=[{RescaleAction:{min_action:-1,max_action:1}}]'"
+        yield f"{fault}. Add {fix}, or it may never explore them."
 
 
 def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:

@@ -1,11 +1,14 @@
 """The verbs that look after stored sweeps, and train nothing."""
 
 import json
+import re
 from argparse import Namespace
 from pathlib import Path
 
 from pipeline import store
 from pipeline.errors import InputError
+
+_MLFLOWS_OWN = r"artifacts|mlflow\.db.*"
 
 
 def list_sweeps(arguments: Namespace) -> int:
@@ -40,15 +43,17 @@ def clean(arguments: Namespace) -> int:
 
     from pipeline.console.terminal import Terminal
     from pipeline.sweep import folders
-    from pipeline.sweep.clean import removable, remove
+    from pipeline.sweep.clean import removable, remove, require_cleanable
     from pipeline.sweep.listing import size_of
 
     named, terminal, total = [each.expanduser().resolve() for each in arguments.sweeps], Terminal(), 0
-    sweeps = [each for each in named if not each.name.startswith(("artifacts", "mlflow.db")) or len(named) == 1]
-    found = {folder: removable(folder, only_best=arguments.keep == "best") for folder in sweeps}
-    for folder, kinds in found.items():
-        terminal.say(f"{store.shown(folder)}{'' if kinds else ': nothing to remove'}", "bold")
+    sweeps = [each for each in named if len(named) == 1 or not re.fullmatch(_MLFLOWS_OWN, each.name)]  # of outputs/*
+    for folder in sweeps:
+        require_cleanable(folder, only_best := arguments.keep == "best")
+    for folder in sweeps:
         with folders.claimed(folder):
+            kinds = removable(folder, only_best)
+            terminal.say(f"{store.shown(folder)}{'' if kinds else ': nothing to remove'}", "bold")
             for kind, paths in kinds.items():
                 total += (size := sum(map(size_of, paths)))
                 terminal.say(f"  {decimal(size)}: {kind} ({len(paths):,})")

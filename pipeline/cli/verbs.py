@@ -112,7 +112,9 @@ def export(arguments: Namespace) -> int:
     from pipeline.config.resolve import sweep_settings
     from pipeline.exchange.export import export
 
-    for line in export(_agent(arguments, sweep_settings(arguments.overrides)), arguments.format, arguments.out):
+    agent = _agent(arguments, sweep_settings(arguments.overrides))
+    os.environ.update(agent.manifest.job.variables if agent.manifest.job else {})  # the env's bounds may follow them
+    for line in export(agent, arguments.format, arguments.out):
         print(line, flush=True)
     return 0
 

@@ -132,7 +132,7 @@ def _search_path(command: Command, folders: Sequence[Path]) -> Iterator[Path]:
                 )
             place = str(Path(next(iter(found.submodule_search_locations)), *inner))
         with under_key("hydra.searchpath"):
-            yield from [_folder(place)] if scheme in ("", "file", "pkg") else []
+            yield from [_folder(place)] if scheme in ("", "file", "pkg") else []  # Hydra reads any other itself
 
 
 def _folder(name: str) -> Path:

@@ -15,6 +15,7 @@ from pipeline.config.command import Command
 from pipeline.config.compose import Choices, Composer
 from pipeline.config.environment import looks_secret
 from pipeline.config.hydra_settings import unsupported
+from pipeline.config.overrides import is_for_hydra
 from pipeline.errors import Problem
 from pipeline.usercode.extras import install_hint, is_installed
 
@@ -39,7 +40,10 @@ class Launcher:
         typed = {
             name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
         }
-        refused = tuple(unsupported(hydra, composer.command.overrides))
+        command, refused = composer.command, tuple[Problem, ...]()
+        has_own_files = composer.folders or command.config_name != "config" or choices.get("experiment")
+        if has_own_files or any(map(is_for_hydra, command.overrides)):  # a compose takes a while
+            refused = tuple(unsupported(hydra, Composer(Command()).values({})["hydra"], command.overrides))
         return cls(composer.command, choices, hydra["launcher"], typed, hydra["callbacks"] or {}, refused)
 
     @property

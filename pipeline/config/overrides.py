@@ -16,7 +16,7 @@ from pipeline.errors import InputError, Problem, collecting, raise_if_any
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
-_NO_SWEEP = re.compile(
+_DECIMAL_AMONG_CHOICES = re.compile(
     r"(^|,)(lin_)?[-+]?(0|[1-9]\d*),0\d+(e-?\d+)?(,|$)"
 )  # such as 0,001, which nobody types for 0 and 1
 _GRAMMAR = re.compile(r"""[\[{'"]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\(""")
@@ -103,7 +103,7 @@ def _check_size(key: str, text: str) -> None:
 
 
 def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
-    if _NO_SWEEP.search(text := word.partition("=")[2]):
+    if _DECIMAL_AMONG_CHOICES.search(text := word.partition("=")[2]):
         raise InputError(
             f"{word} seems to have a decimal comma, but a comma separates values. Write a point, as in 0.001."
         )

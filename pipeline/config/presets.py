@@ -22,6 +22,7 @@ _PLACES = {
     "env_kwargs": ("env", "kwargs"),
     "info_keys": ("env", "info_keys"),
     "callback": ("train", "callbacks"),
+    "past_share": ("selfplay", "past_share"),
     "noise_type": ("algo", "action_noise"),
 }
 _EXPRESSIONS = ("policy_kwargs", "normalize", "replay_buffer_kwargs", "rollout_buffer_kwargs", "env_kwargs")

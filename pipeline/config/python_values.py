@@ -39,16 +39,24 @@ def words_of(overrides: Any, env: Any) -> tuple[str, ...]:
 def _words(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in values.items():
         key = "env.id" if name == "env" and not prefix and callable(value) else f"{prefix}{name}"
-        if isinstance(value, Mapping) and value and not key.endswith(("net_arch", "policies")):
+        if isinstance(value, Mapping) and value and _has_settings(key, value):
             yield from _words(value, f"{key}.")
             continue
         with under_key(key):
             yield f"{key}={','.join(map(_spelt, _choices(key, value)))}"
 
 
+def _has_settings(key: str, values: Mapping[Any, Any]) -> bool:
+    """As opposed to being one value, whose keys must arrive as they are."""
+    name = r"\w+" if "kwargs" in key else r"[\w./]+"
+    return not key.endswith(("net_arch", "policies")) and all(
+        isinstance(k, str) and re.fullmatch(name, k) for k in values
+    )
+
+
 def _choices(key: str, value: Any) -> Sequence[Any]:
     value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
-    if not isinstance(value, list | tuple | range):
+    if not isinstance(value, list | range):
         return [value]
     if _TAKES_A_LIST.fullmatch(key):
         is_nested = bool(value) and all(isinstance(each, list | tuple) for each in value)
@@ -82,4 +90,6 @@ def _spelt(value: Any) -> str:
 
 def _key(key: Any) -> str:
     text = reference_to(key) if callable(key) else str(key)
+    if isinstance(key, str) and re.fullmatch(r"[-+.\de]*\d|true|false|null", key, re.IGNORECASE):
+        raise InputError(f"the key {key!r} would not stay text in Hydra's syntax. Put the map in an experiment file.")
     return re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", text)

@@ -1,5 +1,6 @@
 """Resolves a command into the specs of its sweep and of each job, with every mistake found on the way."""
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
 _ESSENTIAL_KEYS = {"algo", "algo.name", "env", "env.id", "experiment"}
+_MOST_FLAGS_NAMED = 5
 _BASES = {*_ESSENTIAL_KEYS, "preset"}  # what the other values follow from
 # Laid beneath the preset under self-play. Sampled moves, since two fixed players may only ever play one game.
 _GAME_DEFAULTS = {
@@ -200,7 +202,7 @@ class Resolver:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
-            resolved.notes += _flags_as_text(job)
+            resolved.notes += itertools.islice(_flags_as_text(job.plain()), _MOST_FLAGS_NAMED)
             resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
 
 
@@ -230,10 +232,13 @@ def _unused_vars(typed: Sequence[str], links: Values) -> list[Problem]:
     return [Problem(key, f"nothing refers to it. Use it as ${{{key}}}, or remove it.") for key in unused]
 
 
-def _flags_as_text(job: JobSpec) -> Iterator[str]:
-    for key, value in flattened({"env.kwargs": job.env.kwargs, "eval.env_kwargs": job.eval.env_kwargs}).items():
-        if value in ("no", "No", "off", "Off"):
-            yield f"{key} is the text {value!r}, which Python takes for true. For a flag, write false."
+def _flags_as_text(value: Any, key: str = "") -> Iterator[str]:
+    """YAML 1.1 had them for false. `NO` is more often Norway."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flags_as_text(item, f"{key}.{name}".lstrip("."))
+    elif value in ("no", "No", "off", "Off", "OFF"):
+        yield f"{key} is the text {value!r}, which Python takes for true. For a flag, write false."
 
 
 def _is_class(algo: Any) -> bool:

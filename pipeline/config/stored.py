@@ -20,6 +20,7 @@ from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
 
 _CHOICES = ("algo", "algo.name", "env", "experiment", "preset")
+_NO_CALLBACK = "~hydra.callbacks."
 _CHANGE_THE_ENV = ("env.id", "env.kwargs", "env.wrappers", "eval.env_kwargs", "eval.test_env_kwargs")
 
 
@@ -49,14 +50,28 @@ def refuse_other_keys(verb: str, words: Sequence[str], allowed: Sequence[str], f
     return keys
 
 
+def words_to_keep(record: SweepRecord) -> list[str]:
+    """Those of Hydra's settings that the record has nowhere else."""
+    callbacks = () if "callbacks" in record.model_fields_set else ("hydra.callbacks",)  # as from release 9f9f46e
+    return [
+        word for word in record.command if word.lstrip("+").startswith(("hydra.job.env_", "hydra.job.name", *callbacks))
+    ]
+
+
 def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     """The sweep's own launcher, unless `words` choose another. They may also change its settings."""
-    earlier = [word for word in record.command if is_for_hydra(word) and not is_for_launcher(word)]
+    if idle := [
+        word for word in words if word.lstrip("+").startswith(("hydra.mode", "hydra.sweeper", "hydra/sweeper"))
+    ]:
+        raise InputError.of(idle[0].partition("=")[0], "it has no effect on stored jobs. Remove it.")
+    removed = {word.removeprefix(_NO_CALLBACK) for word in words if word.startswith(_NO_CALLBACK)}
+    words = [word for word in words if not word.startswith(_NO_CALLBACK)]
     is_new = not record.launcher or any(word.lstrip("+").startswith("hydra/launcher") for word in words)
     kept = [word for word in words if is_for_hydra(word) and (is_new or not is_for_launcher(word))]
-    launcher = Launcher.composed(composer := Composer(Command((*earlier, *kept))), {})
-    launcher = replace(launcher, callbacks=record.callbacks | launcher.callbacks)
-    raise_if_any(Launcher.composed(Composer(Command(tuple(kept))), {}).unsupported if kept else [])
+    launcher = Launcher.composed(composer := Composer(Command((*words_to_keep(record), *kept))), {})
+    callbacks = {name: each for name, each in (record.callbacks | launcher.callbacks).items() if name not in removed}
+    raise_if_any(launcher.unsupported)
+    launcher = replace(launcher, callbacks=callbacks)
     if is_new:
         return launcher
     values = {"hydra": {"launcher": merged(record.launcher)}}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pipeline import store
@@ -12,6 +13,7 @@ from pipeline.selection.verdict import best_agent, number
 from pipeline.spec import EvalSpec
 
 FILE = "model_card.md"
+_DEPTH_IN_A_SWEEP = 4  # of jobs/JOB/checkpoints/STEP
 
 
 class Usage(NamedTuple):
@@ -42,7 +44,7 @@ def _literal(text: str, language: str = "text") -> str:
 
 def _score(agent: Agent) -> str:
     folder = agent.folder.resolve()
-    for home in list(folder.parents)[1:4:2]:  # of best/TASK, or of jobs/JOB/checkpoints/STEP
+    for home in list(folder.parents)[:_DEPTH_IN_A_SWEEP]:
         for task in selection.tasks if (selection := Selection.find_intact(home)) else ():
             if folder in (home / task.best.agent, home / task.best.source):
                 warnings = [note for note in task.notes if note.startswith("Warning:")]
@@ -60,8 +62,11 @@ def _if_sampled(settings: EvalSpec) -> list[str]:
 
 def _origin(agent: Agent, policy: str) -> Iterator[str]:
     manifest, job = agent.manifest, agent.manifest.job
-    yield f"env: {manifest.env.id}{f', with {manifest.env.kwargs}' if manifest.env.kwargs else ''}"
+    name = Path(manifest.env.id).name if ":" in manifest.env.id else manifest.env.id
+    yield f"env: {name}, with {manifest.env.kwargs}" if manifest.env.kwargs else f"env: {name}"
     yield f"algorithm: {manifest.policies[policy].algo}, after {manifest.step:,} steps"
+    if job:
+        yield f"arguments: {job.algo.arguments}"
     if agent.is_multi_agent:
         yield f"policy: {policy}, for the agents {manifest.policy_agents[policy]}"
     if job:

@@ -58,6 +58,8 @@ def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Us
     inputs = [
         f"{name} {str(x.dtype)[6:]}{['batch', *x.shape[1:]]}".replace("'", "") for name, x in graph.examples.items()
     ]
+    for place, part in enumerate(graph.parts.values()):
+        inputs[place] += f", from {reduce(getitem, part.path, graph.observation_space)}"
     notes = ["Start each episode with zeros as the state, then feed each next_ output back in."] * bool(graph.state)
     described = [f"{name}, a batch from {space}" for name, space in actions.items()]
     return Usage(inputs, [*described, *outputs[len(actions) :]], notes, _example(graph, len(actions)))
@@ -136,7 +138,10 @@ class _Graph(torch.nn.Module):
         super().__init__()
         self.policy, self.network, self.absorbed = policy, policy.network, absorbed
         has_steps = bool(absorbed.observation_steps)
-        self.parts = readable_parts(absorbed.observed.observation_space) if has_steps else policy.observations.parts
+        self.observation_space: Any = (
+            absorbed.observed.observation_space if has_steps else policy.observations.own_space
+        )
+        self.parts = readable_parts(self.observation_space)
         self.action_space = absorbed.acted.action_space if absorbed.action_steps else policy.actions.own_space
         self.state: Tensors = {name: _zeros(start.shape, start.dtype) for name, start in absorbed.state.items()}
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):

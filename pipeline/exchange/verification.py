@@ -16,7 +16,7 @@ from pipeline.errors import RunError
 from pipeline.exchange.wrappers import Absorbed
 
 _STEPS, _SECONDS = 200, 10.0
-_TOLERANCE = 1e-3  # relative, or of the largest value that an action has had
+_TOLERANCE = 1e-3  # of the largest value that each number in an action has had
 _TIES = 0.01  # the share of steps in which rounding may tip a close choice
 
 
@@ -99,9 +99,11 @@ def _acting(agent: Agent, info: Any, running: dict[Any, Runner]) -> list[Any]:
 
 def _compared(pairs: list[tuple[Any, Any]]) -> Verified:
     flat = [(_numbers(ours), _numbers(theirs)) for ours, theirs in pairs]
-    scale = max((np.abs(ours).max() for ours, _ in flat), default=0)
-    tolerance = min(_TOLERANCE * scale + 1e-5, 0.5)
-    wrong = [(a, b) for a, b in flat if a.shape != b.shape or not np.allclose(a, b, rtol=1e-5, atol=tolerance)]
+    largest = {size: np.abs([a for a, _ in flat if a.size == size]).max(0) for size in {a.size for a, _ in flat}}
+    tolerances = {size: np.minimum(_TOLERANCE * each + 1e-5, 0.5) for size, each in largest.items()}
+    wrong = [
+        (a, b) for a, b in flat if a.shape != b.shape or not (abs(a - b) <= tolerances[a.size] + 1e-5 * abs(a)).all()
+    ]
     if len(wrong) > _TIES * len(flat):
         fault = f"in {len(wrong)} of {len(flat)} steps, first with {wrong[0][1]} for {wrong[0][0]}"
         raise RunError(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces, wrappers
 
+from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.wrapper_state import is_ours, layers
 from pipeline.fields import Calls
 from pipeline.spec import calls
@@ -17,7 +18,10 @@ from pipeline.usercode import split
 # From a batch in the shape of the wrapper's inner space, and the graph's state, to one in the shape of its own.
 Step = Callable[[Any, dict[str, torch.Tensor]], Any]
 STEPS = "episode_steps"  # the state that tells an episode's first observation
-_NO_EFFECT = (gym.RewardWrapper, wrappers.NormalizeReward, wrappers.TimeLimit, wrappers.RecordEpisodeStatistics)
+_NO_EFFECT = (
+    *(wrappers.NormalizeReward, wrappers.TimeLimit, wrappers.RecordEpisodeStatistics),
+    *(wrappers.OrderEnforcing, wrappers.PassiveEnvChecker),
+)
 
 
 @dataclass
@@ -40,9 +44,9 @@ def absorb(env: gym.Env, configured: Calls) -> Absorbed:
     """From the outside in, until one is in the way. `configured` is `env.wrappers`."""
     found, takes_observations, takes_actions = Absorbed(env, env), True, True
     entries = [{reference: kwargs} for reference, kwargs in calls(configured)]
-    theirs = [layer for layer in layers(env) if not is_ours(layer)]
-    for layer, (reference,) in zip(theirs, entries[::-1], strict=False):
-        if (name := split(reference)[1]) != type(layer).__name__ or not (takes_observations or takes_actions):
+    for layer in (layer for layer in layers(env) if not is_ours(layer)):
+        name = type(layer).__name__
+        if not entries or [split(each)[1] for each in entries[-1]] != [name]:
             break  # the entry may have made several wrappers
         entry, is_standard = entries.pop(), type(layer) is getattr(wrappers, name, None)
         if takes_observations and is_standard and (step := _observation_step(layer, found.state)):
@@ -51,12 +55,22 @@ def absorb(env: gym.Env, configured: Calls) -> Absorbed:
         elif takes_actions and is_standard and (step := _action_step(layer)):
             found.acted, found.names = layer.env, [name, *found.names]
             found.action_steps.append(step)
-        elif not isinstance(layer, _NO_EFFECT):
+        elif not _has_no_effect(layer):
             found.remaining = (entry, *found.remaining)
             takes_observations &= _only_changes(layer, gym.ActionWrapper)
             takes_actions &= _only_changes(layer, gym.ObservationWrapper)
     found.remaining = (*entries, *found.remaining)
     return found
+
+
+def built_in(env: gym.Env) -> list[str]:
+    """Those that `env.id` comes with, as from a function, and that change what the agent sees or does."""
+    own = [layer for layer in layers(find_statistics(env)) if not (is_ours(layer) or _has_no_effect(layer))]
+    return [type(layer).__name__ for layer in reversed(own)]
+
+
+def _has_no_effect(layer: Any) -> bool:
+    return type(layer) in _NO_EFFECT or _only_changes(layer, gym.RewardWrapper)
 
 
 def _only_changes(layer: Any, kind: Any) -> bool:
@@ -95,8 +109,6 @@ def _action_step(layer: Any) -> Step | None:
     inner, own = layer.env.action_space, layer.action_space
     if isinstance(layer, wrappers.RescaleAction):
         return _affine(layer.action, own, inner)
-    if isinstance(layer, wrappers.ClipAction):
-        return lambda batch, _: batch.maximum(torch.tensor(inner.low)).minimum(torch.tensor(inner.high))
     if type(layer).__name__ == "DiscretizeAction" and isinstance(own, spaces.Discrete):
         table = torch.tensor(np.array([layer.action(each) for each in range(own.n)]))
         return lambda batch, _: _cast(table[batch], inner)

@@ -28,19 +28,14 @@ class Hooks:
 
     @cached_property
     def _callbacks(self) -> dict[str, Any]:
-        built = {}
-        for name, each in self._settings.items():
-            try:
-                built[name] = instantiate(each)
-            except Exception as error:
-                raise InputError.of(f"hydra.callbacks.{name}", describe(error.__cause__ or error)) from None
-            if not any(attribute.startswith("on_") for attribute in dir(built[name])):
-                raise InputError.of(f"hydra.callbacks.{name}", "needs a _target_ that names a Hydra Callback.")
-        return built
+        return _built(self._settings)
 
-    def __call__(self, hook: str = "", **arguments: Any) -> list[str]:
-        """Returns the warnings. With no hook, the callbacks are only built."""
-        warnings, callbacks = [], list(self._callbacks.items())
+    def __call__(self, hook: str, arguments: dict[str, Any]) -> list[str]:
+        """Returns the warnings."""
+        try:
+            warnings, callbacks = [], list(self._callbacks.items())
+        except InputError as error:  # it was there for the check, but a node may lack it
+            return [str(error)]
         for name, callback in reversed(callbacks) if hook.endswith("_end") else callbacks:
             try:
                 if method := _method(callback, hook) or _method(callback, hook.replace("on_run", "on_multirun")):
@@ -50,15 +45,30 @@ class Hooks:
         return warnings
 
 
+def _built(settings: dict[str, Any]) -> dict[str, Any]:
+    built = {}
+    for name, each in settings.items():
+        try:
+            built[name] = instantiate(each)
+        except Exception as error:
+            raise InputError.of(f"hydra.callbacks.{name}", describe(error.__cause__ or error)) from None
+        if not any(attribute.startswith("on_") for attribute in dir(built[name])):
+            raise InputError.of(f"hydra.callbacks.{name}", "needs a _target_ that names a Hydra Callback.")
+    return built
+
+
 def _method(callback: Any, hook: str) -> Any:
     is_its_own = getattr(type(callback), hook, None) is not getattr(Callback, hook, None)
     return getattr(callback, hook) if is_its_own else None
 
 
-def check_callbacks(launcher: Launcher, address: str) -> None:
+def check_callbacks(launcher: Launcher, address: str, fix: str = "") -> None:
     if launcher.callbacks:
-        with Child(address, Hooks(launcher.callbacks)) as child:
-            child.call()
+        with Child(address, lambda settings: len(_built(settings))) as child:
+            try:
+                child.call(launcher.callbacks)
+            except InputError as error:
+                raise InputError(f"{error} {fix}".rstrip()) from None
 
 
 @contextmanager
@@ -70,7 +80,7 @@ def around_sweep(
         yield
         return
     config = _config(spec, {"output_dir": store.shown(folder.parent), "name": folder.name}, str(folder))
-    with Child(address, _with_keywords(Hooks(launcher.callbacks))) as child:
+    with Child(address, Hooks(launcher.callbacks)) as child:
 
         def call(moment: str) -> None:
             hook = f"on_{'multirun' if is_grid else 'run'}_{moment}"
@@ -86,21 +96,17 @@ def around_sweep(
         call("end")
 
 
-def _with_keywords(hooks: Hooks) -> Callable[[str, dict[str, Any]], list[str]]:
-    return lambda hook, arguments: hooks(hook, **arguments)
-
-
 def around_job(settings: dict[str, Any], job: Job, work: Callable[[Job], None]) -> None:
     """A job's return value is its test mean. Warnings go to its log."""
     hooks, config = Hooks(settings), _config(job.spec, {}, str(job.folder))
-    warnings = hooks("on_job_start", config=config, task_function=work)
+    warnings = hooks("on_job_start", {"config": config, "task_function": work})
     work(job)
     outcome, result = JobReturn(cfg=config, working_dir=str(job.folder), status=JobStatus.COMPLETED), job.result
     if result and result.status != "finished":
         outcome.status, outcome.return_value = JobStatus.FAILED, RunError(result.error or result.status)
     else:
         outcome.return_value = result and result.test_mean
-    for each in (*warnings, *hooks("on_job_end", config=config, job_return=outcome)):
+    for each in (*warnings, *hooks("on_job_end", {"config": config, "job_return": outcome})):
         with job.log_file.open("a", encoding="utf-8") as log:
             print(f"Warning: {each}", file=log)
 

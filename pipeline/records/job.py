@@ -157,6 +157,11 @@ class Job:
         return sorted(found, key=lambda path: int(path.name))
 
     @property
+    def lacks_checkpoints(self) -> bool:
+        """Whether one that it validated has been removed."""
+        return not all(self.checkpoint(step).exists() for step, _ in self.validation_curve)
+
+    @property
     def progress(self) -> Progress | None:
         """None before the job starts and after it ends."""
         try:

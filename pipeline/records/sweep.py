@@ -27,3 +27,7 @@ class SweepRecord(Document):
     buffer_bytes: int = 0  # of the largest job
     warnings: tuple[str, ...] = ()
     compare: CompareSpec = CompareSpec()
+
+    @property
+    def first_command(self) -> tuple[str, ...]:
+        return (*self.earlier_commands, self.command)[0]

@@ -1,6 +1,7 @@
 """How quickly each run learned, from the validation episodes that all its checkpoints played."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pipeline import stats
@@ -60,5 +61,7 @@ def learning(entry: RunEntry, curve: Curve, target: float, sign: int) -> Learnin
     (steps, final), budget = curve[-1], entry.config.settings["train.total_timesteps"]
     has_rule = any(entry.config.settings.get(f"train.{key}") is not None for key in ("stop_at", "patience"))
     trained = min(1, steps / budget) if has_rule else 1
-    mean = trained * stats.mean([each for _, each in curve]) + (1 - trained) * final
+    spans = [later - earlier for earlier, later in pairwise([0, *(step for step, _ in curve)])]  # uneven after `extend`
+    area = sum(span * (each - final) for span, (_, each) in zip(spans, curve, strict=True))
+    mean = final + trained * area / max(1, steps)
     return Learning(steps, mean, final, next((step for step, each in curve if sign * each >= sign * target), None))

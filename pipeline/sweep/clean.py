@@ -1,7 +1,8 @@
 """`clean`: what can go from a sweep's folder with no loss to its winner, its report or a resume."""
 
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pipeline import store
@@ -13,18 +14,21 @@ from pipeline.tracking.settings import mlflow_settings
 
 STATES = "the last state of finished jobs, which only extend needs"
 LEFTOVERS = "drafts and damaged files"
-CHECKPOINTS = "checkpoints other than each job's best"
+CHECKPOINTS = "checkpoints other than each job's best, without which it cannot be extended"
 COPIES = "their copies in MLflow's local store"
 
 
-def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
-    """By kind. The sweep's lock must not be held yet."""
+def require_cleanable(folder: Path, only_best: bool) -> None:
     require_sweep(folder)
     if (state := overview(folder)["state"]) in ("running", "damaged"):
         fix = "Wait for it, or stop it first." if state == "running" else "Resume it first, which repairs it."
         raise InputError(f"{store.shown(folder)} is {state}. {fix}")
     if only_best and state == "interrupted":
         raise InputError(f"{store.shown(folder)} has not finished, so its best are not known. Resume it first.")
+
+
+def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
+    """By kind."""
     jobs = [Job(path) for name in ("jobs", "trials") for path in sorted(folder.glob(f"{name}/[!.]*"))]
     over = [job for job in jobs if job.is_over]
     homes = [folder, *(job.folder for job in over), *(job.folder / "checkpoints" for job in over)]
@@ -33,9 +37,9 @@ def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
         LEFTOVERS: [path for home in homes for kind in ("draft", "damaged") for path in home.glob(f".{kind}-*")],
     }
     if only_best:
-        needed = {*_named_by_other_sweeps(folder)}
-        needed |= {folder / source for task in Selection.read(folder).tasks for source in _needed(task)}
-        spare = {job: [each for each in _unpicked(job) if each not in needed] for job in over}
+        named = set(_references_in(folder.parent))
+        needed = {folder / source for task in Selection.read(folder).tasks for source in _needed(task)}
+        spare = {job: [each for each in _unpicked(job, named) if each not in needed] for job in over}
         found |= {CHECKPOINTS: [each for own in spare.values() for each in own], COPIES: _copies(folder, spare)}
     return {kind: paths for kind, paths in found.items() if paths}
 
@@ -43,21 +47,28 @@ def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
 def _needed(task: TaskSelection) -> Iterator[str]:
     """Each run's best, and the opponents. In a game every checkpoint may be drawn as an opponent, and is rated."""
     yield from (task.best.source, *task.opponents)
-    yield from {each.job: each.source for each in reversed(task.candidates)}.values()
+    best_of_job: dict[str, str] = {}
+    yield from (
+        best_of_job.setdefault(each.job, each.source) for each in task.candidates
+    )  # which are in order of merit
     yield from (each.source for each in task.candidates if task.games)
 
 
-def _unpicked(job: Job) -> list[Path]:
-    best = job.result and job.result.best_step
-    return [each for each in job.checkpoints if int(each.name) != best]
+def _unpicked(job: Job, references: Collection[str]) -> Iterator[Path]:
+    """A reference may be relative to any folder, a glob or a URI. So unless it names another job, its step is kept."""
+    mine = (each for each in references if job.name in each or not re.search(r"-seed\d+/", each))
+    kept = {step for each in mine for step in re.findall(r"checkpoints/(\d+)", each)}
+    kept.add(str(job.result.best_step) if job.result else "")  # a pruned trial has none
+    return (each for each in job.checkpoints if each.name not in kept)
 
 
-def _named_by_other_sweeps(folder: Path) -> Iterator[Path]:
-    """As a baseline or an opponent, in the same output folder."""
-    for record in filter(None, (SweepRecord.find_intact(each) for each in folder.parent.iterdir() if each.is_dir())):
-        for settings in (each for own in record.jobs.values() for each in own):
-            for reference in (*settings.baselines.values(), *settings.opponents.values()):
-                yield from (Path(text).resolve() for text in (reference, reference.rpartition("@")[0]))
+def _references_in(root: Path) -> Iterator[str]:
+    """The baselines and opponents of every sweep there."""
+    for folder in (file.parent for file in root.glob("*/sweep.json")):
+        record, selection = SweepRecord.find_intact(folder), Selection.find_intact(folder)
+        settings = [each for own in record.jobs.values() for each in own] if record else []
+        for each in (*settings, *(task.eval for task in (selection.tasks if selection else ()))):
+            yield from (*each.baselines.values(), *each.opponents.values())
 
 
 def _copies(folder: Path, spare: dict[Job, list[Path]]) -> list[Path]:

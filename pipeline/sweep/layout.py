@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline import store
+from pipeline.agent.manifest import FILE, damage_in, read_manifest, write_manifest
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn
 from pipeline.launch.runner import await_release
@@ -40,7 +41,7 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
                 job.write_config(plan.jobs[job.name])  # train.timeout may have changed
             elif job.name in plan.jobs:
                 if job.name in plan.originals:
-                    copy_progress(plan.originals[job.name], job)
+                    copy_progress(plan.originals[job.name], job, plan.jobs[job.name])
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
     own: dict[str, Any] = {
@@ -123,9 +124,13 @@ def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:
     job.write_config(spec)
 
 
-def copy_progress(original: Job, job: Job) -> None:
+def copy_progress(original: Job, job: Job, spec: JobSpec) -> None:
     """So that `job` stands where `original` would have, had it been stopped at its end."""
-    store.copy_folder(original.folder / "checkpoints", job.folder / "checkpoints")
+    for checkpoint in (each for each in original.checkpoints if not damage_in(each)):
+        with store.staged(job.checkpoint(int(checkpoint.name))) as draft:
+            shutil.copytree(checkpoint, draft)
+            (draft / FILE).unlink()
+            write_manifest(draft, read_manifest(checkpoint)[0].replace(job=spec))  # `evaluate` tells runs apart by it
     for source, target in ((original.metrics_file, job.metrics_file), (original.final_state_file, job.state_file)):
         if source.exists():
             with store.staged(target) as draft:

@@ -13,6 +13,7 @@ from pipeline.errors import InputError, PipelineError, suggest
 def require_sweep(folder: Path) -> None:
     if not (folder / "sweep.json").exists():
         near = suggest(folder.name, (path.parent.name for path in folder.parent.glob("*/sweep.json")), otherwise="")
+        near = f"Did you mean outputs/{folder.name}?" if Path("outputs", folder.name, "sweep.json").exists() else near
         raise InputError(f"{store.shown(folder)} is not a sweep's folder. {near or 'Name one, such as outputs/NAME.'}")
 
 
@@ -42,9 +43,9 @@ def _progress(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
     busy = [folder, *(job for job, status in zip(jobs, statuses, strict=True) if status is None)]  # as under Slurm
     state = "interrupted" if not is_selected else "failed" if selection["failed"] else "finished"
     return {
-        "state": "running" if any(map(store.is_claimed, busy)) else state,
+        "state": "running" if any(os.access(each, os.W_OK) and store.is_claimed(each) for each in busy) else state,
         "started": record["started"],
-        "command": record["command"],
+        "command": [*record.get("earlier_commands", ()), record["command"]][0],
         "jobs": len(jobs),
         "finished": statuses.count("finished"),
         "failed": statuses.count("failed"),

@@ -115,9 +115,9 @@ def _intact_config(job: Job) -> JobSpec | None:
 
 
 def _copies_of_config(job: Job) -> Iterator[JobSpec]:
-    """A checkpoint has it whole, unless it is from before `extend`. Another seed has all but the seed."""
+    """A checkpoint has it whole. Another seed of the same config has all but the seed."""
     for folder in reversed(job.checkpoints):
-        if not damage_in(folder) and (spec := read_manifest(folder)[0].job) and spec.name == job.name:
+        if not damage_in(folder) and (spec := read_manifest(folder)[0].job):
             yield spec
     config, _, seed = job.name.rpartition("-seed")
     others = [_intact_config(Job(path)) for path in job.folder.parent.iterdir() if path.name.startswith(f"{config}-")]

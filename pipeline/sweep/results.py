@@ -65,7 +65,11 @@ class Sweep:
                 for name, seed, score in zip(config.jobs, config.seeds, config.scores, strict=True):
                     row = {"job": name, "config": config.label, "seed": seed, "task": task.model, "test_mean": score}
                     result = jobs[name].result if name in jobs else None
-                    own = _OWN_SCORES if result and result.test_mean == score else []
+                    own = (
+                        _OWN_SCORES
+                        if result and (result.test_mean, jobs[name].spec.task.model_name) == (score, task.model)
+                        else []
+                    )
                     unranked.pop(name, None)
                     yield _fields(result, [*own, *_FACTS]) | row | config.settings
         for job in unranked.values():

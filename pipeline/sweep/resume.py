@@ -9,9 +9,10 @@ from pipeline import store
 from pipeline.config.command import Command
 from pipeline.config.overrides import MAX_JOBS, is_for_hydra
 from pipeline.config.scenarios import refreshed
-from pipeline.config.stored import launcher_over, refuse_other_keys, resolve_over
+from pipeline.config.stored import launcher_over, refuse_other_keys, resolve_over, words_to_keep
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn, raise_if_any
+from pipeline.launch.callbacks import check_callbacks
 from pipeline.launch.session import Session
 from pipeline.records import Job, SweepRecord
 from pipeline.search.outcome import BEST
@@ -37,7 +38,12 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     """Nothing is resolved or checked again: each job's folder has its config and its code."""
     repair(folder := folder.expanduser().resolve(), session.terminal.warn)
     record = stored_record(folder)
-    refuse_other_keys("resume", words, _KEYS, f"To add configs, run a command with name={folder.name}.")
+    refuse_other_keys(
+        "resume",
+        words,
+        _KEYS,
+        f"To train for longer, use extend. To add configs, run a command with name={folder.name}.",
+    )
     seeds = [word for word in words if _is_seed(word)]
     words = [word for word in words if not _is_seed(word)]
     launcher = launcher_over(record, words)
@@ -47,6 +53,7 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     stored = [Job(folder / "jobs" / name).spec for name in evaluations]
     resolved = resolve_over(stored, Command(tuple(word for word in words if not is_for_hydra(word))))
     raise_if_any([*resolved.problems, *launcher.problems()])
+    check_callbacks(launcher, session.address, fix="Restore it, or remove it with ~hydra.callbacks.NAME.")
     beside = {} if record.tracking.uri else {"uri": sqlite_uri(folder.parent / "mlflow.db")}
     tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))
     n_jobs = resolved.sweep.n_jobs or record.n_jobs
@@ -59,10 +66,12 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         for old, new in zip(stored, resolved.jobs, strict=True)
     ]
     jobs = dict(zip(evaluations, specs, strict=True))
-    for spec, sibling in _added_seeds(jobs, seeds, folder):
+    siblings = set[Job]()
+    for spec, sibling in _added_seeds(jobs, seeds, folder, record):
         jobs[spec.name], evaluations[spec.name] = spec, evaluations[sibling]
+        siblings.add(Job(folder / "jobs" / sibling))
     evaluations = _under_todays_data(jobs, evaluations, folder, session.terminal.warn)
-    command = ("-m", *(w for w in record.command if w != "-m" and not _is_seed(w)), *seeds) if seeds else record.command
+    command = ("resume", store.shown(folder), *seeds, *words_to_keep(record)) if seeds else record.command
     plan = Plan(command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
@@ -71,7 +80,7 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
         plan = replace(plan, search=search.replace(space=space))
     with tempfile.TemporaryDirectory(prefix="pipeline-") as kept:
-        for job in {spec.config_key: Job(folder / "jobs" / spec.name) for spec in stored if seeds}.values():
+        for job in siblings:
             UserCode(job.spec.sources, kept=job.folder).keep(Path(kept))
         return driver.run_plan(replace(plan, is_resumed=True, kept=Path(kept)), session)
 
@@ -80,13 +89,17 @@ def _is_seed(word: str) -> bool:
     return word.lstrip("+").startswith("seed=")
 
 
-def _added_seeds(jobs: dict[str, JobSpec], words: Sequence[str], folder: Path) -> list[tuple[JobSpec, str]]:
+def _added_seeds(
+    jobs: dict[str, JobSpec], words: Sequence[str], folder: Path, record: SweepRecord
+) -> list[tuple[JobSpec, str]]:
     """For each config, a job for each seed that it lacks, with the name of one that it has."""
     if not words:
         return []
     if SearchRecord.file(folder).exists():
         fix = f"To train its result on more, use experiment={store.shown(folder / BEST)}."
         raise InputError.of("seed", f"a search's verdict is on seeds that were fixed beforehand. {fix}")
+    if "${seed}" in repr([record.command, record.earlier_commands]):
+        raise InputError.of("seed", "another setting of this sweep follows it. Run its command with the new seeds.")
     siblings = {spec.config_key: name for name, spec in jobs.items()}.values()
     if any(jobs[name].extended_from for name in siblings):
         raise InputError.of("seed", "these jobs were extended. Add the seeds to the original, and extend that again.")

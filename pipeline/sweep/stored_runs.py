@@ -54,6 +54,9 @@ class StoredRuns:
         jobs = {Job(folder.parents[1]) for folder in agents if folder.parent.name == "checkpoints"}
         if unfinished := sum(job.config_file.exists() and not job.has_finished for job in jobs):
             self.notes.append(f"{counted(unfinished, 'job')} did not finish, and took part with what was saved.")
+        if cleaned := sum(job.lacks_checkpoints for job in jobs):
+            effect = "so the curve means and steps are of those that are left"
+            self.notes.append(f"Warning: checkpoints are gone from {counted(cleaned, 'job')}, {effect}.")
 
     def add_zips(self, zips: Mapping[Path, str], conditions: Conditions, pool: Pool, scratch: Path) -> None:
         given = conditions.env, conditions.policy_kwargs

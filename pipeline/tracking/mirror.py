@@ -137,7 +137,7 @@ class MlflowMirror:
         return run
 
     def _open_child(self, job: Job, label: str) -> Any:
-        looks = appearance.job_tags(job.spec, label, self._places[job.spec.config_key], self._record.command)
+        looks = appearance.job_tags(job.spec, label, self._places[job.spec.config_key], self._record.first_command)
         own = {_SET: json.dumps(looks)}
         if (run := self._known.get(job.name)) is None:
             tags = {JOB: job.name, "mlflow.parentRunId": self._parent.info.run_id, **own, **looks}

@@ -107,6 +107,12 @@ def _held(job: Job) -> Iterator[Event]:
             signal.signal(signal.SIGTERM, before)
 
 
+def _seconds_until(job: Job, step: int) -> float:
+    """Of training, by its curves."""
+    rates = [line["time/fps"] for line in job.metrics()[0] if line["step"] <= step and line.get("time/fps")]
+    return step / rates[-1] if rates else 0.0
+
+
 def _starting_point(job: Job, learner: Learner) -> StartingPoint:
     reason = "its resume state was missing"
     if job.state_file.exists():
@@ -123,7 +129,7 @@ def _starting_point(job: Job, learner: Learner) -> StartingPoint:
         learner.model.num_timesteps = int(last.name)
         resume_state.start_new_episodes(learner)
         reason += f", so only the weights of step {last.name} were kept"
-        return StartingPoint(learner, LoopState(inexact_reasons=[reason]))
+        return StartingPoint(learner, LoopState(_seconds_until(job, int(last.name)), inexact_reasons=[reason]))
     if job.spec.start:
         warm_start(learner, job.start)
         log.info("Starting from %s", job.spec.train.init_from)

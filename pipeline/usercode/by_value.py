@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import sys
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -9,10 +10,11 @@ from typing import Any
 
 import cloudpickle
 
-from pipeline import store
+from pipeline import secrets, store
 from pipeline.errors import InputError, describe
 
 MAX_BYTES = 10_000_000  # since each checkpoint has a copy
+_SHORTEST_SECRET = 8  # a shorter one might be in any pickle by chance
 _TRACKING_ID = 4  # its place among the arguments with which cloudpickle rebuilds a class
 _FILE = '''\
 """{name}, as pipeline.run was given it. A pickle of code loads only under the Python that made it."""
@@ -41,6 +43,11 @@ def reference_to(target: Any) -> str:
     if stream.tell() > MAX_BYTES:
         size = f"{stream.tell():,} bytes with the variables that it uses, over the limit of {MAX_BYTES:,}"
         raise InputError(f"{name} comes to {size}. Save the data as a file, and pass its path in env.kwargs.")
+    for variable, value in os.environ.items():
+        is_secret = secrets.is_secret_name(variable) or secrets.password_in(value)
+        if is_secret and len(value) >= _SHORTEST_SECRET and os.fsencode(value) in stream.getvalue():
+            fix = f"Read os.environ[{variable!r}] inside it, or pass ${{secret:{variable}}} in env.kwargs."
+            raise InputError(f"{name} uses a variable that holds the secret {variable}, which would be stored. {fix}")
     text = _FILE.format(
         name=name,
         imports="".join(f"import {each}\n" for each in sorted(pickler.modules - {"__main__", "builtins"})),
@@ -63,6 +70,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if value is os.environ:
+            return getattr, (os, "environ")
         if isinstance(value, CodeType):
             file = value.co_filename if Path(value.co_filename).exists() else "<cell>"
             return self.dispatch_table[CodeType](value.replace(co_filename=file))

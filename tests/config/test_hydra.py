@@ -48,6 +48,8 @@ def test_callbacks_hear_of_the_sweep_once_and_of_each_job_with_its_own_config_an
         ["end", "selection"],
     ]
     assert "hydra.callbacks.notes raised ValueError: the mail server is down" in runner.last.out
+    (workdir / "notes.py").unlink()
+    assert "~hydra.callbacks.NAME" in runner("resume", "outputs/sweep", expect=2).err
     assert "hydra.callbacks.x: " in runner("check", "+hydra.callbacks.x._target_=notes.Nope", expect=2).err
 
 
@@ -87,6 +89,7 @@ def test_resolvers_and_vars_give_plain_values():
         ("hydra.sweep.subdir=x", "output_dir"),
         ("hydra.launcher.batch_size=4", "launched alone"),
         ("hydra.help.header=x", "no effect"),
+        ("hydra.job.config_name=x", "no effect"),
     ],
 )
 def test_what_would_do_nothing_is_refused(word, expected):

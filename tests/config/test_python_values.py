@@ -1,5 +1,6 @@
 """What `pipeline.run` takes beside words."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -61,6 +62,19 @@ def test_an_env_from_a_cell_trains_and_is_the_same_config_in_a_new_kernel(runner
         return subprocess.check_output([sys.executable, "-c", program], text=True)
 
     assert reference(CELL, 2) == reference(CELL, 3) != reference(CELL.replace("3.0", "4.0"), 2)
+
+
+def test_a_tuple_is_one_value_and_a_maps_keys_arrive_as_they_are():
+    kwargs = {"size": (4, 4), "prices": {1: 2.0}, "names": {"a.b": 1}, "digits": {"1": 2}}
+    (spec,) = resolved("-m", *words_of({"env": {"kwargs": kwargs}}, None)).jobs
+    assert spec.env.kwargs == kwargs | {"size": [4, 4]}
+
+
+def test_no_secret_is_stored_with_a_function(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    assert words_of({}, lambda environ=os.environ: environ["MY_TOKEN"])
+    with pytest.raises(pipeline.InputError, match="holds the secret MY_TOKEN"):
+        words_of({}, lambda token=os.environ["MY_TOKEN"]: token)
 
 
 @pytest.mark.parametrize(

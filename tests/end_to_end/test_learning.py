@@ -114,3 +114,17 @@ def test_the_fused_engine_learns_no_worse_than_sb3(workdir, case):
     )
     print(case, stats.mean(fused), stats.mean(stock), stats.welch_p(fused, stock))
     assert stats.mean(fused) >= stats.mean(stock) or stats.welch_p(fused, stock) > 2 * stats.ALPHA  # one-sided
+
+
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("env=pong_ram train.total_timesteps=5e6 eval.episodes=3 eval.max_episodes=10 eval.test_episodes=20", 0),
+        ("experiment=pong_a3c train.total_timesteps=1.5e6", -18),
+    ],
+    ids=["ppo", "a3c"],
+)
+def test_pong_is_learned_from_its_ram(workdir, words, target):
+    (task,) = pipeline.run(words, quiet=True).selection.tasks
+    print(task.best.test_mean, task.best.test_interval, task.random_mean)
+    assert task.best.test_mean > target

@@ -31,7 +31,7 @@ def test_the_how_tos_winner_at_kuhn_poker_is_near_an_equilibrium(runner, workdir
 
 
 def test_the_winner_at_connect_four_beats_random_play_and_a_rule(workdir):
-    words = f"env.id=classic/connect_four-v3 eval.opponents.rule={BOARDS}:wins_or_blocks"
+    words = f"env.id=classic/connect_four-v3 eval.deterministic=true eval.opponents.rule={BOARDS}:wins_or_blocks"
     (task,) = pipeline.run(words, quiet=True).selection.tasks
     print(wins := {each.name: each.shares["wins"] for each in task.games})
     assert wins["random"] >= 0.98 and wins["rule"] >= 0.65

@@ -1,5 +1,7 @@
 """Wrappers inside an ONNX graph. Each export compares itself with the agent on the raw env, or fails."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -19,6 +21,17 @@ PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 7}
 class Negated(gym.ObservationWrapper):
     def observation(self, observation):
         return -observation
+
+
+class Halving(gym.RewardWrapper):
+    def step(self, action):
+        return self.env.step(action / 2)
+
+
+def wrapped_pendulum(token=None):
+    if token and os.environ.get("UNPLUGGED"):
+        raise ConnectionError(f"no answer to {token}")
+    return gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), -1, 1)
 
 
 def exported(folder, env, kind="onnx"):
@@ -56,6 +69,16 @@ def test_another_wrapper_is_named_with_those_beneath_it_that_it_affects(tmp_path
     assert "RescaleAction(env, min_action=10, max_action=12)" in exported(
         tmp_path / "zip", PENDULUM | {"wrappers": listed}, "sb3"
     )
+
+
+def test_no_wrapper_that_matters_goes_unnamed_and_no_secret_reaches_the_card(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    env = {"id": f"{__name__}:wrapped_pendulum", "kwargs": {"token": "${oc.env:MY_TOKEN}"}}
+    said = exported(tmp_path, env | {"wrappers": [f"{__name__}:Halving"]})
+    assert "Innermost first: RescaleAction." in said and "Halving(env)" in said
+    monkeypatch.setenv("UNPLUGGED", "1")
+    export(Agent.load(tmp_path / "agent"), "sb3", tmp_path / "zip")
+    assert "not verified" in (card := (tmp_path / "zip/model_card.md").read_text()) and "hunter2" not in card
 
 
 def test_a_file_that_acts_differently_is_not_written(tmp_path, monkeypatch):

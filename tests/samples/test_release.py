@@ -118,3 +118,14 @@ def test_a_job_that_is_waiting_in_a_queue_finds_its_functions(golden):
 @pytest.mark.parametrize("path", renamed.CLASSES.values())
 def test_each_earlier_name_leads_to_something(path):
     assert callable(pkgutil.resolve_name(path))
+
+
+def test_a_finished_sweep_is_listed_extended_and_cleaned(golden, runner):
+    (listed,) = (each for each in json.loads(runner("list", "--json").out) if each["name"] == "finished")
+    assert listed["state"] == "finished" and len(pipeline.load_sweep(listed["folder"]).results()) == listed["jobs"]
+    assert "from its weights alone" in runner("extend", listed["folder"], "train.total_timesteps=144", "name=on").out
+    assert [job.result.timesteps for job in jobs_of(runner.folder("on"))] == [144]
+    runner("clean", listed["folder"], "--keep", "best", "--yes")
+    np.testing.assert_allclose(
+        make.actions_of(pipeline.load_agent(listed["folder"])), golden["finished"]["actions"], atol=1e-4
+    )

@@ -26,7 +26,7 @@ def test_the_how_to_goes_from_a_file_to_a_game_against_the_winner(runner, workdi
     train, play = commands("games.md")[:2]
     out = runner(*train, *TINY[1:], "env.n_envs=2", "seed=0", "algo.learning_rate=0.01").out
     task, (job,) = only_task(folder := runner.folder("kuhn")), jobs_of(folder)
-    assert job.spec.selfplay.is_on and job.spec.algo.arguments["ent_coef"] == 0.1 and job.result.engine == "fused"
+    assert job.spec.selfplay.is_on and job.spec.algo.arguments["ent_coef"] == 0.15 and job.result.engine == "fused"
     assert "Against honest it wins" in out and [each.name for each in task.games] == ["honest", "random"]
     assert all(each.rating is not None for each in task.candidates) and "vs #2" in (folder / "report.html").read_text()
 

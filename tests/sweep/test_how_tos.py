@@ -41,7 +41,7 @@ def test_shipping_a_file_that_onnxruntime_alone_runs_on_the_raw_env(runner, work
     train, export = commands("shipping.md")[:2]
     runner(*train, *BRIEF, "algo.n_steps=32")
     out, card = runner(*export).out, (workdir / "swing/model_card.md").read_text()
-    assert "in 200 of 200 steps" in out and "Inside the model, so not to be applied again: RescaleAction" in card
+    assert "in 200 of 200 steps" in out and "Inside these files, so not to be applied again: RescaleAction" in card
     assert "over 2 test episodes" in card and "with seed 0" in card
 
     code = card.partition("```python\n")[2].partition("```")[0]

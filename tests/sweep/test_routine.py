@@ -11,7 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pipeline
 from pipeline import store
-from pipeline.records import Job
+from pipeline.records import Job, SweepRecord
+from pipeline.sweep.clean import CHECKPOINTS, removable
 from pipeline.sweep.layout import copy_progress
 from pipeline.training.job import run_job
 from tests.support.config import write
@@ -47,7 +48,13 @@ def test_the_how_to_runs_as_printed(runner, first):
     out = runner(*extend, "train.total_timesteps=600").out
     longer = jobs_of(runner.folder("longer"))
     assert [job.spec.algo.arguments["ent_coef"] for job in longer] == [task.configs[0].settings["algo.ent_coef"]] * 3
-    assert [step for step, _ in longer[0].validation_curve] == [*range(100, 601, 100)] and "Warning: the w" not in out
+    assert [step for step, _ in longer[0].validation_curve] == [*range(100, 601, 100)] and "weights differ" not in out
+
+    assert task.configs[0].label in out and "1 at a time" in out
+    runner("evaluate", "outputs/longer", "name=scored")
+    assert [(c.mean, c.curve_mean) for c in only_task(runner.folder("scored")).configs] == [
+        (c.mean, c.curve_mean) for c in only_task(runner.folder("longer")).configs
+    ]
 
     exec(blocks("routine.md", "python")[0], {})
     assert Path("curves.png").exists()
@@ -60,6 +67,15 @@ def test_the_how_to_runs_as_printed(runner, first):
     after = only_task(first)
     assert (after.best, after.configs) == (task.best.replace(ties=after.best.ties), task.configs)
     assert pipeline.load_agent(f"models:/{task.model}/1").manifest.step
+
+
+def test_clean_keeps_what_another_sweep_names_from_whichever_folder(first):
+    record, job = SweepRecord.read(first), jobs_of(first)[0]
+    spare = next(each for each in job.checkpoints if int(each.name) != job.result.best_step)
+    assert spare in removable(first, only_best=True)[CHECKPOINTS]
+    settings = job.spec.eval.replace(baselines={"old": f"elsewhere/jobs/{job.name}/checkpoints/{spare.name}"})
+    record.replace(jobs={"other": (settings,)}).write(first.with_name("other"))
+    assert spare not in removable(first, only_best=True)[CHECKPOINTS]
 
 
 def test_the_frames_agree_with_the_leaderboard_the_files_and_each_other(first):
@@ -116,9 +132,10 @@ def test_mlflow_tells_configs_apart_and_names_the_winners_origin(first):
 def test_a_job_without_its_last_state_goes_on_from_its_weights_as_another_config(runner, first):
     (job := jobs_of(first)[0]).final_state_file.unlink()
     assert "Set it higher" in runner("extend", job.folder, "train.total_timesteps=400", expect=2).err
-    assert "init_from" in runner("extend", job.folder, "algo.gamma=0.5", expect=2).err
+    for word in ("algo.gamma=0.5", "eval.seed=1", "+hydra.job.env_set.PAY=2"):
+        assert "init_from" in runner("extend", job.folder, "train.total_timesteps=500", word, expect=2).err
     shutil.rmtree((other := jobs_of(first)[1]).checkpoints[-1])
-    assert "no longer has its last" in runner("extend", other.folder, "train.total_timesteps=500", expect=2).err
+    assert "no longer has all its" in runner("extend", other.folder, "train.total_timesteps=500", expect=2).err
     before = weights_of(first)
     assert "from its weights alone" in runner("extend", job.folder, "train.total_timesteps=500", "name=on").out
     (longer,) = jobs_of(runner.folder("on"))
@@ -143,7 +160,7 @@ def test_training_on_gives_the_weights_and_curve_of_one_longer_run(tmp_path, nam
         return tiny_spec(name, algo=algo, env={"normalize": True}, train=train)
 
     straight, job = finished_job(tmp_path / "straight", spec(128)), new_job(tmp_path / "on", spec(128))
-    copy_progress(finished_job(tmp_path / "short", spec(60)), job)
+    copy_progress(finished_job(tmp_path / "short", spec(60)), job, job.spec)
     run_job(job)
     assert job.result.exact and job.result.weights_sha256 == straight.result.weights_sha256
     assert Job(job.folder).validation_curve == straight.validation_curve
