@@ -13,7 +13,9 @@ from pipeline.errors import RunError
 ALL = "__all__"  # in a dict-style env's flags: the episode is over
 
 
-class DictStyleAdapter:
+class Forwarding:
+    """What it lacks itself is looked up on `inner`."""
+
     def __init__(self, inner: Any) -> None:
         self.inner = inner
 
@@ -27,14 +29,19 @@ class DictStyleAdapter:
         return getattr(self.inner, "unwrapped", self.inner)
 
 
-class TurnBased(DictStyleAdapter):
+def reset_arguments(env: Any) -> set[str]:
+    """Which of `seed` and `options` its `reset` takes."""
+    takes = inspect.signature(env.reset).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    return {name for name in ("seed", "options") if takes_any or name in takes}
+
+
+class TurnBased(Forwarding):
     """PettingZoo's AEC API. The steps that it takes to retire an agent are taken here, and are not counted."""
 
     def __init__(self, inner: Any) -> None:
         super().__init__(inner)
-        takes = inspect.signature(inner.reset).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
-        self._takes = [name for name in ("seed", "options") if takes_any or name in takes]
+        self._takes = reset_arguments(inner)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         given = {"seed": seed, "options": options}
@@ -46,12 +53,8 @@ class TurnBased(DictStyleAdapter):
     def step(self, actions: Mapping[Any, Any]) -> Any:
         env, (action,) = self.inner, actions.values()
         env.step(action)
-        rewards, infos, terminations, truncations = (
-            dict(env.rewards),
-            dict(env.infos),
-            env.terminations,
-            env.truncations,
-        )
+        rewards, infos = dict(env.rewards), dict(env.infos)
+        terminations, truncations = env.terminations, env.truncations
         ended = [agent for agent in env.agents if terminations[agent] or truncations[agent]]
         ends = {agent: bool(terminations[agent]) for agent in ended if agent not in self._ended}
         cuts = {agent: not is_terminal for agent, is_terminal in ends.items()}
@@ -69,7 +72,7 @@ class TurnBased(DictStyleAdapter):
         return observations, rewards, ends | {ALL: is_over}, cuts, infos
 
 
-class TupleAgents(DictStyleAdapter):
+class TupleAgents(Forwarding):
     """A Gymnasium env with a part of its Tuple spaces, and a reward, for each agent. The ids count from zero."""
 
     def __init__(self, inner: Any) -> None:

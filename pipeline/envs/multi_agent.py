@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import stats
-from pipeline.envs.dict_style import DictStyleAdapter
+from pipeline.envs.dict_style import TupleAgents, TurnBased
 from pipeline.envs.mask_formats import checked, mask_in
 from pipeline.envs.spaces import JointSpace
 from pipeline.errors import RunError
@@ -61,7 +61,7 @@ class MultiAgentAdapter(gym.Env):
     @property
     def is_adapted(self) -> bool:
         """Whether the env is turn-based, or has its agents in Tuple spaces."""
-        return isinstance(self.unshaped.inner, DictStyleAdapter)
+        return isinstance(self.unshaped.inner, TurnBased | TupleAgents)
 
     def share(self, keys: Sequence[str]) -> None:
         self._shared = keys

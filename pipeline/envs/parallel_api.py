@@ -1,6 +1,5 @@
 """Adapts any env with several agents to PettingZoo's parallel API, and keeps each agent's own score."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from pipeline.envs.agent_spaces import AgentSpaces, first_observations
-from pipeline.envs.dict_style import ALL
+from pipeline.envs.dict_style import ALL, Forwarding, reset_arguments
 from pipeline.envs.gym_compatibility import one_number
 from pipeline.errors import RunError
 from pipeline.spec import AgentId
@@ -21,7 +20,7 @@ except ImportError:  # a dict-style env needs no extra
 ByAgent = dict[AgentId, Any]
 
 
-class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
+class ParallelEnvAdapter(Forwarding, ParallelEnv):  # type: ignore[misc]
     """`agents` are those that act next. In a dict-style env, others may be waiting for their turn.
 
     `returns` has the sum of the rewards of each agent that has been observed or paid in this episode.
@@ -33,19 +32,8 @@ class ParallelEnvAdapter(ParallelEnv):  # type: ignore[misc]
         self.metadata = dict(getattr(inner, "metadata", {}))
         self.render_mode = getattr(inner, "render_mode", None)
         self._lists_agents = callable(getattr(inner, "observation_space", None))
-        takes = inspect.signature(inner.reset).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
-        self._takes = {name for name in ("seed", "options") if takes_any or name in takes}
+        self._takes = reset_arguments(inner)
         self._start({})
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "inner" or name.startswith("_"):  # as while it is being unpickled
-            raise AttributeError(name)
-        return getattr(self.inner, name)
-
-    @property
-    def unwrapped(self) -> Any:
-        return getattr(self.inner, "unwrapped", self.inner)
 
     def observation_space(self, agent: AgentId) -> spaces.Space:
         return self.agent_spaces[agent][0]
