@@ -119,7 +119,8 @@ def _pays_each_part(env: Any) -> bool:
     with suppress(Exception):
         bare, count = env.unwrapped, len(env.action_space.spaces)
         if count == len(env.observation_space.spaces) == (getattr(bare, "n_agents", None) or len(bare.players)):
-            env.reset()
-            rewards = env.step(copy.deepcopy(env.action_space).sample())[1]
+            (actions := copy.deepcopy(env.action_space)).seed(0)
+            env.reset(seed=0)  # seeded, since where the agents stand now may affect the next episode
+            rewards, bare.np_random = env.step(actions.sample())[1], None
             return isinstance(rewards, Sequence | np.ndarray) and len(rewards) == count
     return False

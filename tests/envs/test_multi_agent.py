@@ -157,3 +157,9 @@ def test_rewards_that_cancel_are_noticed_before_launch(name, score, warns, warm_
     spec = tiny_spec(env={"id": f"{GAMES}:{name}"}, eval={"score": score})
     warnings = probe_env(Probe(spec.env, spec.eval, {}, {}), warm_server.address).warnings
     assert sum("rewards cancel" in warning for warning in warnings) == warns
+
+
+def test_telling_a_tuple_env_by_its_rewards_leaves_every_instance_alike():
+    """lbforaging places its agents around where they last stood."""
+    envs = [EnvFactory(EnvSpec(id="lbforaging:Foraging-5x5-3p-1f-v3"))(0) for _ in range(8)]
+    assert len({repr(env.reset(seed=1)[0]) for env in envs}) == 1 and list(envs[0].action_space) == [0, 1, 2]
