@@ -58,7 +58,7 @@ def install(everything: bool, lock: int) -> None:
         subprocess.run(command, cwd=ROOT, check=True, stdout=sys.stderr, pass_fds=[lock])
 
     def pip(*arguments: str) -> None:
-        run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments)
+        run(PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check", *arguments)
 
     say("Setting up .venv. The first time takes a few minutes.")
     if not is_usable():
@@ -73,6 +73,8 @@ def install(everything: bool, lock: int) -> None:
         pip("--constraint", CONSTRAINTS.name, "--editable", ".[all]", "--group", "dev")
     else:
         pip("--constraint", CONSTRAINTS.name, "--editable", ".")
+    # pip would compile on one core. Some packages hold files for other Pythons, so a failure is no fault.
+    subprocess.run([PYTHON, "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", VENV / "lib"], pass_fds=[lock])
     say(".venv is ready.")
 
 

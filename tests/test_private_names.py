@@ -69,6 +69,7 @@ TRAINING = """_current_progress_remaining _excluded_save_params _init_callback _
 # What has the names, as a path or as a function that makes it; and the names.
 ATTRIBUTES = {
     "Hydra's config source": ("hydra.plugins.config_source:ConfigSource", "_get_header_dict _normalize_file_name"),
+    "cloudpickle": ("cloudpickle.cloudpickle", "_make_skeleton_class"),
     "MLflow's tracking store": ("mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore", "_engine_map"),
     "MLflow's registry": ("mlflow.store.model_registry.sqlalchemy_store:SqlAlchemyStore", "_engine_map"),
     "MLflow's tracking utils": ("mlflow.tracking._tracking_service.utils", "_artifact_repos_cache"),

@@ -12,6 +12,7 @@ _USED = re.compile(
 )
 _SET_BY_HYDRA = re.compile(r"runtime.*|overrides.*|job\.(override_dirname|config_name)")
 _HARMLESS = {"job.chdir": (False,), "output_subdir": (".hydra",), "launcher.batch_size": ("auto", "1", 1)}
+_HARMLESS["launcher.submitit_folder"] = ("${hydra.sweep.dir}/.submitit/%j",)
 _FIXES = {
     r"run|sweep\.|job\.config\.": "a sweep's folder is <output_dir>/<name>. Set those instead.",
     r"output_subdir": "each job's folder has its resolved config.yaml.",

@@ -13,11 +13,9 @@ from pipeline.envs.spaces import JointSpace
 from pipeline.errors import AgentError
 from pipeline.evaluation.players import Lineup, MultiAgentPlayer, Player, PolicyPlayer
 from pipeline.evaluation.rules import RulePlayer
-from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, info_means
+from pipeline.evaluation.score_cache import BLOCK, OUTCOMES, EpisodeResult, info_means
 from pipeline.spec import AgentId
 from pipeline.usercode import UserCode
-
-OUTCOMES = ("wins", "draws", "losses")
 
 
 class Contestant(NamedTuple):

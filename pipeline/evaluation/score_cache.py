@@ -15,6 +15,7 @@ from pipeline.spec import Task
 # Episodes are played this many at once, and episode i always in row i % BLOCK of a full-width batch.
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
 BLOCK = 10
+OUTCOMES = ("wins", "draws", "losses")  # of a game
 _REQUESTS_TO_SHARE = 16
 
 

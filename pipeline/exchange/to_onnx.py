@@ -35,7 +35,7 @@ FILES = ("model.onnx",)
 def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "--format onnx")
-    graph = _Graph(policy, absorbed).eval()
+    graph = Graph(policy, absorbed).eval()
     actions = {_name("action", "/".join(map(str, part.path))): part.space for part in action_parts(graph.action_space)}
     outputs = [*actions, *(f"next_{name}" for name in graph.state)]
     batch = torch.export.Dim("batch")
@@ -65,7 +65,7 @@ def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Us
     return Usage(inputs, [*described, *outputs[len(actions) :]], notes, _example(graph, len(actions)))
 
 
-def _example(graph: "_Graph", actions: int) -> str:
+def _example(graph: "Graph", actions: int) -> str:
     def dtype(name: str) -> str:
         return f'"{str(graph.examples[name].dtype)[6:]}"'
 
@@ -94,7 +94,7 @@ class Runner:
     """The file under onnxruntime, for one episode."""
 
     def __init__(self, agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> None:
-        self._session, self._graph = _session(folder / "model.onnx"), _Graph(policy, absorbed)
+        self._session, self._graph = _session(folder / "model.onnx"), Graph(policy, absorbed)
         self._state = {name: zeros[:1].numpy() for name, zeros in self._graph.state.items()}
 
     def __call__(self, observation: Any, masks: Any) -> list[np.ndarray]:
@@ -131,7 +131,7 @@ def _name(kind: str, key: str) -> str:
     return f"{kind}/{key}" if key else kind
 
 
-class _Graph(torch.nn.Module):
+class Graph(torch.nn.Module):
     """What `PolicyRunner` does, in torch. Whatever it remembers between steps is an input and an output."""
 
     def __init__(self, policy: Policy, absorbed: Absorbed) -> None:

@@ -76,6 +76,7 @@ def verify(agent: Agent, env: gym.Env, absorbed: Absorbed, runners: Mapping[str,
         is_over = terminated or truncated
         if time.monotonic() > deadline:
             break
+    agent.reset()
     return _compared(pairs)
 
 

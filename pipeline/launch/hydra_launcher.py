@@ -7,7 +7,7 @@ process group, and end with it however the driver ends.
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +82,11 @@ class _Task:
 
     folders: tuple[str, ...]
     work: Callable[[Job], None]
-    callbacks: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, Any] | None = None  # one from an earlier release, still in Slurm's queue, lacks it
 
     def __call__(self, _: DictConfig) -> None:
         job = Job(Path(self.folders[HydraConfig.get().job.num]))
-        if callbacks := vars(self).get("callbacks"):  # one from an earlier release may still be in Slurm's queue
-            around_job(callbacks, job, self.work)
+        if self.callbacks:
+            around_job(self.callbacks, job, self.work)
         else:
             self.work(job)

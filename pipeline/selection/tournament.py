@@ -8,8 +8,7 @@ import numpy as np
 
 from pipeline import stats
 from pipeline.errors import PipelineError
-from pipeline.evaluation.games import OUTCOMES
-from pipeline.evaluation.score_cache import BLOCK, Candidate, EpisodeResult, Request, ScoreCache
+from pipeline.evaluation.score_cache import BLOCK, OUTCOMES, Candidate, EpisodeResult, Request, ScoreCache
 from pipeline.records import Finalist, OpponentScore, Tournament
 from pipeline.selection import ratings
 from pipeline.selection.ratings import Pairing

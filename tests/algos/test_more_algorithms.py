@@ -62,7 +62,7 @@ def test_maskable_ppo_never_plays_an_illegal_move(runner, workdir, in_info, vec)
     export(agent, "onnx", workdir / "onnx")
     masks = np.eye(5, dtype=bool)
     inputs = {"observation": np.zeros((5, 2), np.float32), "action_masks": masks}
-    assert onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0].tolist() == [1, 2, 3, 4, 5]
+    assert onnxruntime.InferenceSession("onnx/model.onnx").run(None, inputs)[0].tolist() == [1, 2, 3, 4, 5]
     assert [agent.act(np.zeros(2), action_masks=mask) for mask in masks] == [1, 2, 3, 4, 5]
 
 

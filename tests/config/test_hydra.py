@@ -71,7 +71,13 @@ def test_resolvers_and_vars_give_plain_values():
     assert small.name == job("algo.policy_kwargs.net_arch=[8,16]", words[1]).name != large.name
 
     search = resolved(
-        "-m", "search.trials=2", "vars.width=8,16", "vars.depth=3", "algo.n_epochs=${vars.depth}", words[0]
+        "-m",
+        "search.trials=2",
+        "vars.width=8",
+        "vars.width=8,16",
+        "vars.depth=3",
+        "algo.n_epochs=${vars.depth}",
+        words[0],
     )
     assert make_space(search, search.jobs[0]).spec({"vars.width": 16}).algo.policy_kwargs == {"net_arch": [16, 32]}
 

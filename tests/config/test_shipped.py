@@ -16,6 +16,7 @@ from tests.support.config import job, resolved
 # Arguments that the pipeline sets itself, or that have a key elsewhere.
 NOT_OFFERED = {"policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log"}
 FAMILIES = {
+    "selfplay": ["env.id=classic/tictactoe-v3", "selfplay.enabled=true"],
     "atari": ["env.id=ALE/Breakout-v5"],
     "atari-ram": ["env=pong_ram"],
     "mpe": ["env=simple_adversary"],

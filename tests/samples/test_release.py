@@ -111,7 +111,7 @@ def test_a_job_that_is_waiting_in_a_queue_finds_its_functions(golden):
     (file,) = Path("outputs/queued").glob(".submitit/*/*/*_submitted.pkl")
     task = pickle.loads(file.read_bytes()).function.task_function
     assert Path(task.folders[0]).parent.name == "jobs" and task.work.func is supervise_on_node
-    assert vars(task).keys() == {field.name for field in dataclasses.fields(task)}
+    assert all(hasattr(task, field.name) for field in dataclasses.fields(task))
     inspect.signature(supervise_on_node).bind("job", **task.work.keywords)
 
 

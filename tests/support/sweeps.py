@@ -110,6 +110,11 @@ def mlflow_runs(root):
     return list(client.search_runs([found.experiment_id for found in client.search_experiments()]))
 
 
+def name_of(run):
+    """Less the settings that every tiny sweep has."""
+    return run.info.run_name.partition(" n_steps=32 net_arch=[8]")[0]
+
+
 def artifacts_of(client, run, path=None):
     for entry in client.list_artifacts(run.info.run_id, path):
         yield from artifacts_of(client, run, entry.path) if entry.is_dir else [entry.path]

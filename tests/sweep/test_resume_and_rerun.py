@@ -6,7 +6,17 @@ import pipeline
 from pipeline import store
 from pipeline.records import Selection
 from tests.support.config import write
-from tests.support.sweeps import FLAKY, LONG, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task, weights_of
+from tests.support.sweeps import (
+    FLAKY,
+    LONG,
+    artifacts_of,
+    jobs_of,
+    mlflow_client,
+    mlflow_runs,
+    name_of,
+    only_task,
+    weights_of,
+)
 
 
 def test_a_failed_job_goes_on_in_its_own_run_after_a_move(runner, workdir):
@@ -42,7 +52,7 @@ def test_new_seeds_and_settings_join_a_sweep_and_nothing_is_trained_twice(runner
     assert task.eval.test_episodes == 4 and first in [job.result for job in jobs_of(folder)]
     runs = mlflow_runs(folder.parent)
     assert len(runs) == 4 and sum("winner" in run.data.tags for run in runs) == 1
-    assert "ppo gamma=0.99 seed=0" in {run.info.run_name for run in runs}
+    assert "ppo gamma=0.99 seed=0" in {name_of(run) for run in runs}
 
     before = Selection.read(folder)
     assert "Running" not in runner("resume", folder).out
@@ -55,13 +65,13 @@ def test_what_cannot_be_resumed_is_explained(runner):
         assert "another process" in runner("resume", folder, expect=2).err
         assert "another process" in runner("name=sweep", expect=2).err
     assert "Did you mean sweep?" in runner("resume", "outputs/swep", expect=2).err
-    assert "name=sweep" in runner("resume", folder, "seed=3", expect=2).err
+    assert "name=sweep" in runner("resume", folder, "algo.gamma=0.5", expect=2).err
 
 
 def test_a_rerun_from_a_run_id_ignores_later_edits_and_names_them(runner, workdir, monkeypatch):
     env, preset = write(workdir / "flaky.py", FLAKY), write(workdir / "tuned.yml", "default: {gamma: 0.5}")
     folder = runner.sweep("env.id=flaky.py:Flaky", "preset=tuned.yml", "env.kwargs.reward=${algo.gamma}")
-    (run_id,) = (run.info.run_id for run in mlflow_runs(folder.parent) if run.info.run_name != "sweep")
+    (run_id,) = (run.info.run_id for run in mlflow_runs(folder.parent) if name_of(run) != "sweep")
     expected = weights_of(folder)
     write(preset, "default: {gamma: 0.9}")
     write(env, "raise SystemExit")
@@ -152,4 +162,4 @@ def test_unfinished_jobs_on_old_code_and_deleted_jobs_leave_the_sweep(runner, wo
 def test_a_copy_of_a_sweep_leaves_the_originals_runs_alone(runner):
     folder = runner.sweep()
     runner("resume", shutil.copytree(folder, folder.with_name("copy")))
-    assert sorted(run.info.run_name for run in mlflow_runs(folder.parent)) == ["copy", *["ppo seed=0"] * 2, "sweep"]
+    assert sorted(name_of(run) for run in mlflow_runs(folder.parent)) == ["copy", *["ppo seed=0"] * 2, "sweep"]

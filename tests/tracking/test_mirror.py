@@ -12,14 +12,14 @@ import pipeline
 from pipeline.tracking import values
 from pipeline.tracking.settings import DEFAULTS, mlflow_settings
 from tests.support.processes import start_script
-from tests.support.sweeps import TINY, artifacts_of, jobs_of, mlflow_client, mlflow_runs, only_task, wait_until
+from tests.support.sweeps import TINY, artifacts_of, jobs_of, mlflow_client, mlflow_runs, name_of, only_task, wait_until
 
 
 def test_each_job_is_a_child_run_with_its_params_curves_and_files(runner):
     folder = runner.sweep("algo=a2c,ppo")
 
     client = mlflow_client(folder.parent)
-    runs = {run.info.run_name: run for run in mlflow_runs(folder.parent)}
+    runs = {name_of(run): run for run in mlflow_runs(folder.parent)}
     assert {name: run.info.status for name, run in runs.items()} == dict.fromkeys(
         ["sweep", "a2c seed=0", "ppo seed=0"], "FINISHED"
     )
@@ -109,7 +109,7 @@ def test_the_environment_can_name_the_registry_and_the_experiment(runner, workdi
 
 def test_what_the_user_did_in_the_ui_stays_when_seeds_are_added(runner):
     folder = runner.sweep("seed=0,1,2")
-    client, runs = mlflow_client(folder.parent), {run.info.run_name: run.info for run in mlflow_runs(folder.parent)}
+    client, runs = mlflow_client(folder.parent), {name_of(run): run.info for run in mlflow_runs(folder.parent)}
     own = {"status_note": "good", "error_analysis": "none", "winner_of": "March", "config": "baseline"}
     for name in ("sweep", "ppo seed=0"):
         client.update_run(runs[name].run_id, name=f"my {name}")
@@ -120,7 +120,7 @@ def test_what_the_user_did_in_the_ui_stays_when_seeds_are_added(runner):
     runner("resume", folder)
     runner.sweep("algo.gamma=0.5")
 
-    after = {run.info.run_name: run for run in mlflow_runs(folder.parent)}
+    after = {name_of(run): run for run in mlflow_runs(folder.parent)}
     assert after.keys() == {"my sweep", "my ppo seed=0", "ppo gamma=0.99 seed=2", "ppo gamma=0.5 seed=0"}
     assert all(own.items() <= after[name].data.tags.items() for name in ("my sweep", "my ppo seed=0"))
     assert [run.data.tags.get("status") for name, run in after.items() if name != "my sweep"] == ["finished"] * 3
