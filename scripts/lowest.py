@@ -25,12 +25,13 @@ else:
     import tomli as tomllib  # pytest brings it
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTRAS = ["minigrid", "multiagent", "search", "slurm", "video"]
+EXTRAS = ["minigrid", "multiagent", "search", "slurm", "tensorboard", "video"]
 LATER_EXTRAS = ["atari", "onnx"]  # these raise bounds of the core, which must be tried at its own first
 PATIENCE = 900  # seconds for one command
 SMOKE = "experiment=smoke preset=none train.total_timesteps=256 train.checkpoint_every=128 eval.max_episode_steps=50"
 SHORT = f"-m {SMOKE} algo.n_steps=64"
 SIGNALS = shlex.quote(f"env.id={ROOT / 'docs/examples/signals.py'}:Signals")
+KUHN = shlex.quote(f"env.id={ROOT / 'docs/examples/kuhn.py'}:Kuhn")
 SWEEPS = {
     "a2c and ppo, on both engines": f"{SHORT} algo=a2c,ppo train.engine=fused,sb3 name=first",
     "dqn, qrdqn, trpo, acktr, vpg and a3c": f"-m {SMOKE} algo=dqn,qrdqn,trpo,acktr,vpg,a3c name=discrete",
@@ -41,6 +42,9 @@ SWEEPS = {
     "submitit": f"{SHORT} hydra/launcher=submitit_local name=submitit",
     "search": f"{SHORT} algo=a2c 'algo.learning_rate=tag(log,interval(1e-4,1e-1))' algo.gamma=0.9,0.99 "
     "search.trials=12 search.finalists=1 search.fresh_seeds=2 name=search",
+    "more seeds, and event files": "resume outputs/first seed=1 tracking.tensorboard=true",
+    "extend": "extend outputs/first train.total_timesteps=512 name=longer",
+    "a game": f"{SHORT} {KUHN} env.n_envs=2 name=game",
     "evaluate": "evaluate outputs/first eval.episodes=3 eval.max_episodes=3 eval.test_episodes=3",
     "play to a gif": "play outputs/first --video run.gif",
     "play to an mp4": "play outputs/first --video run.mp4",
@@ -48,8 +52,9 @@ SWEEPS = {
 }
 API = """
 import mlflow, pipeline, stable_baselines3
-selection = pipeline.run("experiment=smoke algo=a2c").selection
-assert not selection.failed
+sweep = pipeline.run({"experiment": "smoke", "algo": "a2c"})
+selection = sweep.selection
+assert not selection.failed and all(map(len, [sweep.results(), sweep.curves(), sweep.episodes()]))
 champion, observation = f"models:/{selection.tasks[0].model}@champion", [0.0, 0.1, 0.0, -0.1]
 action = pipeline.load_agent(champion).act(observation)
 mlflow.set_tracking_uri("sqlite:///outputs/mlflow.db")
@@ -57,7 +62,11 @@ assert mlflow.pyfunc.load_model(champion).predict([observation])[0] == action
 stable_baselines3.A2C.load("sb3/model.zip")
 """
 # An old exporter can write a graph that fails only when it is run, as these tests do.
-ONNX_TESTS = ["tests/exchange/test_exports.py", "tests/algos/test_more_algorithms.py"]
+ONNX_TESTS = [
+    "tests/exchange/test_exports.py",
+    "tests/exchange/test_wrappers.py",
+    "tests/algos/test_more_algorithms.py",
+]
 
 
 def main() -> int:

@@ -68,6 +68,7 @@ def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(r
     assert sorted(r.info.status for r in mlflow_runs(workdir / "outputs")) == ["FINISHED"] * 2 + ["KILLED"] * 3
 
 
+@pytest.mark.long
 def test_two_sweeps_started_together_on_a_new_machine_both_complete(tmp_path):
     cold = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     processes = [start(tmp_path, "-m", *TINY, "train.engine=sb3", "seed=0,1", env=cold) for _ in range(2)]

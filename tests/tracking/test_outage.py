@@ -6,6 +6,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
+
 import pipeline
 from tests.support.config import write
 from tests.support.sweeps import (
@@ -62,6 +64,7 @@ def mlflow_server(folder, port):
     wait_until(lambda: not answer(f"http://127.0.0.1:{port}/health"))
 
 
+@pytest.mark.long
 def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir, monkeypatch):
     monkeypatch.setenv("LOGIN", "p@ss/word")
     with socket.create_server(("127.0.0.1", 0)) as probe:
