@@ -38,7 +38,7 @@ def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Us
     graph = Graph(policy, absorbed).eval()
     actions = {_name("action", "/".join(map(str, part.path))): part.space for part in action_parts(graph.action_space)}
     outputs = [*actions, *(f"next_{name}" for name in graph.state)]
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31)  # with no bound, torch 2.6 fixes its size wherever it is sliced
     try:
         with store.staged(folder / "model.onnx") as draft, _quiet():
             torch.onnx.export(
