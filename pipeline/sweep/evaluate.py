@@ -99,7 +99,7 @@ def _is_typed(key: str, command: Command) -> bool:
 def _with_opponents(entries: Sequence[RunEntry], sweep: SweepSpec) -> list[RunEntry]:
     problems: list[Problem] = []
     settings = [with_pinned_opponents(entry.task.eval, sweep, problems) for entry in entries]
-    raise_if_any(list(dict.fromkeys(problems)))
+    raise_if_any(problems)
     return [replace(entry, task=entry.task.replace(eval=own)) for entry, own in zip(entries, settings, strict=True)]
 
 

@@ -1,6 +1,5 @@
 """`extend` trains finished jobs on, as a new sweep. The originals stay as they are."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +18,9 @@ from pipeline.selection.verdict import counted, number
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.sweep import driver, folders
 from pipeline.sweep.data_changes import changed_data
-from pipeline.sweep.layout import with_kept_start
+from pipeline.sweep.layout import kept_code, with_kept_start
 from pipeline.sweep.listing import overview, require_sweep
 from pipeline.sweep.results import Sweep
-from pipeline.usercode import UserCode
 
 _BUDGET = "train.total_timesteps"
 _KEYS = (
@@ -55,10 +53,8 @@ def extend_source(source: str, task: str | None, words: Sequence[str], session: 
     reason = next(_differences_from_one_run(jobs, resolved.jobs[0]), None)
     resolved.notes += [f"The weights differ from those of one longer run, since {reason}."] if reason else []
     resolved.jobs = [_continuing(originals[spec.seed].spec, spec, bool(reason), keys) for spec in resolved.jobs]
-    with tempfile.TemporaryDirectory(prefix="pipeline-") as kept:
-        for job in jobs:
-            UserCode(job.spec.sources, kept=job.folder).keep(Path(kept))
-        plan = driver.checked_plan(command, resolved, session, Path(kept))
+    with kept_code(jobs) as kept:
+        plan = driver.checked_plan(command, resolved, session, kept)
         if latest := record and record.jobs.get(jobs[0].name):
             plan = replace(plan, evaluations=dict.fromkeys(plan.jobs, tuple(refreshed(each)[0] for each in latest)))
         continued = {name: originals[spec.seed] for name, spec in plan.jobs.items()}

@@ -2,7 +2,9 @@
 
 import math
 import shutil
-from collections.abc import Collection, Iterator
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,6 +137,15 @@ def copy_progress(original: Job, job: Job, spec: JobSpec) -> None:
         if source.exists():
             with store.staged(target) as draft:
                 shutil.copyfile(source, draft)
+
+
+@contextmanager
+def kept_code(jobs: Iterable[Job]) -> Iterator[Path]:
+    """A temporary folder with the user's code as `jobs` kept it, for new jobs to copy."""
+    with tempfile.TemporaryDirectory(prefix="pipeline-") as folder:
+        for job in jobs:
+            UserCode(job.spec.sources, kept=job.folder).keep(Path(folder))
+        yield Path(folder)
 
 
 def with_kept_start(spec: JobSpec, job: Job) -> JobSpec:

@@ -1,6 +1,5 @@
 """`resume` finishes a stored sweep in place, with any further seeds."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +19,13 @@ from pipeline.search.record import SearchRecord
 from pipeline.spec import CompareSpec, EvalSpec, JobSpec, SweepSpec
 from pipeline.sweep import driver
 from pipeline.sweep.data_changes import changed_data
-from pipeline.sweep.layout import with_kept_start
+from pipeline.sweep.layout import kept_code, with_kept_start
 from pipeline.sweep.listing import require_sweep
 from pipeline.sweep.plan import Plan
 from pipeline.sweep.repair import repair
 from pipeline.sweep.results import Sweep
 from pipeline.tracking.event_files import require_tensorboard
 from pipeline.tracking.location import sqlite_uri
-from pipeline.usercode import UserCode
 from pipeline.usercode.extras import require
 
 _Evaluations = dict[str, tuple[EvalSpec, ...]]
@@ -79,10 +77,8 @@ def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
             raise InputError.of("compare", "a search has a verdict of its own. Remove it.")
         space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
         plan = replace(plan, search=search.replace(space=space))
-    with tempfile.TemporaryDirectory(prefix="pipeline-") as kept:
-        for job in siblings:
-            UserCode(job.spec.sources, kept=job.folder).keep(Path(kept))
-        return driver.run_plan(replace(plan, is_resumed=True, kept=Path(kept)), session)
+    with kept_code(siblings) as kept:
+        return driver.run_plan(replace(plan, is_resumed=True, kept=kept), session)
 
 
 def _is_seed(word: str) -> bool:

@@ -15,7 +15,7 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from pipeline import secrets, store
-from pipeline.errors import InputError, Warn
+from pipeline.errors import InputError, Warn, first_line
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
 from pipeline.tracking import sqlite
@@ -101,7 +101,7 @@ def cause(error: BaseException) -> str:
     """The innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph."""
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
-    return secrets.masked(without_password(str(error).strip().partition("\n")[0]))[:300].rstrip(".") + "."
+    return secrets.masked(without_password(first_line(error)))[:300].rstrip(".") + "."
 
 
 def _ping(client: MlflowClient) -> None:
