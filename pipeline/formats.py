@@ -24,8 +24,8 @@ MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "resume": (),
     "scores": (_unchanged,),
     "search": (_unchanged,),
-    "selection": (_unchanged,),
-    "sweep": (_unchanged,),
+    "selection": (_unchanged, _unchanged),
+    "sweep": (_unchanged, _unchanged),
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline import store
 from pipeline.agent.manifest import FILE
 from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
-from pipeline.records import Job, Selection, TaskSelection
+from pipeline.records import REPLACED, Job, Selection, TaskSelection
 from pipeline.spec import SweepSpec
 from pipeline.tracking.settings import mlflow_settings
 
@@ -20,6 +20,7 @@ _BESIDE = {
     "best": "jobs",
     "start": "config.yaml",
     "models": "sweep.json",
+    REPLACED: "sweep.json",
     "trials": "search.json",
 }
 

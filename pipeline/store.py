@@ -1,6 +1,7 @@
 """Files and folders that appear whole or not at all, their locks, and hashes of plain data."""
 
 import errno
+import fcntl
 import hashlib
 import json
 import math
@@ -42,6 +43,12 @@ def staged(path: Path, durable: bool = True) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
         else:
             draft.unlink(missing_ok=True)
+
+
+def rename(path: Path, target: Path) -> None:
+    """Renames a file or a folder so that the new name holds through a power cut."""
+    path.rename(target)
+    _fsync(target.parent)
 
 
 def flush(path: Path) -> None:
@@ -109,6 +116,24 @@ def is_claimed(folder: Path) -> bool:
         return True
 
 
+@contextmanager
+def lock_contents(folder: Path, is_shared: bool) -> Iterator[bool]:
+    """Holds a lock that readers share and a remover holds alone, or yields False if the other side has it.
+
+    The lock is on the folder itself, so a reader needs no right to write there.
+    """
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        is_ours = True
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError as error:  # some network disks cannot lock a folder, which must not stop the command
+            is_ours = not isinstance(error, BlockingIOError)
+        yield is_ours
+    finally:
+        os.close(descriptor)
+
+
 def to_strict_json(value: Any) -> Any:
     """Spells out the two things users' values hold that strict JSON lacks: infinities and non-text keys."""
     if isinstance(value, float) and not math.isfinite(value):
@@ -168,6 +193,17 @@ def cache_folder(name: str = "") -> Path:
 def slug(text: str, limit: int = 40) -> str:
     """`text` as a short, portable part of a file name."""
     return re.sub(r"[^\w.-]+", "-", text)[-limit:].strip("-.") or "env"
+
+
+def sweep_path(path: Path) -> Path:
+    """Returns the absolute path of a sweep's folder, such that its parent is the output folder that it belongs to.
+
+    Links are followed, but for a sweep that was moved out of its output folder and is linked from there.
+    """
+    real, link = path.expanduser().resolve(), path.expanduser().parent.resolve() / path.name
+    if not link.is_symlink() or link.parent == real.parent or (real.parent / "mlflow.db").exists():
+        return real
+    return link if (link.parent / "mlflow.db").exists() or len([*link.parent.glob("*/sweep.json")]) > 1 else real
 
 
 def relative(path: Path, start: Path) -> str:

@@ -30,7 +30,7 @@ def status(arguments: Namespace) -> int:
     from pipeline.console.terminal import Terminal
     from pipeline.sweep.status import status_of
 
-    facts = status_of(arguments.sweep.expanduser().resolve())
+    facts = status_of(store.sweep_path(arguments.sweep))
     if arguments.json:
         print(json.dumps(facts, indent=1))
     else:
@@ -42,16 +42,15 @@ def clean(arguments: Namespace) -> int:
     from rich.filesize import decimal
 
     from pipeline.console.terminal import Terminal
-    from pipeline.sweep import folders
-    from pipeline.sweep.clean import removable, remove, require_cleanable
+    from pipeline.sweep.clean import locked_for_cleaning, removable, remove, require_cleanable
     from pipeline.sweep.listing import size_of
 
-    named, terminal, total = [each.expanduser().resolve() for each in arguments.sweeps], Terminal(), 0
+    named, terminal, total = list(map(store.sweep_path, arguments.sweeps)), Terminal(), 0
     sweeps = [each for each in named if len(named) == 1 or not re.fullmatch(_MLFLOWS_OWN, each.name)]  # of outputs/*
     for folder in sweeps:
         require_cleanable(folder, only_best := arguments.keep == "best")
     for folder in sweeps:
-        with folders.claimed(folder):
+        with locked_for_cleaning(folder, only_best):
             kinds = removable(folder, only_best)
             terminal.say(f"{store.shown(folder)}{'' if kinds else ': nothing to remove'}", "bold")
             for kind, paths in kinds.items():
@@ -88,7 +87,7 @@ def ui(arguments: Namespace) -> int:
     sweep, record = sweep_settings([word for word in arguments.words if word not in named]), None
     if len(named) > 1:
         raise InputError("ui opens on one sweep. Clear the page's filter to see the others.")
-    for folder in (Path(each).expanduser().resolve() for each in named):
+    for folder in (store.sweep_path(Path(each)) for each in named):
         require_sweep(folder)
         record, sweep = SweepRecord.read(folder), sweep.replace(output_dir=str(folder.parent))
         uri = sweep.tracking.uri or record.tracking.uri or default_uri(sweep)

@@ -17,7 +17,8 @@ from pipeline.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with aliases expanded
-TEXT_KEYS = ("name", "output_dir", "tracking.experiment", "experiment")  # `name: 1.10` must not become 1.1
+# These stay text, so that `name: 1.10` does not become 1.1.
+TEXT_KEYS = ("name", "output_dir", "tracking.experiment", "tracking.model", "experiment")
 DECIMAL_COMMA = re.compile(r"(lin_)?[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 _WIDTHS = re.compile(r"\d+(\s*,\s*\d+)+")

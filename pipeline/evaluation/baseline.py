@@ -1,5 +1,6 @@
 """What an entry of `eval.baselines` or `eval.opponents` stands for."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from pipeline.errors import AgentError
 
 RANDOM = "random"
 _DIGITS = 12
+_PINNED = re.compile(rf"(/.+)@([0-9a-f]{{{_DIGITS}}})")
 
 
 def is_rule(reference: str) -> bool:
@@ -24,10 +26,22 @@ def pinned(folder: Path, sha256: str) -> str:
     return f"{folder}@{sha256[:_DIGITS]}"
 
 
-def pinned_folder(reference: str) -> Path | None:
-    """That of a reference from `pinned`, if it still holds the same agent. None for any other reference."""
-    if not (match := re.fullmatch(rf"(/.+)@([0-9a-f]{{{_DIGITS}}})", reference)):
+def pinned_hash(reference: str) -> str | None:
+    """Returns the start of the agent's hash in a reference from `pinned`, and None for any other reference."""
+    return match[2] if (match := _PINNED.fullmatch(reference)) else None
+
+
+def pinned_folder(reference: str, near: Path | None = None) -> Path | None:
+    """Returns the folder of a reference from `pinned`, and None for any other reference.
+
+    The reference is part of a task's identity, so its path stays as it was written. If the agent is no longer there,
+    it is looked for at each ending of that path, from the folders above `near` and above the current one.
+    """
+    if not (match := _PINNED.fullmatch(reference)):
         return None
-    if not Path(match[1], FILE).is_file() or not manifest_sha256(Path(match[1])).startswith(match[2]):
-        raise AgentError(f"{match[1]} is no longer the agent that it was at launch. Restore it, or name it again.")
-    return Path(match[1])
+    parts, starts = Path(match[1]).parts, [near or Path.cwd(), Path.cwd()]
+    homes = dict.fromkeys(home for start in starts for home in (start, *start.parents))
+    for folder in (home.joinpath(*parts[first:]) for first in range(len(parts)) for home in homes):
+        if os.path.isfile(folder / FILE) and manifest_sha256(folder).startswith(match[2]):  # noqa: PTH113 (never raises)
+            return folder
+    raise AgentError(f"{match[1]} is no longer the agent that it was at launch. Restore it, or name it again.")

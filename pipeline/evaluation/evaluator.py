@@ -44,7 +44,9 @@ class Evaluator:
 
     def prepare(self, request: Request) -> tuple[list[Agent], EvaluationEnvs]:
         """Loads the candidate, then the stored agents among `eval.opponents` and its own, and builds their env."""
-        named = filter(None, map(pinned_folder, _named_opponents(request).values()))
+        named = filter(
+            None, (pinned_folder(each, request.candidate.folder) for each in _named_opponents(request).values())
+        )
         folders = [request.candidate.folder, *named, *(candidate.folder for candidate in request.opponents)]
         self._agents = {folder: self._agents.get(folder) or Agent.load(folder) for folder in folders}
         manifest, task = (agent := self._agents[folders[0]]).manifest, request.task
@@ -94,7 +96,7 @@ def _play_games(request: Request, agent: Agent, stored: list[Agent], envs: Evalu
         require_same_wrappers(agent, each)
 
     def contestant(reference: str) -> Contestant:
-        if folder := pinned_folder(reference):
+        if folder := pinned_folder(reference, request.candidate.folder):
             return by_folder[folder]
         return Contestant.at_random(actions) if reference == RANDOM else Contestant.of_rule(reference, envs.code)
 

@@ -18,13 +18,17 @@ def rounds(settings: EvalSpec) -> list[int]:
     return episodes
 
 
-def rank_by_halving(group: Sequence[Candidate], cache: ScoreCache) -> list[Candidate]:
-    """All that did not fail, best first. Those who played the most lead, since only the better play more."""
+def rank_by_halving(group: Sequence[Candidate], cache: ScoreCache, exempt: Sequence[Candidate] = ()) -> list[Candidate]:
+    """Returns all that did not fail, best first. Those who played the most lead, since only the better play more.
+
+    A candidate in `exempt` plays every round.
+    """
     left = group
     for index, episodes in enumerate(rounds(cache.task.eval)):
         if index and len(left) < 2:  # a sole candidate has nobody to race
             break
         left = _round([left], cache, episodes, cut=index > 0)[0]
+        cache.play(exempt, "validation", episodes)
     usable = (candidate for candidate in group if candidate not in cache.failed)
     return sorted(usable, key=lambda c: (-len(cache.results(c, "validation")), _sort_key(c, cache, None)))
 

@@ -3,15 +3,20 @@
 from pipeline.records.document import Document
 from pipeline.records.job import Job, JobResult, Progress, read_config
 from pipeline.records.selection import (
+    REPLACED,
     Aggregate,
     BaselineScore,
+    Basis,
     Best,
     CandidateScore,
     ConfigScore,
     Failure,
     Finalist,
     Interval,
+    Match,
     OpponentScore,
+    Promotion,
+    Reason,
     ScenarioScore,
     Selection,
     TaskSelection,
@@ -20,8 +25,10 @@ from pipeline.records.selection import (
 from pipeline.records.sweep import SweepRecord
 
 __all__ = [
+    "REPLACED",
     "Aggregate",
     "BaselineScore",
+    "Basis",
     "Best",
     "CandidateScore",
     "ConfigScore",
@@ -31,8 +38,11 @@ __all__ = [
     "Interval",
     "Job",
     "JobResult",
+    "Match",
     "OpponentScore",
     "Progress",
+    "Promotion",
+    "Reason",
     "ScenarioScore",
     "Selection",
     "SweepRecord",

@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from pipeline.fields import Spec
 from pipeline.records.document import Document
-from pipeline.spec import CompareSpec, EvalSpec
+from pipeline.seeds import Split
+from pipeline.spec import CompareSpec, EvalSpec, PromotionRule
 
 Interval = tuple[float, float]
+REPLACED = "replaced"  # the folder in which a sweep keeps the selections that later ones replaced
 _UNSHOWN: dict[str, Any] = {
     "baselines": True,
     "opponents": True,
@@ -43,12 +45,14 @@ class CandidateScore(Spec):
     validation_mean: float
     episodes: int
     rating: float | None = None  # in a game
+    weights_sha256: str | None = None
 
 
 class ConfigScore(Spec):
     """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted.
 
     `timesteps` and the three values after it are means over the seeds. `total_timesteps` is the budget.
+    For each seed, `picks` has the checkpoint that was tested, and `episode_scores` has its score in each test episode.
     """
 
     label: str
@@ -70,6 +74,8 @@ class ConfigScore(Spec):
     final_mean: float | None = None
     steps_to_reach: int | None = None
     test_info: dict[str, float] = {}
+    picks: tuple[str, ...] = ()
+    episode_scores: tuple[tuple[float, ...], ...] = ()
 
 
 class BaselineScore(Spec):
@@ -123,8 +129,56 @@ class Tournament(Spec):
     cycles: tuple[tuple[int, ...], ...]
 
 
+class Basis(Spec):
+    """What a task's result rests on besides its candidates, so that a later command can tell whether it still holds.
+
+    `reported` is a hash of the settings that change what is reported, but not who wins.
+    """
+
+    task: str
+    procedure: str
+    data: dict[str, str]
+    reported: str
+
+
+Reason = Literal[
+    "first", "better", "champion_unusable",  # the winner takes the alias
+    "not_better", "worse_than_random", "unreliable", "never", "not_compared", "decided_before", "failed",
+]  # fmt: skip
+
+
+class Match(Spec):
+    """The means of the winner and of the champion on the same episodes. `interval` is of their paired difference."""
+
+    split: Split
+    episodes: int
+    winner_mean: float
+    champion_mean: float
+    interval: Interval | None = None
+
+
+class Promotion(Spec):
+    """What became of the winner in MLflow's registry. `message` says the same in words.
+
+    `version` is the winner's, if it is registered. `champion_before` held the alias, and `champion` holds it now.
+    """
+
+    model: str
+    rule: PromotionRule
+    promoted: bool = False
+    reason: Reason
+    message: str
+    version: int | None = None
+    champion_before: int | None = None
+    champion: int | None = None
+    comparison: Match | None = None
+
+
 class TaskSelection(Spec):
-    """`model` is the task's name in MLflow's registry. Tasks with the same one have the same episodes."""
+    """Tasks with the same `model` have the same episodes. It is their name in the registry, unless `tracking.model` is.
+
+    `episode_clusters` has a number for each test episode, which the episodes that repeat one another share.
+    """
 
     name: str
     model: str
@@ -145,6 +199,10 @@ class TaskSelection(Spec):
     tournament: Tournament | None = None
     threshold: float | None = None  # the validation score that `steps_to_reach` is about
     compare: CompareSpec = CompareSpec()
+    against_random: BaselineScore | None = None
+    episode_clusters: tuple[int, ...] = ()
+    basis: Basis | None = None
+    promotion: Promotion | None = None
 
     @property
     def heading(self) -> str:

@@ -1,35 +1,61 @@
 """What came of a search. The verdict rests on the runs on fresh seeds alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline import stats, store
 from pipeline.config.stored import escaped
 from pipeline.config.yaml_files import to_yaml
-from pipeline.records import ConfigScore, Selection
+from pipeline.records import ConfigScore, Selection, TaskSelection
 from pipeline.search.record import START, SearchRecord, Trial
 from pipeline.selection.labels import value_text
+from pipeline.selection.ranking import compared, sample_of
+from pipeline.selection.significance import Comparison, compare_with_reference
 from pipeline.selection.tables import Rows
-from pipeline.selection.verdict import counted, number
+from pipeline.selection.verdict import counted, number, reworded
 from pipeline.spec import JobSpec
 
 BEST = "best.yaml"
 
 
-def decided(record: SearchRecord, selection: Selection) -> SearchRecord:
-    """A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds."""
+def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, Selection]:
+    """Returns the search with its verdict, and the selection with that verdict and the tests that it rests on.
+
+    A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds.
+    """
     configs = {config.label: config for task in selection.tasks[:1] for config in task.configs}
     numbers = {trial.label: trial.number for trial in record.trials if trial.number in record.finalists}
     rivals = [config for label, config in configs.items() if label in numbers and not config.failed_seeds]
-    winner, verdict = _verdict(configs.get(START), rivals, record.space.start.eval.sign)
+    tests = _against_untuned(configs[START], rivals, selection.tasks[0]) if START in configs else {}
+    winner, verdict = _verdict(configs.get(START), rivals, tests, record.space.start.eval.sign)
     if not numbers:
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
     elif out := len(numbers) - len(rivals):
         verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
-    return record.replace(winner=numbers[winner.label] if winner else None, verdict=verdict)
+    tasks = (
+        reworded(task, _with_tests(task.configs, tests if task is selection.tasks[0] else {}), verdict)
+        for task in selection.tasks
+    )
+    return record.replace(winner=winner and numbers[winner.label], verdict=verdict), selection.replace(
+        tasks=tuple(tasks)
+    )
 
 
-def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore], sign: int) -> tuple[ConfigScore | None, str]:
+def _against_untuned(start: ConfigScore, rivals: Sequence[ConfigScore], task: TaskSelection) -> dict[str, Comparison]:
+    reference, *samples = (sample_of(config, task.episode_clusters) for config in (start, *rivals))
+    return dict(zip((rival.label for rival in rivals), compare_with_reference(reference, samples), strict=True))
+
+
+def _with_tests(configs: Sequence[ConfigScore], tests: Mapping[str, Comparison]) -> tuple[ConfigScore, ...]:
+    """Where the leaderboard compares a finalist with the untuned config, it shows the verdict's test of that pair."""
+    leader = configs[0].label
+    by_row = tests if leader == START else {START: tests[leader]} if leader in tests else {}
+    return tuple(compared(config, by_row[config.label]) if config.label in by_row else config for config in configs)
+
+
+def _verdict(
+    start: ConfigScore | None, rivals: Sequence[ConfigScore], tests: Mapping[str, Comparison], sign: int
+) -> tuple[ConfigScore | None, str]:
     """Tuning helped only if a finalist is ahead by more than chance explains. `rivals` are best first."""
 
     def score(config: ConfigScore) -> str:
@@ -41,8 +67,8 @@ def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore], sign: int
         cause = "the untuned config failed, so there is nothing to compare with. If that was not its own fault, resume"
         return rivals[0], f"No verdict on tuning: {score(rivals[0])}, but {cause}."
     untuned = f"and the untuned config has {number(start.mean)}"
-    for rival, differs in zip(rivals, stats.differ_from(start.scores, [each.scores for each in rivals]), strict=True):
-        if differs and sign * rival.mean > sign * start.mean:
+    for rival in rivals:
+        if tests[rival.label].tied is False and sign * rival.mean > sign * start.mean:
             return rival, f"Tuning helped: {score(rival)}, {untuned}. The gap is more than chance explains."
     both = f"{score(rivals[0])}, {untuned}"
     if sign * rivals[0].mean > sign * start.mean:

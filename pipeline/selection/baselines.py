@@ -8,17 +8,20 @@ from pipeline.evaluation.baseline import RANDOM, is_rule
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult, ScoreCache, info_means
 from pipeline.records import BaselineScore, Failure, ScenarioScore
 from pipeline.selection.entries import read_candidate
-from pipeline.selection.repeats import clusters
+from pipeline.selection.repeats import clusters, shared_clusters
 from pipeline.sources import agent_folder
 from pipeline.spec import EvalSpec, SweepSpec
 
 Played = Mapping[str, Sequence[EpisodeResult]]  # by the baseline's name
 
 
-def play_baselines(winner: Candidate, cache: ScoreCache, sweep: SweepSpec) -> tuple[Played, list[Failure]]:
+def play_baselines(
+    winner: Candidate, at_random: list[EpisodeResult] | PipelineError, cache: ScoreCache, sweep: SweepSpec
+) -> tuple[Played, list[Failure]]:
+    """`at_random` has the episodes of random play, which every selection has played already."""
     played, failures = {}, []
     for name, reference in cache.task.eval.baselines.items():
-        answer = _play(reference, winner, cache, sweep)
+        answer = at_random if reference == RANDOM else _play(reference, winner, cache, sweep)
         if isinstance(answer, PipelineError):
             failures.append(Failure(source=reference, error=str(answer), label=f"eval.baselines.{name}"))
         else:
@@ -29,8 +32,6 @@ def play_baselines(winner: Candidate, cache: ScoreCache, sweep: SweepSpec) -> tu
 def _play(
     reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec
 ) -> list[EpisodeResult] | PipelineError:
-    if reference == RANDOM:
-        return cache.test_baseline(winner, at_random=True)
     if is_rule(reference):
         return cache.test_baseline(winner, rule=reference)
     try:
@@ -43,7 +44,10 @@ def compared(
     name: str, winner: Sequence[EpisodeResult], own: Sequence[EpisodeResult], settings: EvalSpec
 ) -> BaselineScore:
     differences = [ours.score - theirs.score for ours, theirs in zip(winner, own, strict=True)]
-    interval = stats.clustered_interval(differences, clusters(settings, winner, own))
+    repeats = clusters(settings, winner, own)
+    if len(set(repeats)) == 1:  # the winner's episodes are all alike, but the other's may still differ by chance
+        repeats = list(shared_clusters(settings, [winner, own]))
+    interval = stats.clustered_interval(differences, repeats)
     low, high = sorted(settings.sign * end for end in interval or [stats.mean(differences)] * 2)
     noise = 1e-9 * max(abs(each.score) for each in winner)  # of rounding, between two that play alike
     return BaselineScore(

@@ -27,19 +27,14 @@ def validation_curve(entry: RunEntry, cache: ScoreCache) -> Curve:
     usable, episodes = (each for each in entry.candidates if each not in cache.failed), cache.task.eval.episodes
     means = {each.step: cache.mean(each, "validation", episodes) for each in usable}
     if entry.played and cache.can_adopt(entry.played):
-        for step in _removed(entry):
+        for step in entry.removed_steps:
             means[step] = stats.mean([each.score for each in entry.played.outcomes["validation"][str(step)][:episodes]])
     return sorted(means.items()) if entry.candidates else []
 
 
-def _removed(entry: RunEntry) -> set[int]:
-    scored = entry.played.outcomes.get("validation", {}) if entry.played else {}
-    return {int(step) for step, results in scored.items() if results} - {each.step for each in entry.candidates}
-
-
 def is_whole(entry: RunEntry, cache: ScoreCache) -> bool:
     """Whether its curve has every checkpoint that it once had."""
-    return not (entry.played and _removed(entry)) or cache.can_adopt(entry.played)
+    return not (entry.played and entry.removed_steps) or cache.can_adopt(entry.played)
 
 
 def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], task: Task) -> float:

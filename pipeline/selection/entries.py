@@ -1,6 +1,7 @@
 """What selection chooses among."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from pipeline import store
 from pipeline.agent.manifest import read_manifest
 from pipeline.errors import PipelineError
-from pipeline.evaluation.score_cache import Candidate, Scores
+from pipeline.evaluation.score_cache import Candidate, Evaluate, Scores
 from pipeline.records import Failure, Job
 from pipeline.spec import JobSpec, Task, flattened
 
@@ -37,6 +38,15 @@ class RunEntry:
     task: Task
     candidates: tuple[Candidate, ...] = ()
     played: Scores | None = None
+
+    @property
+    def removed_steps(self) -> set[int]:
+        """The steps of the checkpoints that its job scored, and that have been removed since."""
+        scored = self.played.outcomes.get("validation", {}) if self.played else {}
+        return {int(step) for step, results in scored.items() if results} - {each.step for each in self.candidates}
+
+
+Evaluating = Callable[[Sequence[RunEntry]], AbstractContextManager[Evaluate]]  # starts the envs for those entries
 
 
 def read_candidate(folder: Path, source: str) -> Candidate:

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline import store
 from pipeline.records import Selection
 
+LEADERBOARD = "leaderboard.csv"
 _COLUMNS = (
     *("task", "rank", "label", "mean", "interval_low", "interval_high", "tied_with_leader", "p_value"),
     *("seeds", "scores", "failed_seeds", "total_timesteps", "timesteps", "curve_mean", "final_mean", "steps_to_reach"),
@@ -23,7 +24,7 @@ def write_leaderboard(selection: Selection, folder: Path) -> None:
             low, high = config.interval or (None, None)
             row = config.plain() | {"task": task.name, "rank": rank, "interval_low": low, "interval_high": high}
             writer.writerow([_cell(row[column]) for column in _COLUMNS])
-    store.write_text(folder / "leaderboard.csv", text.getvalue())
+    store.write_text(folder / LEADERBOARD, text.getvalue())
 
 
 def _cell(value: Any) -> Any:

@@ -1,17 +1,24 @@
 """Joins the selections of several sweeps. It plays nothing: a task's episodes are the same in all of them."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import TypeVar
 
-from pipeline.records import Best, CandidateScore, Failure, Selection, TaskSelection
+from pipeline import stats
+from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
 from pipeline.selection import verdict
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
 from pipeline.selection.labels import config_labels
-from pipeline.selection.ranking import Run, across_tasks, rank_configs
+from pipeline.selection.ranking import Methods, Run, across_tasks, methods_by_label, rank_configs
 
 Sourced = TypeVar("Sourced", Best, CandidateScore, Failure)
+_BY_TEST = (
+    "The sweeps' winners played different numbers of validation episodes, so the best agent is the one with the best "
+    "test mean. That flatters it a little; evaluate would race them on validation episodes."
+)
 
 
 def merge(selections: Mapping[str, Selection]) -> Selection:
@@ -22,11 +29,12 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
             moved = {"best": _under(home, task.best), "candidates": [_under(home, c) for c in task.candidates]}
             by_task.setdefault(task.model, []).append(task.replace(**moved))
     tasks = [_merge_task(own) for own in by_task.values()]
-    aggregates, notes = across_tasks(tasks)
+    methods, unmatched = _methods(list(selections.values()), tasks)
+    aggregates, notes = across_tasks(tasks, methods)
     if len({task.env for task in tasks}) < len(tasks):
         notes.append("Sweeps that differ in env.kwargs, eval.* or data are ranked apart. evaluate can join them.")
     failed = (_under(home, failure) for home, selection in selections.items() for failure in selection.failed)
-    return Selection(tasks=tuple(tasks), failed=tuple(failed), across_tasks=aggregates, notes=tuple(notes))
+    return Selection(tasks=tuple(tasks), failed=tuple(failed), across_tasks=aggregates, notes=(*notes, *unmatched))
 
 
 def _under(home: str, item: Sourced) -> Sourced:
@@ -34,25 +42,76 @@ def _under(home: str, item: Sourced) -> Sourced:
     return item.replace(source=source)
 
 
+def _methods(selections: Sequence[Selection], tasks: Sequence[TaskSelection]) -> tuple[Methods, list[str]]:
+    """Returns the methods under their labels in the merged tasks, and notes on those that are ambiguous.
+
+    A sweep that has every task says itself which configs belong together. The other sweeps are joined by the labels
+    that they gave, provided that a label stands for one config on each task.
+    """
+    found: list[Mapping[str, str]] = []
+    parts: dict[str, set[tuple[str, str]]] = {}
+    for selection in selections:
+        for label, keys in methods_by_label(selection.tasks).items():
+            if len(selection.tasks) == len(tasks):
+                found.append(keys)
+            else:
+                parts.setdefault(label, set()).update(keys.items())
+    ambiguous = [label for label, pairs in parts.items() if len(dict(pairs)) < len(pairs) and len(tasks) > 1]
+    joined = (dict(sorted(pairs)) for label, pairs in parts.items() if label not in ambiguous)
+    found += [keys for keys in joined if not any(keys.items() <= whole.items() for whole in found)]
+    labels = {(task.model, config.key): config.label for task in tasks for config in task.configs}
+    methods: dict[str, Mapping[str, str]] = {}
+    for keys in found:
+        own = dict.fromkeys(labels[pair] for pair in keys.items())
+        name = max(own, key=len)
+        methods[name if methods.get(name, keys) == keys else " / ".join(own)] = keys
+    return methods, [f"{label} has no IQM, since it has other settings in each sweep." for label in ambiguous]
+
+
 def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
-    runs: dict[tuple[str, int | str], Run] = {}  # a seed that two sweeps share is one run
-    for own in (config for task in tasks for config in task.configs):
-        config = Config(own.key, own.settings)
-        for seed in own.failed_seeds:
-            runs.setdefault((own.key, "" if seed is None else seed), Run("", config, seed, None))
-        known = own.timesteps is not None and own.curve_mean is not None and own.final_mean is not None
-        learning = Learning(own.timesteps, own.curve_mean, own.final_mean, None) if known else None  # type: ignore[arg-type]
-        for name, seed, score in zip(own.jobs, own.seeds, own.scores, strict=True):
-            runs[own.key, name if seed is None else seed] = Run(name, config, seed, score, learning, own.test_info)
-    labels, sign = config_labels(run.config for run in runs.values()), tasks[0].eval.sign
+    runs = _distinct_runs(tasks)
+    labels, sign = config_labels(run.config for run in runs), tasks[0].eval.sign
     compare = max((task.compare for task in tasks), key=lambda each: each.max_seeds or 0)
-    configs = rank_configs(list(runs.values()), labels, sign, compare, tasks[0].random_mean)
-    leading = max(tasks, key=lambda task: (sign * task.best.validation_mean, task.best.step))
-    key = next((config.key for config in leading.configs if leading.best.job in config.jobs), "")
-    best = leading.best.replace(label=labels.get(key, leading.best.label))
-    candidates = {(c.job, c.step): c for task in (*tasks, leading) for c in task.candidates}
+    clusters = stats.numbered(list(zip(*filter(None, (task.episode_clusters for task in tasks)), strict=True)))
+    configs = rank_configs(runs, labels, sign, compare, tasks[0].random_mean, clusters)
+    leading, notes = _with_best_agent(tasks)
+    config_key = next((config.key for config in leading.configs if leading.best.job in config.jobs), "")
+    best = leading.best.replace(label=labels.get(config_key, leading.best.label))
+    everyone = (each for task in (*tasks, leading) for each in task.candidates)
+    candidates = {(each.job, each.step): each for each in sorted(everyone, key=lambda each: each.episodes)}
+    candidates[best.job, best.step] = leading.candidates[0]
     ranked = sorted(candidates.values(), key=lambda c: (-c.episodes, -sign * c.validation_mean, -c.step))
     joined = {"best": best, "configs": configs, "candidates": tuple(ranked), "compare": compare, "threshold": None}
     caveats = set(verdict.caveats(leading))
-    warnings = (note for note in leading.notes if note.startswith("Warning:") and note not in caveats)
-    return verdict.in_words(leading.replace(name=leading.model, **joined), *warnings)
+    notes += [note for note in leading.notes if note.startswith("Warning:") and note not in caveats]
+    return verdict.in_words(leading.replace(name=leading.model, episode_clusters=clusters, **joined), *notes)
+
+
+def _distinct_runs(tasks: Sequence[TaskSelection]) -> list[Run]:
+    """A seed that two sweeps share is one run. It counts as the sweep that had more of its checkpoints scored it."""
+    found = []
+    for task in tasks:
+        checkpoints = Counter(each.job for each in task.candidates)
+        found += [(checkpoints[run.name], run) for config in task.configs for run in _runs(config)]
+    found.sort(key=lambda pair: (pair[0], bool(pair[1].episodes)))
+    return list({(run.config.key, run.name if run.seed is None else run.seed): run for _, run in found}.values())
+
+
+def _runs(config: ConfigScore) -> Iterator[Run]:
+    own = Config(config.key, config.settings)
+    yield from (Run("", own, seed, None) for seed in config.failed_seeds)
+    known = config.timesteps is not None and config.curve_mean is not None and config.final_mean is not None
+    learning = Learning(config.timesteps, config.curve_mean, config.final_mean, None) if known else None  # type: ignore[arg-type]
+    columns = config.jobs, config.seeds, config.scores, config.episode_scores or repeat(())
+    for name, seed, score, episodes in zip(*columns, strict=False):
+        yield Run(name, own, seed, score, learning, config.test_info, episodes)
+
+
+def _with_best_agent(tasks: Sequence[TaskSelection]) -> tuple[TaskSelection, list[str]]:
+    """Returns the result whose winner is best by means over the same episodes, and any note on how that was found."""
+    beaten = {(each.job, each.step) for task in tasks for each in task.candidates[1:]}
+    left, sign = [task for task in tasks if (task.best.job, task.best.step) not in beaten] or tasks, tasks[0].eval.sign
+    if len({task.candidates[0].episodes for task in left}) == 1:
+        return max(left, key=lambda task: (sign * task.best.validation_mean, task.best.step)), []
+    leading = max(left, key=lambda task: (sign * task.best.test_mean, task.candidates[0].episodes))
+    return leading, [_BY_TEST] if len({(task.best.job, task.best.step) for task in left}) > 1 else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from pipeline import stats
 from pipeline.evaluation.score_cache import EpisodeResult
 from pipeline.seeds import Split
 from pipeline.spec import EvalSpec
@@ -32,6 +33,17 @@ def clusters(settings: EvalSpec, *players: Sequence[EpisodeResult]) -> list[Hash
     for scenario, own in zip(scenarios, played, strict=True):
         by_scenario.setdefault(scenario, set()).add(own)
     return [frozenset(by_scenario[scenario]) for scenario in scenarios]
+
+
+def shared_clusters(settings: EvalSpec, players: Sequence[Sequence[EpisodeResult]]) -> tuple[int, ...]:
+    """Numbers the test episodes for a comparison of several players. Those that repeat for all share a number.
+
+    A single scenario is no sample of scenarios, so its episodes count as they would without it.
+    """
+    settings = (
+        settings.replace(scenarios=None, test_scenarios=None) if len(settings.scenarios_of("test")) == 1 else settings
+    )
+    return stats.numbered(list(zip(*(clusters(settings, each) for each in players), strict=True)))
 
 
 def _scenarios(settings: EvalSpec, split: Split, episodes: int) -> list[str]:

@@ -1,20 +1,18 @@
 """From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
 
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from pipeline import stats, store
 from pipeline.agent.manifest import damage_in
-from pipeline.errors import PipelineError
-from pipeline.evaluation.score_cache import Candidate, Evaluate, ScoreCache, info_means
-from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
-from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
-from pipeline.selection import baselines, curves, repeats, tournament, verdict
+from pipeline.errors import PipelineError, RunError
+from pipeline.evaluation.baseline import RANDOM
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, ScoreCache, info_means
+from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
+from pipeline.selection import baselines, changes, curves, repeats, tournament, verdict
+from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.labels import config_labels, task_names
-from pipeline.selection.leaderboard import write_leaderboard
 from pipeline.selection.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
@@ -30,51 +28,57 @@ def select(
     failures: Sequence[Failure] = (),
     notes: Sequence[str] = (),
     sweep: SweepSpec = _DEFAULTS,
+    earlier: Sequence[TaskSelection] = (),
+    replays_baselines: bool = False,
 ) -> Selection:
-    """The result does not depend on the order of `entries`, nor on how `evaluate` shares out the work."""
-    failed, tasks, selections = list(failures), [], list[TaskSelection]()
-    for name, own, cache in _by_task(entries, evaluate):
-        tasks.append(cache.task)
-        selections += filter(None, [_select_task(name, own, cache, sweep, failed)])
-        failed += [Failure(source=c.source, error=error) for c, error in cache.failed.items()]
+    """The result does not depend on the order of `entries`, nor on how `evaluate` shares out the work.
+
+    `earlier` has the sweep's last results. Each keeps its winner unless its candidates, episodes or data have changed.
+    If one of them would be lost to a failure, this raises `RunError`.
+    """
+    failed, groups, selections = list(failures), by_task(entries), list[TaskSelection]()
+    for name, own in groups.items():
+        selections += filter(None, [_select_task(name, own, evaluate, sweep, failed, earlier, replays_baselines)])
+    unscored = {entry.task.id for entry in entries} - {task.env for task in selections}
+    if lost := [before for before in earlier if before.env in unscored or not selections]:
+        raise _would_lose(lost[0], failed[-1].error if failed else "it has no checkpoint left.")
     aggregates, left_out = across_tasks(selections)
     return Selection(
         tasks=tuple(selections),
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
         across_tasks=aggregates,
-        notes=(*notes, *verdict.several_tasks(tasks), *left_out),
+        notes=(*notes, *verdict.several_tasks([own[0].task for own in groups.values()]), *left_out),
     )
 
 
 def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareSpec) -> Iterator[Sequence[ConfigScore]]:
     """Each task's configs as a selection would rank them, with no race for the best agent."""
-    for _, own, cache in _by_task(entries, evaluate):
-        picks = pick_each([entry.candidates for entry in own], cache)
+    for own in by_task(entries).values():
+        picks = picks_of(own, cache := score_cache(own, evaluate))
         tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
-        scores = (cache.mean(pick, "test") if pick and pick in tested else None for pick in picks)
-        runs = [Run(entry.name, entry.config, entry.seed, score) for entry, score in zip(own, scores, strict=True)]
-        random_mean = _random_mean(tested[0], cache) if tested and compare.margin else None
-        yield rank_configs(runs, config_labels(e.config for e in own), cache.task.eval.sign, compare, random_mean)
+        runs = [_run(entry, pick if pick in tested else None, cache) for entry, pick in zip(own, picks, strict=True)]
+        at_random = _mean(cache.test_baseline(tested[0], at_random=True)) if tested and compare.margin else None
+        labels = config_labels(entry.config for entry in own)
+        yield rank_configs(runs, labels, cache.task.eval.sign, compare, at_random, _clusters(tested, cache))
 
 
-def _random_mean(candidate: Candidate, cache: ScoreCache) -> float | None:
-    """Under that candidate's wrappers. None if the env cannot take random actions."""
-    results = cache.test_baseline(candidate, at_random=True)
-    return None if isinstance(results, PipelineError) else stats.mean([each.score for each in results])
-
-
-def _by_task(entries: Sequence[RunEntry], evaluate: Evaluate) -> Iterator[tuple[str, list[RunEntry], ScoreCache]]:
-    """Each task's name and entries, and the scores that their jobs have left."""
+def by_task(entries: Sequence[RunEntry]) -> dict[str, list[RunEntry]]:
+    """Groups the entries by their task's name, in the order of the names."""
     by_key: dict[str, list[RunEntry]] = {}
     for entry in sorted(entries, key=lambda entry: entry.name):
         by_key.setdefault(entry.task.key, []).append(entry)
-    for key, name in sorted(task_names(own[0].task for own in by_key.values()).items(), key=lambda pair: pair[1]):
-        task = common_task([entry.task for entry in by_key[key]])
-        cache = ScoreCache(task, evaluate, draw_opponents([replace(e, task=task) for e in by_key[key]], evaluate))
-        for entry in by_key[key]:
-            if entry.played:
-                cache.adopt(entry.played, entry.candidates)
-        yield name, by_key[key], cache
+    names = task_names(own[0].task for own in by_key.values())
+    return {names[key]: by_key[key] for key in sorted(names, key=names.__getitem__)}
+
+
+def score_cache(entries: Sequence[RunEntry], evaluate: Evaluate) -> ScoreCache:
+    """Returns a cache for one task's entries, which starts with the scores that their jobs have left."""
+    task = common_task([entry.task for entry in entries])
+    cache = ScoreCache(task, evaluate, draw_opponents([replace(entry, task=task) for entry in entries], evaluate))
+    for entry in entries:
+        if entry.played:
+            cache.adopt(entry.played, entry.candidates)
+    return cache
 
 
 def common_task(tasks: Sequence[Task]) -> Task:
@@ -89,43 +93,65 @@ def common_task(tasks: Sequence[Task]) -> Task:
     )
 
 
-def save_selection(selection: Selection, entries: Sequence[RunEntry], folder: Path) -> None:
-    """`selection.json` comes last, so that it never names a winner that is not there."""
-    folders = {candidate.source: candidate.folder for entry in entries for candidate in entry.candidates}
-    for task in selection.tasks:
-        store.copy_folder(folders[task.best.source], folder / task.best.agent)
-    write_leaderboard(selection, folder)
-    selection.write(folder)
-    for stale in set(folder.glob("best/*")) - {folder / task.best.agent for task in selection.tasks}:
-        shutil.rmtree(stale)
-
-
 def _select_task(
-    name: str, entries: Sequence[RunEntry], cache: ScoreCache, sweep: SweepSpec, failed: list[Failure]
+    name: str,
+    entries: Sequence[RunEntry],
+    evaluate: Evaluate,
+    sweep: SweepSpec,
+    failed: list[Failure],
+    earlier: Sequence[TaskSelection],
+    replays_baselines: bool,
 ) -> TaskSelection | None:
-    """Baselines that cannot play are added to `failed`."""
-    owners = {candidate: entry for entry in entries for candidate in entry.candidates}
-    labels, settings = config_labels(entry.config for entry in entries), cache.task.eval
-    while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
-        picks = pick_each([entry.candidates for entry in entries], cache)
-        ranking = rank_by_halving(list(owners), cache)
-        failures_before, final = len(cache.failed), None
-        if settings.opponents and ranking:
-            names = {each: _checkpoint_label(each, entry, labels) for each, entry in owners.items()}
-            lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
-            final = tournament.hold(tournament.finalists_of(ranking, lasts), names, cache)
-            ranking = list(dict.fromkeys([final.winner if final else ranking[0], *ranking]))
-        chosen = {*filter(None, picks), *ranking[:1]}
-        cache.failed |= {each: damage for each in chosen if (damage := damage_in(each.folder))}  # scores are cached
-        cache.play(list(chosen), "test", settings.test_episodes)
-        if len(cache.failed) == failures_before:
-            break
-    if not ranking:
+    """Candidates and baselines that cannot play are added to `failed`."""
+    task, labels = common_task([entry.task for entry in entries]), config_labels(entry.config for entry in entries)
+    candidates = [candidate for entry in entries for candidate in entry.candidates]
+    reported = [name, task.eval.baselines, sweep.compare.plain(), [(e.name, labels[e.config.key]) for e in entries]]
+    basis = Basis(task=task.key, procedure=task.procedure, data=task.data, reported=store.fingerprint(reported)[:12])
+    before = changes.on_same_episodes(earlier, task, basis, candidates)
+    kept = before if before and changes.has_same_candidates(before, candidates) else None
+    if kept and kept.basis == basis and len(task.eval.baselines) == (0 if replays_baselines else len(kept.baselines)):
+        return kept
+    cache = score_cache(entries, evaluate)
+    choice = choose_as_before(entries, cache, kept) if kept else choose(entries, labels, cache, before)
+    at_random = cache.test_baseline(choice.winner, at_random=True) if choice else PipelineError("nothing was scored.")
+    failed += [Failure(source=candidate.source, error=error) for candidate, error in cache.failed.items()]
+    if before and (cause := _why_no_longer_scored(before, choice, at_random, cache)):
+        raise _would_lose(before, cause)
+    if choice is None:
         return None
-    runs, threshold = _runs(entries, picks, cache)
-    winner, owner = ranking[0], owners[ranking[0]]
-    tested, random_mean = cache.results(winner, "test"), _random_mean(winner, cache)
-    played, failures = baselines.play_baselines(winner, cache, sweep)
+    result = _measured(name, entries, choice, at_random, cache, sweep, failed)
+    return result.replace(basis=basis, promotion=kept.promotion if kept else None)
+
+
+def _why_no_longer_scored(
+    before: TaskSelection, choice: Choice | None, at_random: list[EpisodeResult] | PipelineError, cache: ScoreCache
+) -> str | None:
+    """Returns the error if what was played before cannot be now, as when the env does not find a file."""
+    for candidate, error in cache.failed.items():
+        if choice is None or (candidate.source == before.best.source and not damage_in(candidate.folder)):
+            return error
+    return str(at_random) if before.random_mean is not None and isinstance(at_random, PipelineError) else None
+
+
+def _would_lose(before: TaskSelection, cause: str) -> RunError:
+    outcome = "The earlier result and its winner stay as they are."
+    return RunError(f"the agents on {before.name} could not be scored again: {cause.rstrip('.')}. {outcome}")
+
+
+def _measured(
+    name: str,
+    entries: Sequence[RunEntry],
+    choice: Choice,
+    at_random: list[EpisodeResult] | PipelineError,
+    cache: ScoreCache,
+    sweep: SweepSpec,
+    failed: list[Failure],
+) -> TaskSelection:
+    labels, settings, winner = config_labels(entry.config for entry in entries), cache.task.eval, choice.winner
+    runs, threshold = _runs(entries, choice.picks, cache)
+    owner = next(entry for entry in entries if winner in entry.candidates)
+    tested, clusters = cache.results(winner, "test"), _clusters(list(filter(None, choice.picks)), cache)
+    played, failures = baselines.play_baselines(winner, at_random, cache, sweep)
     failed += failures
     task = TaskSelection(
         name=name,
@@ -136,13 +162,15 @@ def _select_task(
         eval=settings,
         verdict="",
         notes=(),
-        random_mean=random_mean,
+        random_mean=_mean(at_random),
+        against_random=baselines.compared(RANDOM, tested, at_random, settings) if isinstance(at_random, list) else None,
         opponents=tuple(opponent.source for opponent in cache.opponents),
-        best=_best(ranking, cache, f"best/{name}", owner.name, labels[owner.config.key]),
-        configs=rank_configs(runs, labels, settings.sign, sweep.compare, random_mean),
-        candidates=tuple(_candidate_score(each, owners[each].name, cache, final) for each in ranking),
+        best=_best(choice, cache, f"best/{name}", labels[owner.config.key]),
+        configs=rank_configs(runs, labels, settings.sign, sweep.compare, _mean(at_random), clusters),
+        episode_clusters=clusters,
+        candidates=choice.candidates,
         games=tuple(tournament.opponent_scores(tested, cache)),
-        tournament=final.record if final else None,
+        tournament=choice.tournament,
         baselines=tuple(baselines.compared(each, tested, own, settings) for each, own in played.items()),
         scenarios=baselines.scenario_scores(tested, played, settings),
         threshold=threshold,
@@ -152,58 +180,57 @@ def _select_task(
         task,
         *verdict.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
-        *_capped(list(owners), cache),
+        *_capped([candidate for entry in entries for candidate in entry.candidates], cache),
         *([] if all(curves.is_whole(entry, cache) for entry in entries) else [_PARTIAL_CURVES]),
         *_multi_agent_notes(winner, cache),
     )
 
 
-def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache: ScoreCache) -> tuple[list[Run], float]:
-    """With the validation score that `steps_to_reach` is about."""
-    found, sign = [curves.validation_curve(entry, cache) for entry in entries], cache.task.eval.sign
-    threshold, runs = curves.threshold(entries, found, cache.task), []
-    for entry, pick, curve in zip(entries, picks, found, strict=True):
-        run = Run(entry.name, entry.config, entry.seed, None)
-        if pick:
-            learning, info = curves.learning(entry, curve, threshold, sign), info_means(cache.results(pick, "test"))
-            run = run._replace(score=cache.mean(pick, "test"), learning=learning, info=info)
-        runs.append(run)
-    return runs, threshold
+def _mean(results: list[EpisodeResult] | PipelineError) -> float | None:
+    return None if isinstance(results, PipelineError) else stats.mean([each.score for each in results])
 
 
-def _checkpoint_label(candidate: Candidate, entry: RunEntry, labels: Mapping[str, str]) -> str:
-    seed = "" if entry.seed is None else f" seed={entry.seed}"
-    return f"{labels[entry.config.key]}{seed}, step {candidate.step:,}"
+def _clusters(picks: Sequence[Candidate], cache: ScoreCache) -> tuple[int, ...]:
+    return repeats.shared_clusters(cache.task.eval, [cache.results(pick, "test") for pick in picks])
 
 
-def _candidate_score(
-    candidate: Candidate, job: str, cache: ScoreCache, final: tournament.Outcome | None
-) -> CandidateScore:
-    mean, count = cache.mean(candidate, "validation"), len(cache.results(candidate, "validation"))
-    rating = final.ratings.get(candidate) if final else None
-    return CandidateScore(
-        source=candidate.source, job=job, step=candidate.step, validation_mean=mean, episodes=count, rating=rating
+def _run(entry: RunEntry, pick: Candidate | None, cache: ScoreCache) -> Run:
+    if pick is None:
+        return Run(entry.name, entry.config, entry.seed, None)
+    score, episodes, info = (
+        cache.mean(pick, "test"),
+        cache.scores(pick, "test"),
+        info_means(cache.results(pick, "test")),
     )
+    return Run(entry.name, entry.config, entry.seed, score, None, info, episodes, pick.source)
 
 
-def _best(ranking: Sequence[Candidate], cache: ScoreCache, agent: str, job: str, label: str) -> Best:
-    def record(candidate: Candidate) -> tuple[int, float]:
-        return len(cache.results(candidate, "validation")), cache.mean(candidate, "validation")
+def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache: ScoreCache) -> tuple[list[Run], float]:
+    """Returns the runs with how quickly each learned, and the validation score that `steps_to_reach` is about."""
+    found, sign = [curves.validation_curve(entry, cache) for entry in entries], cache.task.eval.sign
+    threshold = curves.threshold(entries, found, cache.task)
+    return [
+        _run(entry, pick, cache)._replace(learning=curves.learning(entry, curve, threshold, sign) if pick else None)
+        for entry, pick, curve in zip(entries, picks, found, strict=True)
+    ], threshold
 
-    winner, *others = ranking
+
+def _best(choice: Choice, cache: ScoreCache, agent: str, label: str) -> Best:
+    winner, (own, *others) = choice.winner, choice.candidates
     scores, settings = cache.scores(winner, "test"), cache.task.eval
+    ties = (each for each in others if (each.episodes, each.validation_mean) == (own.episodes, own.validation_mean))
     return Best(
         agent=agent,
         source=winner.source,
         label=label,
-        job=job,
+        job=own.job,
         step=winner.step,
-        validation_mean=cache.mean(winner, "validation"),
+        validation_mean=own.validation_mean,
         test_mean=stats.mean(scores),
         test_interval=stats.clustered_interval(scores, repeats.clusters(settings, cache.results(winner, "test"))),
         test_worst=min(scores, key=lambda score: settings.sign * score),
         test_info=info_means(cache.results(winner, "test")),
-        ties=tuple(other.source for other in others if record(other) == record(winner) and not settings.opponents),
+        ties=() if settings.opponents else tuple(each.source for each in ties),
         unreliable=why_unreliable(winner, cache),
     )
 

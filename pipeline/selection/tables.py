@@ -20,7 +20,7 @@ def leaderboard(task: TaskSelection) -> Rows:
             config.label,
             number(config.mean),
             span(config.interval),
-            " ".join([*map(number, config.scores), *(["failed"] * len(config.failed_seeds))]),
+            _each_seed(config),
             f"{config.timesteps or config.total_timesteps:,}",
             "" if config.curve_mean is None else number(config.curve_mean),
             "" if config.steps_to_reach is None else f"{config.steps_to_reach:,}",
@@ -28,6 +28,11 @@ def leaderboard(task: TaskSelection) -> Rows:
         ]
         for rank, config in enumerate(task.configs, 1)
     ]
+
+
+def _each_seed(config: ConfigScore) -> str:
+    cells = [*zip(config.seeds, map(number, config.scores), strict=True), *((s, "failed") for s in config.failed_seeds)]
+    return " ".join(text for _, text in sorted(cells, key=lambda cell: (cell[0] is None, cell[0])))
 
 
 def checkpoints(task: TaskSelection, most: int) -> Rows:

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pipeline import stats
+from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.successive_halving import TIE_RULE
 from pipeline.records import BaselineScore, ConfigScore, Interval, TaskSelection
+from pipeline.selection.ranking import sample_of
 from pipeline.selection.sequential import alpha_per_look
+from pipeline.selection.significance import MOST_SEEDS, needs_more_episodes, seeds_to_settle
 from pipeline.spec import EvalSpec, Task
 
 ENOUGH_SEEDS = 5
-_TOO_MANY_SEEDS = 100
 
 
 def number(value: float) -> str:
@@ -33,6 +35,13 @@ def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
     """With the verdict and the caveats that its numbers call for, and then `notes`."""
     sentences = [verdict(task.configs), *about_the_best_agent(task)]
     return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
+
+
+def reworded(task: TaskSelection, configs: tuple[ConfigScore, ...], sentence: str) -> TaskSelection:
+    """Returns a task that is in words already, with other tests between its configs and another verdict on them."""
+    outdated = {*_measure(task.eval), *caveats(task)}
+    task = in_words(task.replace(configs=configs), *(note for note in task.notes if note not in outdated))
+    return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]))
 
 
 def verdict(configs: Sequence[ConfigScore]) -> str:
@@ -128,11 +137,18 @@ def best_agent(task: TaskSelection) -> str:
 
 
 def caveats(task: TaskSelection) -> Iterator[str]:
-    configs, best, random_mean, settings = task.configs, task.best, task.random_mean, task.eval
+    configs, best, settings = task.configs, task.best, task.eval
     if best.unreliable:
         yield f"Warning: the scores are unreliable: {best.unreliable}"
     if min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
-        yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_seeds(configs)}"
+        yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_advice(task)}"
+    elif (rival := _closest_tie(task)) and _lacks_episodes(task, rival):
+        yield _advice(task)
+    if len(configs) > 1 and settings.test_episodes == 1:
+        yield "There is a single test episode, so the comparison of the configs holds for that episode alone."
+    if not all(config.episode_scores for config in configs):
+        doubt = "some seeds were stored without their episodes' scores, so the intervals may be too narrow"
+        yield f"Warning: {doubt}. Resume each sweep once to bring it up to date."
     if (alpha := alpha_per_look(task.compare.max_seeds)) < stats.ALPHA:
         rounds = f"Seeds are added in rounds, up to {task.compare.max_seeds}"
         yield f"{rounds}. For 5% over all of them, the configs' tests and intervals are at {alpha:.2%}."
@@ -148,12 +164,11 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Warning: the tournament's results go in a circle: {circle}. Ratings cannot show that; the pairings do."
     if best.ties:
         yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
-    low, high = sorted(settings.sign * end for end in best.test_interval or (best.test_mean, best.test_mean))
-    if random_mean is not None and high < settings.sign * random_mean:
-        scores = f"{number(best.test_mean)} against {number(random_mean)}"
+    if (random := task.against_random) and random.outcome == "worse":
+        scores = f"{number(best.test_mean)} against {number(random.test_mean)}"
         hint = " If it must vary its actions, try eval.deterministic=false." if settings.deterministic else ""
         yield f"Warning: the best agent is worse than random play, with {scores}.{hint}"
-    elif random_mean is not None and low <= settings.sign * random_mean:
+    elif random and random.outcome == "tied" and RANDOM not in settings.baselines.values():  # or the verdict has it
         yield "The best agent is not clearly better than a random policy."
 
 
@@ -179,16 +194,29 @@ def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
             yield f"{env_id} was scored under different kwargs, so its tasks are ranked apart. {fix}"
 
 
-def _seeds(configs: Sequence[ConfigScore]) -> str:
-    leader, *rivals = configs
-    close = next((rival for rival in rivals if rival.tied_with_leader), None)
-    if close is None:
+def _closest_tie(task: TaskSelection) -> ConfigScore | None:
+    return next((rival for rival in task.configs[1:] if rival.tied_with_leader and not rival.within_margin), None)
+
+
+def _lacks_episodes(task: TaskSelection, rival: ConfigScore) -> bool:
+    samples = (sample_of(each, task.episode_clusters) for each in (task.configs[0], rival))
+    return needs_more_episodes(next(samples), next(samples), len(task.configs))
+
+
+def _advice(task: TaskSelection) -> str:
+    """Says what would tell the leader from the first config that is tied with it."""
+    if (rival := _closest_tie(task)) is None:
         return f"Run {ENOUGH_SEEDS} or more to confirm it."
-    needed = stats.seeds_to_settle(leader.scores, close.scores)
-    if needed is None or needed > _TOO_MANY_SEEDS:
-        return f"{leader.label} and {close.label} are so close that {_TOO_MANY_SEEDS} seeds might not tell them apart."
-    needed = max(needed, ENOUGH_SEEDS)
-    return f"About {needed} seeds each would tell {leader.label} from {close.label}."
+    leader, clusters = task.configs[0], task.episode_clusters
+    if _lacks_episodes(task, rival):
+        fix = "Add test scenarios." if task.eval.scenarios_of("test") else "Raise eval.test_episodes."
+        fix = "Test on more varied episodes." if 2 * len(set(clusters)) <= len(clusters) / task.eval.repeats else fix
+        doubt = f"The luck of the test episodes could explain the gap between {leader.label} and {rival.label}"
+        return f"{doubt}, so more seeds alone would not tell them apart. {fix}"
+    needed = seeds_to_settle(sample_of(leader, clusters), sample_of(rival, clusters), len(task.configs))
+    if needed is None:
+        return f"{leader.label} and {rival.label} are so close that {MOST_SEEDS} seeds might not tell them apart."
+    return f"About {max(needed, ENOUGH_SEEDS)} seeds each would tell {leader.label} from {rival.label}."
 
 
 def _listed(labels: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from pipeline.spec.env import (
     wrappers_key,
 )
 from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
-from pipeline.spec.sweep import CompareSpec, SearchSpec, SweepSpec, TrackingSpec
+from pipeline.spec.sweep import CompareSpec, PromotionRule, SearchSpec, SweepSpec, TrackingSpec
 from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "JobSpec",
     "NormalizeSpec",
     "Order",
+    "PromotionRule",
     "Scenarios",
     "SearchSpec",
     "SelfPlaySpec",

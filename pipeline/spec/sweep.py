@@ -1,17 +1,43 @@
 """The settings that belong to a whole sweep rather than to one of its jobs."""
 
+import re
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from pipeline.fields import Count, Natural, Positive, Spec, Text
 
 
-class TrackingSpec(Spec):
-    uri: Text | None = None
-    experiment: Text | None = None
-    tensorboard: bool | None = None  # unless it is set, a sweep that goes on keeps what it had
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise ValueError(
+            "must be a name of at most 100 letters, digits, _, . and -, so that models:/NAME@champion works"
+        )
+    return name
+
+
+PromotionRule = Literal["higher", "significant", "never"]
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", 'Field name "register"')  # every class with an ABC as its base has that method
+
+    class TrackingSpec(Spec):
+        uri: Text | None = None
+        experiment: Text | None = None
+        tensorboard: bool | None = None
+        model: Annotated[Text, AfterValidator(_model_name)] | None = None
+        promote: PromotionRule | None = None
+        register: bool | None = None
+
+        @property
+        def rule(self) -> PromotionRule:
+            return self.promote or ("significant" if self.model else "higher")
+
+        def after(self, earlier: "TrackingSpec") -> "TrackingSpec":
+            """Returns the settings of a sweep that goes on. Those that are not set keep their earlier values."""
+            return self.replace(**earlier.plain(exclude={"uri", "experiment"}) | self.plain(exclude_none=True))
 
 
 class SearchSpec(Spec):

@@ -3,13 +3,16 @@
 import re
 import shutil
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline import store
 from pipeline.errors import InputError
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.spec import SweepSpec
+from pipeline.sweep import folders
 from pipeline.sweep.listing import overview, require_sweep
+from pipeline.sweep.references import references_in
 from pipeline.tracking.settings import mlflow_settings
 
 STATES = "the last state of finished jobs, which only extend needs"
@@ -18,9 +21,21 @@ CHECKPOINTS = "checkpoints other than each job's best, without which it cannot b
 COPIES = "their copies in MLflow's local store"
 
 
-def require_cleanable(folder: Path, only_best: bool) -> None:
+@contextmanager
+def locked_for_cleaning(folder: Path, only_best: bool) -> Iterator[None]:
+    """Keeps other commands from changing or reading the sweep, and checks its state once that is so."""
+    with folders.claimed(folder), store.lock_contents(folder, is_shared=False) as is_ours:
+        if not is_ours:
+            raise InputError(
+                f"{store.shown(folder)} is being read by extend or evaluate. Wait until that has finished."
+            )
+        require_cleanable(folder, only_best, is_claimed_by_us=True)
+        yield
+
+
+def require_cleanable(folder: Path, only_best: bool, is_claimed_by_us: bool = False) -> None:
     require_sweep(folder)
-    if (state := overview(folder)["state"]) in ("running", "damaged"):
+    if (state := overview(folder, is_claimed_by_us)["state"]) in ("running", "damaged"):
         fix = "Wait for it, or stop it first." if state == "running" else "Resume it first, which repairs it."
         raise InputError(f"{store.shown(folder)} is {state}. {fix}")
     if only_best and state == "interrupted":
@@ -37,7 +52,7 @@ def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
         LEFTOVERS: [path for home in homes for kind in ("draft", "damaged") for path in home.glob(f".{kind}-*")],
     }
     if only_best:
-        named = set(_references_in(folder.parent))
+        named = {each for root in {folder.parent, folder.resolve().parent} for each in references_in(root)}
         needed = {folder / source for task in Selection.read(folder).tasks for source in _needed(task)}
         spare = {job: [each for each in _unpicked(job, named) if each not in needed] for job in over}
         found |= {CHECKPOINTS: [each for own in spare.values() for each in own], COPIES: _copies(folder, spare)}
@@ -46,7 +61,7 @@ def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
 
 def _needed(task: TaskSelection) -> Iterator[str]:
     """Each run's best, and the opponents. In a game every checkpoint may be drawn as an opponent, and is rated."""
-    yield from (task.best.source, *task.opponents)
+    yield from (task.best.source, *task.opponents, *(pick for config in task.configs for pick in config.picks))
     best_of_job: dict[str, str] = {}
     yield from (
         best_of_job.setdefault(each.job, each.source) for each in task.candidates
@@ -60,15 +75,6 @@ def _unpicked(job: Job, references: Collection[str]) -> Iterator[Path]:
     kept = {step for each in mine for step in re.findall(r"checkpoints/(\d+)", each)}
     kept.add(str(job.result.best_step) if job.result else "")  # a pruned trial has none
     return (each for each in job.checkpoints if each.name not in kept)
-
-
-def _references_in(root: Path) -> Iterator[str]:
-    """The baselines and opponents of every sweep there."""
-    for folder in (file.parent for file in root.glob("*/sweep.json")):
-        record, selection = SweepRecord.find_intact(folder), Selection.find_intact(folder)
-        settings = [each for own in record.jobs.values() for each in own] if record else []
-        for each in (*settings, *(task.eval for task in (selection.tasks if selection else ()))):
-            yield from (*each.baselines.values(), *each.opponents.values())
 
 
 def _copies(folder: Path, spare: dict[Job, list[Path]]) -> list[Path]:

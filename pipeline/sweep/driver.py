@@ -1,8 +1,8 @@
 """One sweep from start to end: plan, launch, watch, select. Jobs that have finished are left as they are."""
 
 import errno
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
 from pipeline.console import summary
 from pipeline.console.progress import ProgressDisplay
-from pipeline.console.terminal import command_line
+from pipeline.console.terminal import Terminal, command_line
 from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
@@ -21,7 +21,7 @@ from pipeline.launch.callbacks import around_sweep, check_callbacks
 from pipeline.launch.evaluation import evaluating
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
-from pipeline.records import Job, SweepRecord
+from pipeline.records import Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
 from pipeline.selection.verdict import counted
@@ -36,6 +36,7 @@ from pipeline.sweep.seed_scheduler import SeedScheduler
 from pipeline.tracking.event_files import EventFiles, require_tensorboard
 
 if TYPE_CHECKING:
+    from pipeline.tracking.connection import Connection
     from pipeline.tracking.mirror import MlflowMirror
 
 
@@ -48,8 +49,9 @@ def check_sweep(command: Command, session: Session) -> None:
 def run_sweep(command: Command, session: Session) -> Sweep:
     resolved = Resolver(command).resolve()
     warm_up.before_checks(resolved.jobs, session)
-    if resolved.sweep.name and not resolved.problems:
-        repair(folders.choose(resolved.sweep), session.terminal.warn)
+    if resolved.sweep.name and not resolved.problems and ((folder := folders.choose(resolved.sweep)) / "jobs").is_dir():
+        with folders.claimed(folder):
+            repair(folder, session.terminal.warn)
     # Importing MLflow takes as long as the fork server needs to warm up, and the checks wait for that anyway.
     import pipeline.tracking.mirror  # noqa: F401
 
@@ -73,38 +75,79 @@ def checked_plan(command: Command, resolved: Resolved, session: Session, kept: P
     return plan
 
 
-def run_plan(plan: Plan, session: Session, remarks: Callable[[Sequence[Job]], Iterable[str]] = lambda _: ()) -> Sweep:
+def run_plan(
+    plan: Plan,
+    session: Session,
+    remarks: Callable[[Sequence[Job]], Iterable[str]] = lambda _: (),
+    once_written: Callable[[], None] = lambda: None,
+) -> Sweep:
+    """The caller holds the folder's lock already if the plan is a resumed one."""
     from pipeline.tracking.connection import connect
-    from pipeline.tracking.mirror import MlflowMirror
 
     terminal, folder = session.terminal, folders.choose(plan.sweep)
     session.export(plan.launcher.variables)
-    with connect(plan.sweep, terminal.warn, SweepRecord.find(folder)) as connection, folders.claimed(folder):
-        resume_command = command_line(["resume", store.shown(folder)])
-        try:
+    with (
+        connect(plan.sweep, terminal.warn, SweepRecord.find(folder)) as connection,
+        _saying_how_to_continue(folder, terminal),
+    ):
+
+        def write(place: Path) -> tuple[SweepRecord, JobRunner]:
             runner = JobRunner(plan.launcher, plan.capacity, folder, session)
-            record = layout.write_sweep(plan, folder, runner.slurm.waiting, terminal.warn, connection)
-            first, is_grid = next(iter(plan.jobs.values())), "-m" in record.command or len(record.jobs) > 1
-            with (
-                around_sweep(plan.launcher, first, folder, is_grid, session.address, terminal.warn),
-                MlflowMirror(connection, folder, record, terminal.warn) as mirror,
-                EventFiles(folder, bool(record.tracking.tensorboard), terminal.warn) as events,
-            ):
-                scheduler = _scheduler(plan, record, folder, runner, session)
-                sweep = _select(scheduler, _train(scheduler, runner, mirror, events), plan, session)
-                mirror.selection = sweep.selection
-        except (KeyboardInterrupt, SystemExit):
-            terminal.say(f"Stopped. To continue: {resume_command}", "yellow")
-            raise
-        except RunError as error:
-            raise RunError(f"{error} To continue: {resume_command}") from error
-        except OSError as error:
-            fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
-            raise RunError(f"{error}. What was saved before is intact. {fix}, then: {resume_command}") from error
-    if not mirror.is_complete:
-        terminal.warn(f"MLflow lacks part of this sweep. To bring it up to date: {resume_command}")
-    show_next_steps(folder, sweep.selection, [*mirror.messages, *remarks(sweep.jobs)], terminal)
+            return layout.write_sweep(plan, place, runner.slurm.waiting, terminal.warn, connection), runner
+
+        with nullcontext(write(folder)) if plan.is_resumed else folders.filled(folder, write) as (record, runner):
+            once_written()
+            sweep, messages = _run(plan, record, folder, runner, connection, session)
+    show_next_steps(folder, sweep.selection, [*messages, *remarks(sweep.jobs)], terminal)
     return sweep
+
+
+@contextmanager
+def _saying_how_to_continue(folder: Path, terminal: Terminal) -> Iterator[None]:
+    def how() -> str:
+        return _resume_command(folder) if SweepRecord.file(folder).exists() else "run the command again."
+
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        terminal.say(f"Stopped. To continue: {how()}", "yellow")
+        raise
+    except RunError as error:
+        raise RunError(f"{error} To continue: {how()}") from error
+    except OSError as error:
+        fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+        raise RunError(f"{error}. What was saved before is intact. {fix}, then: {how()}") from error
+
+
+def _resume_command(folder: Path) -> str:
+    return command_line(["resume", store.shown(folder)])
+
+
+def _run(
+    plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, connection: "Connection", session: Session
+) -> tuple[Sweep, list[str]]:
+    """Trains, selects and registers. Returns the sweep, and what the registry made of its winners."""
+    from pipeline.sweep.promotion import promote
+    from pipeline.tracking.mirror import MlflowMirror
+
+    warn, playing = session.terminal.warn, partial(_evaluating, plan, folder, session)
+    settings = plan.sweep.replace(compare=record.compare, tracking=plan.sweep.tracking.after(record.tracking))
+    first, is_grid = next(iter(plan.jobs.values())), "-m" in record.command or len(record.jobs) > 1
+    with around_sweep(plan.launcher, first, folder, is_grid, session.address, warn):
+        with (
+            MlflowMirror(connection, folder, record, warn) as mirror,
+            EventFiles(folder, bool(record.tracking.tensorboard), warn) as events,
+        ):
+            scheduler = _scheduler(plan, record, folder, runner, session)
+            entries, failures, notes = scheduler.entries(last := _train(scheduler, runner, mirror, events))
+            earlier = found.tasks if (found := Selection.find_intact(folder)) else ()
+            with playing(entries) as evaluate:
+                selection = select(entries, evaluate, failures, notes, settings, earlier, not plan.is_resumed)
+            mirror.selection = selection = conclude(scheduler.conclude(selection), entries, folder, session.terminal)
+        selection, messages = promote(selection, entries, folder, settings, connection, mirror, playing)
+    if not mirror.is_complete:
+        warn(f"MLflow lacks part of this sweep. To bring it up to date: {_resume_command(folder)}")
+    return Sweep(folder, tuple(last.labels), selection), messages
 
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
@@ -135,11 +178,3 @@ def _evaluating(
 ) -> AbstractContextManager[Evaluate]:
     tasks, timeout = [entry.task for entry in entries], request_timeout(list(plan.jobs.values()))
     return evaluating(plan.launcher, plan.capacity, folder, session, tasks, timeout)
-
-
-def _select(scheduler: GridScheduler, last: Round, plan: Plan, session: Session) -> Sweep:
-    entries, failures, notes = scheduler.entries(last)
-    with _evaluating(plan, scheduler.folder, session, entries) as evaluate:
-        selection = select(entries, evaluate, failures, notes, plan.sweep.replace(compare=scheduler.record.compare))
-    selection = conclude(scheduler.conclude(selection), entries, scheduler.folder, session.terminal)
-    return Sweep(scheduler.folder, tuple(last.labels), selection)

@@ -1,6 +1,7 @@
 """`evaluate`: selects among stored agents, as a sweep does among its own."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from pipeline.config.scenarios import overruled, unfit
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.evaluation.baseline import is_rule
 from pipeline.evaluation.pool import evaluation_pool
-from pipeline.evaluation.score_cache import Request
+from pipeline.evaluation.score_cache import Evaluate, Request
 from pipeline.launch.capacity import Capacity
 from pipeline.launch.evaluation import evaluating
 from pipeline.launch.session import Session
@@ -29,12 +30,14 @@ from pipeline.selection.verdict import counted
 from pipeline.spec import Source, SweepSpec
 from pipeline.sweep import folders
 from pipeline.sweep.conclusion import conclude, show_next_steps
+from pipeline.sweep.plan import several_models
 from pipeline.sweep.stored_opponents import with_pinned_opponents
 from pipeline.sweep.stored_runs import StoredRuns
 from pipeline.usercode import find_sources
 
 
 def evaluate_sources(named: Sequence[str], command: Command, session: Session) -> Selection:
+    from pipeline.sweep.promotion import promote
     from pipeline.tracking.connection import connect
     from pipeline.tracking.mirror import MlflowMirror
 
@@ -47,8 +50,16 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     session.export(grid[0].variables)
     if launcher.is_submitit:  # its nodes must see the agents that are fetched or converted
         sweep.root.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".pipeline-", dir=sweep.root if launcher.is_submitit else None) as scratch:
+
+    def playing(entries: Sequence[RunEntry]) -> AbstractContextManager[Evaluate]:
+        return evaluating(launcher, Capacity(sweep.n_jobs), folder, session, [entry.task for entry in entries], None)
+
+    with ExitStack() as stack:
+        place = sweep.root if launcher.is_submitit else None
+        scratch = stack.enter_context(TemporaryDirectory(prefix=".pipeline-", dir=place))
         found = sources.all_agents(named, sweep, folder, Path(scratch))
+        for home in {agent.parents[3] for agent in found.agents if agent.match("*/jobs/*/checkpoints/*")}:
+            stack.enter_context(folders.being_read(home))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
         entries = runs.entries(grid, _env_files(grid, session))
         entries = _with_opponents(entries, sweep)
@@ -56,20 +67,22 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         entries = _with_findings(entries, grid, runs.notes, session, workers)
         runs.notes += _check_settings(entries, grid[0].eval, sweep, session)
         tasks = [entry.task for entry in entries]
+        raise_if_any(several_models(tasks) if sweep.tracking.model else [])
         if any(conditions.change_the_env for conditions in grid):
             with evaluation_pool(session.address, tasks, workers) as pool:
                 _check_envs(entries, grid, pool)
-        with connect(sweep, session.terminal.warn) as connection, folders.claimed(folder):
+        with connect(sweep, session.terminal.warn) as connection:
             record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
-            record.write(folder)
-            session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
-            with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
-                with evaluating(launcher, Capacity(sweep.n_jobs), folder, session, tasks, None) as play:
-                    selection = select(entries, play, runs.failures, runs.notes, sweep)
-                mirror.selection = conclude(selection, entries, folder, session.terminal)
+            with folders.filled(folder, record.write):
+                session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
+                with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
+                    with playing(entries) as play:
+                        selection = select(entries, play, runs.failures, runs.notes, sweep)
+                    mirror.selection = conclude(selection, entries, folder, session.terminal)
+                selection, messages = promote(selection, entries, folder, sweep, connection, mirror, playing)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
-    show_next_steps(folder, selection, mirror.messages, session.terminal)
+    show_next_steps(folder, selection, messages, session.terminal)
     return selection
 
 

@@ -1,6 +1,7 @@
 """`extend` trains finished jobs on, as a new sweep. The originals stay as they are."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from pipeline.sweep import driver, folders
 from pipeline.sweep.data_changes import changed_data
 from pipeline.sweep.layout import kept_code, with_kept_start
 from pipeline.sweep.listing import overview, require_sweep
+from pipeline.sweep.plan import Plan
 from pipeline.sweep.results import Sweep
 
 _BUDGET = "train.total_timesteps"
@@ -39,7 +41,22 @@ def extend_source(source: str, task: str | None, words: Sequence[str], session: 
         raise InputError.of(
             "hydra.job.env_set", "a job goes on in the env that it had. To change it, use train.init_from."
         )
-    jobs, home = _originals(sources.one_path(source, SweepSpec()).resolve(), task, session.terminal)
+    path = sources.one_path(source, SweepSpec())
+    if Job(path).config_file.exists():  # a job's path may lead through a link to its sweep
+        home, path = store.sweep_path(path.parents[1]), path.resolve()
+        home = home if home.resolve() == path.parents[1] else path.parents[1]
+    else:
+        require_sweep(home := (path := store.sweep_path(path)))
+    with ExitStack() as reading:
+        reading.enter_context(folders.being_read(home))
+        plan = _plan(_originals(path, task, session.terminal), home, words, keys, session, reading)
+        return driver.run_plan(replace(plan, words=("extend", source, *words)), session, once_written=reading.close)
+
+
+def _plan(
+    jobs: Sequence[Job], home: Path, words: Sequence[str], keys: Sequence[str], session: Session, stack: ExitStack
+) -> Plan:
+    """`home` is the folder of the jobs' sweep. The plan's copy of their code lasts as long as `stack`."""
     record, command, originals = SweepRecord.find(home), Command(tuple(words)), {job.spec.seed: job for job in jobs}
     typed = Command(tuple(word for word in words if not (record and is_for_hydra(word))))
     resolved = resolve_over([with_kept_start(job.spec, job) for job in jobs], typed)
@@ -53,12 +70,10 @@ def extend_source(source: str, task: str | None, words: Sequence[str], session: 
     reason = next(_differences_from_one_run(jobs, resolved.jobs[0]), None)
     resolved.notes += [f"The weights differ from those of one longer run, since {reason}."] if reason else []
     resolved.jobs = [_continuing(originals[spec.seed].spec, spec, bool(reason), keys) for spec in resolved.jobs]
-    with kept_code(jobs) as kept:
-        plan = driver.checked_plan(command, resolved, session, kept)
-        if latest := record and record.jobs.get(jobs[0].name):
-            plan = replace(plan, evaluations=dict.fromkeys(plan.jobs, tuple(refreshed(each)[0] for each in latest)))
-        continued = {name: originals[spec.seed] for name, spec in plan.jobs.items()}
-        return driver.run_plan(replace(plan, words=("extend", source, *words), originals=continued), session)
+    plan = driver.checked_plan(command, resolved, session, stack.enter_context(kept_code(jobs)))
+    if latest := record and record.jobs.get(jobs[0].name):
+        plan = replace(plan, evaluations=dict.fromkeys(plan.jobs, tuple(refreshed(each)[0] for each in latest)))
+    return replace(plan, originals={name: originals[spec.seed] for name, spec in plan.jobs.items()})
 
 
 def _inheriting(sweep: SweepSpec, record: SweepRecord, home: Path, keys: Sequence[str]) -> SweepSpec:
@@ -69,11 +84,10 @@ def _inheriting(sweep: SweepSpec, record: SweepRecord, home: Path, keys: Sequenc
     )
 
 
-def _originals(path: Path, task: str | None, terminal: Terminal) -> tuple[list[Job], Path]:
-    """The seeds of one config, and their sweep's folder."""
+def _originals(path: Path, task: str | None, terminal: Terminal) -> list[Job]:
+    """Returns the job at `path` or, for a sweep, the seeds of its leading config."""
     if Job(path).config_file.exists():
-        return [Job(path)], path.parents[1]
-    require_sweep(path)
+        return [Job(path)]
     if (state := overview(path)["state"]) not in ("finished", "failed"):
         raise InputError(
             f"{store.shown(path)} is {state}, so it has no leading config yet. Let it finish, or name a job."
@@ -85,7 +99,7 @@ def _originals(path: Path, task: str | None, terminal: Terminal) -> tuple[list[J
     doubt = " Its lead could be chance." if any(each.tied_with_leader is not False for each in rivals) else ""
     failed = f" Its {counted(len(leader.failed_seeds), 'failed seed')} will be left out." if leader.failed_seeds else ""
     terminal.say(f"The leading config is {leader.label}, with a test mean of {number(leader.mean)}.{doubt}{failed}")
-    return jobs, path
+    return jobs
 
 
 def _problems(job: Job, spec: JobSpec) -> Iterator[Problem]:

@@ -2,17 +2,22 @@
 
 import os
 import secrets
+import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline import store
 from pipeline.errors import InputError, Problem
 from pipeline.records import SweepRecord
-from pipeline.spec import SweepSpec, TrackingSpec
+from pipeline.spec import SweepSpec
 from pipeline.tracking.location import uri_to_store, without_password
+
+T = TypeVar("T")
+_DRAFT = ".draft-sweep-"
 
 
 def choose(sweep: SweepSpec) -> Path:
@@ -46,12 +51,54 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def filled(folder: Path, fill: Callable[[Path], T]) -> Iterator[T]:
+    """Claims the folder, has `fill` write into it, and yields what that returns.
+
+    A new folder is filled under a hidden name and then renamed, so that it is either complete or absent.
+    """
+    if os.path.lexists(folder):
+        with claimed(folder):
+            yield fill(folder)
+        return
+    _remove_abandoned_drafts(folder.parent)
+    draft = folder.with_name(f"{_DRAFT}{secrets.token_hex(4)}")
+    try:
+        with claimed(draft):  # the lock moves with the folder
+            result = fill(draft)
+            try:
+                store.rename(draft, folder)
+            except OSError:
+                if folder.exists():
+                    raise InputError(_busy(folder)) from None
+                raise
+            yield result
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_abandoned_drafts(root: Path) -> None:
+    """A draft gets its lock before its jobs, so one that has jobs and is not locked has lost its command."""
+    for draft in (jobs.parent for jobs in root.glob(f"{_DRAFT}*/jobs")):
+        if not store.is_claimed(draft):
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def being_read(folder: Path) -> Iterator[None]:
+    """Keeps `clean` from removing a sweep's files. Any number of commands may read them at once."""
+    with store.lock_contents(folder, is_shared=True) as is_ours:
+        if not is_ours:
+            raise InputError(f"{store.shown(folder)} is being cleaned. Wait until that has finished.")
+        yield
+
+
 def new_record(sweep: SweepSpec, command: Sequence[str], experiment: str) -> SweepRecord:
     return SweepRecord(
         id=uuid.uuid4().hex,
         command=tuple(map(without_password, command)),
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        tracking=TrackingSpec(uri=uri_to_store(sweep), experiment=experiment, tensorboard=sweep.tracking.tensorboard),
+        tracking=sweep.tracking.replace(uri=uri_to_store(sweep), experiment=experiment),
         n_jobs=sweep.n_jobs,
     )
 

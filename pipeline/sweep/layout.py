@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from pipeline import store
 from pipeline.agent.manifest import FILE, damage_in, read_manifest, write_manifest
 from pipeline.data import DataHasher
-from pipeline.errors import InputError, Warn
+from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
 from pipeline.spec import EvalSpec, JobSpec, Order, strictest
 from pipeline.sweep import folders
-from pipeline.sweep.plan import Plan
+from pipeline.sweep.plan import Plan, several_models
 from pipeline.usercode import UserCode
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     if earlier and (plan.sweep.compare.max_seeds or math.inf) < (limit := earlier.compare.max_seeds or 0):
         raise InputError.of("compare.max_seeds", f"a lower one would test the same seeds more leniently. Keep {limit}.")
     evaluations = _evaluations(plan, dict(_still_wanted(plan, folder, earlier, warn)), warn)
+    tracking = plan.sweep.tracking.after(earlier.tracking) if earlier else plan.sweep.tracking
+    if tracking.model:
+        specs = {name: plan.jobs.get(name) or Job(folder / "jobs" / name).spec for name in evaluations}
+        raise_if_any(several_models([specs[n].replace(eval=each).task for n in specs for each in evaluations[n]]))
     present = (Job(lock.parent) for lock in folder.glob("*/*/.lock"))
     await_release(job for job in present if job not in busy)  # those of a driver just killed may still be saving
     store.remove_drafts(folder, but_for={job.folder for job in busy})
@@ -55,10 +59,9 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     own["compare"] = (
         earlier.compare.replace(**plan.sweep.compare.plain(exclude_none=True)) if earlier else plan.sweep.compare
     )
-    fresh = folders.new_record(plan.sweep, plan.words, connection.experiment_name).replace(jobs=evaluations, **own)
+    fresh = folders.new_record(plan.sweep.replace(tracking=tracking), plan.words, connection.experiment_name)
+    fresh = fresh.replace(jobs=evaluations, **own)
     if earlier:
-        if fresh.tracking.tensorboard is None:
-            fresh = fresh.replace(tracking=fresh.tracking.replace(tensorboard=earlier.tracking.tensorboard))
         commands = dict.fromkeys([*earlier.earlier_commands, earlier.command])
         fresh = fresh.replace(
             id=connection.sweep_id(earlier, folder) or fresh.id,

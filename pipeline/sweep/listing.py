@@ -21,26 +21,27 @@ def sweeps_in(root: Path) -> list[dict[str, Any]]:
     """The latest last."""
     if not root.is_dir():
         raise InputError(f"there is no folder {store.shown(root)}. Run a sweep first, or set output_dir=DIR.")
-    return sorted((overview(file.parent) for file in root.glob("*/sweep.json")), key=lambda each: each["started"])
+    return sorted((overview(file.parent) for file in root.glob("[!.]*/sweep.json")), key=lambda each: each["started"])
 
 
-def overview(folder: Path) -> dict[str, Any]:
+def overview(folder: Path, is_claimed_by_us: bool = False) -> dict[str, Any]:
     """`best` is empty while the selection does not cover the sweep as it now is."""
     facts = {"name": folder.name, "folder": str(folder), "state": "damaged", "started": "", "command": []}
     facts |= {"jobs": 0, "finished": 0, "failed": 0, "best": [], "bytes": size_of(folder)}  # type: ignore[dict-item]
     with suppress(PipelineError, LookupError, TypeError):
-        return facts | _progress(folder, formats.read_json(folder / "sweep.json", "sweep"))
+        return facts | _progress(folder, formats.read_json(folder / "sweep.json", "sweep"), is_claimed_by_us)
     return facts
 
 
-def _progress(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+def _progress(folder: Path, record: dict[str, Any], is_claimed_by_us: bool) -> dict[str, Any]:
     jobs = [folder / "jobs" / name for name in record["jobs"]]
     statuses = [_read(job, "result").get("status") for job in jobs]
     selection = _read(folder, "selection")
     known = {job for task in selection.get("tasks", ()) for config in task["configs"] for job in config["jobs"]}
     known |= {part for failure in selection.get("failed", ()) for part in failure["source"].split("/")}
     is_selected = bool(selection) and {*statuses} <= {"finished", "failed"} and known >= record["jobs"].keys()
-    busy = [folder, *(job for job, status in zip(jobs, statuses, strict=True) if status is None)]  # as under Slurm
+    busy = [job for job, status in zip(jobs, statuses, strict=True) if status is None]  # as under Slurm
+    busy += [] if is_claimed_by_us else [folder]
     state = "interrupted" if not is_selected else "failed" if selection["failed"] else "finished"
     return {
         "state": "running" if any(os.access(each, os.W_OK) and store.is_claimed(each) for each in busy) else state,

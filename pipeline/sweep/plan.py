@@ -18,7 +18,7 @@ from pipeline.launch.capacity import Capacity
 from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
-from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec, wrappers_key
+from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec, Task, wrappers_key
 from pipeline.sweep import folders
 from pipeline.sweep.data_changes import known_outputs, with_outputs
 from pipeline.sweep.identities import with_earlier_engines, with_released_identities
@@ -80,6 +80,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
             hasher.record(with_outputs(found.spec, outputs), started).replace(seed=asked.seed)
             for found, asked in zip(results, specs, strict=True)
         ]
+    problems += several_models([spec.task for spec in specs]) if resolved.sweep.tracking.model else []
     with collecting(problems):
         tracking_uri(resolved.sweep)
     raise_if_any(problems + folders.problems(resolved.sweep, may_join=True))
@@ -116,6 +117,14 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         why_engines=tuple(dict.fromkeys(found.why_engine for found in results if found.why_engine)),
         policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )
+
+
+def several_models(tasks: Sequence[Task]) -> list[Problem]:
+    """Returns the problem, if there is one, with registering the winners of these tasks under one name."""
+    if (count := len({task.key for task in tasks})) < 2:
+        return []
+    cause = f"it names one model, but there would be {count} winners: one for each env, version of its code and eval.*"
+    return [Problem("tracking.model", f"{cause}. Run each as a sweep of its own, under a new name.")]
 
 
 def _is_joining(sweep: SweepSpec) -> bool:

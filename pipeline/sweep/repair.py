@@ -16,33 +16,31 @@ from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
 from pipeline.spec import JobSpec, TrackingSpec
-from pipeline.sweep import folders
 from pipeline.usercode.code import kept_name
 
 D = TypeVar("D", bound=Document)
 
 
 def repair(folder: Path, warn: Warn) -> None:
-    """Jobs that are running, as in Slurm, are left alone."""
+    """The caller holds the sweep's lock. Jobs that are running, as in Slurm, are left alone."""
     if not (folder / "jobs").is_dir():
         return
-    with folders.claimed(folder):
-        record, search = _restore(SweepRecord, folder, warn), _restore(SearchRecord, folder, warn)
-        if search is None and (folder / "trials").is_dir():
-            warn(f"{_lost(SearchRecord.file(folder))}, so its jobs are ranked without a verdict on tuning.")
-        jobs = [Job(path) for path in sorted(folder.glob("jobs/[!.]*")) if not record or path.name in record.jobs]
-        trials = [job for trial in search.trials for job in search.jobs(trial, folder)] if search else []
-        if record is None and not any(job.log_file.exists() or job.checkpoints for job in (*jobs, *trials)):
-            return  # it was stopped while its jobs were being written, so some may be lacking
-        for job in (*jobs, *trials):
-            if job.folder.is_dir() and not store.is_claimed(job.folder):
-                _repair_job(job, warn)
-        if record is None:
-            _rebuilt_record([job for job in jobs if job.config_file.exists()], folder).write(folder)
-            lost = "Any launcher, tracking.* or later eval.* that the sweep had must be given again."
-            warn(f"{_lost(SweepRecord.file(folder))}, and has been rebuilt from the jobs. {lost}")
-            if (folder / ".submitit").exists() and not all(job.has_finished for job in jobs):
-                raise InputError("nothing was launched, since it ran through submitit. Resume with its launcher.")
+    record, search = _restore(SweepRecord, folder, warn), _restore(SearchRecord, folder, warn)
+    if search is None and (folder / "trials").is_dir():
+        warn(f"{_lost(SearchRecord.file(folder))}, so its jobs are ranked without a verdict on tuning.")
+    jobs = [Job(path) for path in sorted(folder.glob("jobs/[!.]*")) if not record or path.name in record.jobs]
+    trials = [job for trial in search.trials for job in search.jobs(trial, folder)] if search else []
+    if record is None and not any(job.log_file.exists() or job.result for job in (*jobs, *trials)):
+        return  # no job has run, so it was stopped while they were being written, and some may be lacking
+    for job in (*jobs, *trials):
+        if job.folder.is_dir() and not store.is_claimed(job.folder):
+            _repair_job(job, warn)
+    if record is None:
+        _rebuilt_record([job for job in jobs if job.config_file.exists()], folder).write(folder)
+        lost = "Any launcher, tracking.* or later eval.* that the sweep had must be given again."
+        warn(f"{_lost(SweepRecord.file(folder))}, and has been rebuilt from the jobs. {lost}")
+        if (folder / ".submitit").exists() and not all(job.has_finished for job in jobs):
+            raise InputError("nothing was launched, since it ran through submitit. Resume with its launcher.")
 
 
 def _lost(file: Path) -> str:

@@ -17,7 +17,7 @@ from pipeline.records import Job, SweepRecord
 from pipeline.search.outcome import BEST
 from pipeline.search.record import SearchRecord
 from pipeline.spec import CompareSpec, EvalSpec, JobSpec, SweepSpec
-from pipeline.sweep import driver
+from pipeline.sweep import driver, folders
 from pipeline.sweep.data_changes import changed_data
 from pipeline.sweep.layout import kept_code, with_kept_start
 from pipeline.sweep.listing import require_sweep
@@ -34,7 +34,14 @@ _KEYS = ("seed", "n_jobs", "tracking.*", "train.timeout", "env.outputs", "compar
 
 def resume_sweep(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     """Nothing is resolved or checked again: each job's folder has its config and its code."""
-    repair(folder := folder.expanduser().resolve(), session.terminal.warn)
+    if not ((folder := store.sweep_path(folder)) / "jobs").is_dir():
+        stored_record(folder)  # says what is wrong, before a lock is left in a folder that is no sweep's
+    with folders.claimed(folder):
+        repair(folder, session.terminal.warn)
+        return _resume(folder, words, session)
+
+
+def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     record = stored_record(folder)
     refuse_other_keys(
         "resume",
@@ -123,7 +130,7 @@ def _under_todays_data(jobs: dict[str, JobSpec], evaluations: _Evaluations, fold
     for name in training:
         warn(f"{name} has changed or gone since the jobs trained on it. To train on it anew, run the command again.")
     for name in evaluation:
-        warn(f"{name} has changed or gone since the launch. If it is there, every agent is scored on it again.")
+        warn(f"{name} has changed or gone since the launch. If it has changed, every agent is scored on it again.")
     return {name: tuple(settings for settings, _ in own) for name, own in current.items()}
 
 

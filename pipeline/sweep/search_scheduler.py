@@ -18,7 +18,7 @@ from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
 from pipeline.search.record import START, SearchRecord, Trial
-from pipeline.selection.verdict import about_the_best_agent, counted, number
+from pipeline.selection.verdict import counted, number
 from pipeline.spec import JobSpec
 from pipeline.sweep import layout
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
@@ -179,15 +179,11 @@ class SearchScheduler(GridScheduler):
 
     def conclude(self, selection: Selection) -> Selection:
         """The selection, with the search's verdict and its failed trials."""
-        record = outcome.decided(self._search, selection)
+        record, selection = outcome.decided(self._search, selection)
         outcome.write_best(record, self.folder)
         self._save(record)
-        tasks = [
-            task.replace(verdict=" ".join([record.verdict or "", *about_the_best_agent(task)]))
-            for task in selection.tasks
-        ]
         failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
-        return selection.replace(tasks=tuple(tasks), failed=(*selection.failed, *failed))
+        return selection.replace(failed=(*selection.failed, *failed))
 
     def _failure(self, trial: Trial) -> Failure:
         failed_jobs = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")

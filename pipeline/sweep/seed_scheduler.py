@@ -3,21 +3,17 @@
 Each round follows from the results alone, and its jobs are in `sweep.json` before they start. So it resumes exactly.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.console.terminal import Terminal
-from pipeline.evaluation.score_cache import Evaluate
 from pipeline.records import Job, SweepRecord
-from pipeline.selection.entries import RunEntry
+from pipeline.selection.entries import Evaluating
 from pipeline.selection.select import standings
 from pipeline.selection.sequential import next_counts
 from pipeline.sweep import layout
 from pipeline.sweep.grid_scheduler import GridScheduler, Round
 from pipeline.sweep.plan import Plan
-
-Evaluating = Callable[[Sequence[RunEntry]], AbstractContextManager[Evaluate]]
 
 
 class SeedScheduler(GridScheduler):

@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import store
-from pipeline.errors import Warn
-from pipeline.records import Job, Selection, SweepRecord, TaskSelection
+from pipeline.errors import RunError, Warn
+from pipeline.records import REPLACED, Job, Selection, SweepRecord, TaskSelection
 from pipeline.tracking import appearance, event_files, values
 from pipeline.tracking.appearance import DESCRIPTION, NAME
 from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.job_run import JobRun, start_time
-from pipeline.tracking.registry import register
 from pipeline.tracking.uploads import Uploads
 
 _SYNC_SECONDS = 2.0
 _TIMEOUT_WHEN_INTERRUPTED = 15.0
 _UPLOAD_TIMEOUT, _LAST_UPLOAD_TIMEOUT = 2.0, 30.0  # seconds that failing uploads may take of one pass
+_NOT_UPLOADED = ("jobs", "trials", REPLACED, event_files.FOLDER)
 _SET = "pipeline.appearance"  # the tags as they were last set, by which a user's edit is known
 _DESCRIBED = "pipeline.described"  # the same for a description, as its hash
 
@@ -38,7 +38,6 @@ class MlflowMirror:
 
     def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Warn) -> None:
         self.selection: Selection | None = None
-        self.messages: list[str] = []  # what the registry made of the winners
         self.is_complete = False
         self._connection, self._client = connection, connection.client
         self._folder, self._record, self._warn = folder, record, warn
@@ -58,6 +57,22 @@ class MlflowMirror:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._ending.set()
         self._thread.join(_TIMEOUT_WHEN_INTERRUPTED if error else None)
+
+    @property
+    def run_id(self) -> str:
+        """The id of the sweep's own run, once the block has ended. It raises `RunError` if that run cannot be used."""
+        if self._parent is None:
+            raise RunError("MLflow could not be reached.")
+        if self._parent.info.lifecycle_stage != "active":
+            raise RunError(f"the sweep's run is deleted. `mlflow runs restore` takes {self._parent.info.run_id}.")
+        return self._parent.info.run_id
+
+    def send_selection(self) -> None:
+        """Uploads `selection.json` again, after the block has ended."""
+        with suppress(RunError):
+            uploads = Uploads(self._client, self.run_id, self._folder)
+            uploads.send([Selection.file(self._folder)], _LAST_UPLOAD_TIMEOUT)
+            self.is_complete &= self._has_sent(uploads)
 
     def follow(self, labels: Mapping[Job, str]) -> None:
         """Adds jobs, each with its config's label, before they are launched."""
@@ -168,16 +183,14 @@ class MlflowMirror:
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
-            self.messages = [f"Not registered: the sweep's run is deleted. `mlflow runs restore` takes {parent}."]
             return is_sent
         uploads = Uploads(self._client, parent, self._folder)
-        files = (path for path in self._folder.glob("[!.]*") if path.name not in ("jobs", "trials", event_files.FOLDER))
+        files = (path for path in self._folder.glob("[!.]*") if path.name not in _NOT_UPLOADED)
         uploads.send(files, _LAST_UPLOAD_TIMEOUT)
         for task in tasks:
             self._log_winner(task, suffixes[task.name])
         if selection:
             self._describe(selection)
-        self.messages = [self._register(parent, task) for task in tasks]
         self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
         return self._has_sent(uploads) and is_sent
 
@@ -189,13 +202,6 @@ class MlflowMirror:
             link = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/report.html"
             text = values.text(appearance.description(selection, link))
             self._update(run, {DESCRIPTION: text, _DESCRIBED: store.sha256(text.encode())})
-
-    def _register(self, parent: str, task: TaskSelection) -> str:
-        """A server may have no registry, or keep it from this user. The runs are closed all the same."""
-        try:
-            return f"Registry: {register(self._connection, parent, task, self._folder)}"
-        except Exception as error:
-            return f"Warning: the winner on {task.name} could not be registered: {cause(error)}"
 
     def _log_winner(self, task: TaskSelection, suffix: str) -> None:
         best, logged = task.best, self._parent.data.metrics

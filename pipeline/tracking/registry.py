@@ -1,9 +1,10 @@
-"""Registers a task's winner as a model version, and moves the alias `champion` when it has earned it."""
+"""A winner in MLflow's registry: its model version, and the alias `champion` of its model."""
 
 import tempfile
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -20,40 +21,86 @@ from pipeline.tracking.location import without_password
 from pipeline.tracking.model import save_model
 
 CHAMPION = "champion"
-_AGENT, _UNRELIABLE = "agent_sha256", "unreliable"
+_AGENT, _UNRELIABLE, _MEAN, _EPISODES = "agent_sha256", "unreliable", "validation_mean", "validation_episodes"
 _UNRANKED = "pipeline.unranked"  # on a version, until it has been compared with the champion
+_RANKED_ON = "pipeline.ranked_on"  # on a version: the name of the task on which it was last compared
 _REGISTERED = "pipeline.registered"  # on a sweep's run: a hash for each winner that it has registered
 
 
-def register(connection: Connection, run_id: str, task: TaskSelection, folder: Path) -> str:
-    """`folder` is the sweep's. Returns a sentence on what became of the winner.
+class Champion(NamedTuple):
+    """The version that holds the alias. It has a `validation_mean` if a selection registered it."""
 
-    An agent is registered and compared once. If the user then deletes it or moves the alias, that stays.
-    """
-    client, name, agent = connection.client, task.model, folder / task.best.agent
-    identity = store.sha256(name.encode() + (agent / FILE).read_bytes())
-    with FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock"):
-        run = client.get_run(run_id)
-        registry = "" if connection.registry == client.tracking_uri else without_password(connection.registry)
-        mark, marks = store.fingerprint([identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
-        alike = client.search_model_versions(f"tags.{_AGENT} = '{identity}'")
-        known = [each for each in alike if each.name == name and not _is_overwritten(client, each)]
-        if not known and mark in marks:
-            return f"the winner was registered as {name} before, and has since been deleted or renamed."
-        version = min(known, key=lambda each: int(each.version)) if known else _add(client, run, task, agent, identity)
+    version: int
+    validation_mean: float | None
+    validation_episodes: int | None
+    is_unreliable: bool
+    is_overwritten: bool
+
+
+class Registration:
+    """One winner under one model's name. Use it in a `with` block, which keeps other sweeps here off that model."""
+
+    def __init__(self, connection: Connection, name: str, task: TaskSelection, agent: Path) -> None:
+        self._connection, self._client = connection, connection.client
+        self._name, self._task, self._agent = name, task, agent
+        self._identity = store.sha256(name.encode() + (agent / FILE).read_bytes())
+        self._lock = FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock")
+        self._version: Any = None
+
+    def __enter__(self) -> "Registration":
+        alike = f"tags.{_AGENT} = '{self._identity}'"
+        with ExitStack() as stack:
+            stack.enter_context(self._lock)
+            known = (each for each in self._client.search_model_versions(alike) if each.name == self._name)
+            intact = (each for each in known if not _is_overwritten(self._client, each))
+            self._version = min(intact, key=lambda each: int(each.version), default=None)
+            stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @property
+    def version(self) -> int | None:
+        return int(self._version.version) if self._version else None
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether the winner has been compared with a champion on this task before."""
+        tags, task = self._version.tags if self._version else {_UNRANKED: ""}, self._task.model
+        return _UNRANKED not in tags and tags.get(_RANKED_ON, task) == task
+
+    def register(self, run_id: str) -> None:
+        """Adds the version, unless it is there already, or the sweep with that run added it and the user deleted it."""
+        run, registry = self._client.get_run(run_id), self._connection.registry
+        registry = "" if registry == self._client.tracking_uri else without_password(registry)
+        mark, marks = store.fingerprint([self._identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
         if mark not in marks:
-            client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
-        holder = client.get_registered_model(name).aliases.get(CHAMPION)
-        champion = holder and client.get_model_version(name, holder)
-        is_better = not champion or _beats(version, champion, task.eval.sign) or _is_overwritten(client, champion)
-        if _UNRANKED in version.tags:
-            if is_better:
-                client.set_registered_model_alias(name, CHAMPION, holder := version.version)
-            client.delete_model_version_tag(name, version.version, _UNRANKED)
-    if str(holder) == str(version.version):
-        return f"the winner is models:/{name}@{CHAMPION} (version {holder})."
-    standing = "The alias stays as it was set" if is_better else f"It did not beat the {CHAMPION}, version {holder}"
-    return f"the winner is models:/{name}/{version.version}. {standing}."
+            self._version = self._version or _add(
+                self._client, run, self._name, self._task, self._agent, self._identity
+            )
+            self._client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
+
+    def champion(self) -> Champion | None:
+        try:
+            holder = self._client.get_registered_model(self._name).aliases.get(CHAMPION)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        if not holder:
+            return None
+        tags = (version := self._client.get_model_version(self._name, holder)).tags
+        mean, episodes = float(tags[_MEAN]) if _MEAN in tags else None, int(tags.get(_EPISODES, 0)) or None
+        return Champion(int(holder), mean, episodes, _UNRELIABLE in tags, _is_overwritten(self._client, version))
+
+    def rank(self, is_champion: bool) -> None:
+        """Records that the winner has been compared. If the user moves the alias afterwards, that choice stays."""
+        if is_champion:
+            self._client.set_registered_model_alias(self._name, CHAMPION, self._version.version)
+        self._client.set_model_version_tag(self._name, self._version.version, _RANKED_ON, self._task.model)
+        if _UNRANKED in self._version.tags:
+            self._client.delete_model_version_tag(self._name, self._version.version, _UNRANKED)
 
 
 def files_of(client: MlflowClient, version: Any) -> str:
@@ -74,21 +121,12 @@ def _is_overwritten(client: MlflowClient, version: Any) -> bool:
     return last.tags.get(_AGENT, own) != own
 
 
-def _beats(newcomer: Any, holder: Any, sign: int) -> bool:
-    """A model has one task, so the two means are over the same episodes. A user's own choice is left alone."""
-
-    def standing(version: Any) -> tuple[bool, float]:
-        return _UNRELIABLE not in version.tags, sign * float(version.tags["validation_mean"])
-
-    return "validation_mean" in holder.tags and standing(newcomer) > standing(holder)
-
-
-def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, identity: str) -> Any:
+def _add(client: MlflowClient, run: Any, name: str, task: TaskSelection, agent: Path, identity: str) -> Any:
     """A version only points at its files, so they go where nothing else is ever logged."""
     try:
-        client.create_registered_model(task.model)
+        client.create_registered_model(name)
     except MlflowException:
-        client.get_registered_model(task.model)
+        client.get_registered_model(name)
     place, best = f"models/{task.name}-{uuid.uuid4().hex[:8]}", task.best
     with tempfile.TemporaryDirectory() as scratch:
         save_model(agent, model := Path(scratch, "model"))
@@ -96,10 +134,10 @@ def _add(client: MlflowClient, run: Any, task: TaskSelection, agent: Path, ident
     source = f"{run.info.artifact_uri}/{place}"
     if source.startswith("file:"):
         store.flush(Path(local_file_uri_to_path(source)))
-    tags = {_AGENT: identity, _UNRANKED: "true", "validation_mean": repr(best.validation_mean)}
-    tags |= {"test_mean": repr(best.test_mean), "config": best.label}
+    tags = {_AGENT: identity, _UNRANKED: "true", _MEAN: repr(best.validation_mean)}
+    tags |= {_EPISODES: str(task.candidates[0].episodes), "test_mean": repr(best.test_mean), "config": best.label}
     job = read_manifest(agent)[0].job
     tags |= {"job": best.job, "step": str(best.step)} | ({"seed": str(job.seed)} if job else {})
     tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
     origin = f"{best.job} at step {best.step:,}, from the sweep {run.info.run_name}"
-    return client.create_model_version(task.model, source, run.info.run_id, tags, description=as_text(origin))
+    return client.create_model_version(name, source, run.info.run_id, tags, description=as_text(origin))

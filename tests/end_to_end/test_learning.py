@@ -6,6 +6,7 @@ import pipeline
 from pipeline import stats
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
+from pipeline.selection import estimates
 from tests.support.config import write
 
 pytestmark = pytest.mark.long
@@ -112,8 +113,9 @@ def test_the_fused_engine_learns_no_worse_than_sb3(workdir, case):
     fused, stock = (
         [j.result.test_mean for j in sweep.jobs if j.result.engine == engine] for engine in ("fused", "sb3")
     )
-    print(case, stats.mean(fused), stats.mean(stock), stats.welch_p(fused, stock))
-    assert stats.mean(fused) >= stats.mean(stock) or stats.welch_p(fused, stock) > 2 * stats.ALPHA  # one-sided
+    p_value = estimates.difference(estimates.Sample.of(fused), estimates.Sample.of(stock)).p_value
+    print(case, stats.mean(fused), stats.mean(stock), p_value)
+    assert stats.mean(fused) >= stats.mean(stock) or p_value > 2 * stats.ALPHA  # one-sided
 
 
 @pytest.mark.parametrize(

@@ -5,28 +5,24 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from pipeline.records import Selection
 from pipeline.search.outcome import decided
 from pipeline.search.record import SearchRecord, Trial
-from pipeline.selection.entries import Config
-from pipeline.selection.ranking import Run, rank_configs
 from pipeline.spec import EvalSpec
+from tests.support.scores import episode_scores, result_of, run_of
 
 POOR, GOOD = [95, 100, 105, 98, 102], [490, 495, 480, 499, 485]
 
 
 def outcome(untuned, *finalists):
-    """Each argument has a config's score on each fresh seed, or None where it failed."""
+    """Each argument has a config's score or its episodes' scores on each fresh seed, or None where it failed."""
     trials = [Trial(number=number, point={}) for number in range(1, len(finalists) + 1)]
     scores = {"untuned": untuned} | {trial.label: own for trial, own in zip(trials, finalists, strict=True)}
-    runs = [
-        Run(f"{label}{seed}", Config(label, {"train.total_timesteps": 1}), seed, score)
-        for label, own in scores.items()
-        for seed, score in enumerate(own)
-    ]
-    task = SimpleNamespace(configs=rank_configs(runs, {label: label for label in scores}))
+    runs = [run_of(label, seed, score) for label, own in scores.items() for seed, score in enumerate(own)]
+    task = result_of(runs)
     space = SimpleNamespace(start=SimpleNamespace(eval=EvalSpec()))
     record = SearchRecord.model_construct(space=space, trials=trials, finalists=[trial.number for trial in trials])
-    return decided(record, SimpleNamespace(tasks=[task]))
+    return decided(record, Selection(tasks=(task,), failed=()))
 
 
 @pytest.mark.parametrize(
@@ -44,12 +40,25 @@ def outcome(untuned, *finalists):
     ],
 )
 def test_verdicts(scores, winner, words):
-    record = outcome(*scores)
+    record, _ = outcome(*scores)
     assert record.winner == winner and words in record.verdict
 
 
-def test_tuning_is_seldom_said_to_help_when_all_configs_are_alike():
-    draws = np.random.default_rng(0).normal(size=(500, 4, 5)).tolist()
-    share = np.mean([outcome(*scores).winner is not None for scores in draws])
-    print(share)
-    assert share < 0.05
+@pytest.mark.parametrize("within", [0, 1])
+def test_tuning_is_seldom_said_to_help_when_all_configs_are_alike(within):
+    rng = np.random.default_rng(0)
+    assert np.mean([outcome(*episode_scores(rng, 4, 5, within))[0].winner is not None for _ in range(300)]) < 0.05
+
+
+def test_the_leaderboard_shows_the_test_that_the_verdict_rests_on():
+    spread = np.array([-2, -1, 0, 1, 2.0])
+    scores = [(spread + mean).tolist() for mean in (0, 3.3, 1, 0.5)]
+    assert (
+        result_of([run_of(str(n), *pair) for n, own in enumerate(scores) for pair in enumerate(own)])
+        .configs[-1]
+        .tied_with_leader
+    ), "among all six pairs, this gap could be chance"
+    record, selection = outcome(*scores)
+    untuned = selection.tasks[0].configs[-1]
+    assert selection.tasks[0].verdict.startswith("Tuning helped") and record.winner == 1
+    assert (untuned.label, untuned.tied_with_leader) == ("untuned", False) and untuned.p_value < 0.05

@@ -55,7 +55,7 @@ def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds):
 @pytest.fixture(autouse=True)
 def no_files(monkeypatch):
     """A simulated checkpoint has none to verify."""
-    monkeypatch.setattr("pipeline.selection.select.damage_in", lambda folder: None)
+    monkeypatch.setattr("pipeline.selection.choice.damage_in", lambda folder: None)
     monkeypatch.setattr("pipeline.selection.select.why_unreliable", lambda *_: None)
 
 

@@ -19,7 +19,7 @@ def test_the_champion_moves_only_for_a_better_agent(runner, monkeypatch):
 
     for newcomer, champion in ((middling, middling), (worst, middling), (best, best), (middling, best)):
         out = runner("evaluate", newcomer, *other).out
-        assert ("did not beat" in out) == (newcomer != champion)
+        assert ("The champion is still" in out) == (newcomer != champion)
         assert pipeline.load_agent(f"models:/{task.model}@champion").manifest == pipeline.load_agent(champion).manifest
     assert len(mlflow_client(sweep.parents[1] / "other").search_model_versions()) == 3
 
@@ -56,7 +56,7 @@ def test_a_version_never_changes_and_can_be_promoted_rolled_back_and_deleted(run
 
     client.set_model_version_tag(name, "1", "validation_mean", "-1e9")
     client.set_registered_model_alias(name, "champion", "1")
-    assert "The alias stays" in runner("resume", folder).out
+    assert "the alias stays" in runner("resume", folder).out
     client.delete_model_version(name, "2")
     assert "has since been deleted" in runner("resume", folder).out
     assert len(client.search_model_versions(f"name = '{name}'")) == 1
