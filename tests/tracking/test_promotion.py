@@ -1,0 +1,67 @@
+"""A model with a fixed name, retrained as its data changes."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.close_calls import CLOSE_CALLS, DOWN, TAUGHT, UP
+from tests.support.config import write
+from tests.support.sweeps import mlflow_client, only_task
+
+PRICED = (f"env.id={CLOSE_CALLS}:Priced", "eval.test_episodes=40")
+
+
+@pytest.fixture
+def decide(runner, workdir, shared):
+    """The champion of `plant` takes action 1. Returns a function that puts up another agent under given prices."""
+
+    def make():
+        write(workdir / "prices.txt", "0 5")
+        runner.sweep(*PRICED, *TAUGHT, f"env.wrappers={UP}", "tracking.model=plant", name="up")
+        runner.sweep(*PRICED, *TAUGHT, f"env.wrappers={DOWN}", "tracking.register=false", name="down")
+
+    def challenge(prices, *words, name="month"):
+        write(workdir / "prices.txt", prices)
+        out = runner("evaluate", "outputs/down", "tracking.model=plant", *words, f"name={name}").out
+        promotion = json.loads(Path("outputs", name, "selection.json").read_text())["tasks"][0]["promotion"]
+        champion = mlflow_client(workdir / "outputs").get_model_version_by_alias("plant", "champion")
+        assert promotion["message"] in " ".join(out.split()) and promotion["champion"] == int(champion.version)
+        return promotion
+
+    shared(make)
+    return challenge
+
+
+def test_the_champion_plays_todays_episodes_and_yields_only_to_a_significantly_better_agent(decide, runner):
+    first = only_task(runner.folder("up"))
+    assert (first.promotion.reason, first.promotion.champion) == ("first", 1)
+
+    close = decide("5.5 5.0", name="close")
+    low, high = close["comparison"]["interval"]
+    assert close["comparison"]["winner_mean"] > close["comparison"]["champion_mean"] and low < 0 < high
+    assert (close["promoted"], close["reason"], close["champion"]) == (False, "not_better", 1)
+
+    clear = decide("3 1", name="clear")  # the winner scores less than the champion did under the old prices
+    assert clear["comparison"]["champion_mean"] == pytest.approx(first.best.test_mean - 4)
+    assert (clear["promoted"], clear["champion_before"], clear["champion"]) == (True, 1, clear["version"])
+
+
+@pytest.mark.parametrize(
+    ("prices", "word", "reason", "versions", "champion"),
+    [
+        ("5.5 5.0", "tracking.promote=higher", "better", 2, 2),
+        ("9 1", "tracking.promote=never", "never", 2, 1),
+        ("9 1", "tracking.register=false", "better", 1, 1),
+        ("1 9", "tracking.promote=higher", "worse_than_random", 2, 1),
+    ],
+)
+def test_each_rule_decides_as_it_says(decide, workdir, prices, word, reason, versions, champion):
+    promotion = decide(prices, word)
+    assert (promotion["reason"], promotion["champion"], promotion["promoted"]) == (reason, champion, champion == 2)
+    assert len(mlflow_client(workdir / "outputs").search_model_versions()) == versions
+
+
+def test_one_name_cannot_stand_for_several_envs(runner):
+    words = ("-m", "env=cartpole,pendulum", "algo=a2c", "tracking.model=plant")
+    assert "tracking.model" in runner(*words, expect=2).err and not Path("outputs").exists()
