@@ -89,7 +89,7 @@ class _Contest:
         before = champion.version if champion else None
         if version is None and not self._only_looks:
             decision = _Decision("decided_before")
-        elif version and (version == before or registration.is_ranked):
+        elif version and (version == before or (registration.is_ranked and not self._asks_again(registration))):
             decision = _Decision("decided_before", "the winner was compared before, so the alias stays as it was set")
         else:
             decision = self._decide(champion)
@@ -107,6 +107,13 @@ class _Contest:
             champion=version if promoted else before,
             comparison=decision.match,
         )
+
+    def _asks_again(self, registration: Registration) -> bool:
+        """Another rule calls for a new decision. So does a new sweep for a named model, whose data may be new."""
+        tracking, earlier = self._sweep.tracking, self._task.promotion
+        if earlier:
+            return earlier.rule != tracking.rule
+        return registration.is_new_to_the_sweep and bool(tracking.model or tracking.promote)
 
     def _decide(self, champion: Champion | None) -> _Decision:
         tracking, random = self._sweep.tracking, self._task.against_random

@@ -46,6 +46,7 @@ class Registration:
         self._identity = store.sha256(name.encode() + (agent / FILE).read_bytes())
         self._lock = FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock")
         self._version: Any = None
+        self.is_new_to_the_sweep = True
 
     def __enter__(self) -> "Registration":
         alike = f"tags.{_AGENT} = '{self._identity}'"
@@ -75,7 +76,8 @@ class Registration:
         run, registry = self._client.get_run(run_id), self._connection.registry
         registry = "" if registry == self._client.tracking_uri else without_password(registry)
         mark, marks = store.fingerprint([self._identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
-        if mark not in marks:
+        self.is_new_to_the_sweep = mark not in marks
+        if self.is_new_to_the_sweep:
             self._version = self._version or _add(
                 self._client, run, self._name, self._task, self._agent, self._identity
             )

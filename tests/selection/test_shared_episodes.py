@@ -28,7 +28,7 @@ def test_the_winner_is_compared_with_random_play_once_and_on_paired_episodes(run
 
 def test_another_sweep_with_the_same_label_leaves_a_suites_iqm_as_it_is(runner):
     short = ("env.max_episode_steps=30", "train.checkpoint_every=128")
-    suite = runner.sweep("env=pendulum,mountaincar_continuous", "algo=a2c,ppo", *short, name="suite")
+    suite = runner.sweep("env=pendulum,cartpole", "algo=a2c,ppo", *short, name="suite")
     other = runner.sweep("env=pendulum", "algo=a2c", "algo.learning_rate=0.5", *short, name="other")
     alone, merged = Selection.read(suite), merge({each.name: Selection.read(each) for each in (suite, other)})
     assert len(merged.tasks) == 2 and len(alone.across_tasks) == 2

@@ -62,25 +62,28 @@ def test_a_checkpoint_that_lost_takes_neither_the_alias_nor_a_merged_report(runn
 
 def test_a_result_stays_when_its_env_cannot_be_built_and_changes_with_its_data(runner, workdir, monkeypatch):
     write(workdir / "prices.txt", "0 9")
-    folder = runner.sweep(*PRICED, f"env.wrappers={UP},{DOWN}")
+    folder = runner.sweep(*PRICED, f"env.wrappers={UP},{DOWN}", "env.data=[prices.txt]")
     runner("clean", folder, "--keep", "best", "--yes")
     before = result_of(folder)
 
     (elsewhere := workdir / "elsewhere").mkdir()
     monkeypatch.chdir(elsewhere)
-    assert "The earlier result and its winner stay as they are" in runner("resume", folder, expect=1).err
+    runner("resume", folder)
+    assert result_of(folder) == before
+    failed = runner("resume", folder, "compare.margin=0.1", expect=1)
+    assert "The earlier result and its winner stay as they are" in failed.err
     assert result_of(folder) == before
     runner("report", folder)
 
     monkeypatch.chdir(workdir)
-    assert "result on" not in runner("resume", folder).out and result_of(folder) == before
+    assert "since compare.margin changed. The winner is the same." in runner("resume", folder).out
     write(workdir / "prices.txt", "0 5")
     assert "has changed, since prices.txt changed" in runner("resume", folder).out
 
 
 def test_an_extension_is_complete_or_absent_whenever_it_is_stopped(runner, close, warm_server, monkeypatch):
     assert run_until_killed(warm_server, LONGER, renames=8)
-    assert [each.name for each in close.parent.glob("[!.]*/sweep.json")] == ["sweep"]
+    assert not runner.folder("longer").exists()
 
     def until_the_disk_is_full(original, job, spec):
         if spec.seed == 2:

@@ -62,6 +62,15 @@ def test_each_rule_decides_as_it_says(decide, workdir, prices, word, reason, ver
     assert len(mlflow_client(workdir / "outputs").search_model_versions()) == versions
 
 
+def test_another_rule_decides_again_but_a_resume_leaves_an_alias_that_the_user_has_moved(decide, runner, workdir):
+    write(workdir / "prices.txt", "5.5 5.0")
+    folder = runner.sweep(*PRICED, *TAUGHT, f"env.wrappers={DOWN}", "tracking.model=plant")
+    assert "The champion is still version 1" in runner.last.out
+    assert "It replaces version 1" in runner("resume", folder, "tracking.promote=higher").out
+    mlflow_client(workdir / "outputs").set_registered_model_alias("plant", "champion", "1")
+    assert "the alias stays as it was set" in runner("resume", folder).out
+
+
 def test_one_name_cannot_stand_for_several_envs(runner):
     words = ("-m", "env=cartpole,pendulum", "algo=a2c", "tracking.model=plant")
     assert "tracking.model" in runner(*words, expect=2).err and not Path("outputs").exists()
