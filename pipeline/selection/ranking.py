@@ -133,13 +133,19 @@ def methods_by_label(tasks: Sequence[TaskSelection]) -> Methods:
 def across_tasks(
     tasks: Sequence[TaskSelection], methods: Methods | None = None
 ) -> tuple[tuple[Aggregate, ...], list[str]]:
-    """The IQM of each method that ran on every task, and notes on what had to be left out."""
+    """The IQM of each method that ran on every task, and notes on what had to be left out.
+
+    Those methods alone set the scales, so a config that ran on some of the tasks changes no other's IQM.
+    """
     if len(tasks) < 2:
         return (), []
+    methods = methods_by_label(tasks) if methods is None else methods
+    complete = [keys for keys in methods.values() if all(task.model in keys for task in tasks)]
     scaled, notes = {}, []
     for task in tasks:
         sign, floor = task.eval.sign, task.random_mean
-        top = sign * max(sign * score for config in task.configs for score in config.scores)
+        scaling = [c for c in task.configs if any(keys[task.model] == c.key for keys in complete)] or task.configs
+        top = sign * max(sign * score for config in scaling for score in config.scores)
         if floor is None or sign * top <= sign * floor:
             notes.append(f"{task.name} is left out of the IQM, since no run on it beat a random policy.")
         else:
@@ -147,7 +153,7 @@ def across_tasks(
     if len(scaled) < 2:
         return (), notes
     aggregates = []
-    for label, keys in (methods_by_label(tasks) if methods is None else methods).items():
+    for label, keys in methods.items():
         if scaled.keys() <= keys.keys():
             iqm, interval = estimates.stratified_iqm([samples[keys[model]] for model, samples in scaled.items()])
             aggregates.append(Aggregate(label=label, iqm=iqm, interval=interval))
