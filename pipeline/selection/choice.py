@@ -41,9 +41,9 @@ def choose(
             lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
             final = tournament.hold(tournament.finalists_of(ranking, lasts), names, cache)
             ranking = list(dict.fromkeys([final.winner if final else ranking[0], *ranking]))
-        chosen = {*filter(None, picks), *ranking[:1]}
+        chosen = [*filter(None, picks), *ranking[:1]]
         cache.failed |= {each: damage for each in chosen if (damage := damage_in(each.folder))}  # scores are cached
-        cache.play(list(chosen), "test", cache.task.eval.test_episodes)
+        cache.play(chosen, "test", cache.task.eval.test_episodes)
         if len(cache.failed) == failures_before:
             break
     scores = tuple(_candidate_score(each, owners[each].name, cache, final) for each in ranking)
