@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from pipeline import stats
+from pipeline.agent.roles import role_of
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image, layout
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.spec import TEAM, AgentId
@@ -34,19 +35,6 @@ def assign(policies: str | Mapping[str, list[AgentId]], own: Spaces) -> PolicyAg
     return {name: [agent for agent in agents if agent in ids] for name, ids in sorted(policy_agents.items())}
 
 
-def sides_of(own: Spaces) -> list[list[AgentId]]:
-    """Who play together in a game: the agents of a role or, if all have the same, each by itself."""
-    roles: dict[str, list[AgentId]] = {}
-    for agent in own[1]:
-        roles.setdefault(_role(agent), []).append(agent)
-    return list(roles.values()) if len(roles) > 1 else [[agent] for agent in own[1]]
-
-
-def _role(agent: AgentId) -> str:
-    """Its id without the number at its end."""
-    return re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
-
-
 def spaces_of(agent: AgentId | None, own: Spaces) -> Spaces:
     return own if agent is None else (own[0][agent], own[1][agent])
 
@@ -54,7 +42,7 @@ def spaces_of(agent: AgentId | None, own: Spaces) -> Spaces:
 def _by_role(agents: list[AgentId], own: Spaces) -> PolicyAgents:
     groups: list[tuple[str, list[AgentId]]] = []
     for agent in agents:
-        role = _role(agent)
+        role = role_of(agent)
         if fitting := [ids for name, ids in groups if name == role and not _difference(agent, ids[0], own)]:
             fitting[0].append(agent)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.agent.agent import Agent
-from pipeline.agent.mapping import sides_of
+from pipeline.agent.roles import sides_of
 from pipeline.checks.games import opponent_problems
 from pipeline.checks.result import Findings, Probe
 from pipeline.checks.rollout import RandomRollout
@@ -135,14 +135,13 @@ class _Trials:
                     yield Problem(f"eval.opponents.{name}", str(error))
 
     def _rule(self, key: str, reference: str, envs: EvaluationEnvs) -> Iterator[str]:
-        env = envs.instance(0)
-        if isinstance(actions := env.action_space, JointSpace) and not self._settings.opponents:
+        if isinstance(actions := envs.instance(0).action_space, JointSpace) and not self._settings.opponents:
             yield Problem(key, "with several agents, a rule plays only against eval.opponents. Use a stored agent.")
             return
         try:
             if isinstance(actions, JointSpace):
                 rule, other = Contestant.of_rule(reference, envs.code), Contestant.at_random(actions)
-                for side in sides_of((env.observation_space, actions)):
+                for side in sides_of(actions):
                     self._play(seated(rule, side, other, actions), envs, "test", _GAMES_TO_TRY)
             else:
                 self._play(RulePlayer(reference), envs, "test", len(self._settings.scenarios_of("test")) or 3)

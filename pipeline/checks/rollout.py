@@ -14,7 +14,7 @@ from pipeline import store
 from pipeline.agent.space_codec import decode_space, encode_space
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.masks import legal_action
-from pipeline.envs.multi_agent import REWARD, TURN
+from pipeline.envs.multi_agent import REWARD, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
 from pipeline.errors import InputError, PipelineError, RunError, describe
 
@@ -34,7 +34,7 @@ class RandomRollout:
         self.ends: list[int] = []
         self.warnings: dict[str, str] = {}
         self.mask_fault: str | None = None
-        self.rewards: list[list[Any]] = [[]]  # by episode, step and agent, if there are several
+        self.rewards: list[list[dict[Any, float]]] = [[]]  # by episode, step and agent, if there are several
         self.have_acted: set[Any] = set()
         self._is_over = False
         with self._explained():
@@ -53,8 +53,8 @@ class RandomRollout:
             observation, reward, terminated, truncated, info = self._stepped(
                 legal_action(self._env, self._actions, self._note_mask_fault)
             )
-            if isinstance(self._env.action_space, JointSpace):
-                self.rewards[-1].append(info[TURN][REWARD])
+            if isinstance(game := self._env.unwrapped, MultiAgentAdapter):
+                self.rewards[-1].append({agent: turn[REWARD] for agent, turn in game.turn_by_agent(info).items()})
             self._is_over = bool(terminated or truncated)
             self._record(observation, float(reward))
         if self._is_over:

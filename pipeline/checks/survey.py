@@ -1,7 +1,7 @@
 """What one instance of an env shows by itself: its faults, and what decides its episodes."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -10,12 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import stats
+from pipeline.agent.roles import sides_of
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrapper_state import initial_state, layers, restore
 from pipeline.evaluation.envs import DEFAULT_CAP
-from pipeline.spec import REWARDS_CANCEL, TEAM, EvalSpec
+from pipeline.spec import REWARDS_CANCEL, TEAM, AgentId, EvalSpec
 
 SEED, OTHER_SEED = 1, 2
 MOST_STEPS = 800
@@ -57,8 +58,10 @@ def survey(env: gym.Env, settings: EvalSpec) -> Survey:
     return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault, is_game)
 
 
-def _rewards_cancel(first: RandomRollout) -> bool:
-    steps, returns = list(chain(*first.rewards)), [np.sum(episode, axis=0) for episode in first.rewards[:-1]]
+def _rewards_cancel(first: RandomRollout, among: Sequence[AgentId] = ()) -> bool:
+    """Whether the rewards of those agents cancel, or those of all."""
+    episodes = [[[step[agent] for agent in among or step] for step in episode] for episode in first.rewards]
+    steps, returns = list(chain(*episodes)), [np.sum(episode, axis=0) for episode in episodes[:-1]]
     return bool(steps) and (stats.sum_to_zero(steps) or stats.cancel(returns))
 
 
@@ -87,6 +90,14 @@ def _game_warnings(game: Any, first: RandomRollout, settings: EvalSpec) -> Itera
     if idle := [agent for agent in game.action_space if agent not in first.have_acted and first.ends]:
         played = f"{len(first.ends):,} episodes of random play"
         yield f"{idle[0]!r} never got a turn in {played}. See that the env passes the turn to it, or remove it."
-    if game.is_adapted and not settings.opponents and not np.any(list(chain(*first.rewards))):
+    sides = sides_of(game.action_space) if settings.opponents else []
+    if divided := [f"{side!r:.200}" for side in sides if len(side) > 1 and _rewards_cancel(first, side)]:
+        yield (
+            f"the rewards cancel within the side {', and within the side '.join(divided)}, so a side's return says "
+            "nothing about skill. Agents whose ids differ only in the number at the end form a side. Rename the "
+            "agents so that only partners do, as with red_0, red_1, blue_0 and blue_1."
+        )
+    is_paid = any(any(step.values()) for step in chain(*first.rewards))
+    if game.is_adapted and not settings.opponents and not is_paid:
         fix = "If they do, set selfplay.enabled=true."
         yield f"random play earned no reward, so it cannot be told whether the agents compete. {fix}"

@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Column, Table
 
 from pipeline import secrets
+from pipeline.agent.roles import sides_of
 from pipeline.console.terminal import Terminal
 from pipeline.records import Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
@@ -35,6 +36,9 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if policy_agents := plan.policy_agents.get(spec.config_key):
             terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
+            if spec.eval.opponents:
+                sides = sides_of(agent for ids in policy_agents.values() for agent in ids)
+                terminal.say("  sides: " + " against ".join(f"{side!r:.200}" for side in sides))
         if spec.selfplay.is_on:
             terminal.say(f"  self-play, scored on every side against {' and '.join(spec.eval.opponents)}")
     if len(by_label) > _MOST_CONFIGS:

@@ -36,6 +36,26 @@ def reset_arguments(env: Any) -> set[str]:
     return {name for name in ("seed", "options") if takes_any or name in takes}
 
 
+def _take_turn(env: Any, action: Any) -> None:
+    """Steps an AEC env. Rewards are read from its `rewards`, so one that shows only in `last()` is an error."""
+    bare = getattr(env, "unwrapped", env)
+    before, was_paying = dict(getattr(bare, "_cumulative_rewards", ())), any(getattr(bare, "rewards", {}).values())
+    env.step(action)
+    for agent, total in getattr(bare, "_cumulative_rewards", {}).items():
+        if total and total != before.get(agent) and not (was_paying or any(env.rewards.values())):
+            raise RunError(
+                f"last() would give {agent!r} a reward of {total}, but self.rewards held only zeros after step(). "
+                "Leave each step's rewards in self.rewards, and call self._clear_rewards() at the start of step()."
+            )
+
+
+class _CheckedTurns(Forwarding):
+    """An AEC env beneath PettingZoo's conversion to the parallel API, which also reads only its `rewards`."""
+
+    def step(self, action: Any) -> None:
+        _take_turn(self.inner, action)
+
+
 class TurnBased(Forwarding):
     """PettingZoo's AEC API. The steps that it takes to retire an agent are taken here, and are not counted."""
 
@@ -52,7 +72,7 @@ class TurnBased(Forwarding):
 
     def step(self, actions: Mapping[Any, Any]) -> Any:
         env, (action,) = self.inner, actions.values()
-        env.step(action)
+        _take_turn(env, action)
         rewards, infos = dict(env.rewards), dict(env.infos)
         terminations, truncations = env.terminations, env.truncations
         ended = [agent for agent in env.agents if terminations[agent] or truncations[agent]]
@@ -107,7 +127,11 @@ def as_known_api(env: Any) -> Any:
     if all(hasattr(type(env), name) for name in ("agent_iter", "observe", "last")):
         from pettingzoo.utils import aec_to_parallel
 
-        return aec_to_parallel(env) if getattr(env, "metadata", {}).get("is_parallelizable") else TurnBased(env)
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
+            return TurnBased(env)
+        if getattr(parallel := aec_to_parallel(env), "aec_env", None) is env:
+            parallel.aec_env = _CheckedTurns(env)
+        return parallel
     return TupleAgents(env) if _pays_each_part(env) else env
 
 

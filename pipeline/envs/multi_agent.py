@@ -14,7 +14,7 @@ from pipeline import stats
 from pipeline.envs.dict_style import TupleAgents, TurnBased
 from pipeline.envs.mask_formats import checked, mask_in
 from pipeline.envs.spaces import JointSpace
-from pipeline.errors import RunError
+from pipeline.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from pipeline.envs.parallel_api import ByAgent, ParallelEnvAdapter
@@ -62,6 +62,17 @@ class MultiAgentAdapter(gym.Env):
     def is_adapted(self) -> bool:
         """Whether the env is turn-based, or has its agents in Tuple spaces."""
         return isinstance(self.unshaped.inner, TurnBased | TupleAgents)
+
+    def turn_by_agent(self, info: Mapping[str, Any]) -> dict[Any, np.ndarray]:
+        """Each agent's column of the turn in an info of this instance."""
+        return dict(zip(self.inner.possible_agents, info[TURN].T, strict=True))
+
+    def order_agents(self, agents: Sequence[Any]) -> None:
+        """Sets the order of a turn's columns. Instances that are trained on together must agree on it."""
+        if set(agents) != set(own := self.inner.possible_agents):
+            fault = f"one instance has the agents {agents!r:.200}, and another {own!r:.200}"
+            raise InputError.of("env", f"{fault}. List every agent's id in self.possible_agents.")
+        self.inner.possible_agents = list(agents)
 
     def share(self, keys: Sequence[str]) -> None:
         self._shared = keys

@@ -17,7 +17,7 @@ from pipeline.envs.curriculum import Curriculum, set_attributes
 from pipeline.envs.env_list import EnvList
 from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
+from pipeline.envs.spaces import Batch, JointSpace, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
 from pipeline.envs.workers import MakeGroup, start_workers
@@ -59,6 +59,9 @@ class SeededVecEnv(VecEnv):
         self.awaiting_reset, self.reset_steps = np.zeros(n_envs, bool), np.zeros(n_envs, bool)
         self.closing_fault: str | None = None
         self._curriculum = Curriculum(factory.spec.curriculum)
+        if isinstance(actions.space, JointSpace):
+            agents = list(actions.space)
+            self.apply(lambda env: env.unwrapped.order_agents(agents))  # type: ignore[attr-defined]
         self.continue_from(0)
         self.seed(seed)
 

@@ -21,7 +21,7 @@ from pipeline.errors import AgentError, RunError
 from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
 from pipeline.seeds import derive
-from pipeline.spec import EvalSpec
+from pipeline.spec import AgentId, EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
 _OWN_INSTANCES = 3  # of a user's env, which may take seconds to build; more would share a forward pass more widely
@@ -94,24 +94,25 @@ class EvaluationEnvs:
         score, length = statistics.completed or (statistics.score, statistics.length)
         if not math.isfinite(score):
             raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
-        extras, returns = {}, tuple[float, ...]()
+        extras, returns = {}, dict[AgentId, float]()
         if isinstance(env.unwrapped, MultiAgentAdapter):
             info = env.unwrapped.summary()
             extras = mean_returns(info[RETURNS], self._policy_agents)
             score = extras.get(score_key(settings.score), 0.0)
-            returns = tuple(info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents)
+            returns = {agent: info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents}
             if log and settings.info_metric:
                 scored = self._policy_agents.get(settings.score)
                 log.add_own_step(0, env.unwrapped.info_means([settings.metric], scored))  # only its last counts
         if settings.metric != "return":
             extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
         identity = (
-            log.identity(env, self.is_sampled, observation, length, score, *returns)
+            log.identity(env, self.is_sampled, observation, length, score, *returns.values())
             if log and self._tells_repeats
             else None
         )
         reported = numbers_in(info, self._factory.spec.info_keys) | extras
-        return EpisodeResult(score, statistics.completed is None, reported, returns, identity)
+        is_capped = statistics.completed is None
+        return EpisodeResult(score, is_capped, reported, tuple(returns.values()), identity, agents=tuple(returns))
 
     def close(self) -> str | None:
         return close_all(self._instances)

@@ -6,7 +6,8 @@ from typing import Any
 from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Manifest
-from pipeline.agent.mapping import check_score, sides_of
+from pipeline.agent.mapping import check_score
+from pipeline.agent.roles import sides_of
 from pipeline.envs.make import EnvFactory
 from pipeline.errors import AgentError, InputError
 from pipeline.evaluation.baseline import RANDOM, pinned_folder
@@ -87,8 +88,8 @@ def _named_opponents(request: Request) -> dict[str, str]:
 
 def _play_games(request: Request, agent: Agent, stored: list[Agent], envs: EvaluationEnvs) -> list[EpisodeResult]:
     """`stored` has the agents among its opponents."""
-    actions: Any = agent.action_space
-    sides, named = sides_of((agent.observation_space, actions)), _named_opponents(request)
+    actions: Any = envs.instance(0).action_space
+    sides, named = sides_of(actions), _named_opponents(request)
     by_folder = {each.folder: Contestant.of_agent(each, request.task.eval.deterministic) for each in [agent, *stored]}
     for each in stored:
         require_same_wrappers(agent, each)
@@ -107,7 +108,7 @@ def _play_games(request: Request, agent: Agent, stored: list[Agent], envs: Evalu
     others = [*map(contestant, named.values()), *(by_folder[each.folder] for each in request.opponents)]
     games = [on_every_side(other, number) for number, other in enumerate(others)]
     return [
-        combined([[side[episode] for side in against] for against in games], list(named), sides, actions)
+        combined([[side[episode] for side in against] for against in games], list(named), sides)
         for episode in range(len(request.episodes))
     ]
 

@@ -68,8 +68,8 @@ def seated(own: Contestant, side: Sequence[AgentId], other: Contestant, actions:
     return MultiAgentPlayer([lineup], deterministic=False)
 
 
-def side_returns(result: EpisodeResult, sides: Sequence[Sequence[AgentId]], agents: Sequence[AgentId]) -> list[float]:
-    returns = dict(zip(agents, result.returns, strict=True))
+def side_returns(result: EpisodeResult, sides: Sequence[Sequence[AgentId]]) -> list[float]:
+    returns = dict(zip(result.agents, result.returns, strict=True))
     return [stats.mean([returns[agent] for agent in side]) for side in sides]
 
 
@@ -84,13 +84,10 @@ def outcome(returns: Sequence[float], side: int) -> str:
 
 
 def combined(
-    games: Sequence[Sequence[EpisodeResult]],
-    names: Sequence[str],
-    sides: Sequence[Sequence[AgentId]],
-    actions: JointSpace,
+    games: Sequence[Sequence[EpisodeResult]], names: Sequence[str], sides: Sequence[Sequence[AgentId]]
 ) -> EpisodeResult:
     """One episode's `games`, by opponent and side. The first opponents have the `names`."""
-    returns = [[side_returns(game, sides, list(actions)) for game in own] for own in games]
+    returns = [[side_returns(game, sides) for game in own] for own in games]
     scores = [stats.mean([each[side] for side, each in enumerate(own)]) for own in returns]
     margins = tuple(tuple(margin(each, side) for side, each in enumerate(own)) for own in returns)
     every = [game for own in games for game in own]
@@ -102,4 +99,5 @@ def combined(
     starts, wholes = (
         store.fingerprint(each)[:12] for each in zip(*(game.identity or () for game in every), strict=True)
     )
-    return EpisodeResult(stats.mean(scores), any(game.capped for game in every), info, (), (starts, wholes), margins)
+    is_capped = any(game.capped for game in every)
+    return EpisodeResult(stats.mean(scores), is_capped, info, (), (starts, wholes), margins, every[0].agents)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.agent.agent import Agent
-from pipeline.agent.mapping import sides_of
+from pipeline.agent.roles import sides_of
 from pipeline.envs.episode_statistics import EpisodeTotals, find_statistics
 from pipeline.errors import InputError
 from pipeline.evaluation import video
@@ -65,8 +65,7 @@ def play_against(
         require_same_wrappers(agent, opponent)
     elif opponent not in (HUMAN, RANDOM) and agent.manifest.env.wrappers:
         raise InputError.of("--against", "a rule takes the env's own observations, and this agent's env has wrappers.")
-    actions: Any = agent.action_space
-    sides, own = sides_of((agent.observation_space, actions)), Contestant.of_agent(agent, settings.deterministic)
+    own = Contestant.of_agent(agent, settings.deterministic)
     if file:
         video.check(file)
     if file or _has_display():
@@ -76,7 +75,8 @@ def play_against(
         for each in (agent, opponent):
             if isinstance(each, Agent):
                 envs.check_fit(each)
-        other, env = _contestant(opponent, actions, settings), envs.instance(0)
+        actions: Any = (env := envs.instance(0)).action_space
+        sides, other = sides_of(actions), _contestant(opponent, actions, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):
             seat, episode = number % len(sides), Episode.of(settings, "test", number // len(sides))
@@ -87,7 +87,7 @@ def play_against(
             (result,) = run_episodes(player, envs, [episode], (lambda env: record(env.render())) if record else None)
             if opponent == HUMAN and env.unwrapped.render_mode == "ansi":
                 print(f"\n{env.render()}")
-            returns = side_returns(result, sides, list(actions))
+            returns = side_returns(result, sides)
             yield Game(sides[seat], _PAST_TENSE[outcome(returns, seat)], returns[seat], find_statistics(env).length)
 
 

@@ -13,7 +13,7 @@ from pipeline.envs.actions import choices
 from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.mask_formats import sample_legal
 from pipeline.envs.masks import masks_for
-from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED, TURN
+from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.spec import AgentId, EvalSpec
 
@@ -89,7 +89,7 @@ class MultiAgentPlayer:
 
     def observe(self, number: int, observation: Any, env: Any) -> None:
         lineup, acting = self._lineups[number % len(self._lineups)], self._waiting.setdefault(number % BLOCK, {})
-        for agent, turn in zip(env.action_space, find_statistics(env).latest_info[TURN].T, strict=True):
+        for agent, turn in env.unwrapped.turn_by_agent(find_statistics(env).latest_info).items():
             if turn[TERMINATED] or turn[TRUNCATED]:
                 lineup[agent].reset(number)
             if turn[ACTS_NEXT]:

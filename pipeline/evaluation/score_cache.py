@@ -10,7 +10,7 @@ from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.records import Document
 from pipeline.seeds import Split
-from pipeline.spec import Task
+from pipeline.spec import AgentId, Task
 
 # Episodes are played this many at once, and episode i always in row i % BLOCK of a full-width batch.
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
@@ -36,6 +36,7 @@ class EpisodeResult(NamedTuple):
     returns: tuple[float, ...] = ()  # each agent's, where there are several
     identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
     margins: tuple[tuple[float, ...], ...] = ()  # by opponent and side: its return less the other sides' mean
+    agents: tuple[AgentId, ...] = ()  # the ids that `returns` belong to. Earlier releases stored none.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.agent.agent import Agent
 from pipeline.envs.masks import masks_for
-from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED, TURN
+from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED
 from pipeline.envs.wrapper_state import layers
 from pipeline.errors import RunError
 from pipeline.exchange.wrappers import Absorbed
@@ -66,7 +66,7 @@ def verify(agent: Agent, env: gym.Env, absorbed: Absorbed, runners: Mapping[str,
             (observation, info), running = _called(env.reset, seed=step), {}
             agent.reset()
         ours, theirs = {}, {}
-        for each in _acting(agent, info, running):
+        for each in _acting(agent, env, info, running):
             masks = np.broadcast_to(masks_for(env, each), agent.mask_size(each)) if agent.mask_size(each) else None
             own, raw = (values if each is None else values[each] for values in (observation, seen.observation))
             running[each] = running.get(each) or runners[agent.mapping[each]]()
@@ -87,11 +87,11 @@ def _called(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         raise EnvFailed from error
 
 
-def _acting(agent: Agent, info: Any, running: dict[Any, Runner]) -> list[Any]:
+def _acting(agent: Agent, env: Any, info: Any, running: dict[Any, Runner]) -> list[Any]:
     """Those who have left lose their memory."""
     if not agent.is_multi_agent:
         return [None]
-    turns = dict(zip(agent.mapping, info[TURN].T, strict=True))
+    turns = env.unwrapped.turn_by_agent(info)
     for each in (each for each, turn in turns.items() if turn[TERMINATED] or turn[TRUNCATED]):
         agent.reset(each)
         running.pop(each, None)

@@ -1,6 +1,7 @@
 """Chooses a game's winner by a round robin among the best checkpoints, on the seeds of validation."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, permutations
 from typing import NamedTuple
 
@@ -81,12 +82,21 @@ def _round_robin(finalists: Sequence[Candidate], cache: ScoreCache) -> Results:
     results: Results = {}
     for request, answer in sorted(cache.evaluate(requests), key=lambda pair: pair[0].episodes.start):
         if isinstance(answer, PipelineError):
-            cache.failed.setdefault(request.candidate, str(answer))
+            cache.failed |= _failed_players(request, answer, cache)
             return {}
         results.setdefault((finalists.index(request.candidate), finalists.index(request.opponents[0])), []).extend(
             answer
         )
     return dict(sorted(results.items()))
+
+
+def _failed_players(pairing: Request, error: PipelineError, cache: ScoreCache) -> dict[Candidate, str]:
+    """Each of the two plays the same episodes against itself, which shows whose failure it was."""
+    first, second = pairing.candidate, pairing.opponents[0]
+    alone = cache.evaluate([replace(pairing, candidate=each, opponents=(each,)) for each in (first, second)])
+    failed = {request.candidate: str(answer) for request, answer in alone if isinstance(answer, PipelineError)}
+    doubt = "Neither fails against itself, so this one is left out, as the later of the two finalists."
+    return failed or {second: f"its games against {first.source} failed: {str(error).rstrip('.')}. {doubt}"}
 
 
 def _largest_margin(results: Sequence[EpisodeResult]) -> float:

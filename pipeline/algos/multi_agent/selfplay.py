@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.agent.mapping import sides_of
 from pipeline.agent.policy import Policy, PolicyRunner
+from pipeline.agent.roles import sides_of
 from pipeline.algos.multi_agent.observed import Observed, keys_of
 from pipeline.envs.spaces import Spaces
 from pipeline.seeds import derive
@@ -30,7 +30,7 @@ class SelfPlay:
     def __init__(self, spec: JobSpec, own_spaces: Spaces, n_envs: int) -> None:
         self._settings, self._agents = spec.selfplay, list(own_spaces[1])
         self._save_every = spec.selfplay.save_every or -(-spec.train.total_timesteps // _SAVES)
-        self._sides = np.array([[agent in side for agent in self._agents] for side in sides_of(own_spaces)])
+        self._sides = np.array([[agent in side for agent in self._agents] for side in sides_of(self._agents)])
         self._keys = [keys_of(agent, own_spaces[0]) for agent in self._agents]
         self._generator, self._next_save = np.random.default_rng(derive(spec.seed, "self-play")), 0
         self.pool: list[Version] = []

@@ -1,0 +1,19 @@
+"""What the agents' ids say about their roles, and about who plays together in a game."""
+
+import re
+from collections.abc import Iterable
+
+from pipeline.spec import AgentId
+
+
+def role_of(agent: AgentId) -> str:
+    """The agent's id without the number at its end."""
+    return re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
+
+
+def sides_of(agents: Iterable[AgentId]) -> list[list[AgentId]]:
+    """The agents of a role form a side. If all have the same role, each agent is a side by itself."""
+    roles: dict[str, list[AgentId]] = {}
+    for agent in (agents := list(agents)):
+        roles.setdefault(role_of(agent), []).append(agent)
+    return list(roles.values()) if len(roles) > 1 else [[agent] for agent in agents]
