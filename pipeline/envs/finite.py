@@ -1,0 +1,37 @@
+"""Finds a NaN or an inf among the values that an env gives."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pipeline.envs.spaces import Part
+
+_FEW = 64  # Python adds up this many numbers sooner than NumPy can test them
+
+
+def not_finite(values: Any) -> str | None:
+    """The first of the values that is not finite, as "NaN", "inf" or "-inf". Dicts and tuples are searched too."""
+    if not isinstance(values, np.ndarray):
+        if isinstance(values, float | np.floating):
+            return None if math.isfinite(values) else "NaN" if math.isnan(values) else str(values)
+        if isinstance(values, Mapping):
+            values = list(values.values())
+        return next(filter(None, map(not_finite, values)), None) if isinstance(values, list | tuple) else None
+    if values.dtype.kind != "f":
+        return None
+    if math.isfinite(sum(values.ravel().tolist())) if values.size <= _FEW else np.isfinite(values).all():
+        return None
+    return not_finite(values.ravel().tolist())
+
+
+def observation_fault(observation: Any, parts: Iterable[Part]) -> str | None:
+    """For example "NaN in its observation['speed']". Entries that are not among the `parts` are not read."""
+    for part in parts:
+        values = observation
+        for step in part.path:
+            values = values[step]
+        if value := not_finite(np.asarray(values)):
+            return f"{value} in its {part.name}"
+    return None
