@@ -95,6 +95,10 @@ class MetricError(RunError):
     """An episode gave no usable value for `eval.metric`."""
 
 
+class NotFinite(RunError):
+    """An env gave a NaN or an inf."""
+
+
 class Stopped(RunError):
     """A job was asked to stop, and has saved what it needs to go on."""
 

@@ -48,6 +48,11 @@ def normalize_observation():
     return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
 
 
+def tictactoe():
+    (env := named("pettingzoo:make")("aec", "classic/tictactoe-v3")).reset()
+    return env.unwrapped
+
+
 def zip_entries():
     model(A2C).save(stream := io.BytesIO())
     with zipfile.ZipFile(stream) as archive:
@@ -80,6 +85,7 @@ ATTRIBUTES = {
     "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict"),
     "ActorCriticPolicy": (partial(policy, PPO), "_build"),
     "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
+    "PettingZoo's AEC envs": (tictactoe, "_cumulative_rewards"),
     "BaseCallback": (lambda: BaseCallback, "_on_rollout_start _on_step _on_training_end"),
     "VecEnv": (bare_vec_env, "_get_indices _options _reset_options _reset_seeds _seeds"),
     "VecNormalize": (lambda: VecNormalize, "_normalize_obs"),

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from pipeline.agent.manifest import FILE, WRAPPER_STATE, Manifest, read_files, read_manifest
 from pipeline.agent.mapping import nearest
 from pipeline.agent.policy import Policy, PolicyRunner
+from pipeline.envs.finite import observation_fault
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.mask_formats import checked, mask_in
 from pipeline.envs.multi_agent import MultiAgentAdapter
@@ -118,6 +119,7 @@ class Agent:
         """The action for one observation, both in the spaces of `make_env()`, which has `env.wrappers`.
 
         An agent that was trained with masks needs `action_masks`, unless the observation has an `action_mask`.
+        An observation that holds a NaN or an inf is refused.
 
         With several agents, it maps `{id: observation}` to `{id: action}`, with masks as `{id: mask}`, or serves
         the one of `agent_id`.
@@ -159,11 +161,14 @@ class Agent:
         if actor.masks is not None:
             actor.masks[0] = checked(action_masks, policy.actions.own_space, AgentError)
         try:
+            if fault := observation_fault(observation, policy.observations.parts.values()):
+                whose = "" if agent_id is None else f" for agent {agent_id!r}"
+                raise AgentError(f"act got {fault}{whose}. Replace that value, since it would decide the action.")
             policy.observations.check_choices(observation)
             actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
             whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")
-            fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else error
+            fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else str(error)
             expected = f"act takes one observation{whose} from {policy.observations.own_space}"
             if wrappers := ", ".join(name for name, _ in calls(self.manifest.env.wrappers)):
                 usage += f" It is one of make_env(), which has the wrappers {wrappers}."

@@ -19,7 +19,7 @@ from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
 from pipeline.envs.spaces import JointSpace
-from pipeline.errors import AgentError, InputError, MetricError, PipelineError, Problem, describe
+from pipeline.errors import AgentError, InputError, MetricError, NotFinite, PipelineError, Problem, describe
 from pipeline.evaluation.baseline import is_rule, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
@@ -35,6 +35,7 @@ from pipeline.spec import EnvSpec, Task, wrappers_key
 from pipeline.usercode import UserCode
 
 _SECONDS = 3.0  # for each trial
+_SECONDS_FOR_SCENARIOS = 1.0
 _SCENARIOS_TO_COMPARE, _STEPS_TO_COMPARE, _GAMES_TO_TRY = 5, 50, 20
 
 
@@ -102,6 +103,13 @@ class _Trials:
             except Exception as error:
                 yield Problem(key, f"reset() with scenario {number + 1}, {options!r:.200}, raised {describe(error)}")
                 return
+        try:
+            self._play(_RandomActions(), envs, split, len(scenarios), _SECONDS_FOR_SCENARIOS)
+        except NotFinite as error:
+            yield Problem(key, f"under random actions, {error}")
+            return
+        except Exception:  # the time is up, or the fault is one that the probe or the metric's trial reports
+            pass
         with suppress(PipelineError):  # which the probe reports
             if _are_ignored(envs, scenarios) and not settings.is_sequential:
                 fix = "Read them from the options of reset(), under these very names."
@@ -115,7 +123,7 @@ class _Trials:
         except _OutOfTime:
             if self._settings.metric not in find_statistics(envs.instance(0)).latest_info:
                 yield f"eval.metric: {self._settings.metric!r} was not in the info after {_SECONDS:g} seconds of play."
-        except MetricError as error:
+        except (MetricError, NotFinite) as error:
             yield Problem("", str(error))
         except Exception:  # which the probe reports
             return
@@ -163,8 +171,10 @@ class _Trials:
         except (AgentError, InputError) as error:
             return [Problem(key, str(error))]
 
-    def _play(self, player: Player, envs: EvaluationEnvs, split: Split, episodes: int) -> None:
-        deadline = time.monotonic() + _SECONDS
+    def _play(
+        self, player: Player, envs: EvaluationEnvs, split: Split, episodes: int, seconds: float | None = None
+    ) -> None:
+        deadline = time.monotonic() + (seconds or _SECONDS)
 
         def keep_time(_: gym.Env) -> None:
             if time.monotonic() > deadline:

@@ -39,17 +39,17 @@ class _Host:
         return Built(self._factory.is_from_known_libraries, usage.draws)
 
     def survey(self, number: int) -> Survey:
-        return survey(self._envs[number], self._probe.eval)
+        return survey(self._envs[number], self._probe.eval, self._probe.reseeds)
 
     def start(self, number: int, seed: int, action_seed: int) -> str:
-        self._rollouts[number] = RandomRollout(self._envs[number], seed, action_seed)
+        self._rollouts[number] = RandomRollout(self._envs[number], seed, action_seed, reseeds=self._probe.reseeds)
         return self._rollouts[number].trace[0]
 
     def step(self, number: int) -> str:
         return self._rollouts[number].step()
 
     def trace(self, number: int, steps: int) -> list[str]:
-        return RandomRollout(self._envs[number], SEED).play(steps)
+        return RandomRollout(self._envs[number], SEED, reseeds=self._probe.reseeds).play(steps)
 
     def close(self, *numbers: int) -> str | None:
         return close_all([self._envs.pop(number) for number in numbers or list(self._envs)])

@@ -88,7 +88,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
         hints += needs.action_scale_warnings(spec, envs.action_space)
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
-        spec = spec.replace(sources=_sources(spec), data=data)
+        spec = spec.replace(sources=_sources(spec, code), data=data)
         engine, why = choose_engine(spec, [seen for seen, _ in networks], build.build_callbacks(spec, code))
         spec = spec.replace(train=spec.train.replace(engine=engine))
         if spec.train.cuda_graphs and (obstacle := cuda_graphs_obstacle(spec)):
@@ -229,8 +229,9 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
         raise InputError.of("algo", message) from None
 
 
-def _sources(spec: JobSpec) -> dict[str, Source]:
+def _sources(spec: JobSpec, code: UserCode) -> dict[str, Source]:
     named = [*build.references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
+    named += EnvFactory(spec.env, code).wrapper_functions()
     named += [each for each in spec.eval.opponents.values() if is_rule(each)]
     stored = {reference: source for reference, source in spec.sources.items() if reference in named}
     return stored | find_sources(reference for reference in named if reference not in stored)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline import store
 from pipeline.checks.result import CheckResult, Findings, Probe
-from pipeline.errors import PipelineError, Problem
+from pipeline.errors import NotFinite, PipelineError, Problem
 from pipeline.evaluation.baseline import is_stored_agent
 from pipeline.processes import Pool, deferred
 from pipeline.sources import agent_folder
@@ -136,6 +136,10 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
             problems.append(Problem("env.instances", f"{training.why_instances} If that is wrong, set it yourself."))
         if training.mask_fault and (algo.adds_masks or algo.name == "maskable_ppo"):
             problems.append(Problem("", training.mask_fault))
+        for split, answer in zip(("validation", "test"), evaluations, strict=True):
+            if isinstance(answer, NotFinite):
+                kwargs = found.spec.task.env_under(env, split).kwargs  # type: ignore[arg-type]
+                problems.append(Problem("eval", f"{env.id} with {kwargs} failed under random actions: {answer}"))
     for evaluation in (each for each in evaluations if isinstance(each, Findings)):
         warnings += filter(None, [evaluation.why_instances, evaluation.why_order])
     is_game = isinstance(training, Findings) and training.is_game

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from pipeline.checks.instances import Built, Disturbance, Process, second_instance
@@ -43,6 +44,8 @@ def probe_env(probe: Probe, address: str) -> Findings:
                 elsewhere = second_instance(first, other, found.trace)
             beside = None if elsewhere else second_instance(first, first, found.trace)
     follows_seed = (is_tried and not elsewhere) or _plays_alike(probe, address, found, SEED)
+    if found.same_when_used and not (follows_seed or probe.reseeds):  # only episodes without a seed may have differed
+        return probe_env(replace(probe, reseeds=True), address)
     trials = _Trials(elsewhere, beside, follows_seed)
     instances, why_instances = _instances(probe, trials)
     order, why_order = (
@@ -50,6 +53,11 @@ def probe_env(probe: Probe, address: str) -> Findings:
     )
     needs_chance = not probe.eval.opponents  # a game's variety may all come from its players
     warnings = [*found.warnings, *_seeding(found, trials, order, needs_chance), *filter(None, [first.closing_fault])]
+    if follows_seed and probe.reseeds:
+        warnings.append(
+            "a reset() without a seed starts a new random stream, so training will not repeat exactly. Scores will, "
+            "since every evaluation episode has a seed. If the env is yours, keep its generator when seed is None."
+        )
     if follows_seed and built.drew_numbers and not _plays_alike(probe, address, found, OTHER_SEED):
         warnings.append(
             "its episodes depend on numbers that it draws as it is built. Evaluation plays just one such draw, so "

@@ -39,6 +39,7 @@ class Probe:
     sources: Mapping[str, Source]
     variables: Mapping[str, str]
     kept: Path | None = None
+    reseeds: bool = False  # whether every episode of a trial gets a seed, and not only the first
 
     @property
     def key(self) -> str:

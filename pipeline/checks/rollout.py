@@ -13,17 +13,27 @@ from gymnasium import spaces
 from pipeline import store
 from pipeline.agent.space_codec import decode_space, encode_space
 from pipeline.envs.episode_statistics import find_statistics
+from pipeline.envs.finite import not_finite
 from pipeline.envs.masks import legal_action
 from pipeline.envs.multi_agent import REWARD, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
-from pipeline.errors import InputError, PipelineError, RunError, describe
+from pipeline.errors import InputError, NotFinite, PipelineError, RunError, describe
+from pipeline.seeds import env_seed
 
 
 class RandomRollout:
-    """It resets the env at once. `trace` has a hash of each answer, and `ends` the steps at which episodes ended."""
+    """It resets the env at once. `trace` has a hash of each answer, and `ends` the steps at which episodes ended.
+
+    As in training, only the first reset has a seed, unless it `reseeds` the env for every episode.
+    """
 
     def __init__(
-        self, env: gym.Env, seed: int | None, action_seed: int = 0, options: dict[str, Any] | None = None
+        self,
+        env: gym.Env,
+        seed: int | None,
+        action_seed: int = 0,
+        options: dict[str, Any] | None = None,
+        reseeds: bool = False,
     ) -> None:
         self._env, self._statistics = env, find_statistics(env)
         self._parts = ObservationAdapter(env.observation_space).parts.values()
@@ -36,7 +46,7 @@ class RandomRollout:
         self.mask_fault: str | None = None
         self.rewards: list[list[dict[Any, float]]] = [[]]  # by episode, step and agent, if there are several
         self.have_acted: set[Any] = set()
-        self._is_over = False
+        self._is_over, self._seed = False, seed if reseeds else None
         with self._explained():
             self._record(env.reset(seed=seed, options=deepcopy(options))[0], 0.0)
 
@@ -47,7 +57,8 @@ class RandomRollout:
     def step(self) -> str:
         with self._explained():
             if self._is_over:
-                observation = self._env.reset()[0]
+                seed = None if self._seed is None else env_seed("train", self._seed, len(self.ends))
+                observation = self._env.reset(seed=seed)[0]
                 for part in self._parts:
                     _inspect(part, observation, self)
             observation, reward, terminated, truncated, info = self._stepped(
@@ -95,8 +106,8 @@ class RandomRollout:
     def _record(self, observation: Any, reward: float) -> None:
         """The trace has the env's own rewards, since no score depends on what wrappers make of them."""
         values = [_inspect(part, observation, self) for part in self._parts]
-        if not np.isfinite(reward):
-            raise RunError(f"it returned {_spelt(reward)} as its reward")
+        if value := not_finite([self._statistics.score, reward]):
+            raise NotFinite(f"it returned {value} as its reward")
         outcome = repr((self._statistics.score, self._is_over)).encode()
         self.trace.append(store.sha256(b"".join(part.tobytes() for part in values) + outcome))
 
@@ -107,19 +118,20 @@ class RandomRollout:
         except InputError:
             raise
         except Exception as error:
-            raise RunError(f"at step {len(self.trace)}, {describe(error)}") from error
+            kind = NotFinite if isinstance(error, NotFinite) else RunError
+            raise kind(f"at step {len(self.trace)}, {describe(error)}") from error
 
 
 def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray:
     when = f"at step {len(rollout.trace)}" if rollout.trace else "from reset()"
-    what = f"observation{''.join(f'[{step!r}]' for step in part.path)}"
+    what = part.name
     try:
         values = part.convert(observation).astype(np.float64)
     except (LookupError, TypeError, ValueError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"its {what} {when} does not fit observation_space: {fault}. Make them agree.") from None
-    if not np.isfinite(values).all():
-        raise RunError(f"it returned {_spelt(values[~np.isfinite(values)].flat[0])} in its {what}")
+    if text := not_finite(values):
+        raise NotFinite(f"it returned {text} in its {what}")
     space = part.space
     if isinstance(space, spaces.Box):
         slack = 1e-5 * np.maximum(1, np.abs(values))  # float32 bounds round
@@ -134,7 +146,3 @@ def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray
         shown = values + (0 if part.start is None else np.ravel(part.start))
         raise InputError(f"its {what} {when} is {shown.tolist()}, which is not in observation_space. Make them agree.")
     return values
-
-
-def _spelt(value: float) -> str:
-    return "NaN" if np.isnan(value) else str(value)

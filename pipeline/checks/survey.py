@@ -37,12 +37,12 @@ class Survey:
     is_game: bool  # zero-sum, in a form for which `selfplay.enabled=auto` stands for true
 
 
-def survey(env: gym.Env, settings: EvalSpec) -> Survey:
+def survey(env: gym.Env, settings: EvalSpec, reseeds: bool = False) -> Survey:
     started, initial = time.monotonic(), initial_state(env)
 
     def rollout(seed: int | None) -> RandomRollout:
         restore(env, initial)  # as before each evaluation episode
-        return RandomRollout(env, seed)
+        return RandomRollout(env, seed, reseeds=reseeds)
 
     (first := rollout(SEED)).play_for(_SECONDS, MOST_STEPS)
     while not first.ends and first.steps < MOST_STEPS and time.monotonic() < started + _SECONDS_TO_AN_ENDING:

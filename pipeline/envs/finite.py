@@ -30,8 +30,12 @@ def observation_fault(observation: Any, parts: Iterable[Part]) -> str | None:
     """For example "NaN in its observation['speed']". Entries that are not among the `parts` are not read."""
     for part in parts:
         values = observation
-        for step in part.path:
-            values = values[step]
-        if value := not_finite(np.asarray(values)):
+        try:
+            for step in part.path:
+                values = values[step]
+            value = not_finite(np.asarray(values))
+        except (LookupError, TypeError, ValueError):  # a policy reports that it does not fit, and a rule may not mind
+            continue
+        if value:
             return f"{value} in its {part.name}"
     return None

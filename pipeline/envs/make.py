@@ -35,6 +35,7 @@ from pipeline.envs.masks import LatestStep
 from pipeline.envs.multi_agent import MultiAgentAdapter
 from pipeline.envs.stalls import watch_for_stalls, watched
 from pipeline.envs.working_directory import WorkingDirectory
+from pipeline.envs.wrapper_arguments import functions_in
 from pipeline.errors import InputError, Problem, describe, suggest, under_key
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
@@ -87,12 +88,24 @@ class EnvFactory:
     def is_from_known_libraries(self) -> bool:
         target, wrappers = self.import_code()
         origins = [getattr(target, "entry_point", target), *(wrapper for _, wrapper, _ in wrappers)]
+        origins += [value for _, _, kwargs in wrappers for value in kwargs.values() if inspect.isfunction(value)]
         return all(map(is_from_known_library, origins))
 
     def import_code(self) -> tuple[Any, Wrappers]:
         """What builds the env, and each wrapper with its name and kwargs."""
         target = self.registered or resolve(self.spec.id, self.code)
-        return target, [(name, self._wrapper(name), revealed(kwargs)) for name, kwargs in calls(self.spec.wrappers)]
+        wrappers: Wrappers = []
+        for name, kwargs in calls(self.spec.wrappers):
+            named = functions_in(wrapper := self._wrapper(name), kwargs)
+            with under_key("env.wrappers"):
+                functions = {key: self.code.load(reference) for key, reference in named.items()}
+            wrappers.append((name, wrapper, revealed(kwargs) | functions))
+        return target, wrappers
+
+    def wrapper_functions(self) -> list[str]:
+        """The references to functions among the wrappers' arguments."""
+        named = (functions_in(self._wrapper(name), kwargs) for name, kwargs in calls(self.spec.wrappers))
+        return [reference for each in named for reference in each.values()]
 
     def default_paths(self) -> dict[str, str]:
         """The arguments that the env has by default or by its registration, and that name a file or a folder."""

@@ -58,6 +58,10 @@ class Part:
     channels_last: bool = False
 
     @property
+    def name(self) -> str:
+        return _spelt(self.path)
+
+    @property
     def is_native(self) -> bool:
         """Whether stock SB3 takes it as the env gives it."""
         is_reshaped = self.own_shape != self.space.shape and not self.channels_last

@@ -1,7 +1,7 @@
 """The seed-aware SB3 `VecEnv`."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,15 +15,17 @@ from pipeline.envs.actions import action_adapter
 from pipeline.envs.batched.group import EnvBatch
 from pipeline.envs.curriculum import Curriculum, set_attributes
 from pipeline.envs.env_list import EnvList
+from pipeline.envs.finite import not_finite
 from pipeline.envs.group import Info, StepArrays
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.multi_agent import STATE
 from pipeline.envs.spaces import Batch, JointSpace, ObservationAdapter, unbatch
 from pipeline.envs.state import survives_pickling
 from pipeline.envs.subprocess_count import processes_for
 from pipeline.envs.workers import MakeGroup, start_workers
 from pipeline.envs.working_directory import own_folder
 from pipeline.envs.wrapper_state import Learned, State, restore
-from pipeline.errors import InputError, RunError
+from pipeline.errors import InputError, NotFinite, RunError
 from pipeline.seeds import MAX_ENVS, training_seeds
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,9 @@ class SeededVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self.awaiting_reset[:] = False
-        return self._observations(batches)
+        self._require_finite_states(self.reset_infos)
+        self._require_finite_batch(batch := _join_batches(batches))
+        return unbatch(batch)
 
     def step_async(self, actions: np.ndarray) -> None:
         actions = np.asarray(actions)
@@ -95,14 +99,17 @@ class SeededVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         batches, rewards, dones, infos, reset_infos = zip(*self.workers.receive(), strict=True)
+        batch, reward, done = _join_batches(batches), _join(rewards), _join(dones)
+        all_infos, ended = [info for part in infos for info in part], done.nonzero()[0].tolist()
         self.steps += self.num_envs
         if self.has_reset_steps:
-            self._note_endings(np.flatnonzero(_join(dones)).tolist())
+            self._note_endings(ended)
         for share, part in zip(self.workers.shares, reset_infos, strict=True):
             for row, info in part.items():
                 self.reset_infos[share[row]] = info
-        reward = self._finite(_join(rewards), "reward")
-        return self._observations(batches), reward, _join(dones), [info for part in infos for info in part]
+        self.require_finite(batch, reward, {row: all_infos[row] for row in ended})
+        self._require_finite_states(all_infos, self.reset_infos)
+        return unbatch(batch), reward, done, all_infos
 
     def new_batch(self) -> Batch:
         return self._adapter.new_batch(self.num_envs)
@@ -122,21 +129,33 @@ class SeededVecEnv(VecEnv):
         self.awaiting_reset[rows] = True
         self.steps -= int(np.count_nonzero(self.reset_steps))
 
-    def require_finite(self, batch: Batch, rewards: np.ndarray) -> None:
-        self._finite(rewards, "reward")
-        self._observations([batch])
+    def require_finite(self, batch: Batch, rewards: np.ndarray, endings: Mapping[int, Info]) -> None:
+        """Raises if the latest step gave a NaN or an inf. `endings` has the info of each env whose episode ended."""
+        self._require_finite_rows(rewards, "its reward")
+        self._require_finite_batch(batch)
+        for row, info in endings.items():
+            self._require_finite(info["terminal_observation"], "the last observation of an episode", row)
+            if "episode" in info:  # a wrapper may have clipped the reward
+                self._require_finite(info["episode"]["r"], "a reward of the episode that ended", row)
 
-    def _observations(self, batches: Sequence[Batch]) -> VecEnvObs:
-        joined = {key: _join([batch[key] for batch in batches]) for key in batches[0]}
-        return unbatch({key: self._finite(part, f"observation {key}".strip()) for key, part in joined.items()})
+    def _require_finite_batch(self, batch: Batch) -> None:
+        for key, values in batch.items():
+            self._require_finite_rows(values, f"its {self._adapter.parts[key].name}" if key else "its observation")
 
-    def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            place = tuple(np.argwhere(~np.isfinite(values))[0])
-            value = "NaN" if np.isnan(values[place]) else values[place]
-            fault = f"the env returned {value} in its {what} at step {self.steps} (env {place[0]})."
-            raise RunError(f"{fault} The fault is in the env, not in the network.")
-        return values
+    def _require_finite_states(self, *infos_by_env: Sequence[Info]) -> None:
+        """An env with several agents shares its state with a central critic."""
+        for infos in infos_by_env if isinstance(self.action_space, JointSpace) and STATE in infos_by_env[0][0] else ():
+            for row, info in enumerate(infos):
+                self._require_finite(info.get(STATE), "its state()", row)
+
+    def _require_finite_rows(self, values: np.ndarray, what: str) -> None:
+        for row, own in enumerate(values) if not_finite(values) else ():
+            self._require_finite(own, what, row)
+
+    def _require_finite(self, values: Any, what: str, row: int) -> None:
+        if value := not_finite(values):
+            fault = f"the env returned {value} in {what} at step {self.steps} of training (env {row})"
+            raise NotFinite(f"{self._factory.spec.id}: {fault}. The fault is in the env, not in the network.")
 
     def dump(self) -> tuple[int, list[bytes | None]]:
         return self.steps, [state for part in self._call("dump") for state in part]
@@ -212,6 +231,10 @@ class SeededVecEnv(VecEnv):
 
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _join_batches(batches: Sequence[Batch]) -> Batch:
+    return {key: _join([batch[key] for batch in batches]) for key in batches[0]}
 
 
 def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 10**6) -> SeededVecEnv:

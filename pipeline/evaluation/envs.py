@@ -12,12 +12,13 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
 from pipeline.envs.closing import close_all
 from pipeline.envs.episode_statistics import EpisodeStatistics, find_statistics
+from pipeline.envs.finite import not_finite, observation_fault
 from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.multi_agent import RETURNS, MultiAgentAdapter
-from pipeline.envs.spaces import JointSpace, layout
+from pipeline.envs.spaces import JointSpace, layout, readable_parts
 from pipeline.envs.wrapper_state import FrozenStatistics, State, initial_state, restore
-from pipeline.errors import AgentError, RunError
+from pipeline.errors import AgentError, NotFinite
 from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
 from pipeline.seeds import derive
@@ -32,6 +33,7 @@ class RunningEpisode(NamedTuple):
     statistics: EpisodeStatistics
     log: EpisodeLog | None
     first_observation: Any
+    name: str  # for errors
 
 
 class EvaluationEnvs:
@@ -55,6 +57,7 @@ class EvaluationEnvs:
         self._usage, self._is_seeded = RNGUsage(), False
         env = self.instance(0)
         self._spaces, self._initial_state = (env.observation_space, env.action_space), initial_state(env)
+        self._parts = list(readable_parts(env.observation_space).values())
         self.cap = settings.max_episode_steps or (math.inf if find_statistics(env).has_time_limit else DEFAULT_CAP)
 
     def instance(self, index: int) -> gym.Env:
@@ -73,27 +76,39 @@ class EvaluationEnvs:
             if layout(ours) != layout(theirs):
                 raise AgentError(f"its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
 
-    def start(self, index: int, seed: int, options: dict[str, Any] | None) -> RunningEpisode:
+    def start(self, index: int, seed: int, options: dict[str, Any] | None, name: str = "an episode") -> RunningEpisode:
         statistics = find_statistics(env := self.instance(index))
         restore(env, self._initial_state)
         if self.wrapper_state:
             env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
-        log = EpisodeLog(self._settings) if self._tells_repeats or self._settings.info_metric else None
+        log = EpisodeLog(self._settings, statistics) if self._tells_repeats or self._settings.info_metric else None
         statistics.report_steps_to(log.add_own_step if log else None)
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
         observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
         statistics.completed, self._is_seeded = None, True
         if log:
             log.start(env, observation)
-        return RunningEpisode(env, statistics, log, observation)
+        return RunningEpisode(env, statistics, log, observation, name)
+
+    def require_finite(self, episode: RunningEpisode, observation: Any, action: Any = None) -> None:
+        """Raises if the latest reset or step gave a NaN or an inf. `action` is the one that it was given."""
+        if not math.isfinite(score := episode.statistics.score):
+            fault = f"{not_finite(score)} as its reward"
+        elif not (fault := observation_fault(observation, self._parts) or ""):
+            return
+        if value := not_finite(action):
+            fault = f"{fault}, after it was given an action that holds {value},"
+        raise self._not_finite(fault, episode, episode.statistics.length)
+
+    def _not_finite(self, what: str, episode: RunningEpisode, step: int) -> NotFinite:
+        when = f"at step {step}" if step else "from the reset()"
+        return NotFinite(f"{self._factory.spec.id}: the env returned {what} {when} of {episode.name}.")
 
     def finish(self, episode: RunningEpisode, observation: Any, info: Mapping[str, Any]) -> EpisodeResult:
         """`observation` and `info` are those of its last step."""
-        (env, statistics, log, _), settings = episode, self._settings
+        (env, statistics, log, _, _), settings = episode, self._settings
         score, length = statistics.completed or (statistics.score, statistics.length)
-        if not math.isfinite(score):
-            raise RunError(f"the env's rewards came to {score} within {length} steps of an evaluation episode.")
         extras, returns = {}, dict[AgentId, float]()
         if isinstance(env.unwrapped, MultiAgentAdapter):
             info = env.unwrapped.summary()
@@ -103,6 +118,8 @@ class EvaluationEnvs:
             if log and settings.info_metric:
                 scored = self._policy_agents.get(settings.score)
                 log.add_own_step(0, env.unwrapped.info_means([settings.metric], scored))  # only its last counts
+        if log and (fault := log.metric_fault()):
+            raise self._not_finite(f"{fault.value} in info[{settings.metric!r}], the eval.metric,", episode, fault.step)
         if settings.metric != "return":
             extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
         identity = (

@@ -4,12 +4,14 @@ import hashlib
 import pickle
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from pipeline import stats
+from pipeline.envs.episode_statistics import EpisodeStatistics
+from pipeline.envs.finite import not_finite
 from pipeline.envs.isolated_rng import IsolatedRNG
 from pipeline.envs.wrapper_state import layers
 from pipeline.errors import MetricError, suggest
@@ -24,14 +26,19 @@ _REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
+class MetricFault(NamedTuple):
+    step: int
+    value: str
+
+
 class EpisodeLog:
     """The metric is taken from the env's own steps, as the return is. Only if they lack it, from the wrappers'."""
 
-    def __init__(self, settings: EvalSpec) -> None:
-        self._settings, self._key = settings, settings.info_metric
+    def __init__(self, settings: EvalSpec, statistics: EpisodeStatistics) -> None:
+        self._settings, self._key, self._statistics = settings, settings.info_metric, statistics
         self._checksum = 0.0
-        self._own_values: list[Any] = []
-        self._wrapped_values: list[Any] = []
+        self._own_values: list[tuple[int, float]] = []  # each with its step
+        self._wrapped_values: list[tuple[int, float]] = []
         self._start = self._generators = ""
 
     def start(self, env: gym.Env, observation: Any) -> None:
@@ -45,22 +52,29 @@ class EpisodeLog:
         if not self._own_values:
             self._add(self._wrapped_values, info)
 
-    def _add(self, values: list[Any], info: Mapping[str, Any]) -> None:
+    def _add(self, values: list[tuple[int, float]], info: Mapping[str, Any]) -> None:
         if self._key and (value := info.get(self._key)) is not None:
             try:
-                values.append(value if type(value) is float else float(np.asarray(value).item()))
+                number = value if type(value) is float else float(np.asarray(value).item())
             except (TypeError, ValueError):
                 raise MetricError(
                     f"eval.metric: info[{self._key!r}] is {value!r:.80}. It must be one number."
                 ) from None
+            values.append((self._statistics.length, number))
+
+    def _counted(self) -> list[tuple[int, float]]:
+        values = self._own_values or self._wrapped_values
+        return values[-1:] if self._settings.reduce == "last" else values
+
+    def metric_fault(self) -> MetricFault | None:
+        """The first NaN or inf among the values that make up the metric."""
+        return next((MetricFault(step, text) for step, value in self._counted() if (text := not_finite(value))), None)
 
     def metric(self, last_info: Mapping[str, Any]) -> float:
         """Over the steps that had the key."""
-        if not (values := self._own_values or self._wrapped_values):
+        if not (values := [value for _, value in self._counted()]):
             fix = suggest(str(self._key), [*map(str, last_info), "return", "length"])
             raise MetricError(f"eval.metric: no step of an episode had {self._key!r} in its info. {fix}")
-        if not np.isfinite(values[-1:] if self._settings.reduce == "last" else values).all():
-            raise MetricError(f"eval.metric: info[{self._key!r}] was NaN or infinite. It must be a finite number.")
         return _REDUCTIONS[self._settings.reduce](values)
 
     def identity(self, env: gym.Env, is_sampled: bool, *outcome: Any) -> tuple[str | None, str]:

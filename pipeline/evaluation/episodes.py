@@ -15,15 +15,22 @@ from pipeline.spec import EvalSpec
 
 
 class Episode(NamedTuple):
-    """`seed` and `options` are the arguments of its `reset`."""
+    """`seed` and `options` are the arguments of its `reset`. The options are those of `scenario`, counted from 1."""
 
+    split: Split
     number: int
     seed: int
-    options: dict[str, Any] | None = None
+    options: dict[str, Any] | None
+    scenario: int | None
 
     @classmethod
     def of(cls, settings: EvalSpec, split: Split, number: int) -> "Episode":
-        return cls(number, env_seed(split, settings.seed, number), settings.scenario(split, number))
+        scenario = number % count + 1 if (count := len(settings.scenarios_of(split))) else None
+        return cls(split, number, env_seed(split, settings.seed, number), settings.scenario(split, number), scenario)
+
+    def __str__(self) -> str:
+        scenario = f" with scenario {self.scenario}, {self.options!r:.200}" if self.scenario else ""
+        return f"{self.split} episode {self.number + 1} (seed {self.seed}){scenario}"
 
 
 def run_episodes(
@@ -32,20 +39,24 @@ def run_episodes(
     """Plays up to `envs.width` episodes of one block side by side. `on_step` follows each first reset and each step."""
     player.reset()
     running, results, cap = {}, {}, envs.cap
-    for index, (number, seed, options) in enumerate(episodes):
-        running[number] = episode = envs.start(index, seed, options)
-        player.observe(number, episode.first_observation, episode.env)
+    for index, episode in enumerate(episodes):
+        running[episode.number] = started = envs.start(index, episode.seed, episode.options, str(episode))
+        envs.require_finite(started, started.first_observation)
+        player.observe(episode.number, started.first_observation, started.env)
         if on_step:
-            on_step(episode.env)
+            on_step(started.env)
     while running:
         actions = player.act()
-        for number, (env, statistics, log, _) in list(running.items()):
-            observation, _, terminated, truncated, info = env.step(actions[number % BLOCK])
+        for number, started in list(running.items()):
+            env, statistics, log, _, _ = started
+            observation, _, terminated, truncated, info = env.step(action := actions[number % BLOCK])
+            envs.require_finite(started, observation, action)
             if log:
                 log.add_wrapped_step(info)
             is_over = statistics.completed or statistics.length >= cap
             if (terminated or truncated) and not is_over:  # by a wrapper, as on a lost life: the env itself plays on
                 observation, _ = env.reset()
+                envs.require_finite(started, observation)
                 player.reset(number)
             if on_step:
                 on_step(env)

@@ -18,6 +18,7 @@ from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
 from pipeline.agent.snapshot import PolicySnapshot, Preprocessing, Snapshot
 from pipeline.algos.build import algorithm_class, references
 from pipeline.envs.actions import action_adapter
+from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import ObservationAdapter, Spaces, is_image, layout
 from pipeline.errors import AgentError, describe
 from pipeline.exchange import old_pickles, old_policies, zip_files, zoo_env
@@ -36,7 +37,7 @@ def import_zip(request: ImportRequest) -> Imported:
     normalizer, is_shared = _normalizer(request, archive, record)
     stated_frames = request.env.get("frame_stack") or record.get("frame_stack")
     steps = _preprocessing(network, own_spaces, normalizer, env, stated_frames)
-    code = UserCode(find_sources(references(env, algo)))
+    code = UserCode(find_sources([*references(env, algo), *EnvFactory(env).wrapper_functions()]))
     policy = PolicySnapshot.take(network, kwargs, algo, own_spaces, steps)
     Snapshot({POLICY: policy}, {POLICY: [None]}, archive["num_timesteps"]).save(request.folder, env, code, None)
     rebuilt = Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip

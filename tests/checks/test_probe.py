@@ -75,6 +75,13 @@ def test_a_breakdown_is_reported_with_its_step(probed, env_id, fault, message):
         probed(env_id, fault=fault)
 
 
+def test_an_env_that_differs_only_after_a_reset_without_a_seed_does_not_ignore_its_seed(probed):
+    found = probed(f"{OWN}:Reseeds")
+    (warning,) = found.warnings
+    assert "a reset() without a seed starts a new random stream" in warning and "ignores" not in warning
+    assert (found.instances, found.order) == ("many", "auto")
+
+
 def test_a_slow_env_takes_few_steps_and_is_not_called_endless(monkeypatch):
     monkeypatch.setattr(Slow, "steps_taken", 0)
     monkeypatch.setattr("pipeline.checks.survey._SECONDS", 0.1)

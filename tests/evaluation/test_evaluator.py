@@ -105,7 +105,7 @@ def test_an_endless_episode_is_capped_and_says_so(player, cap, score):
 
 def test_a_nan_score_is_an_error(player):
     play = player(tiny_spec(env={"id": f"{ENVS}:Faulty", "kwargs": {"fault": "nan_reward"}}))
-    with pytest.raises(RunError, match="rewards came to nan"):
+    with pytest.raises(RunError, match="NaN as its reward at step 4 of validation episode 1"):
         play(range(1))
 
 

@@ -184,3 +184,46 @@ def wins_or_blocks(observation):
         return any(run(a, b) + run(-a, -b) >= 3 for a, b in ((0, 1), (1, 0), (1, 1), (1, -1)))
 
     return next((column for plane in (0, 1) for column in legal if connects(plane, column)), np.random.choice(legal))
+
+
+class Table(Nim):
+    """Each player lays a card from 0 to 2, and the team with the higher sum wins. Teams are told by `team`."""
+
+    def __init__(self, agents=("red_0", "blue_0", "red_1", "blue_1"), team=0, shuffles=False):
+        super().__init__(agents=np.random.permutation(agents).tolist() if shuffles else agents, source="none")
+        self.teams = {agent: agent[team] for agent in agents}
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.cards = {}
+
+    def step(self, action):
+        self.cards[self.agent_selection] = action
+        self.agent_selection = self.agents[len(self.cards) % len(self.agents)]
+        if len(self.cards) == len(self.agents):
+            for agent, team in self.teams.items():
+                lead = sum(card if self.teams[each] == team else -card for each, card in self.cards.items())
+                self.rewards[agent], self.terminations[agent] = np.sign(lead), True
+
+
+class PaysInLast(Nim):
+    """It clears `rewards` at the end of each step, so only `last()` shows them."""
+
+    def __init__(self, is_parallelizable=False):
+        super().__init__(sticks=2)
+        self.metadata = {"is_parallelizable": is_parallelizable}
+
+    def step(self, action):
+        super().step(0)
+        self._accumulate_rewards()
+        self._clear_rewards()
+
+
+class PaysLate(Nim):
+    """Every move is paid 1, which reaches `last()` only in the next step."""
+
+    def step(self, action):
+        self._accumulate_rewards()
+        self.rewards = {agent: float(agent == self.agent_selection) for agent in self.agents if self.sticks % 2}
+        self.rewards = dict.fromkeys(self.agents, 0.0) | self.rewards
+        super().step(0)

@@ -187,3 +187,17 @@ class Market(Steady):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, float(action), *rest
+
+
+class Reseeds(gym.Env):
+    """As OpenSpiel's games do, it makes a new generator in every reset, even without a seed."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.generator, self.steps = np.random.default_rng(seed), 0
+        return self.generator.random(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.generator.random(1, np.float32), 1.0, self.steps == 5, False, {}

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.algos.a3c.worker import Report, Worker, open_shared_gradients
 from pipeline.algos.build import Learner
-from pipeline.errors import PipelineError, RunError, Warn
+from pipeline.errors import NotFinite, PipelineError, RunError, Warn
 from pipeline.processes import Child, nearest_server, ready_among
 from pipeline.seeds import derive
 
@@ -92,6 +92,8 @@ class RemoteWorker:
         """None if the worker has failed, and a new one is on its way."""
         try:
             report = self.child.answer()
+        except NotFinite as error:  # a new worker would only hide the env's fault
+            raise NotFinite(f"in worker {self._number}, {error}") from None
         except PipelineError as error:
             self._replace(error)
             return None

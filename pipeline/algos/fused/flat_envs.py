@@ -1,5 +1,6 @@
 """Steps a model's envs past SB3's vec wrappers, whose work `preprocessing` does."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,8 @@ class FlatEnvs:
         final = info["terminal_observation"]
         for key, columns in self._frame_columns.slices.items():
             self.state.final_frames[env, columns] = (final[key] if key else final).ravel()
+        if "episode" in info and not math.isfinite(info["episode"]["r"]):  # the kernels see only what wrappers pay
+            raise self.fault()
         self._model._update_info_buffer([info], [True])
 
     def final_observation(self, env: int) -> np.ndarray:
@@ -107,7 +110,7 @@ class FlatEnvs:
 
     def fault(self) -> Exception:
         """For when a kernel has met a value that is not finite. If the env is the cause, this raises that instead."""
-        self.vec_env.require_finite(self._arrays.batch, self.state.raw_rewards)
+        self.vec_env.require_finite(self._arrays.batch, self.state.raw_rewards, self.endings)
         if self.state.masks.size:
             self.vec_env.env_method("action_masks")
         return NaNAction("an action is NaN, so the env was not stepped")

@@ -48,7 +48,7 @@ def observe(state: Preprocessing) -> bool:
             else:
                 reached[env, column] = stacked[env, source] if source >= 0 else state.final_frames[env, ~source]
                 stacked[env, column] = 0.0 if source >= 0 else state.frames[env, ~source]
-            checksum += stacked[env, column]
+            checksum += stacked[env, column] + reached[env, column]
         state.returns[env, 0] = state.returns[env, 0] * state.gamma + state.raw_rewards[env]
         checksum += state.raw_rewards[env]
     _update_moments(state.observation_moments, stacked, state.awaiting_reset)

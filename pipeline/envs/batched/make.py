@@ -81,7 +81,21 @@ def _sized(constructor: Any, kwargs: dict[str, Any], size: int) -> dict[str, Any
     return kwargs | ({argument.name: size} if argument else {})
 
 
+def _refuse_supersuit(env: Any) -> None:
+    """Its batches cannot be seeded, report a time limit as an ending, and would have each agent scored as an env."""
+    layer = env
+    while layer is not None and not type(layer).__module__.startswith("supersuit."):
+        layer = vars(layer).get("venv")
+    if layer is not None:
+        fix = (
+            "Name the PettingZoo parallel env, or the Gymnasium env, that it was made from, and set env.n_envs. "
+            "SuperSuit's other wrappers can stay on that env."
+        )
+        raise InputError.of("env", f"it is one of SuperSuit's vector envs, which cannot be seeded or scored. {fix}")
+
+
 def _adapted(env: Any) -> BatchedEnv:
+    _refuse_supersuit(env)
     batch: BatchedEnv
     if isinstance(env, VectorEnv):
         batch = VectorEnvAdapter(env)
