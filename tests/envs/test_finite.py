@@ -13,8 +13,10 @@ from pipeline.envs.finite import not_finite
 from pipeline.errors import AgentError, NotFinite
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.score_cache import Candidate, Request
+from pipeline.records import Job
+from pipeline.training.job import run_job
 from tests.support.gaps import GAPS
-from tests.support.jobs import finished_job, nim, stored_agent, tiny_spec
+from tests.support.jobs import finished_job, nim, settled, stored_agent, tiny_spec
 
 GAP, SCENARIOS = f"{GAPS}:Gap", {"test_scenarios": [{"gap": 0}, {"gap": 1}]}
 IN_SCENARIO = r"of test episode 2 \(seed \d+\) with scenario 2, \{'gap': 1\}"
@@ -41,11 +43,13 @@ def test_values_are_searched_whatever_holds_them(size):
     ],
 )
 def test_training_checks_the_last_observation_of_an_episode(tmp_path, name, engine, env):
-    kwargs = {"at": 5, "always": True} | (env if "mode" in env else {})
+    kwargs = {"at": 5} | (env if "mode" in env else {})
     env = {"id": f"{GAPS}:gaps" if "mode" in env else GAP, "kwargs": kwargs, "n_envs": 2, "vec": env.get("vec", "auto")}
+    spec = settled(tiny_spec(name, env=env, train={"engine": engine}))  # the check would find a batch's NaN itself
+    (job := Job(tmp_path / "job")).write_config(spec.replace(env=spec.env.replace(kwargs=kwargs | {"always": True})))
     where = "NaN in the last observation of an episode at step 10 of training"
     with pytest.raises(NotFinite, match=f"{env['id']}: the env returned {where}"):
-        finished_job(tmp_path, tiny_spec(name, env=env, train={"engine": engine}))
+        run_job(job)
 
 
 @pytest.mark.parametrize("engine", ["fused", "sb3"])

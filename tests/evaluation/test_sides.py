@@ -15,6 +15,8 @@ from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.play import play_against
 from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache
+from pipeline.exchange.verification import verify
+from pipeline.exchange.wrappers import Absorbed
 from pipeline.selection import tournament
 from pipeline.spec import EnvSpec, EvalSpec
 from pipeline.usercode import UserCode
@@ -53,10 +55,20 @@ def test_the_highest_cards_win_every_game(workdir, monkeypatch, agents, policies
     assert [(game.side, game.outcome) for game in games] == [(BY_TEAM[:2], "won"), (BY_TEAM[2:], "won")]
 
 
-def test_an_export_is_verified_on_the_agent_whose_turn_it_is(runner):
+def test_an_export_is_verified_on_the_agent_whose_turn_it_is(workdir):
     spec = nim(env={"id": f"{BOARDS}:Nim"}).replace(policies={"a": ["player_1"], "b": ["player_0"]})
-    runner("export", always(1, spec)[0].folder, "--format", "onnx", "--out", "out")
-    assert "could not" not in Path("out/a/README.md").read_text()
+    agent = load_agent(always(0, spec)[0].folder)
+    env, movers = agent.factory()(seed=0), []
+
+    def runner_of(name):
+        def act(observation, masks):
+            movers.append((agent.manifest.policy_agents[name], [env.unwrapped.inner.agent_selection]))
+            return 0
+
+        return lambda: act
+
+    assert verify(agent, env, Absorbed(env, env), {name: runner_of(name) for name in "ab"}).differing == 0
+    assert movers and all(asked == mover for asked, mover in movers)
 
 
 @pytest.mark.parametrize("processes", [0, 2])
