@@ -70,6 +70,12 @@ class Scores(Document):
     procedure: str = ""
     outcomes: dict[Split, dict[str, list[EpisodeResult]]]
 
+    @property
+    def may_mix_up_agents(self) -> bool:
+        """Whether it has games from a release that stored no ids, and could give one agent another's return."""
+        results = (each for by_step in self.outcomes.values() for own in by_step.values() for each in own)
+        return any(each.margins and not each.agents for each in results)
+
 
 class ScoreCache:
     def __init__(self, task: Task, play: Evaluate, opponents: Sequence[Candidate] = ()) -> None:
@@ -127,7 +133,7 @@ class ScoreCache:
         return Scores(task=self.task.key, procedure=self.task.procedure, outcomes=by_step)
 
     def can_adopt(self, scores: Scores) -> bool:
-        return (scores.task, scores.procedure) == (self.task.key, self.task.procedure)
+        return (scores.task, scores.procedure) == (self.task.key, self.task.procedure) and not scores.may_mix_up_agents
 
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:
         for candidate in checkpoints if self.can_adopt(scores) else ():

@@ -14,7 +14,7 @@ from pipeline.envs.vec import SeededVecEnv
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.play import play_against
-from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache
+from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache, Scores
 from pipeline.exchange.verification import verify
 from pipeline.exchange.wrappers import Absorbed
 from pipeline.selection import tournament
@@ -53,6 +53,17 @@ def test_the_highest_cards_win_every_game(workdir, monkeypatch, agents, policies
     monkeypatch.setattr("pipeline.evaluation.play._has_display", lambda: False)
     games = play_against(load_agent(candidate.folder), LOWEST, None, 2, task.eval, {})
     assert [(game.side, game.outcome) for game in games] == [(BY_TEAM[:2], "won"), (BY_TEAM[2:], "won")]
+
+
+def test_games_that_were_stored_without_their_agents_ids_are_played_again(workdir):
+    candidate, task = always(2, nim(env={"id": TABLE}, eval={"opponents": {"low": LOWEST}}))
+    with closing(Evaluator()) as evaluator:
+        (cache := cache_for(task, evaluator)).play([candidate], "test", 1)
+    cache.to_scores().write(workdir)
+    assert cache.can_adopt(Scores.find_intact(workdir))
+    without_ids = [result[:-1] for result in cache.results(candidate, "test")]
+    cache.to_scores().replace(outcomes={"test": {"0": without_ids}}).write(workdir)
+    assert not cache.can_adopt(Scores.find_intact(workdir))
 
 
 def test_an_export_is_verified_on_the_agent_whose_turn_it_is(workdir):
