@@ -61,7 +61,7 @@ def test_games_that_were_stored_without_their_agents_ids_are_played_again(workdi
         (cache := cache_for(task, evaluator)).play([candidate], "test", 1)
     cache.to_scores().write(workdir)
     assert cache.can_adopt(Scores.find_intact(workdir))
-    without_ids = [result[:-1] for result in cache.results(candidate, "test")]
+    without_ids = [result._replace(agents=()) for result in cache.results(candidate, "test")]
     cache.to_scores().replace(outcomes={"test": {"0": without_ids}}).write(workdir)
     assert not cache.can_adopt(Scores.find_intact(workdir))
 
