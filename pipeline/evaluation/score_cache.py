@@ -10,7 +10,7 @@ from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.records import Document
 from pipeline.seeds import Split
-from pipeline.spec import Task
+from pipeline.spec import AgentId, Task
 
 # Episodes are played this many at once, and episode i always in row i % BLOCK of a full-width batch.
 # The last bits of a matrix product depend on its shape, and a last bit can change an episode.
@@ -36,6 +36,7 @@ class EpisodeResult(NamedTuple):
     returns: tuple[float, ...] = ()  # each agent's, where there are several
     identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
     margins: tuple[tuple[float, ...], ...] = ()  # by opponent and side: its return less the other sides' mean
+    agents: tuple[AgentId, ...] = ()  # the ids that `returns` belong to. Earlier releases stored none.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class Scores(Document):
     task: str
     procedure: str = ""
     outcomes: dict[Split, dict[str, list[EpisodeResult]]]
+
+    @property
+    def may_mix_up_agents(self) -> bool:
+        """Whether it has games from a release that stored no ids, and could give one agent another's return."""
+        results = (each for by_step in self.outcomes.values() for own in by_step.values() for each in own)
+        return any(each.margins and not each.agents for each in results)
 
 
 class ScoreCache:
@@ -126,7 +133,7 @@ class ScoreCache:
         return Scores(task=self.task.key, procedure=self.task.procedure, outcomes=by_step)
 
     def can_adopt(self, scores: Scores) -> bool:
-        return (scores.task, scores.procedure) == (self.task.key, self.task.procedure)
+        return (scores.task, scores.procedure) == (self.task.key, self.task.procedure) and not scores.may_mix_up_agents
 
     def adopt(self, scores: Scores, checkpoints: Iterable[Candidate]) -> None:
         for candidate in checkpoints if self.can_adopt(scores) else ():
