@@ -25,11 +25,18 @@ def on_same_episodes(
     return None
 
 
-def has_same_candidates(before: TaskSelection, candidates: Sequence[Candidate]) -> bool:
-    """Checkpoints that lost may have been removed since, as `clean` does. That changes nothing."""
+def can_keep(before: TaskSelection, candidates: Sequence[Candidate]) -> bool:
+    """Whether the earlier choice still holds. It does if only checkpoints that lost have gone, as after `clean`."""
+    if _may_mix_up_agents(before):
+        return False
     chosen = _chosen(before)
     intact = (each for each in candidates if each.source not in chosen or not damage_in(each.folder))
     return not any(_candidate_changes(before, {each.source: each.weights_sha256 for each in intact}))
+
+
+def _may_mix_up_agents(task: TaskSelection) -> bool:
+    """Version 2 of the format matched a game's returns with its agents by position, which was wrong for some games."""
+    return bool(task.eval.opponents) and not task.basis
 
 
 def _chosen(task: TaskSelection) -> set[str]:
@@ -82,6 +89,8 @@ def _causes(before: TaskSelection, after: TaskSelection) -> list[str]:
         return causes
     if before.model != after.model:
         return ["the env or its data changed"]
+    if _may_mix_up_agents(before):
+        return ["its games were scored again, with each return matched to its agent by id"]
     if not before.basis:
         return ["its intervals now also allow for the luck of the test episodes"]
     return ["the baselines played again" if before.baselines != after.baselines else "the sweep's other jobs changed"]

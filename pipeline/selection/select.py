@@ -108,7 +108,7 @@ def _select_task(
     reported = [name, task.eval.baselines, sweep.compare.plain(), [(e.name, labels[e.config.key]) for e in entries]]
     basis = Basis(task=task.key, procedure=task.procedure, data=task.data, reported=store.fingerprint(reported)[:12])
     before = changes.on_same_episodes(earlier, task, basis, candidates)
-    kept = before if before and changes.has_same_candidates(before, candidates) else None
+    kept = before if before and changes.can_keep(before, candidates) else None
     if kept and kept.basis == basis and len(task.eval.baselines) == (0 if replays_baselines else len(kept.baselines)):
         return kept
     cache = score_cache(entries, evaluate)
