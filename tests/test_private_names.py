@@ -11,6 +11,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+import torch
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
@@ -82,6 +83,7 @@ ATTRIBUTES = {
     "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
     "BaseCallback": (lambda: BaseCallback, "_on_rollout_start _on_step _on_training_end"),
     "VecEnv": (bare_vec_env, "_get_indices _options _reset_options _reset_seeds _seeds"),
+    "torch's TypedStorage": (lambda: torch.zeros(1).__reduce_ex__(4)[1][0], "_untyped_storage"),
     "VecNormalize": (lambda: VecNormalize, "_normalize_obs"),
     "SB3's zip": (zip_entries, "_last_obs _last_original_obs _total_timesteps"),
 }

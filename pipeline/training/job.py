@@ -15,7 +15,7 @@ from pipeline.data import DataHasher
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.stalls import stalls_reported_in
 from pipeline.envs.vec import SeededVecEnv, make_vec
-from pipeline.errors import RunError, describe
+from pipeline.errors import RunError, Warn, describe
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec
@@ -64,7 +64,7 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
         unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
         return recorder.conclude(0, exact=False).replace(**unknown)
     with _training_envs(job.spec, code, cores) as envs:
-        start = _starting_point(job, build_learner(job.spec, envs, code))
+        start = _starting_point(job, build_learner(job.spec, envs, code), recorder.on_warning)
         log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
         for reason in dict.fromkeys(start.loop.inexact_reasons):
             recorder.on_warning(f"it was not resumed exactly: {reason}.")
@@ -113,7 +113,7 @@ def _seconds_until(job: Job, step: int) -> float:
     return step / rates[-1] if rates else 0.0
 
 
-def _starting_point(job: Job, learner: Learner) -> StartingPoint:
+def _starting_point(job: Job, learner: Learner, warn: Warn) -> StartingPoint:
     reason = "its resume state was missing"
     if job.state_file.exists():
         try:
@@ -121,9 +121,15 @@ def _starting_point(job: Job, learner: Learner) -> StartingPoint:
             log.info("Resuming from step %d.", restored.learner.model.num_timesteps)
             return restored
         except Exception as error:
-            if is_out_of_memory(error):  # the state is sound, and would be overwritten
+            if is_out_of_memory(error):  # the state is sound
                 raise
-            reason = f"its resume state cannot be read ({describe(error)})"
+            if cause := resume_state.why_not_here(error):
+                other_way = f"Or delete {store.shown(job.state_file)}, to continue from the last checkpoint's weights."
+                raise RunError(f"its resume state is kept, but cannot be loaded: {cause} {other_way}") from None
+            store.set_aside(job.state_file)
+            reason = f"its resume state cannot be read ({describe(error)}) and is kept as .damaged-*"
+            if not job.checkpoints:
+                warn(f"{reason}, so it starts again.")
     if job.checkpoints:
         warm_start(learner, last := job.checkpoints[-1])
         learner.model.num_timesteps = int(last.name)

@@ -5,7 +5,9 @@ the model, the envs and the callbacks, since their state can be had no other way
 """
 
 import copy
+import errno
 import json
+import operator
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,17 +17,24 @@ from zipfile import ZipFile
 
 import numpy as np
 import torch
+from stable_baselines3.common.utils import get_parameters_by_name
 from stable_baselines3.common.vec_env import VecEnv
 
 from pipeline import formats, pickling, secrets, store
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.algos.build import Learner
 from pipeline.envs.wrapper_state import learnable_state
-from pipeline.errors import DamagedFile
+from pipeline.errors import DamagedFile, PipelineError
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
 
 _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
+# The lists through which SB3 and sb3-contrib copy BatchNorm's statistics to a target, and the networks they may be of.
+_BATCH_NORM_LISTS = {
+    "batch_norm_stats": ("q_net", "quantile_net", "critic"),
+    "actor_batch_norm_stats": ("actor",),
+    "critic_batch_norm_stats": ("critic",),
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,8 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
     buffer = getattr(model, "replay_buffer", None)
     if hasattr(buffer, "set_env"):  # HER's leaves its env out of its pickle
         buffer.set_env(model.env)  # type: ignore[union-attr]
+    if not _link_batch_norm_lists(model):
+        reasons.append("an earlier release resumed it without updating the target network's BatchNorm statistics")
     if versions != environment()["versions"]:
         reasons.append("library versions have changed")
     if fresh.spec.workers > 1:
@@ -106,6 +117,31 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
             vars(model.action_noise).update(vars(noise))
 
     return StartingPoint(replace(fresh, model=model), LoopState(**fields, inexact_reasons=reasons), restore_rng)
+
+
+def why_not_here(error: Exception) -> str | None:
+    """Explains an error of `restore` that this machine has caused, so that the state can still be used. Else None."""
+    if "Attempting to deserialize object on" in str(error):  # torch has no class for this error
+        return "it was saved on a GPU, and torch sees none here. Resume on a machine with a GPU."
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EIO, errno.ESTALE):
+        return f"{error.strerror}. Resume once the file can be read."
+    return str(error) if type(error) is PipelineError else None  # which refuses a newer format
+
+
+def _link_batch_norm_lists(model: Any) -> bool:
+    """In a state from release 091b1f8 or earlier, the lists hold copies of the networks' tensors. This undoes that.
+
+    Returns False if the copies were out of date, which shows that the job has already trained with them.
+    """
+    were_current = True
+    for name, networks in _BATCH_NORM_LISTS.items():
+        network = next((each for each in networks if hasattr(model, f"{each}_target")), None)
+        for suffix in ("", "_target") if network and getattr(model, name, None) else ():
+            own = get_parameters_by_name(getattr(model, f"{network}{suffix}"), ["running_"])
+            if len(own) == len(stored := getattr(model, name + suffix)):  # a user's class may list other tensors
+                were_current &= all(map(torch.equal, own, stored))
+                setattr(model, name + suffix, own)
+    return were_current
 
 
 def start_new_episodes(learner: Learner) -> None:
@@ -135,17 +171,24 @@ def _helpers(learner: Learner) -> list[Any]:
 
 
 class _Pickler(pickling.Pickler):
-    """Refers to the live envs by number, and leaves out the part of a replay buffer that is still empty."""
+    """Refers to the live envs by number, and leaves out the part of a replay buffer that is still empty.
+
+    Tensors that share memory, as those of a `state_dict` do with their network, still share it when they are loaded.
+    """
 
     def __init__(self, stream: IO[bytes], learner: Learner) -> None:
         super().__init__(stream)
         self._numbers = {id(layer): number for number, layer in enumerate(_layers(learner))}
         self._buffer: Any = getattr(learner.model, "replay_buffer", None)
+        self._storages: dict[tuple[torch.UntypedStorage, torch.dtype], Any] = {}
 
     def persistent_id(self, value: Any) -> Any:
         return self._numbers[id(value)] if id(value) in self._numbers else super().persistent_id(value)
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.TypedStorage:  # each tensor makes one of its own around the shared memory
+            first = self._storages.setdefault((value._untyped_storage, value.dtype), value)
+            return NotImplemented if first is value else (operator.getitem, ([first], 0))
         buffer = self._buffer
         if buffer is not None and type(value) is np.ndarray and value.shape[:2] == (buffer.buffer_size, buffer.n_envs):
             used = buffer.pos + 1  # with optimize_memory_usage, the next observation is there already

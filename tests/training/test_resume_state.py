@@ -5,8 +5,11 @@ import signal
 import threading
 
 import pytest
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from pipeline import formats, pickling
 from pipeline.errors import RunError, Stopped
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.job import run_job
@@ -17,6 +20,7 @@ from tests.support.jobs import ENVS, finished_job, new_job, nim, tiny_spec
 
 SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
 PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 20}
+NORMED = {"policy_kwargs": {"net_arch": [8], "features_extractor_class": f"{__name__}:Normed"}}
 CASES = {
     "fused ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "normalize": True}, {}),
     "sb3 ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "frame_stack": 2}, SB3),
@@ -44,6 +48,8 @@ CASES = {
     "a3c, one worker": ("a3c", {"workers": 1}, {}, {}),
     "acktr": ("acktr", {}, PENDULUM, {}),
     "callback": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Annealer"]}),
+    "callback that holds views of the weights": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Shrinker"]}),
+    "batch norm": ("sac", NORMED, {}, {"engine": "torch"}),
 }
 
 
@@ -51,6 +57,24 @@ class Annealer(BaseCallback):
     def _on_step(self):
         self.model.ent_coef = 1 / self.n_calls
         return True
+
+
+class Shrinker(BaseCallback):
+    weights = ()
+
+    def _on_step(self):
+        self.weights = self.weights or list(self.model.policy.state_dict().values())
+        self.weights[0].mul_(0.99)
+        return True
+
+
+class Normed(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.layers = torch.nn.Sequential(torch.nn.Linear(space.shape[0], 4), torch.nn.BatchNorm1d(4))
+
+    def forward(self, observations):
+        return self.layers(observations)
 
 
 class Locked(Steady):
@@ -119,6 +143,71 @@ def test_an_unreadable_state_costs_only_what_the_last_checkpoint_lacks(workdir, 
     run_job(job)
     assert not job.result.exact and "only the weights of step 128" in job.result.warnings[0]
     assert [folder.name for folder in job.checkpoints] == ["64", "128", "192"]
+    assert [file.read_bytes() for file in job.folder.glob(".damaged-*")] == [b"from another release"]
+
+
+def test_an_unreadable_state_is_named_and_kept_even_before_the_first_checkpoint(workdir):
+    (job := new_job(workdir, tiny_spec())).state_file.write_bytes(b"cut short")
+    run_job(job)
+    assert job.result.exact and "so it starts again" in job.result.warnings[0]
+    assert [file.read_bytes() for file in job.folder.glob(".damaged-*")] == [b"cut short"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param("saved on a GPU", marks=pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")),
+        "format version 2",
+    ],
+)
+def test_a_sound_state_that_cannot_be_loaded_here_is_refused_and_kept(workdir, monkeypatch, fault):
+    job = new_job(workdir, tiny_spec(train=LONG))
+    with monkeypatch.context() as patch:
+        if "GPU" in fault:
+            patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+        else:
+            patch.setitem(formats.MIGRATIONS, "resume", (dict,))
+        disturb(job, monkeypatch, 100, "stop")
+    state = job.state_file.read_bytes()
+    with pytest.raises(RunError, match=rf"{fault}.*Or delete .*\.resume"):
+        run_job(job)
+    job.end_early("failed")
+    assert job.state_file.read_bytes() == state
+
+    job.state_file.unlink()
+    job.reopen()
+    run_job(job)
+    assert "only the weights of step 64" in job.result.warnings[0]
+
+
+def without_shared_memory(patch):
+    """Pickles tensors as release 091b1f8 did."""
+    patch.setattr("pipeline.training.resume_state._Pickler.reducer_override", pickling.Pickler.reducer_override)
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [("dqn", "torch"), ("sac", "torch"), *((name, "sb3") for name in ("dqn", "td3", "qrdqn", "tqc", "droq"))],
+)
+def test_batch_norm_statistics_still_reach_the_target_from_a_released_state(workdir, monkeypatch, name, engine):
+    often = {"target_update_interval": 8} if "dqn" in name else {}
+    spec = tiny_spec(name, algo=NORMED | often, train={"engine": engine})
+    undisturbed, job = finished_job(workdir / "a", spec), new_job(workdir / "b", spec)
+    without_shared_memory(monkeypatch)
+    disturb(job, monkeypatch, 30, "stop")
+    run_job(job)
+    assert record(job) == record(undisturbed) and job.result.exact
+
+
+def test_a_job_whose_batch_norm_statistics_froze_under_the_release_is_not_exact(workdir, monkeypatch):
+    job = new_job(workdir, tiny_spec("sac", algo=NORMED))
+    with monkeypatch.context() as patch:
+        without_shared_memory(patch)
+        patch.setattr("pipeline.training.resume_state._link_batch_norm_lists", lambda _: True)
+        for at_step in (20, 40):
+            disturb(job, monkeypatch, at_step, "stop")
+    run_job(job)
+    assert not job.result.exact and "BatchNorm" in job.result.warnings[0]
 
 
 def test_a_self_play_pool_resumes_exactly(workdir, monkeypatch):
