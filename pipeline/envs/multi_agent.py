@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 TURN, RETURNS = "turn", "returns"  # in every info; in that of an episode's last step
 MASKS, STATE = "masks", "state"  # in every info, once `share` has asked for them
+INFOS = "infos"  # once `share` has asked for it, a step's info also has each agent's own, under the agent's id
 REWARD, TERMINATED, TRUNCATED, ACTS_NEXT = range(4)  # the rows of a turn, which has a column for each agent
 
 
@@ -56,6 +57,8 @@ class MultiAgentAdapter(gym.Env):
         info = {TURN: self._turn(rewards, terminations, truncations)} | self._shared_now()
         if self.inner.is_over:
             info = self.summary() | info
+        if INFOS in self._shared:
+            info = {**infos, **info}
         return self._latest, sum(rewards.values()), self.inner.is_over, False, info
 
     @property

@@ -77,7 +77,9 @@ class JobRecorder:
         snapshot.save(folder, spec.env, self._code, spec)
         self._checkpoints[step] = Candidate(folder, str(step), step, snapshot.weights_sha256)
         if spec.env.instances != "one":
+            self._report(phase="scoring")  # on a slow env this takes long, and no training step is reported meanwhile
             self._validate(self._checkpoints[step])
+            self._report(phase="training")
         return self._stopped_by(step) is not None
 
     def _stopped_by(self, step: int) -> Literal["stop_at", "patience"] | None:

@@ -90,7 +90,7 @@ def _diverged(learner: Learner) -> RunError:
 class _LoopCallback(BaseCallback):
     """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved."""
 
-    needs_every_step = False  # nor its locals, so the fused engine may call it less often
+    needs_every_step = False  # nor its locals, so the fused engine may call it less often, and `heartbeat` between
 
     def __init__(self, start: StartingPoint, observer: Observer, file: Path, stop: Event, pause: int | None) -> None:
         super().__init__()
@@ -112,10 +112,13 @@ class _LoopCallback(BaseCallback):
     def train_seconds(self) -> float:
         return time.monotonic() - self._started - self._paused
 
-    def _on_step(self) -> bool:
+    def heartbeat(self, step: int) -> None:
         if (now := time.monotonic()) >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_SECONDS
-            self._observer.on_heartbeat(self.num_timesteps)
+            self._observer.on_heartbeat(step)
+
+    def _on_step(self) -> bool:
+        self.heartbeat(self.num_timesteps)
         # The point at the very end waits for the last update.
         if self._next_point <= self.num_timesteps < self._learner.spec.train.total_timesteps:
             self._point()

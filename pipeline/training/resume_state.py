@@ -136,11 +136,11 @@ def _link_batch_norm_lists(model: Any) -> bool:
     were_current = True
     for name, networks in _BATCH_NORM_LISTS.items():
         network = next((each for each in networks if hasattr(model, f"{each}_target")), None)
-        for suffix in ("", "_target") if network and getattr(model, name, None) else ():
-            own = get_parameters_by_name(getattr(model, f"{network}{suffix}"), ["running_"])
-            if len(own) == len(stored := getattr(model, name + suffix)):  # a user's class may list other tensors
+        for listed, owner in ((name, network), (f"{name}_target", f"{network}_target")):
+            if network and (stored := getattr(model, listed, None)):
+                own = get_parameters_by_name(getattr(model, str(owner)), ["running_"])
                 were_current &= all(map(torch.equal, own, stored))
-                setattr(model, name + suffix, own)
+                setattr(model, listed, own)
     return were_current
 
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import (
     StopTrainingOnMaxEpisodes,
 )
 
-from pipeline.algos.fused.callbacks import unsupported_use
+from pipeline.algos.callbacks import unsupported_uses
 from pipeline.checks.model import check_config
 from tests.support.fused import assert_close
 from tests.support.jobs import ENVS, finished_job, new_learner, tiny_spec
@@ -133,7 +133,7 @@ def tally(self):
     ],
 )
 def test_what_the_engine_lacks_is_found_in_its_code(callback, use):
-    assert unsupported_use(callback) == use
+    assert next(unsupported_uses(callback), None) == use
 
 
 def test_one_that_saves_the_model_runs_on_sb3s_engine(workdir):

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from pipeline.algos.callbacks import listed, need_every_step
 from pipeline.algos.fused.columns import Columns
 from pipeline.algos.fused.flat_envs import FlatEnvs, read_only
 from pipeline.envs.group import Info
 
 
 class FusedAlgorithm(BaseAlgorithm):
-    _NOT_PICKLED: tuple[str, ...] = ("columns", "flat_envs")
+    _NOT_PICKLED: tuple[str, ...] = ("columns", "flat_envs", "heartbeats")
     mask_size = 0
     skips_reset_steps = True
 
@@ -37,8 +38,10 @@ class FusedAlgorithm(BaseAlgorithm):
 
     def _setup_learn(self, total_timesteps: int, callback: Any = None, *arguments: Any, **options: Any) -> Any:
         result = super()._setup_learn(total_timesteps, callback, *arguments, **options)
-        callbacks = callback if isinstance(callback, list) else [callback] * bool(callback)
-        self.has_step_callbacks = any(getattr(each, "needs_every_step", True) for each in callbacks)
+        self.has_step_callbacks = need_every_step(callback)
+        self.heartbeats = [
+            each.heartbeat for each in listed(callback) if hasattr(each, "heartbeat") and not self.has_step_callbacks
+        ]
         self.flat_envs = FlatEnvs(self, self.columns, self.mask_size, self.keeps_infos)
         return result
 

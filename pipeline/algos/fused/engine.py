@@ -54,12 +54,12 @@ class FusedEngine:
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         from pipeline.agent.preprocessing import parts_of
-        from pipeline.algos.fused.callbacks import unsupported_use
+        from pipeline.algos.callbacks import unsupported_uses
         from pipeline.envs.spaces import is_image
 
         algo, kwargs, arguments = spec.algo, spec.algo.policy_kwargs, spec.algo.arguments
         tuning = {key for key, value in (kwargs.get("optimizer_kwargs") or {}).items() if value or key == "eps"}
-        unsupported = {type(callback).__name__: unsupported_use(callback) for callback in callbacks}
+        unsupported = {type(each).__name__: next(unsupported_uses(each), None) for each in callbacks}
         obstacles = {
             f"algo={algo.name}": not self.has_algorithm(algo.name),
             "image observations": any(map(is_image, parts_of(observation_space).values())),

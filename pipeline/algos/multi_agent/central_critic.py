@@ -21,6 +21,7 @@ from pipeline.spec import JobSpec
 
 _INPUT = "critic's input"
 _KEPT_KWARGS = ("activation_fn", "ortho_init", "optimizer_class", "optimizer_kwargs")
+_OFF_FOR_THE_CRITIC = {"ent_coef": 0.0, "normalize_advantage": False, "use_sde": False, "target_kl": None}
 
 
 def critic_spec(spec: JobSpec) -> JobSpec:
@@ -28,11 +29,16 @@ def critic_spec(spec: JobSpec) -> JobSpec:
     kwargs, arguments = spec.algo.policy_kwargs, spec.algo.arguments
     widths = arch.get("vf", []) if isinstance(arch := kwargs.get("net_arch", [64, 64]), dict) else arch
     kwargs = {key: kwargs[key] for key in _KEPT_KWARGS if key in kwargs} | {"net_arch": {"pi": [], "vf": widths}}
-    off = {"ent_coef": 0.0, "normalize_advantage": False, "use_sde": False, "target_kl": None}
-    algo = spec.algo.replace(
-        policy="MlpPolicy", policy_kwargs=kwargs, use_masks=False, **{key: off[key] for key in off if key in arguments}
-    )
+    off = {key: value for key, value in _OFF_FOR_THE_CRITIC.items() if key in arguments}
+    algo = spec.algo.replace(policy="MlpPolicy", policy_kwargs=kwargs, use_masks=False, **off)
     return spec.replace(algo=algo, env=spec.env.replace(frame_stack=1, normalize=None))
+
+
+def models_with(hyperparameter: str, learner: PolicyLearner) -> list[Any]:
+    """The models that it applies to, of a policy's own and its central critic's."""
+    if learner.critic is None or hyperparameter in _OFF_FOR_THE_CRITIC:
+        return [learner.model]
+    return [learner.critic] if hyperparameter == "vf_coef" else [learner.model, learner.critic]
 
 
 def critic_space(envs: SeededVecEnv, actor_space: spaces.Space, agents: int) -> spaces.Box:

@@ -12,21 +12,29 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from pipeline.agent.mapping import mean_returns, score_key
 from pipeline.agent.policy import Policy
+from pipeline.algos.callbacks import HYPERPARAMETERS, need_every_step
+from pipeline.algos.multi_agent.central_critic import models_with
 from pipeline.algos.multi_agent.observed import Observed
 from pipeline.algos.multi_agent.policy_group import PolicyGroup
 from pipeline.algos.multi_agent.selfplay import SelfPlay, Version
 from pipeline.algos.policy_learner import PolicyLearner
 from pipeline.envs.group import Info
-from pipeline.envs.multi_agent import ACTS_NEXT, MASKS, RETURNS, STATE, TURN
+from pipeline.envs.multi_agent import ACTS_NEXT, INFOS, MASKS, RETURNS, REWARD, STATE, TURN
+from pipeline.envs.spaces import Batch
 from pipeline.envs.vec import SeededVecEnv
+from pipeline.errors import RunError
 from pipeline.spec import TEAM, JobSpec
 from pipeline.usercode import UserCode
 
 _SHARED = ("learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm", "device")
+_OF_THE_POLICIES = (*HYPERPARAMETERS, "gamma", "gae_lambda", "normalize_advantage", "_n_updates")
 
 
 class MultiAgentLearner(OnPolicyAlgorithm):
-    """Each policy learns from its own agents' steps, and sees the others as part of the env."""
+    """Each policy learns from its own agents' steps, and sees the others as part of the env.
+
+    To a callback it is one model: a hyperparameter is read from the first policy, and is set on all.
+    """
 
     # For a learner from an earlier release's resume state, too.
     selfplay: SelfPlay | None = None
@@ -46,6 +54,25 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         arguments |= {"use_sde": False, "sde_sample_freq": -1, "stats_window_size": first._stats_window_size}
         super().__init__(type(first.policy), env, **arguments)
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_THE_POLICIES:
+            raise AttributeError(f"with several agents, the model has no attribute {name!r}")
+        return getattr(models_with(name, next(iter(self.learners.values())))[0], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OF_THE_POLICIES:
+            for model in (each for learner in self.learners.values() for each in models_with(name, learner)):
+                setattr(model, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release stored copies of the hyperparameters here, which would hide the policies' own."""
+        vars(self).update({name: value for name, value in state.items() if name not in _OF_THE_POLICIES})
+
+    def predict(self, *_: Any, **__: Any) -> Any:
+        raise RunError("with several agents, a callback cannot call model.predict. Use pipeline.load_agent instead.")
+
     def _setup_model(self) -> None:
         envs: Any = self.env.unwrapped  # type: ignore[union-attr]
         self._groups = [PolicyGroup(learner, envs.own_spaces[0], self.n_envs) for learner in self.learners.values()]
@@ -53,12 +80,13 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         self.policy = torch.nn.ModuleDict({f"policy:{name}": m.model.policy for name, m in self.learners.items()})  # type: ignore[assignment]
         self.rollout_buffer = None  # type: ignore[assignment]
 
-    def _setup_learn(self, *arguments: Any, **options: Any) -> Any:
+    def _setup_learn(self, total_timesteps: int, callback: Any = None, *arguments: Any, **options: Any) -> Any:
         envs: Any = self.env.unwrapped  # type: ignore[union-attr]
-        before, shared = self._last_obs, self._shared
+        self._has_step_callbacks = need_every_step(callback)
+        before, shared = self._last_obs, [*self._shared, *[INFOS] * self._has_step_callbacks]
         if shared:
             envs.apply(lambda env: env.unwrapped.share(shared))
-        result = super()._setup_learn(*arguments, **options)
+        result = super()._setup_learn(total_timesteps, callback, *arguments, **options)
         if self._last_obs is not before:  # the envs were reset
             observed = Observed(self._last_obs, list(envs.reset_infos))  # type: ignore[arg-type]
             acting = np.array([info[TURN][ACTS_NEXT] for info in observed.infos], bool)
@@ -85,14 +113,14 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         callback.on_rollout_start()
         if self.selfplay:
             self.selfplay.start_rollout(self.num_timesteps, self._frozen)
-        for _ in range(n_rollout_steps):
-            self._step(env.unwrapped)  # type: ignore[arg-type]
-            if not callback.on_step():
+        for step in range(n_rollout_steps):
+            if not self._step(env.unwrapped, callback, step):  # type: ignore[arg-type]
                 return False
         callback.on_rollout_end()
         return True
 
-    def _step(self, envs: SeededVecEnv) -> None:
+    def _step(self, envs: SeededVecEnv, callback: BaseCallback, step: int) -> bool:
+        """Returns False if the callback asks to stop."""
         actions: Any = np.array([{} for _ in range(self.n_envs)])
         for group in self._groups:
             group.act(actions)
@@ -110,10 +138,18 @@ class MultiAgentLearner(OnPolicyAlgorithm):
                 last[key][env] = part
             self._report_episode(env, infos[env], list(envs.own_spaces[1]))  # type: ignore[call-overload]
         turns[:, ACTS_NEXT] = self._learning(now, turns[:, ACTS_NEXT] > 0, ended)
+        self.num_timesteps += self.n_envs
+        if self._has_step_callbacks:
+            means = turns[:, REWARD].mean(axis=1).astype(np.float32)
+            names = _step_locals(batch, means, dones, infos, actions)
+            callback.update_locals(names | {"n_steps": step, "n_rollout_steps": self.n_steps})
+        goes_on = callback.on_step()
+        if self._has_step_callbacks:
+            turns[:, REWARD] += (names["rewards"] - means)[:, None]
         for group in self._groups:
             group.record(turns, Observed(last, infos), now)
         self._last_obs = batch
-        self.num_timesteps += self.n_envs
+        return goes_on
 
     def _report_episode(self, env: int, info: Info, agents: list[Any]) -> None:
         """Past versions' returns are left out."""
@@ -130,3 +166,14 @@ class MultiAgentLearner(OnPolicyAlgorithm):
             group.learn()
             for key, value in (learner.model.logger.name_to_value | group.context.metrics()).items():
                 self.logger.record(key.replace("/", f"/{name}/", 1), value)
+
+
+def _step_locals(
+    batch: Batch, rewards: np.ndarray, dones: np.ndarray, infos: list[Info], actions: np.ndarray
+) -> dict[str, Any]:
+    """A joint step by SB3's names, with a row for each env. A callback may write only into `rewards`."""
+    new_obs, dones = {key: part.copy() for key, part in batch.items()}, dones.copy()
+    for array in (*new_obs.values(), dones, actions):
+        array.setflags(write=False)
+    taken = {"actions": actions, "clipped_actions": actions}
+    return {"new_obs": new_obs, "rewards": rewards.copy(), "dones": dones, "infos": infos, **taken}

@@ -1,5 +1,6 @@
 """Collects rollouts with one compiled call a step, past SB3's vec wrappers and its buffer."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from pipeline.algos.samples import Samples
 from pipeline.envs.group import Info
 
 _STEPS_BETWEEN_CALLBACKS = 64  # unless one needs every step
+_SLOW_SECONDS = 1.0  # once a rollout has taken this long, each step is reported as progress
 
 
 class Collector:
@@ -45,6 +47,7 @@ class Collector:
         truncated: list[tuple[int, int, np.ndarray]] = []  # step, env and last observation
         first_reset_steps = envs.state.awaiting_reset.copy() if envs.vec_env.has_reset_steps else None
         buffer.noise[...] = model.draw_noise(buffer.noise.shape[:2])
+        clock, slow_from = time.monotonic, time.monotonic() + _SLOW_SECONDS
 
         if not advance(rollout, 0):
             raise envs.fault()
@@ -58,6 +61,9 @@ class Collector:
                 model.num_timesteps = start + envs.vec_env.steps
                 if not (self._on_step(callback, step, clipped_actions, infos) if has_callbacks else callback.on_step()):
                     return None
+            elif clock() > slow_from:  # not `on_step`, or the steps of a curve's points would depend on timing
+                for heartbeat in model.heartbeats:
+                    heartbeat(start + envs.vec_env.steps)
         samples = self._samples(truncated)
         if first_reset_steps is None:
             return samples

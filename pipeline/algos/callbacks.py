@@ -1,4 +1,7 @@
-"""Tells from a callback's code whether the fused engine has all that it uses."""
+"""What every collector gives a callback, and whether a callback's code uses more than that.
+
+SB3's collectors give more. Ours, which are the fused engine's and the one for several agents, give just this.
+"""
 
 import ast
 import dis
@@ -11,14 +14,18 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 
-# What may be used of each of these attributes of a callback. Anything else, or passing one on, needs SB3's engine.
+# A callback may set these on its model, and the next update follows them.
+HYPERPARAMETERS = (
+    *("learning_rate", "lr_schedule", "batch_size", "n_epochs", "max_grad_norm", "tau"),
+    *("ent_coef", "vf_coef", "clip_range", "clip_range_vf", "target_kl", "target_entropy", "action_noise"),
+    *("exploration_rate", "exploration_schedule", "gradient_steps", "learning_starts"),
+)
+# What may be used of each of these attributes of a callback. Anything else, or passing one on, needs SB3's collector.
 _SUPPORTED = {
     "model": {
         *("num_timesteps", "n_envs", "observation_space", "action_space", "device", "seed", "logger", "predict"),
         *("ep_info_buffer", "ep_success_buffer", "_episode_num", "_n_updates", "_current_progress_remaining"),
-        *("_total_timesteps", "learning_rate", "lr_schedule", "batch_size", "n_epochs", "max_grad_norm", "tau"),
-        *("ent_coef", "vf_coef", "clip_range", "clip_range_vf", "target_kl", "target_entropy", "action_noise"),
-        *("exploration_rate", "exploration_schedule", "gradient_steps", "learning_starts"),
+        *("_total_timesteps", *HYPERPARAMETERS),
     },
     "training_env": {
         *("num_envs", "observation_space", "action_space"),
@@ -35,9 +42,19 @@ _PLUMBING = {*BaseCallback.__mro__, EventCallback, CallbackList}
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
-def unsupported_use(callback: BaseCallback) -> str | None:
-    """The first, such as `model.policy`."""
-    return next((use for code in _code_of(callback) for use in (*_unsupported_in(code), *_writes_in(code))), None)
+def listed(callback: Any) -> list[Any]:
+    """The callbacks in the argument of `learn`, which may be one, a list or None."""
+    return callback if isinstance(callback, list) else [callback] * bool(callback)
+
+
+def need_every_step(callback: Any) -> bool:
+    """Whether any of the callbacks given to `learn` must be called at every step, with its locals."""
+    return any(getattr(each, "needs_every_step", True) for each in listed(callback))
+
+
+def unsupported_uses(callback: BaseCallback) -> Iterator[str]:
+    """Each use of something that only SB3's collectors give, such as `model.policy`."""
+    return (use for code in _code_of(callback) for use in (*_unsupported_in(code), *_writes_in(code)))
 
 
 def _unsupported_in(code: CodeType) -> Iterator[str]:
