@@ -87,16 +87,19 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
             check_multi_agent(spec.algo.name, [actions for _, actions in networks])
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
         hints += needs.action_scale_warnings(spec, envs.action_space)
+        hints += needs.update_ratio_warnings(spec)
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
         spec = spec.replace(sources=_sources(spec), data=data)
-        engine, why = choose_engine(spec, [seen for seen, _ in networks], build.build_callbacks(spec, code))
+        callbacks = build.build_callbacks(spec, code)
+        hints += needs.callback_warnings(callbacks) if is_multi_agent else []
+        engine, why = choose_engine(spec, [seen for seen, _ in networks], callbacks)
         spec = spec.replace(train=spec.train.replace(engine=engine))
         if spec.train.cuda_graphs and (obstacle := cuda_graphs_obstacle(spec)):
             problems.append(
                 Problem("train.cuda_graphs", f"it does not work with {obstacle}. Change that, or remove it.")
             )
         if not any(problem.key in ("algo.use_masks", "algo.critic", "selfplay") for problem in problems):
-            _try_model(spec, envs, code)
+            hints += _try_model(spec, envs, code)
         memory += _BYTES_PER_ENV_PROCESS * (1 if spec.env.is_native else spec.env.n_envs) * spec.env.needs_own_process
         agents, shapes = policy_agents if is_multi_agent else {}, envs.own_spaces if spec.env.is_native else None
         return CheckResult(spec, problems, hints, memory, policy_agents=agents, why_engine=why, spaces=shapes)
@@ -204,12 +207,12 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
         yield Problem(f"algo.policy_kwargs.{keys[0]}", "acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*.")
 
 
-def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
-    """SB3 finds the remaining mistakes. The buffers are kept small, since nothing is trained."""
+def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
+    """SB3 finds the remaining mistakes, on small buffers. Returns the warnings about `train.init_from`."""
     sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
     small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
-        return
+        return []
     train = spec.train.replace(device="cpu", engine="sb3", cuda_graphs=False)
     trial = spec.replace(algo=spec.algo.replace(**small), train=train)
     try:
@@ -218,8 +221,7 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
             learner = build.build_learner(trial, envs, code)
             for policy in learner.snapshot().policies.values():
                 policy.manifest.plain()
-            if spec.start:
-                warm_start(learner, Path(spec.start.path))
+            return warm_start(learner, Path(spec.start.path)) if spec.start else []
     except InputError:
         raise
     except AgentError as error:

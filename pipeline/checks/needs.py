@@ -1,6 +1,6 @@
 """What a config needs of its env and of this machine: masks, goals, attributes, instances and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from pipeline import errors
 from pipeline.agent.preprocessing import parts_of
+from pipeline.algos.callbacks import unsupported_uses
 from pipeline.algos.frame_buffer import stores_frames_once
 from pipeline.algos.registry import WITH_MASKS
 from pipeline.checks.rollout import RandomRollout
@@ -25,8 +26,10 @@ from pipeline.spec import JobSpec
 
 _HER_SECONDS = 0.5
 _GOALS = 3
+_UPDATES_PER_STEP = {"droq": 20, "crossq": 1}  # as in their papers, and by default with one env
 _WIDE, _SCALING = 20, {"squash_output", "log_std_init"}
 _TURNS_TO_FIND_MASKS = 50  # since a game may begin with moves that need none
+_JOINT_MODEL_HAS = ("model.learners", "model.policy", "model.gamma", "model.gae_lambda", "model.normalize_advantage")
 
 
 def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
@@ -92,6 +95,23 @@ def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
         yield f"{fault}. Add {fix}, or it may never explore them."
 
 
+def update_ratio_warnings(spec: JobSpec) -> Iterator[str]:
+    """SB3 counts `gradient_steps` for each step of all the envs together. A value that the user chose is left alone."""
+    arguments, n_envs, meant = spec.algo.arguments, spec.env.n_envs, _UPDATES_PER_STEP.get(spec.algo.name)
+    is_default = arguments.get("gradient_steps", meant) == meant and arguments.get("train_freq", 1) == 1
+    if meant and is_default and n_envs > 1:
+        fault = f"with env.n_envs={n_envs}, {spec.algo.name} makes {meant / n_envs:.3g} updates for each env step"
+        yield f"{fault}, where it is designed for {meant}. Set algo.gradient_steps={meant * n_envs} to keep that ratio."
+
+
+def callback_warnings(callbacks: Sequence[Any]) -> Iterator[str]:
+    """For an env with several agents, where no engine has SB3's collector to fall back on."""
+    for callback in callbacks:
+        if use := next((each for each in unsupported_uses(callback) if each not in _JOINT_MODEL_HAS), None):
+            fault = f"{type(callback).__name__} uses {use}, which may fail or have no effect with several agents"
+            yield f"train.callbacks: {fault}. Each policy's own SB3 model is model.learners[NAME].model."
+
+
 def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     env = spec.env
     if env.instances == "one":
@@ -139,11 +159,7 @@ def her_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> Iter
         if envs.apply(lambda env: _outlasts(env, first_update))[0]:
             fault = f"HER needs a whole episode first, and one under random actions took over {first_update:,} steps"
             warnings.append(f"algo.learning_starts: {fault}. Raise it above env.n_envs times the longest episode.")
-    if batch_fault := _batch_fault(envs):
-        fix = "It gets a row for each goal and must return a reward for each, as np.linalg.norm(..., axis=-1) would."
-        yield Problem(
-            "algo.replay_buffer_class", f"HER calls the env's compute_reward with batches, and {batch_fault}. {fix}"
-        )
+    yield from _reward_problems(spec, envs, warnings)
 
 
 def _outlasts(env: gym.Env, steps: int) -> bool:
@@ -151,16 +167,43 @@ def _outlasts(env: gym.Env, steps: int) -> bool:
     return rollout.steps >= steps and not rollout.ends
 
 
-def _batch_fault(envs: SeededVecEnv) -> str | None:
-    """The infos are those of real steps, as with `copy_info_dict`."""
+class _EmptyInfo(dict[Any, Any]):
+    """The info that HER passes without `copy_info_dict`. It notes whether a key was looked for."""
+
+    was_read = False
+
+    def __contains__(self, key: object) -> bool:
+        self.was_read = True
+        return super().__contains__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def _reward_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> Iterator[Problem]:
+    """Calls `compute_reward` as HER will: on a batch of goals, with the steps' own infos or with empty ones."""
     try:
         envs.reset()
         steps: list[Any] = [envs.step(np.array([envs.action_space.sample()])) for _ in range(_GOALS)]
     except Exception:  # which the probe reports
-        return None
+        return
     goals = [np.concatenate([step[0][key] for step in steps]) for key in ("achieved_goal", "desired_goal")]
+    if fault := _batch_fault(envs, goals, np.array([step[3][0] for step in steps])):
+        fix = "It gets a row for each goal and must return a reward for each, as np.linalg.norm(..., axis=-1) would."
+        message = f"HER calls the env's compute_reward with batches, and {fault}. {fix}"
+        yield Problem("algo.replay_buffer_class", message)
+    elif not (spec.algo.arguments.get("replay_buffer_kwargs") or {}).get("copy_info_dict"):
+        key, infos = "algo.replay_buffer_kwargs.copy_info_dict", [_EmptyInfo() for _ in steps]
+        cause = "without it, HER calls the env's compute_reward with empty infos"
+        if fault := _batch_fault(envs, goals, infos):
+            yield Problem(key, f"{cause}, and {fault}. Set it to true.")
+        elif any(info.was_read for info in infos):
+            warnings.append(f"{key}: {cause}. That method reads them, so its rewards may be wrong. Set it to true.")
+
+
+def _batch_fault(envs: SeededVecEnv, goals: list[np.ndarray], infos: Any) -> str | None:
     try:
-        (rewards,) = envs.env_method("compute_reward", *goals, np.array([step[3][0] for step in steps]))
+        (rewards,) = envs.env_method("compute_reward", *goals, infos)
     except Exception as error:
         return f"it raised {errors.describe(error)}"
     return None if np.shape(rewards) == (_GOALS,) else f"for {_GOALS} goals it returned {rewards!r:.80}"

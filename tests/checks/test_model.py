@@ -1,9 +1,13 @@
+import numpy as np
 import pytest
 import torch
 
+from pipeline.agent.manifest import manifest_sha256
 from pipeline.checks.model import check_config
+from pipeline.spec import Source
 from pipeline.store import sha256
-from tests.support.jobs import ENVS, finished_job, settled, tiny_spec
+from tests.support.jobs import ENVS, finished_job, settled, stored_agent, tiny_spec
+from tests.support.own_envs import Flip
 from tests.support.simulators import SIMULATORS
 
 PICTURE = {"id": f"{SIMULATORS}:DepthCamera"}
@@ -79,6 +83,63 @@ def test_her_is_warned_of_an_episode_that_outlasts_learning_starts():
     env = {"id": f"{SIMULATORS}:SingleGoals", "kwargs": {"axis": -1}}
     (warning,) = check_config(tiny_spec("sac", algo=algo, env=env)).warnings
     assert warning.startswith("algo.learning_starts: HER needs a whole episode")
+
+
+class Crashes(Flip):
+    def __init__(self, is_lenient=False):
+        super().__init__()
+        self.is_lenient = is_lenient
+
+    def compute_reward(self, achieved, desired, info):
+        infos = [] if isinstance(info, dict) else info
+        costs = [each.get("crash", 0) if self.is_lenient else each["crash"] for each in infos]
+        return super().compute_reward(achieved, desired, info) - np.sum(costs)
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info | {"crash": 0}
+
+
+def test_her_is_told_to_copy_the_infos_that_a_reward_reads():
+    def checked(env, **options):
+        algo = {"replay_buffer_class": "HerReplayBuffer", "replay_buffer_kwargs": options}
+        found = check_config(tiny_spec("dqn", algo=algo, env=env))
+        return [[each.partition(":")[0] for each in texts] for texts in (found.problems, found.warnings)]
+
+    crashes, key = {"id": f"{__name__}:Crashes"}, "algo.replay_buffer_kwargs.copy_info_dict"
+    assert checked(crashes) == [[key], []]
+    assert checked(crashes | {"kwargs": {"is_lenient": True}}) == [[], [key]]
+    assert checked(crashes, copy_info_dict=True) == checked({"id": "tests.support.own_envs:Flip"}) == [[], []]
+
+
+@pytest.mark.parametrize(("name", "one_env", "ratio"), [("droq", 20, 2.5), ("crossq", 1, 0.125)])
+def test_parallel_envs_that_dilute_the_updates_get_the_fix_named(name, one_env, ratio):
+    def warnings(n_envs, gradient_steps):
+        algo = {"train_freq": 1, "gradient_steps": gradient_steps}
+        return check_config(tiny_spec(name, algo=algo, env={"n_envs": n_envs})).warnings
+
+    (warning,) = warnings(8, one_env)
+    assert f"makes {ratio} updates" in warning and f"algo.gradient_steps={8 * one_env} " in warning
+    assert not warnings(8, 8 * one_env) and not warnings(1, one_env)
+
+
+def test_starting_from_an_agent_that_saw_or_acted_otherwise_is_warned_of(workdir):
+    def warnings(name="sac", algo=None, **changes):
+        spec = tiny_spec(name, algo=algo, env=env | changes)
+        found = check_config(spec.replace(start=Source(path=str(folder), sha256=manifest_sha256(folder))))
+        assert not found.problems
+        return " ".join(found.warnings)
+
+    (file := workdir / "own.py").write_text("from gymnasium import Wrapper\nclass Same(Wrapper): pass\n")
+    env = {"wrappers": ["own.py:Same", "NormalizeObservation"], "normalize": True}
+    stored_agent(folder := workdir / "agent", tiny_spec("sac", env=env))
+    assert warnings() == warnings(algo={"policy_kwargs": {"net_arch": [8], "log_std_init": -1}}, kwargs={"g": 5}) == ""
+    assert "but ['NormalizeObservation'] here" in warnings(wrappers=["NormalizeObservation"])
+    assert "env.normalize.clip_obs is 10.0 in the stored agent, but 1.0" in warnings(normalize={"clip_obs": 1})
+    assert "action space is" in warnings(wrappers=[{"RescaleAction": {"min_action": 0, "max_action": 1}}])
+    assert "normalize_images" in warnings(algo={"policy_kwargs": {"net_arch": [8], "normalize_images": False}})
+    file.write_text(file.read_text() + "# edited\n")
+    assert "the code of env.wrappers has changed" in warnings()
 
 
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine with no GPU")
