@@ -72,6 +72,9 @@ def report(arguments: Namespace) -> int:
     file = arguments.out or (arguments.sweeps[0] if len(folders) == 1 else Path()) / REPORT
     if file.is_dir():
         raise InputError.of("--out", f"{file} is a folder. Name a file, such as {file / REPORT}.")
+    if file.suffix[1:].isalpha() and file.suffix.lower() not in (".html", ".htm"):
+        fix = f"Name it {file.with_suffix('.html')}. For a PDF, print that page from a browser."
+        raise InputError.of("--out", f"the report is an HTML page, not a {file.suffix} file. {fix}")
     write_report(folders, file.resolve())
     print(f"Wrote {file}")
     return 0

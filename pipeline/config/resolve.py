@@ -13,7 +13,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.config.overrides import Axis, Interval, KeyOverride, grid, is_for_hydra, is_swept, latest, parse_axes
 from pipeline.config.presets import Preset, Presets
-from pipeline.config.scenarios import overruled
+from pipeline.config.scenarios import overruled, refreshed
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
 
@@ -197,6 +197,10 @@ class Resolver:
         links = {key: text for key, text in flattened(values).items() if "${" in repr(text) or _is_var(key)}
         problems += _unused_vars([setting.key for setting in settings], links)
         sweep, job = schema.specs(merged({"algo": arguments}, values, fixed), arguments, problems)
+        with collecting(problems):  # a config that was written out, as by `--cfg`, has a file's rows beside its name
+            current, changed = refreshed(job.eval)
+            job = job.replace(eval=current)
+            resolved.notes += [f"{file} is read as it is now, in place of the config's copy." for file in changed]
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ _FLAGS = {"true": True, "false": False}
 _POINT = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?)([eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_TITLE = re.compile(r".+:|(export|creat|generat|prepar|print|download|updat|sav)ed (by|on|at|from)", re.IGNORECASE)
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 _DAYS += [
     f"{first}{mark}{second}{mark}{year}"
@@ -31,28 +32,31 @@ class _Row(NamedTuple):
 def read_table(text: str) -> list[dict[str, Any]]:
     """A map for each row, without its empty cells. Errors start with their line."""
     separator, (header, *rows), has_bare_title = _table(text)
+    rows = [row for row in rows if not _repeats(header, row)]
     if len(rows) > 1 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells))):
         raise InputError(f"line {rows[-1].line}: {label!r} seems to be a total, not a scenario. Remove or rename it.")
-    columns = {}
+    columns: dict[str, dict[int, str]] = {}
     for index in range(max(len(row.cells) for row in (header, *rows))):
         cells = {row.line: row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]}
         if not (name := header.cells[index] if index < len(header.cells) else ""):
             is_row_number = index == 0 and all(map(str.isdecimal, cells.values()))  # as pandas writes it
             if cells and not is_row_number:
-                raise InputError(
-                    f"line {min(cells)}: column {index + 1} has no name on line {header.line}. Give it one."
-                )
+                fault = f"line {min(cells)}: column {index + 1} has no name on line {header.line}"
+                raise InputError(f"{fault}. Give it one, or remove any title above the header.")
         elif name in columns:
             raise InputError(f"line {header.line}: there are two columns called {name}. Rename one.")
         else:
             columns[name] = cells
-    if numeric := [name for name in columns if _POINT.fullmatch(name)]:
-        raise InputError(f"line {header.line}: {numeric[0]} is no name for a column. Put a header above the values.")
+    for name in (name for name, cells in columns.items() if _is_value(name) or _is_like_any(name, cells.values())):
+        raise InputError(f"line {header.line}: {name} is no name for a column. Put a header above the values.")
     marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
     usual = {"."} if separator == "," else set[str]().union(*marks.values())
     values = {name: _column(name, cells, marks[name] or usual) for name, cells in columns.items()}
     if has_bare_title and all(isinstance(value, str) for own in values.values() for value in own.values()):
         raise InputError(f"line {header.line}: this may be the header, or a value. Quote it, or remove the line above.")
+    if rows and _TITLE.fullmatch(header.cells[0]) and not any(map(_is_value, rows[0].cells)):
+        fix = "Remove the line, or else rename the column."
+        raise InputError(f"line {header.line}: {header.cells[0]!r:.80} seems to start a title, not the header. {fix}")
     return [{name: own[row.line] for name, own in values.items() if row.line in own} for row in rows]
 
 
@@ -72,6 +76,7 @@ def _table(text: str) -> tuple[str, list[_Row], bool]:
         is_padded = bool(rows) and all(len(row.cells) > 1 for row in rows)  # as with one column, and empty ones
         start = next((index for index, row in enumerate(rows) if any(row.cells[1:])), 0 if is_padded else None)
         if start is not None and not (start and _is_data(rows[start])):
+            start = _past_narrow_titles(rows, start)
             header, *body = rows[start:]
             fitting = sum(len(row.cells) == len(header.cells) for row in body)
             is_bare = start > 0 and len(rows[start - 1].cells) == 1 and rows[start - 1].line == header.line - 1
@@ -83,6 +88,37 @@ def _table(text: str) -> tuple[str, list[_Row], bool]:
     return "", _rows(text, "\x1f") or [_Row(1, [])], False
 
 
+def _past_narrow_titles(rows: list[_Row], start: int) -> int:
+    """The index of the header, where titles such as `Exported by,Anna` have several cells, but fewer than it has.
+
+    The first of the widest rows is the header if it has only names, and the row beneath it has a value.
+    """
+    widths = [max(index for index, cell in enumerate(row.cells) if cell) + 1 for row in rows]
+    widest = widths.index(width := max(widths[start:]), start)
+    has_values = any(_is_value(cell) for row in rows[widest + 1 : widest + 2] for cell in row.cells)
+    names = rows[widest].cells[:width]
+    return widest if has_values and all(names[1:]) and not any(map(_is_value, names)) else start
+
+
+def _repeats(header: _Row, row: _Row) -> bool:
+    """Whether the row is the header again, as where two files were joined."""
+    names, cells = ([cell.casefold() for cell in each.cells if cell] for each in (header, row))
+    if sorted(names) == sorted(cells) and (names != cells or len(names) == 1):
+        raise InputError(f"line {row.line}: this seems to repeat the header. Keep one, with its order of columns.")
+    return names == cells
+
+
+def _is_value(cell: str) -> bool:
+    """Whether it is a flag, a number, a date or a time, which no column is named."""
+    is_digits = re.fullmatch(r"[-+\N{MINUS SIGN}.]*\d[\W\d]*([eET][\W\d]+Z?)?", cell)
+    return cell.casefold() in _FLAGS or bool(is_digits) or any(_day(cell, spelling) for spelling in _DAYS)
+
+
+def _is_like_any(name: str, cells: Iterable[str]) -> bool:
+    """Whether one of the cells differs from the name in its numbers at most, as `site_2` does from `site_1`."""
+    return re.sub(r"\d+", "0", name) in {re.sub(r"\d+", "0", cell) for cell in cells}
+
+
 def _is_data(row: _Row) -> bool:
     return any(cell[:1].isdigit() and not re.search(r"[^\W\d]", cell) for cell in row.cells)
 
@@ -90,7 +126,7 @@ def _is_data(row: _Row) -> bool:
 def _rows(text: str, separator: str) -> list[_Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [_Row(reader.line_num, [cell.lstrip("\ufeff").strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}. Look for a stray quotation mark.") from None
     return [row for row in rows if any(row.cells)]
@@ -104,18 +140,23 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def _column(name: str, cells: dict[int, str], marks: set[str]) -> dict[int, Any]:
     """A column has one type: flags, whole numbers, numbers, dates or text. A number such as 007 is text."""
-    if all(cell.casefold() in _FLAGS for cell in cells.values()):
-        return {line: _FLAGS[cell.casefold()] for line, cell in cells.items()}
+    if flags := {line: _FLAGS[cell.casefold()] for line, cell in cells.items() if cell.casefold() in _FLAGS}:
+        _require_all(name, cells, flags, "neither true nor false")
+        return flags
     found = {line: _number(line, cell, marks) for line, cell in cells.items()}
     numbers = {line: value for line, value in found.items() if value is not None}
     if len(numbers) == len(cells):
         are_whole = all(isinstance(value, int) for value in numbers.values())
         return {line: value if are_whole else float(value) for line, value in numbers.items()}
-    odd = [line for line in cells if line not in numbers and not cells[line].isdecimal()]
-    if numbers and odd:
-        fix = "Remove any title or total, or use JSON Lines for mixed values."
-        raise InputError(f"line {odd[0]}: {cells[odd[0]]!r:.80} is no number, but others under {name!r:.80} are. {fix}")
-    return _dates(cells) or dict(cells)
+    if numbers:
+        _require_all(name, cells, {*numbers, *(line for line in cells if cells[line].isdecimal())}, "no number")
+    return _dates(name, cells) or dict(cells)
+
+
+def _require_all(name: str, cells: dict[int, str], fitting: Container[int], fault: str) -> None:
+    for line in (line for line in cells if line not in fitting):
+        fix = "Leave a missing value empty, remove any title or total, or use JSON Lines for mixed values."
+        raise InputError(f"line {line}: {cells[line]!r:.80} is {fault}, unlike others under {name!r:.80}. {fix}")
 
 
 def _number(line: int, cell: str, marks: set[str]) -> int | float | None:
@@ -131,14 +172,20 @@ def _number(line: int, cell: str, marks: set[str]) -> int | float | None:
     return int(cell) if cell.lstrip("+-").isdecimal() and len(cell) < 100 else float(cell)
 
 
-def _dates(cells: dict[int, str]) -> dict[int, Any] | None:
+def _day(cell: str, spelling: str) -> str | None:
+    with suppress(ValueError):
+        return datetime.strptime(cell, spelling).date().isoformat()
+    return None
+
+
+def _dates(name: str, cells: dict[int, str]) -> dict[int, Any] | None:
     """As YYYY-MM-DD, which a spreadsheet will have turned into its own spelling."""
-    readings = []
-    for spelling in _DAYS:
-        with suppress(ValueError):
-            readings.append(
-                {line: datetime.strptime(cell, spelling).date().isoformat() for line, cell in cells.items()}
-            )
+    texts = list(cells.values())
+    spellings = [each for each in _DAYS if any(_day(cell, each) for cell in texts[:1] + texts[-1:])]
+    readings = [{line: day for line, cell in cells.items() if (day := _day(cell, each))} for each in spellings]
+    if readings:
+        _require_all(name, cells, max(readings, key=len), "no date in the same spelling")
+    readings = [reading for reading in readings if len(reading) == len(cells)]
     for line in (line for line in cells if len({reading[line] for reading in readings}) > 1):
         raise InputError(
             f"line {line}: {cells[line]} could have the day or the month first. Write dates as YYYY-MM-DD."

@@ -11,6 +11,7 @@ from ruamel.yaml.composer import Composer
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
 
 from pipeline.errors import InputError
 
@@ -45,8 +46,19 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda constructor, node: node.value)
 
 
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        """Quotes text that `read_yaml` would take for a mistyped number or list, or for a stray space."""
+        is_doubtful = DECIMAL_COMMA.fullmatch(text) or _WIDTHS.fullmatch(text) or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if is_doubtful else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer, yaml.width = _Representer, MAX_BYTES
     yaml.Composer, yaml.Constructor, yaml.default_flow_style = _Composer, _Constructor, False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.composer.warn_double_anchors = False
@@ -55,7 +67,7 @@ def _yaml() -> YAML:
 
 def to_yaml(*documents: Any) -> str:
     _yaml().dump_all(documents, text := io.StringIO())
-    return text.getvalue()
+    return re.sub(r"[^\S \n]|\u200b", lambda odd: f"\\u{ord(odd[0]):04x}", text.getvalue())  # each is within quotes
 
 
 def read_text(path: Path) -> str:

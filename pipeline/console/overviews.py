@@ -68,5 +68,7 @@ def show_status(sweep: dict[str, Any], terminal: Terminal) -> None:
 
 
 def _job_row(job: dict[str, Any]) -> list[str]:
-    numbers = (_number(job[key]) for key in ("steps_per_second", "latest_validation_mean", "test_mean"))
+    numbers = [_number(job[key]) for key in ("steps_per_second", "latest_validation_mean", "test_mean")]
+    if len(job["test_means"]) > 1:
+        numbers[-1] = "; ".join(f"{_number(mean)} on {task}" for task, mean in job["test_means"].items())
     return [job["config"], str(job["seed"]), job["state"], f"{job['step']:,} of {job['total_timesteps']:,}", *numbers]

@@ -51,13 +51,16 @@ def _verdict(start: ConfigScore | None, rivals: Sequence[ConfigScore], sign: int
 
 
 def write_best(record: SearchRecord, folder: Path) -> None:
-    """An experiment file that is complete in itself, so that no change to a preset reaches it."""
+    """An experiment file with every setting, so that no change to a preset reaches it. Files are only named in it."""
     winner = next((trial for trial in record.trials if trial.number == record.winner), None)
     spec = record.space.spec(winner.point) if winner else record.space.start
     values = {"preset": "none", **spec.plain(exclude={"seed", "preset", *JobSpec.FOUND}, exclude_defaults=True)}
     values["env"] = {"id": spec.env.id, **values.get("env", {})}
     if spec.env.instances == "many":  # or a later change to the env would not be checked
         del values["env"]["instances"]
+    for key in ("scenarios", "test_scenarios"):
+        if (scenarios := getattr(spec.eval, key)) and scenarios.file:
+            values["eval"][key] = scenarios.file
     whose = winner.label if winner else "the untuned config, which no trial was shown to beat"
     text = to_yaml(escaped(values))
     store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")

@@ -1,5 +1,6 @@
 """`status`: where one sweep and each of its jobs stand, whether or not it is running."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,24 @@ def status_of(folder: Path) -> dict[str, Any]:
     trials = (Job(path) for path in sorted(folder.glob("trials/[!.]*")))
     labels = sweep.labels | {job: "trial" for job in trials if job.config_file.exists()}
     is_current = bool(facts["best"])
-    tested = {
-        name: score
-        for task in (sweep.selection.tasks if is_current and len(facts["best"]) == 1 else ())
-        for config in task.configs
-        for name, score in zip(config.jobs, config.scores, strict=True)
-    }
+    tested: dict[str, dict[str, float]] = defaultdict(dict)
+    for task in sweep.selection.tasks if is_current else ():
+        for config in task.configs:
+            for name, score in zip(config.jobs, config.scores, strict=True):
+                tested[name][task.name] = score
     jobs = [
-        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), "test_mean": tested.get(job.name)}
+        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), **_tests(tested[job.name])}
         for job, label in labels.items()
     ]
     return facts | {
         "verdicts": [task.verdict for task in sweep.selection.tasks] if is_current else [],
         "each_job": jobs,
     }
+
+
+def _tests(by_task: dict[str, float]) -> dict[str, Any]:
+    """A job that was scored on several tasks has no single `test_mean`."""
+    return {"test_mean": next(iter(by_task.values())) if len(by_task) == 1 else None, "test_means": by_task}
 
 
 def _job(job: Job, is_sweep_running: bool) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """`tracking.tensorboard`: copies each job's curves into an event file, while the sweep runs."""
 
-import shutil
+import io
 import threading
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from pipeline.spec import SweepSpec
 from pipeline.usercode.extras import require
 
 FOLDER = "tensorboard"
+_NAME = "events.out.tfevents.pipeline"
 _SYNC_SECONDS = 2.0
 
 
@@ -22,18 +25,21 @@ def require_tensorboard(sweep: SweepSpec) -> None:
 
 
 class EventFiles:
-    """Each command writes them anew from the jobs' folders, so a resume neither repeats a point nor loses one."""
+    """Each command compares the event files with the jobs' folders, so a resume neither repeats a point nor loses one.
+
+    It appends to a file that is right so far, since a running TensorBoard never reads a file again from its start.
+    """
 
     def __init__(self, sweep: Path, is_on: bool, warn: Warn) -> None:
         self._folder, self._is_on, self._warn = sweep / FOLDER, is_on, warn
         self._labels: dict[Job, str] = {}
         self._offsets: dict[Job, int] = {}
+        self._files: dict[Job, Path] = {}
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._work, name="event-files", daemon=True)
 
     def __enter__(self) -> "EventFiles":
         if self._is_on:
-            shutil.rmtree(self._folder, ignore_errors=True)
             self._thread.start()
         return self
 
@@ -52,28 +58,55 @@ class EventFiles:
                 is_last = self._ending.wait(_SYNC_SECONDS)
                 for job, label in self._labels.items():
                     self._append(job, label)
+            self._remove_others(f"*/*/{_NAME}*")  # of jobs that have left the sweep
         except (OSError, ImportError) as error:
             self._warn(
                 f"the event files cannot be written: {error}. The sweep continues, and resume writes them again."
             )
 
     def _append(self, job: Job, label: str) -> None:
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        is_new = not self._offsets.get(job)
         lines, self._offsets[job] = job.metrics(self._offsets.get(job, 0))
-        if lines:
-            config = f"{store.slug(label, 100)}-{job.spec.config_key[:8]}"
-            (run := self._folder / config / f"seed={job.spec.seed}").mkdir(parents=True, exist_ok=True)
-            with (run / "events.out.tfevents.pipeline").open("ab") as file:
-                for event in _events(lines, is_new):
-                    RecordWriter(file).write(event.SerializeToString())
+        if not lines:
+            return
+        records = _records(lines, is_first=job not in self._files)
+        if job not in self._files:
+            key, seed = job.spec.config_key[:8], f"seed={job.spec.seed}"
+            (run := self._folder / f"{store.slug(label, 100)}-{key}" / seed).mkdir(parents=True, exist_ok=True)
+            self._files[job] = file = _file_to_continue(run, records)
+            self._remove_others(f"*-{key}/{seed}/{_NAME}*")  # such as one under the label that the config had before
+            records = records[file.stat().st_size :]
+        with self._files[job].open("ab") as stream:
+            stream.write(records)
+
+    def _remove_others(self, pattern: str) -> None:
+        """Removes the files that match and that this command is not writing, and the folders that this leaves empty."""
+        for file in {*self._folder.glob(pattern)} - {*self._files.values()}:
+            file.unlink()
+            with suppress(OSError):
+                file.parent.rmdir()
+                file.parent.parent.rmdir()
 
 
-def _events(lines: list[dict[str, Any]], is_new: bool) -> Iterator[Any]:
+def _file_to_continue(run: Path, records: bytes) -> Path:
+    """The run's file that holds the start of `records`, or else a new one, whose name sorts last."""
+    found = next((file for file in run.glob(f"{_NAME}*") if records.startswith(file.read_bytes())), None)
+    (file := found or run / f"{_NAME}.{time.time_ns()}").touch()
+    return file
+
+
+def _records(lines: list[dict[str, Any]], is_first: bool) -> bytes:
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    writer = RecordWriter(stream := io.BytesIO())
+    for event in _events(lines, is_first):
+        writer.write(event.SerializeToString())
+    return stream.getvalue()
+
+
+def _events(lines: list[dict[str, Any]], is_first: bool) -> Iterator[Any]:
     from tensorboard.compat.proto.event_pb2 import Event
 
-    if is_new:
+    if is_first:
         yield Event(wall_time=lines[0]["time"], file_version="brain.Event:2")
     for line in lines:
         wall_time, step = line.pop("time"), line.pop("step")

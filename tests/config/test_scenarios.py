@@ -14,6 +14,9 @@ FILES = {
     "MARK.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "gaps.csv": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
     "title.csv": "Winter days,,,\n\n" + CLEAN.replace(",", " , "),
+    "author.csv": "Exported by,Anna\nOn,2025-03-01\n" + CLEAN,
+    "padded.csv": "Exported by,Anna,,\n,,,\n" + CLEAN,
+    "joined.csv": CLEAN.replace("true\n", "true\n\ufeffday,price,site,peak\n"),
     "german.csv": "sep=;\nday;price;site;peak\n31.01.2025;1,5;007;TRUE\n01.02.2025;1.200;012;FALSE\n",
     "american.csv": 'day,price,site,peak\n1/31/2025,1.5,007,TRUE\n2/1/2025,"1,200",012,FALSE\n',
     "tabs.txt": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -59,13 +62,26 @@ def test_one_column_and_empty_cells(workdir, text, options):
         ("a,b\nx,2\nTotal,2\n", "line 3: 'Total' seems to be a total"),
         ("My weeks\nweek\n1\n", "line 2: 'week' is no number"),
         ("1,2\n3,4\n", "line 1: 1 is no name for a column"),
+        ("a,b\nfalse,1\nn/a,2\ntrue,3\n", "line 3: 'n/a' is neither true nor false"),
+        ("a,b\n31.01.2025,1\nn/a,2\n", "line 3: 'n/a' is no date"),
+        ("Exported by,Anna\ncity,season\nParis,winter\n", "line 1: 'Exported by' seems to start a title"),
+        ("Author,Anna\ncity,peak\nParis,true\n", "line 2: 'peak' is neither"),
+        ("Author,Anna\nday,city\n2025-01-31,Paris\n", "line 2: 'day' is no date"),
+        ("Author,Anna\na,b,c\nx,y,z\n", "line 2: column 3 has no name on line 1"),
+        ("a,b\nx,y\nb,a\ny,x\n", "line 3: this seems to repeat the header"),
+        ("city\nParis\ncity\nRome\n", "line 3: this seems to repeat the header"),
+        ("Paris,true\nRome,false\n", "line 1: true is no name for a column"),
+        ("2025-01-31,x\n2025-02-01,y\n", "line 1: 2025-01-31 is no name"),
+        ("Paris;0,5\nRome;1,5\n", "line 1: "),
+        ("site_1.csv\nsite_2.csv\n", "line 1: site_1.csv is no name"),
+        ("Paris,winter\nRome,summer\nOslo,winter\n", "line 1: winter is no name"),
         ("a,a\n1,2\n", "two columns called a"),
         ("a,b\n1,2,3\n", "line 2: column 3 has no name"),
         ("a,b\n", "holds no scenarios"),
         ("", "holds no scenarios"),
         ("a\n" + "1\n" * 10_001, "the limit is 10,000"),
     ],
-    ids=range(14),
+    ids=range(27),
 )
 def test_what_is_ambiguous_is_refused_by_line(workdir, text, message):
     with pytest.raises(InputError, match=message):
@@ -83,3 +99,10 @@ def test_what_is_ambiguous_is_refused_by_line(workdir, text, message):
 )
 def test_a_wrong_setting_is_named(workdir, word, message):
     assert message in problem(word)
+
+
+def test_a_config_with_a_copy_of_a_files_rows_gets_the_file_as_it_is_now(workdir):
+    best = write(workdir / "best.yaml", "eval: {scenarios: {file: s.csv, options: [{week: 1}]}}")
+    assert job(f"experiment={best}").eval.scenarios.options == ({"week": 1},)
+    write(workdir / "s.csv", "week\n2\n")
+    assert job(f"experiment={best}").eval.scenarios.options == ({"week": 2},)

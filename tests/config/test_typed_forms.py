@@ -115,4 +115,5 @@ def test_a_decimal_comma_is_not_taken_for_a_sweep(words):
 
 def test_written_yaml_reads_back_the_same(tmp_path):
     values = {"texts": ["09", "1e3", "0o7", "no", "2024-01-31", "é"], "numbers": [1e-5, 1e22, 10], "flag": False}
+    values |= {"commas": ["64,64", "lin_0,5"], "net_arch": "8, 8, 8", "\xa0a": ["a\n\u200bb", "word \u2003" * 50]}
     assert read_yaml(write(tmp_path / "best.yaml", to_yaml(values))) == values

@@ -5,11 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipeline.search.outcome import decided
+from pipeline.search.outcome import decided, write_best
 from pipeline.search.record import SearchRecord, Trial
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
 from pipeline.spec import EvalSpec
+from tests.support.config import job, write
 
 POOR, GOOD = [95, 100, 105, 98, 102], [490, 495, 480, 499, 485]
 
@@ -53,3 +54,13 @@ def test_tuning_is_seldom_said_to_help_when_all_configs_are_alike():
     share = np.mean([outcome(*scores).winner is not None for scores in draws])
     print(share)
     assert share < 0.05
+
+
+def test_the_best_settings_load_with_their_text_and_with_the_scenario_file_as_it_is_now(workdir):
+    file = write(workdir / "weeks.csv", "week\n1\n")
+    start = job("env.kwargs.widths='64,64'", "eval.scenarios=weeks.csv", "eval.test_scenarios=[{week:9}]")
+    write_best(SearchRecord.model_construct(space=SimpleNamespace(start=start), trials=[], winner=None), workdir)
+    write(file, "week\n2\n")
+    loaded = job("experiment=best.yaml")
+    assert loaded.config_key == start.config_key and loaded.env.kwargs == {"widths": "64,64"}
+    assert [loaded.eval.scenarios_of(split) for split in ("validation", "test")] == [({"week": 2},), ({"week": 9},)]
