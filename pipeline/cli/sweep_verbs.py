@@ -9,6 +9,7 @@ from pipeline import store
 from pipeline.errors import InputError
 
 _MLFLOWS_OWN = r"artifacts|mlflow\.db.*"
+_NOT_HTML = r"\.(pdf|(doc|ppt|xls)x?|od[pst]|rtf|md|rst|txt|tex|[ct]sv|jsonl?|ya?ml|png|jpe?g|svg|ipynb|zip)"
 
 
 def list_sweeps(arguments: Namespace) -> int:
@@ -72,7 +73,7 @@ def report(arguments: Namespace) -> int:
     file = arguments.out or (arguments.sweeps[0] if len(folders) == 1 else Path()) / REPORT
     if file.is_dir():
         raise InputError.of("--out", f"{file} is a folder. Name a file, such as {file / REPORT}.")
-    if file.suffix[1:].isalpha() and file.suffix.lower() not in (".html", ".htm"):
+    if re.fullmatch(_NOT_HTML, file.suffix.lower()):
         fix = f"Name it {file.with_suffix('.html')}. For a PDF, print that page from a browser."
         raise InputError.of("--out", f"the report is an HTML page, not a {file.suffix} file. {fix}")
     write_report(folders, file.resolve())

@@ -47,14 +47,15 @@ def read_table(text: str) -> list[dict[str, Any]]:
             raise InputError(f"line {header.line}: there are two columns called {name}. Rename one.")
         else:
             columns[name] = cells
-    for name in (name for name, cells in columns.items() if _is_value(name) or _is_like_any(name, cells.values())):
+    is_all_text = not any(_is_value(cell) for row in rows[:1] for cell in row.cells)  # so no type marks the header
+    for name in (n for n in columns if _is_value(n) or (is_all_text and _is_like_any(n, columns[n].values()))):
         raise InputError(f"line {header.line}: {name} is no name for a column. Put a header above the values.")
     marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
     usual = {"."} if separator == "," else set[str]().union(*marks.values())
     values = {name: _column(name, cells, marks[name] or usual) for name, cells in columns.items()}
     if has_bare_title and all(isinstance(value, str) for own in values.values() for value in own.values()):
         raise InputError(f"line {header.line}: this may be the header, or a value. Quote it, or remove the line above.")
-    if rows and _TITLE.fullmatch(header.cells[0]) and not any(map(_is_value, rows[0].cells)):
+    if rows and is_all_text and _TITLE.fullmatch(header.cells[0]):
         fix = "Remove the line, or else rename the column."
         raise InputError(f"line {header.line}: {header.cells[0]!r:.80} seems to start a title, not the header. {fix}")
     return [{name: own[row.line] for name, own in values.items() if row.line in own} for row in rows]

@@ -43,6 +43,7 @@ def test_a_file_as_people_save_it_makes_the_same_task(workdir, name):
         ("a,b\n1,\n,x\n", [{"a": 1}, {"b": "x"}]),
         ("a,b\nn,x\ns,x;y\ne,y\n", [{"a": "n", "b": "x"}, {"a": "s", "b": "x;y"}, {"a": "e", "b": "y"}]),
         ('a,b\n"1,2",1.125\n', [{"a": 1.2, "b": 1.125}]),
+        ("rain,mm\nrain,4\nsnow,2\n", [{"rain": "rain", "mm": 4}, {"rain": "snow", "mm": 2}]),
         ("Weeks, winter\na;b\n1;2\n", [{"a": 1, "b": 2}]),
     ],
 )

@@ -40,6 +40,8 @@ def test_a_report_on_several_sweeps_pools_the_seeds_of_a_config_once(runner, wor
     assert "".join(leaderboard(only_task(whole))[1][0][1:5]) in text
     assert "a2c" in text
     assert "not a sweep" in runner("report", "outputs", expect=2).err
+    assert "Name it r.html" in runner("report", first, "--out", "r.pdf", expect=2).err
+    assert not (workdir / "r.pdf").exists()
 
 
 def test_users_text_stays_text(runner, workdir):

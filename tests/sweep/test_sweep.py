@@ -102,6 +102,9 @@ def test_evaluation_settings_add_tasks_but_no_training(runner):
     assert len(jobs_of(folder)) == 1
     assert sorted(task.env_kwargs["g"] for task in tasks) == [1.0, 20.0]
     assert tasks[0].best.test_mean != tasks[1].best.test_mean
+    (job,) = json.loads(runner("status", folder, "--json").out)["each_job"]
+    assert job["test_means"] == pytest.approx({task.name: task.best.test_mean for task in tasks})
+    assert f"{tasks[1].best.test_mean:.4g} on {tasks[1].name}" in runner("status", folder).out
     with pytest.raises(pipeline.InputError, match="several tasks"):
         pipeline.load_agent(folder)
     assert pipeline.load_agent(folder, task=tasks[1].name).folder == folder / tasks[1].best.agent
