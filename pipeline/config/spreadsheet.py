@@ -185,7 +185,8 @@ def _dates(name: str, cells: dict[int, str]) -> dict[int, Any] | None:
     spellings = [each for each in _DAYS if any(_day(cell, each) for cell in texts[:1] + texts[-1:])]
     readings = [{line: day for line, cell in cells.items() if (day := _day(cell, each))} for each in spellings]
     if readings:
-        _require_all(name, cells, max(readings, key=len), "no date in the same spelling")
+        fullest = max(readings, key=len)
+        _require_all(name, cells, fullest, "no date in the same spelling")
     readings = [reading for reading in readings if len(reading) == len(cells)]
     for line in (line for line in cells if len({reading[line] for reading in readings}) > 1):
         raise InputError(

@@ -58,7 +58,7 @@ class MultiAgentAdapter(gym.Env):
         if self.inner.is_over:
             info = self.summary() | info
         if INFOS in self._shared:
-            info = {**infos, **info}
+            info = {**infos, **info}  # type: ignore[dict-item]
         return self._latest, sum(rewards.values()), self.inner.is_over, False, info
 
     @property
