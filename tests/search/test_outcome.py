@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from pipeline.records import Selection
-from pipeline.search.outcome import decided
+from pipeline.search.outcome import decided, write_best
 from pipeline.search.record import SearchRecord, Trial
 from pipeline.spec import EvalSpec
+from tests.support.config import job, write
 from tests.support.scores import episode_scores, result_of, run_of
 
 POOR, GOOD = [95, 100, 105, 98, 102], [490, 495, 480, 499, 485]
@@ -62,3 +63,13 @@ def test_the_leaderboard_shows_the_test_that_the_verdict_rests_on():
     untuned = selection.tasks[0].configs[-1]
     assert selection.tasks[0].verdict.startswith("Tuning helped") and record.winner == 1
     assert (untuned.label, untuned.tied_with_leader) == ("untuned", False) and untuned.p_value < 0.05
+
+
+def test_the_best_settings_load_with_their_text_and_with_the_scenario_file_as_it_is_now(workdir):
+    file = write(workdir / "weeks.csv", "week\n1\n")
+    start = job("env.kwargs.widths='64,64'", "eval.scenarios=weeks.csv", "eval.test_scenarios=[{week:9}]")
+    write_best(SearchRecord.model_construct(space=SimpleNamespace(start=start), trials=[], winner=None), workdir)
+    write(file, "week\n2\n")
+    loaded = job("experiment=best.yaml")
+    assert loaded.config_key == start.config_key and loaded.env.kwargs == {"widths": "64,64"}
+    assert [loaded.eval.scenarios_of(split) for split in ("validation", "test")] == [({"week": 2},), ({"week": 9},)]
