@@ -8,6 +8,7 @@ has each sweep of `STATES` twice, without its report and its MLflow store: in `i
 """
 
 import json
+import lzma
 import os
 import pickle
 import shutil
@@ -122,9 +123,11 @@ def actions_of(agent):
 
 
 def final_weights(job):
+    """They are rounded to five decimals, which keeps `golden.json` small."""
     last = max(job.glob("checkpoints/*"), key=lambda folder: int(folder.name))
     files = (safetensors.numpy.load_file(file) for file in sorted(last.glob("*.safetensors")))
-    return np.concatenate([tensors[name].ravel() for tensors in files for name in sorted(tensors)]).tolist()
+    weights = np.concatenate([tensors[name].ravel() for tensors in files for name in sorted(tensors)])
+    return weights.astype(float).round(5).tolist()
 
 
 def outcome(sweep):
@@ -292,16 +295,17 @@ def main(checkout, archive):
 def pack(checkout, archive):
     """Leaves out this machine's paths where it can: tracebacks and Slurm's scripts have them."""
 
-    def wanted(member):
-        path = Path(member.name)
-        is_bulk = "mlflow.db" in path.name or path.name in ("report.html", "artifacts")
-        return None if (is_bulk and path.parts[0] != "outputs") or path.suffix == ".sh" else member
+    def is_wanted(path):
+        is_bulk = "mlflow.db" in path.name or path.name == "report.html" or "artifacts" in path.parts
+        return path.suffix != ".sh" and (path.parts[0] == "outputs" or not is_bulk)
 
     for log in Path().rglob("*.log"):
         log.write_text(log.read_text().replace(f"{checkout}/", "").replace(f"{sys.prefix}/", ""))
-    with tarfile.open(archive, "w:xz", preset=9) as files:
-        for name in filter(os.path.exists, ("golden.json", "outputs", "interrupted", "finished")):
-            files.add(name, filter=wanted)
+    patterns = ("golden.json", "outputs/**/*", "interrupted/**/*", "finished/**/*")
+    paths = [path for pattern in patterns for path in Path().glob(pattern) if is_wanted(path)]
+    with tarfile.open(archive, "w:xz", format=tarfile.GNU_FORMAT, preset=9 | lzma.PRESET_EXTREME) as files:
+        for path in sorted(paths, key=lambda path: (path.name, path)):  # files of one kind compress better together
+            files.add(path, recursive=False)
 
 
 if __name__ == "__main__":

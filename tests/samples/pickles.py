@@ -5,12 +5,12 @@ import pickletools
 from pathlib import Path
 from zipfile import ZipFile, is_zipfile
 
-_PATTERNS = (".resume", ".final", "*.pkl", "*.request", "*.answer")
+STATES, QUEUED = (".resume", ".final"), ("*.pkl", "*.request")
 
 
-def names_in_folder(folder):
+def names_in_folder(folder, patterns):
     """Each name is written `module:name`."""
-    return {name for pattern in _PATTERNS for file in Path(folder).rglob(pattern) for name in names_in(_read(file))}
+    return {name for pattern in patterns for file in Path(folder).rglob(pattern) for name in names_in(_read(file))}
 
 
 def _read(file):

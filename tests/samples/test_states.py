@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pipeline.algos.engines import ENGINES
 from pipeline.launch.supervision import supervise
-from pipeline.records import SweepRecord
+from pipeline.processes import preload
+from pipeline.records import Selection, SweepRecord
 from tests.samples import make
 from tests.samples.release import copy_of
-from tests.support.sweeps import jobs_of, only_task
+from tests.support.sweeps import jobs_of
 
 EXTENDED_IN_CI = ("droq", "selfplay", "torch_sac")
 
@@ -38,6 +40,7 @@ def test_an_interrupted_job_continues_to_the_same_weights(workdir, warm_server, 
     jobs = jobs_of(workdir / "interrupted" / name)
     assert [job.spec.name for job in jobs] == sorted(golden)
     for job in jobs:
+        preload(warm_server.address, ENGINES[job.spec.train.engine].module(job.spec.algo.name))  # as the driver does
         job.reopen()
         supervise(job, warm_server.address, cores=1)
         assert_continued(job, golden[job.name]["resumed"])
@@ -61,9 +64,9 @@ def test_an_interrupted_sweep_resumes_to_the_same_winner(runner, name):
     runner("resume", folder := Path("interrupted", name))
     for job in jobs_of(folder):
         assert_continued(job, golden[job.name]["resumed"])
-    found, released = only_task(folder), only_task(Path("finished", name))
-    assert (found.model, found.best.job) == (released.model, released.best.job)
-    assert found.best.test_mean == pytest.approx(released.best.test_mean, abs=1e-3)
+    for found, released in zip(Selection.read(folder).tasks, Selection.read(Path("finished", name)).tasks, strict=True):
+        assert (found.model, found.best.job) == (released.model, released.best.job)
+        assert found.best.test_mean == pytest.approx(released.best.test_mean, abs=1e-3)
 
 
 @pytest.mark.long
@@ -81,7 +84,8 @@ def test_the_same_command_trains_the_same_jobs_to_the_same_weights(runner, name)
 def test_each_job_keeps_its_name_its_task_key_and_its_model_name(workdir):
     copy_of("finished")
     for folder in Path("finished").iterdir():
-        (task,) = json.loads((folder / "selection.json").read_text())["tasks"]
+        tasks = json.loads((folder / "selection.json").read_text())["tasks"]
+        models = {job: task["model"] for task in tasks for config in task["configs"] for job in config["jobs"]}
         for job in jobs_of(folder):
             key = json.loads((job.folder / "scores.json").read_text())["task"]
-            assert (job.spec.name, job.spec.task.key, job.spec.task.model_name) == (job.name, key, task["model"])
+            assert (job.spec.name, job.spec.task.key, job.spec.task.model_name) == (job.name, key, models[job.name])

@@ -26,8 +26,9 @@ def assert_ranking(folder, expected):
 def test_a_winner_acts_as_it_did_from_its_folder_and_from_the_registry(golden, name):
     folder, model = Path("outputs", name), golden[name]["ranking"]["model"]
     assert only_task(folder).model == model
-    for source in (folder, f"models:/{model}@champion"):
-        np.testing.assert_allclose(make.actions_of(pipeline.load_agent(source)), golden[name]["actions"], atol=1e-4)
+    champion = "cleaned" if name == "finished" else name  # those two sweeps share a model
+    for source, sweep in ((folder, name), (f"models:/{model}@champion", champion)):
+        np.testing.assert_allclose(make.actions_of(pipeline.load_agent(source)), golden[sweep]["actions"], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", make.SELECTED)
