@@ -80,7 +80,7 @@ def make_vec_env(
 
     from pipeline.envs.make import EnvFactory
     from pipeline.envs.spaces import JointSpace
-    from pipeline.envs.vec import make_vec
+    from pipeline.envs.vec_env.seeded import make_vec
     from pipeline.fields import validated
     from pipeline.spec import EnvSpec
 

@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.spec import DataRecord, EnvSpec, EvalSpec, JobSpec, calls
+from pipeline.storage import store
 
 MAX_FILES = 200_000
 _CHUNK = 2**25  # bytes; the chunks of a large file are hashed on several cores

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline import store
 from pipeline.agent.manifest import FILE
 from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
 from pipeline.records import REPLACED, Job, Selection, TaskSelection
 from pipeline.spec import SweepSpec
+from pipeline.storage import store
 from pipeline.tracking.settings import mlflow_settings
 
 # Folders that a search for agents passes over, each with the neighbour that shows it to be one of ours.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, settings
 
-from pipeline.config.compose import Composer
+from pipeline.config.hydra.compose import Composer
 from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer
 from pipeline.tracking.settings import DEFAULTS

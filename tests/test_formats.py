@@ -1,8 +1,8 @@
 import pytest
 
 import pipeline
-from pipeline import formats
 from pipeline.errors import DamagedFile, PipelineError
+from pipeline.storage import formats
 from tests.support.jobs import stored_agent, tiny_spec
 
 

@@ -17,7 +17,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from pipeline import renamed
+from pipeline.storage import renamed
 
 PACKAGE = Path(__file__).parents[1] / "pipeline"
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pipeline import store
+from pipeline.storage import store
 
 KEYS = st.text(max_size=3) | st.integers() | st.sampled_from(["$float", "$items"])
 PLAIN = st.recursive(

@@ -58,7 +58,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "reference", ["json:loads", "gymnasium:Env", "pipeline.envs.episode_statistics:EpisodeStatistics"]
+    "reference", ["json:loads", "gymnasium:Env", "pipeline.envs.wrappers.episode_statistics:EpisodeStatistics"]
 )
 def test_installed_code_is_not_the_users_own(reference):
     assert find_sources([reference]) == {}

@@ -15,9 +15,9 @@ from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.finite import observation_fault
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.mask_formats import checked, mask_in
-from pipeline.envs.multi_agent import MultiAgentAdapter
+from pipeline.envs.multi_agent.adapter import MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace
-from pipeline.envs.wrapper_state import FrozenStatistics, State
+from pipeline.envs.wrappers.wrapper_state import FrozenStatistics, State
 from pipeline.errors import AgentError, PipelineError, describe
 from pipeline.spec import AgentId, calls
 from pipeline.usercode import UserCode

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from pipeline import formats, store
 from pipeline.errors import AgentError, DamagedAgent, DamagedFile, PipelineError
 from pipeline.fields import Spec
 from pipeline.spec import EnvSpec, JobSpec, Source, wrappers_key
+from pipeline.storage import formats, store
 
 FILE = "manifest.json"
 WRAPPER_STATE = "wrappers/state.safetensors"  # what the env's wrappers learned in training, if anything

@@ -19,10 +19,10 @@ from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors,
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.space_codec import encode_space
 from pipeline.envs.spaces import Spaces
-from pipeline.envs.wrapper_state import LastNormalizer, Learned
+from pipeline.envs.wrappers.wrapper_state import LastNormalizer, Learned
 from pipeline.fields import Kwargs
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec
-from pipeline.store import staged
+from pipeline.storage.store import staged
 from pipeline.usercode import UserCode, split
 
 Preprocessing = list[Stack | VecNormalize]

@@ -11,15 +11,15 @@ import numpy as np
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from pipeline.algos.build import algorithm_class
 from pipeline.checks.needs import uses_her
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.batched.atari import AtariAdapter
 from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import Spaces, layout
-from pipeline.envs.vec import TOO_MANY_ENVS, SeededVecEnv
+from pipeline.envs.vec_env.seeded import TOO_MANY_ENVS, SeededVecEnv
 from pipeline.errors import InputError, Problem, describe
+from pipeline.learners.build import algorithm_class
 from pipeline.seeds import MAX_BATCH, MAX_ENVS
 from pipeline.spec import JobSpec
 from pipeline.usercode import UserCode

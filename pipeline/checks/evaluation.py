@@ -15,10 +15,10 @@ from pipeline.agent.roles import sides_of
 from pipeline.checks.games import opponent_problems
 from pipeline.checks.result import Findings, Probe
 from pipeline.checks.rollout import RandomRollout
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
 from pipeline.envs.spaces import JointSpace
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import AgentError, InputError, MetricError, NotFinite, PipelineError, Problem, describe
 from pipeline.evaluation.baseline import is_rule, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.agent.preprocessing import parts_of
 from pipeline.envs.spaces import JointSpace, is_image
-from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import Problem
 from pipeline.evaluation.baseline import is_rule
 from pipeline.spec import TEAM, EnvSpec, EvalSpec, JobSpec, SelfPlaySpec

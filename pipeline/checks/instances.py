@@ -10,8 +10,8 @@ from pipeline.checks.result import Probe
 from pipeline.checks.rollout import RandomRollout
 from pipeline.checks.survey import OTHER_SEED, SEED, Survey, survey
 from pipeline.envs.closing import CLOSE_SECONDS, close_all
-from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.wrappers.isolated_rng import RNGUsage
 from pipeline.errors import PipelineError
 from pipeline.processes import Child, NoAnswer
 from pipeline.usercode import UserCode

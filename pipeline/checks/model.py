@@ -16,21 +16,21 @@ from gymnasium import spaces
 from pipeline import errors
 from pipeline.agent import policy_kwargs
 from pipeline.agent.mapping import assign, check_score
-from pipeline.algos import build
-from pipeline.algos.engines import ENGINES, choose_engine
 from pipeline.algos.registry import check_action_space, check_multi_agent
-from pipeline.algos.torch_engine.engine import cuda_graphs_obstacle
-from pipeline.algos.warm_start import warm_start
 from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.result import CheckResult
+from pipeline.engines.choice import ENGINES, choose_engine
+from pipeline.engines.torch.engine import cuda_graphs_obstacle
 from pipeline.envs.actions import MixedSpace
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, Spaces, layout
-from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import AgentError, InputError, Problem, collecting, raise_if_any, under_key
 from pipeline.evaluation.baseline import is_rule
+from pipeline.learners import build
+from pipeline.learners.warm_start import warm_start
 from pipeline.processes import in_fork
 from pipeline.seeds import Split
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls

@@ -10,17 +10,17 @@ from gymnasium import spaces
 
 from pipeline import errors
 from pipeline.agent.preprocessing import parts_of
-from pipeline.algos.callbacks import unsupported_uses
-from pipeline.algos.frame_buffer import stores_frames_once
 from pipeline.algos.registry import WITH_MASKS
 from pipeline.checks.rollout import RandomRollout
+from pipeline.engines.callbacks import unsupported_uses
 from pipeline.envs.actions import choices, is_composite
 from pipeline.envs.mask_formats import categorical_parts
 from pipeline.envs.masks import NO_MASKS, action_masks, random_action
 from pipeline.envs.spaces import JointSpace, is_image
-from pipeline.envs.vec import SeededVecEnv
-from pipeline.envs.wrapper_state import learnable_state
+from pipeline.envs.vec_env.seeded import SeededVecEnv
+from pipeline.envs.wrappers.wrapper_state import learnable_state
 from pipeline.errors import InputError, Problem, RunError
+from pipeline.learners.frame_buffer import stores_frames_once
 from pipeline.processes.memory import total_memory
 from pipeline.spec import JobSpec
 

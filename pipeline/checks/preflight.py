@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.checks.result import CheckResult, Findings, Probe
 from pipeline.errors import NotFinite, PipelineError, Problem
 from pipeline.evaluation.baseline import is_stored_agent
 from pipeline.processes import Pool, deferred
 from pipeline.sources import agent_folder
 from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task, strictest
+from pipeline.storage import store
 
 _CHECK, _PROBE = deferred("pipeline.checks.model:check_config"), deferred("pipeline.checks.probe:probe_env")
 _EVALUATION = deferred("pipeline.checks.evaluation:check_evaluation")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.errors import Problem
 from pipeline.secrets import masked
 from pipeline.spec import AgentId, EnvSpec, EvalSpec, Instances, JobSpec, Order, Source
+from pipeline.storage import store
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from pipeline import store
 from pipeline.agent.space_codec import decode_space, encode_space
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.finite import not_finite
 from pipeline.envs.masks import legal_action
-from pipeline.envs.multi_agent import REWARD, MultiAgentAdapter
+from pipeline.envs.multi_agent.adapter import REWARD, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import InputError, NotFinite, PipelineError, RunError, describe
 from pipeline.seeds import env_seed
+from pipeline.storage import store
 
 
 class RandomRollout:

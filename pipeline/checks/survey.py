@@ -12,9 +12,9 @@ import numpy as np
 from pipeline import stats
 from pipeline.agent.roles import sides_of
 from pipeline.checks.rollout import RandomRollout
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.spaces import JointSpace
-from pipeline.envs.wrapper_state import initial_state, layers, restore
+from pipeline.envs.wrappers.episode_statistics import find_statistics
+from pipeline.envs.wrappers.wrapper_state import initial_state, layers, restore
 from pipeline.evaluation.envs import DEFAULT_CAP
 from pipeline.spec import REWARDS_CANCEL, TEAM, AgentId, EvalSpec
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from pipeline.cli import sweep_verbs, verbs
 from pipeline.config.command import CONF
 from pipeline.errors import InputError, suggest
 
@@ -129,25 +128,28 @@ def _ui_flags(parser: argparse.ArgumentParser) -> None:
 
 
 class Verb(NamedTuple):
+    """`function` is in `pipeline.commands`. It takes the arguments and any session, and returns the exit status."""
+
     purpose: str
     flags: Callable[[argparse.ArgumentParser], None]
-    call: Callable[[argparse.Namespace], int]
+    function: str
+    needs_session: bool = False
 
 
-_TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, verbs.train)
+_TRAIN = Verb("Train and evaluate agents, log them to MLflow, and select the best.", _sweep_flags, "train:run", True)
 VERBS = {
-    "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, verbs.check),
-    "evaluate": Verb("Score stored agents, and select among them.", _evaluate_flags, verbs.evaluate),
-    "list": Verb("Show every sweep: its state, jobs, best score and size.", _list_flags, sweep_verbs.list_sweeps),
-    "status": Verb("Show one sweep's jobs, running or not.", _status_flags, sweep_verbs.status),
-    "resume": Verb("Finish a sweep that was interrupted, or add seeds to one.", _resume_flags, verbs.resume),
-    "extend": Verb("Train a job, or a sweep's leading config, for longer.", _extend_flags, verbs.extend),
-    "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, verbs.rerun),
-    "report": Verb("Write one page that compares sweeps.", _report_flags, sweep_verbs.report),
-    "play": Verb("Watch an agent, in a window or as a video.", _play_flags, verbs.play),
-    "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, verbs.export),
-    "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, sweep_verbs.ui),
-    "clean": Verb("Show, and with --yes remove, what sweeps no longer need.", _clean_flags, sweep_verbs.clean),
+    "check": Verb("Check every job as a launch would, then stop.", _sweep_flags, "train:check", True),
+    "evaluate": Verb("Score stored agents, and select among them.", _evaluate_flags, "evaluate:run", True),
+    "list": Verb("Show every sweep: its state, jobs, best score and size.", _list_flags, "list:run"),
+    "status": Verb("Show one sweep's jobs, running or not.", _status_flags, "status:run"),
+    "resume": Verb("Finish a sweep that was interrupted, or add seeds to one.", _resume_flags, "resume:run", True),
+    "extend": Verb("Train a job, or a sweep's leading config, for longer.", _extend_flags, "extend:run", True),
+    "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, "rerun:run", True),
+    "report": Verb("Write one page that compares sweeps.", _report_flags, "report:run"),
+    "play": Verb("Watch an agent, in a window or as a video.", _play_flags, "play:run"),
+    "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, "export:run"),
+    "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, "ui:run"),
+    "clean": Verb("Show, and with --yes remove, what sweeps no longer need.", _clean_flags, "clean:run"),
 }
 
 
@@ -161,7 +163,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         verb, parser = (_TRAIN, _Parser(PROGRAM, f"{PROGRAM} [COMMAND] [-m] [KEY=VALUE ...]", epilog=_overview()))
         parser.add_argument("--hydra-help", action="help", help=argparse.SUPPRESS)
     parser.description, parser.formatter_class = verb.purpose, argparse.RawDescriptionHelpFormatter
-    parser.set_defaults(verb=verb.call)
+    parser.set_defaults(verb=verb)
     verb.flags(parser)
     return parser.parse_intermixed_args(words)
 

@@ -1,5 +1,6 @@
 """What the user asked for. This module is light, so that `--help` can use it."""
 
+from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,3 +28,8 @@ class Command:
         if self.config_name != "config":
             flags += ["--config-name", self.config_name]
         return (*flags, *self.overrides)
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> "Command":
+        files = tuple(arguments.config_dir), arguments.config_path, arguments.config_name.removesuffix(".yaml")
+        return cls(tuple(arguments.overrides), arguments.multirun, *files)

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException, UnsupportedInterpolationType
 
 from pipeline.config.environment import with_our_resolvers, with_references
-from pipeline.config.overrides import KeyOverride
+from pipeline.config.hydra.overrides import KeyOverride
 from pipeline.errors import InputError, Problem, first_line
 
 Values = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from pipeline.config.overrides import MAX_JOBS
+from pipeline.config.hydra.overrides import MAX_JOBS
 from pipeline.errors import InputError, under_key
 from pipeline.usercode.by_value import reference_to
 

@@ -8,12 +8,21 @@ from typing import Any
 
 from pipeline.config import schema
 from pipeline.config.command import Command
-from pipeline.config.compose import GROUPS, Choices, Composer
-from pipeline.config.launcher import Launcher
+from pipeline.config.files.presets import Preset, Presets
+from pipeline.config.files.scenarios import overruled, refreshed
+from pipeline.config.hydra.compose import GROUPS, Choices, Composer
+from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.overrides import (
+    Axis,
+    Interval,
+    KeyOverride,
+    grid,
+    is_for_hydra,
+    is_swept,
+    latest,
+    parse_axes,
+)
 from pipeline.config.layers import Values, apply, interpolated, merged
-from pipeline.config.overrides import Axis, Interval, KeyOverride, grid, is_for_hydra, is_swept, latest, parse_axes
-from pipeline.config.presets import Preset, Presets
-from pipeline.config.scenarios import overruled, refreshed
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.config.arguments import check_argument
+from pipeline.config.files.scenarios import with_scenarios
 from pipeline.config.layers import Values, interpolated, merged
-from pipeline.config.scenarios import with_scenarios
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
 from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec

@@ -9,12 +9,12 @@ from typing import Any
 from pipeline import secrets
 from pipeline.config import schema
 from pipeline.config.command import CONF, Command
-from pipeline.config.compose import Composer
-from pipeline.config.launcher import Launcher, is_for_launcher
+from pipeline.config.files.yaml_files import read_yaml
+from pipeline.config.hydra.compose import Composer
+from pipeline.config.hydra.launcher import Launcher, is_for_launcher
+from pipeline.config.hydra.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.layers import apply, merged
-from pipeline.config.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.resolve import Resolved
-from pipeline.config.yaml_files import read_yaml
 from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
 from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec

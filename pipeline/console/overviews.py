@@ -8,7 +8,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from pipeline.console.terminal import Terminal, command_line
-from pipeline.store import shown
+from pipeline.storage.store import shown
 
 _MOST_JOBS = 50
 

@@ -8,10 +8,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
-from pipeline import store
 from pipeline.console.terminal import SECONDS_BETWEEN_LINES, Terminal
 from pipeline.records import Job, JobResult, Progress
-from pipeline.selection.verdict import number
+from pipeline.selection.wording.verdict import number
+from pipeline.storage import store
 
 _QUIET_SECONDS = 60  # with no word from a job for this long, its rate and time left no longer hold
 

@@ -13,13 +13,13 @@ from pipeline.console.terminal import Terminal
 from pipeline.records import Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
-from pipeline.selection import tables
-from pipeline.selection.labels import job_labels
-from pipeline.selection.verdict import best_agent, counted
-from pipeline.store import shown
+from pipeline.selection.wording import tables
+from pipeline.selection.wording.labels import job_labels
+from pipeline.selection.wording.verdict import best_agent, counted
+from pipeline.storage.store import shown
 
 if TYPE_CHECKING:
-    from pipeline.sweep.plan import Plan
+    from pipeline.sweep.planning.plan import Plan
 
 _MOST_CONFIGS = 20
 

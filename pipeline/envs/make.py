@@ -14,7 +14,6 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
-from pipeline.envs.agent_spaces import find_agent_spaces
 from pipeline.envs.batched.base import BatchedEnv
 from pipeline.envs.batched.make import (
     ATARI,
@@ -26,16 +25,17 @@ from pipeline.envs.batched.make import (
     needs_batch_size,
 )
 from pipeline.envs.batched.row import BatchRow
-from pipeline.envs.dict_style import as_known_api
-from pipeline.envs.episode_statistics import EpisodeStatistics
-from pipeline.envs.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.ids import OWN_ENV, is_from_known_library, resolve, successor
-from pipeline.envs.isolated_rng import IsolatedRNG, RNGUsage
 from pipeline.envs.masks import LatestStep
-from pipeline.envs.multi_agent import MultiAgentAdapter
+from pipeline.envs.multi_agent.adapter import MultiAgentAdapter
+from pipeline.envs.multi_agent.agent_spaces import find_agent_spaces
+from pipeline.envs.multi_agent.dict_style import as_known_api
 from pipeline.envs.stalls import watch_for_stalls, watched
-from pipeline.envs.working_directory import WorkingDirectory
-from pipeline.envs.wrapper_arguments import functions_in
+from pipeline.envs.wrappers.arguments import functions_in
+from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics
+from pipeline.envs.wrappers.gym_compatibility import constructed, with_gymnasium_api
+from pipeline.envs.wrappers.isolated_rng import IsolatedRNG, RNGUsage
+from pipeline.envs.wrappers.working_directory import WorkingDirectory
 from pipeline.errors import InputError, Problem, describe, suggest, under_key
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
@@ -212,7 +212,9 @@ def _explained(target: Any, spec: EnvSpec) -> Iterator[None]:
 def _as_parallel(env: Any, limit: int | None) -> Any:
     if (agent_spaces := find_agent_spaces(env := as_known_api(env))) is None:
         return None
-    from pipeline.envs.parallel_api import ParallelEnvAdapter  # PettingZoo is imported only where it is used
+    from pipeline.envs.multi_agent.parallel_api import (
+        ParallelEnvAdapter,  # PettingZoo is imported only where it is used
+    )
 
     return ParallelEnvAdapter(env, agent_spaces, limit)
 

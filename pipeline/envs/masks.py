@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pipeline.envs.episode_statistics import EpisodeStatistics
 from pipeline.envs.mask_formats import MASK_KEY, categorical_parts, checked, mask_in, sample_legal
 from pipeline.envs.spaces import JointSpace
-from pipeline.envs.wrapper_state import layers
+from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics
+from pipeline.envs.wrappers.wrapper_state import layers
 from pipeline.errors import InputError, RunError
 
 NO_MASKS = (

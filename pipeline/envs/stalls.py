@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
-from pipeline import store
+from pipeline.storage import store
 
 F = TypeVar("F", bound=Callable[..., Any])
 STALL_SECONDS = 20.0

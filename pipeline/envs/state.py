@@ -11,15 +11,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from pipeline import pickling
 from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.closing import closing_quietly
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
-from pipeline.envs.working_directory import own_folder
+from pipeline.envs.wrappers.working_directory import own_folder
 from pipeline.errors import PipelineError, is_library_file
 from pipeline.processes import Child, nearest_server
 from pipeline.seeds import globals_preserved
+from pipeline.storage import pickling
 
 _STEPS_BEFORE, _STEPS_AFTER = 10, 50
 _PLAIN = (int, float, list, dict, set, np.ndarray, np.generic, np.random.Generator)

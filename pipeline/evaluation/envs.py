@@ -11,13 +11,13 @@ import gymnasium as gym
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
 from pipeline.envs.closing import close_all
-from pipeline.envs.episode_statistics import EpisodeStatistics, find_statistics
 from pipeline.envs.finite import not_finite, observation_fault
-from pipeline.envs.isolated_rng import RNGUsage
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.multi_agent import RETURNS, MultiAgentAdapter
+from pipeline.envs.multi_agent.adapter import RETURNS, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, layout, readable_parts
-from pipeline.envs.wrapper_state import FrozenStatistics, State, initial_state, restore
+from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics, find_statistics
+from pipeline.envs.wrappers.isolated_rng import RNGUsage
+from pipeline.envs.wrappers.wrapper_state import FrozenStatistics, State, initial_state, restore
 from pipeline.errors import AgentError, NotFinite
 from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult

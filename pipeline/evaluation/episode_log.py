@@ -10,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from pipeline import stats
-from pipeline.envs.episode_statistics import EpisodeStatistics
 from pipeline.envs.finite import not_finite
-from pipeline.envs.isolated_rng import IsolatedRNG
-from pipeline.envs.wrapper_state import layers
+from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics
+from pipeline.envs.wrappers.isolated_rng import IsolatedRNG
+from pipeline.envs.wrappers.wrapper_state import layers
 from pipeline.errors import MetricError, suggest
 from pipeline.spec import EvalSpec
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Manifest
 from pipeline.agent.mapping import check_score
@@ -19,6 +18,7 @@ from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, Request
 from pipeline.seeds import derive, env_seed, globals_preserved, seed_globals
 from pipeline.spec import Task
+from pipeline.storage import store
 from pipeline.usercode import UserCode
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline import stats, store
+from pipeline import stats
 from pipeline.agent.agent import Agent
 from pipeline.envs.mask_formats import sample_legal
 from pipeline.envs.spaces import JointSpace
@@ -15,6 +15,7 @@ from pipeline.evaluation.players import Lineup, MultiAgentPlayer, Player, Policy
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, OUTCOMES, EpisodeResult, info_means
 from pipeline.spec import AgentId
+from pipeline.storage import store
 from pipeline.usercode import UserCode
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.actions import choices
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.mask_formats import sample_legal
 from pipeline.envs.masks import masks_for
-from pipeline.envs.multi_agent import ACTS_NEXT, TERMINATED, TRUNCATED
+from pipeline.envs.multi_agent.adapter import ACTS_NEXT, TERMINATED, TRUNCATED
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.spec import AgentId, EvalSpec
 

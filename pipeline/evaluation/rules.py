@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.masks import action_masks
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import InputError, RunError, describe
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.usercode import UserCode

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from pipeline.config.launcher import Launcher
+from pipeline.config.hydra.launcher import Launcher
 from pipeline.launch.capacity import Capacity, usable_cores
 from pipeline.launch.supervision import supervise, supervise_on_node
 from pipeline.records import Job

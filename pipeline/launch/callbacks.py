@@ -11,13 +11,13 @@ from hydra.experimental.callback import Callback
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline import store
-from pipeline.config.launcher import Launcher
+from pipeline.config.hydra.launcher import Launcher
 from pipeline.config.stored import escaped
 from pipeline.errors import InputError, PipelineError, RunError, Warn, describe
 from pipeline.processes import Child
 from pipeline.records import Job
 from pipeline.spec import JobSpec
+from pipeline.storage import store
 
 
 class Hooks:

@@ -20,8 +20,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline import store
-from pipeline.config.launcher import Launcher
+from pipeline.config.hydra.launcher import Launcher
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Evaluate, Request
@@ -34,6 +33,7 @@ from pipeline.launch.supervision import server_on_node
 from pipeline.processes import Child
 from pipeline.records import Job
 from pipeline.spec import Task
+from pipeline.storage import store
 
 _JOBS_IN_SLURM = 8  # unless `n_jobs` is set
 _POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0

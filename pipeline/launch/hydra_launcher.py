@@ -19,8 +19,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline import secrets
 from pipeline.config.command import Command
-from pipeline.config.compose import Composer
-from pipeline.config.launcher import Launcher
+from pipeline.config.hydra.compose import Composer
+from pipeline.config.hydra.launcher import Launcher
 from pipeline.errors import RunError
 from pipeline.launch.callbacks import around_job
 from pipeline.records import Job

@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline import store
-from pipeline.config.launcher import Launcher
+from pipeline.config.hydra.launcher import Launcher
 from pipeline.console.progress import ProgressDisplay
 from pipeline.errors import PipelineError
 from pipeline.launch import warm_up
@@ -18,7 +17,8 @@ from pipeline.launch.slurm_queue import SlurmQueue, arrays
 from pipeline.processes import Child, ready_among
 from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job
-from pipeline.selection.verdict import counted
+from pipeline.selection.wording.verdict import counted
+from pipeline.storage import store
 
 _POLL_SECONDS, _CLUSTER_POLL_SECONDS = 0.25, 1.0
 

@@ -12,9 +12,9 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from pipeline import store
 from pipeline.errors import RunError, Warn
 from pipeline.records import Job
+from pipeline.storage import store
 
 _LOOK_SECONDS = 10.0
 _LAG_SECONDS = 60.0  # a network disk may take this long to show a result

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from pipeline import store
 from pipeline.errors import PipelineError, RunError, Stopped
 from pipeline.processes import Child, ForkServer, deferred
 from pipeline.records import Job, Progress
+from pipeline.storage import store
 
 _WAIT_FOR_SLURM_SECONDS = 120
 

@@ -5,12 +5,12 @@ import importlib
 import os
 from collections.abc import Collection, Mapping
 
-from pipeline import store
-from pipeline.algos.engines import ENGINES, likely_engine
+from pipeline.engines.choice import ENGINES, likely_engine
 from pipeline.errors import PipelineError, RunError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, preload
 from pipeline.spec import JobSpec
+from pipeline.storage import store
 
 
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:

@@ -5,9 +5,9 @@ from typing import ClassVar, TypeVar
 
 from pydantic import ValidationError
 
-from pipeline import formats, store
 from pipeline.errors import DamagedFile
 from pipeline.fields import Spec
+from pipeline.storage import formats, store
 
 D = TypeVar("D", bound="Document")
 

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import yaml
 from pydantic import ValidationError
 
-from pipeline import formats, store
 from pipeline.errors import DamagedFile
 from pipeline.fields import Spec
 from pipeline.provenance import environment
 from pipeline.records.document import Document
 from pipeline.spec import JobSpec
+from pipeline.storage import formats, store
 
 
 class JobResult(Document):

@@ -8,14 +8,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from pipeline import store
 from pipeline.errors import InputError
 from pipeline.records import CandidateScore, Job, Selection, SweepRecord, TaskSelection
 from pipeline.report import charts
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
-from pipeline.selection import tables, verdict
 from pipeline.selection.merge import merge
+from pipeline.selection.wording import tables, verdict
+from pipeline.storage import store
 
 REPORT = "report.html"
 _CHECKPOINTS_LISTED, _TRIALS_LISTED, _SCENARIOS_LISTED = 10, 10, 5

@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pipeline import stats, store
+from pipeline import stats
+from pipeline.config.files.yaml_files import to_yaml
 from pipeline.config.stored import escaped
-from pipeline.config.yaml_files import to_yaml
 from pipeline.records import ConfigScore, Selection, TaskSelection
 from pipeline.search.record import START, SearchRecord, Trial
-from pipeline.selection.labels import value_text
 from pipeline.selection.ranking import compared, sample_of
-from pipeline.selection.significance import Comparison, compare_with_reference
-from pipeline.selection.tables import Rows
-from pipeline.selection.verdict import counted, number, reworded
+from pipeline.selection.statistics.significance import Comparison, compare_with_reference
+from pipeline.selection.wording.labels import value_text
+from pipeline.selection.wording.tables import Rows
+from pipeline.selection.wording.verdict import counted, number, reworded
 from pipeline.spec import JobSpec
+from pipeline.storage import store
 
 BEST = "best.yaml"
 

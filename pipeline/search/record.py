@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pipeline import store
 from pipeline.fields import Spec
 from pipeline.records import Document, Job
 from pipeline.search.space import Space
 from pipeline.spec import ONLY_FOR_TEST, SearchSpec, in_order
+from pipeline.storage import store
 
 START = "untuned"  # the starting config's label
 

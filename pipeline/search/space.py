@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.config.overrides import Axis, Interval, KeyOverride
+from pipeline.config.hydra.overrides import Axis, Interval, KeyOverride
 from pipeline.config.resolve import Resolved
 from pipeline.config.schema import VARS
 from pipeline.config.stored import laid_over
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.fields import Spec
-from pipeline.selection.labels import value_text
+from pipeline.selection.wording.labels import value_text
 from pipeline.spec import JobSpec
 
 Point = Mapping[str, Any]  # a value for each searched key

@@ -8,7 +8,7 @@ from pipeline.evaluation.baseline import RANDOM, is_rule
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult, ScoreCache, info_means
 from pipeline.records import BaselineScore, Failure, ScenarioScore
 from pipeline.selection.entries import read_candidate
-from pipeline.selection.repeats import clusters, shared_clusters
+from pipeline.selection.statistics.repeats import clusters, shared_clusters
 from pipeline.sources import agent_folder
 from pipeline.spec import EvalSpec, SweepSpec
 

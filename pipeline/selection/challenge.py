@@ -7,7 +7,7 @@ from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.records import Match
 from pipeline.seeds import Split
 from pipeline.selection.baselines import compared
-from pipeline.selection.verdict import counted, number, span
+from pipeline.selection.wording.verdict import counted, number, span
 
 
 class Outcome(NamedTuple):

@@ -7,8 +7,8 @@ from pipeline.agent.manifest import damage_in
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
 from pipeline.records import CandidateScore, TaskSelection, Tournament
-from pipeline.selection import tournament
 from pipeline.selection.entries import RunEntry
+from pipeline.selection.games import tournament
 
 
 class Choice(NamedTuple):

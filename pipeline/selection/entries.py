@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.agent.manifest import read_manifest
 from pipeline.errors import PipelineError
 from pipeline.evaluation.score_cache import Candidate, Evaluate, Scores
 from pipeline.records import Failure, Job
 from pipeline.spec import JobSpec, Task, flattened
+from pipeline.storage import store
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.records import Selection
+from pipeline.storage import store
 
 LEADERBOARD = "leaderboard.csv"
 _COLUMNS = (

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from pipeline import stats
 from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
-from pipeline.selection import verdict
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
-from pipeline.selection.labels import config_labels
 from pipeline.selection.ranking import Methods, Run, across_tasks, methods_by_label, rank_configs
+from pipeline.selection.wording import verdict
+from pipeline.selection.wording.labels import config_labels
 
 Sourced = TypeVar("Sourced", Best, CandidateScore, Failure)
 _BY_TEST = (

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from pipeline import stats
 from pipeline.records import Aggregate, ConfigScore, Interval, TaskSelection
-from pipeline.selection import estimates
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
-from pipeline.selection.sequential import FIRST_LOOK, alpha_per_look
-from pipeline.selection.significance import Comparison, compare_with_leader
+from pipeline.selection.statistics import estimates
+from pipeline.selection.statistics.sequential import FIRST_LOOK, alpha_per_look
+from pipeline.selection.statistics.significance import Comparison, compare_with_leader
 from pipeline.spec import CompareSpec
 
 _ONE_LOOK = CompareSpec()

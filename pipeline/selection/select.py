@@ -3,20 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline import stats, store
+from pipeline import stats
 from pipeline.agent.manifest import damage_in
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, ScoreCache, info_means
 from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
-from pipeline.selection import baselines, changes, curves, repeats, tournament, verdict
+from pipeline.selection import baselines, changes, curves
 from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.entries import RunEntry
-from pipeline.selection.labels import config_labels, task_names
-from pipeline.selection.opponents import draw_opponents
+from pipeline.selection.games import tournament
+from pipeline.selection.games.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
+from pipeline.selection.statistics import repeats
+from pipeline.selection.wording import verdict
+from pipeline.selection.wording.labels import config_labels, task_names
 from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task, strictest
+from pipeline.storage import store
 
 _DEFAULTS = SweepSpec()
 _PARTIAL_CURVES = "Warning: some checkpoints are gone, so the curve means and steps are of those that are left."

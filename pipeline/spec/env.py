@@ -17,7 +17,7 @@ from pipeline.fields import (
     Text,
 )
 from pipeline.seeds import MAX_BATCH
-from pipeline.store import fingerprint
+from pipeline.storage.store import fingerprint
 
 Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
 OWN_PROCESS = ("per_process", "one")  # `auto` is left only in what was stored before the check could settle it

@@ -18,7 +18,7 @@ from pipeline.fields import (
 )
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
-from pipeline.store import fingerprint, slug
+from pipeline.storage.store import fingerprint, slug
 
 AgentId = int | str
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pipeline.fields import Count, Episodes, Kwargs, Natural, Spec, Text
 from pipeline.seeds import Split
 from pipeline.spec.env import OWN_PROCESS, EnvSpec, Instances, Source, by_content, in_order, short_id
-from pipeline.store import fingerprint, slug
+from pipeline.storage.store import fingerprint, slug
 
 TEAM = "team"  # as `eval.score`: every agent's return counts
 REWARDS_CANCEL = (

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from pipeline import store
 from pipeline.console import summary
 from pipeline.console.terminal import Terminal, command_line
 from pipeline.records import REPLACED, Job, Selection
@@ -15,8 +14,9 @@ from pipeline.search.outcome import BEST
 from pipeline.selection import changes
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.leaderboard import LEADERBOARD, write_leaderboard
-from pipeline.store import shown
-from pipeline.sweep.listing import size_of
+from pipeline.storage import store
+from pipeline.storage.store import shown
+from pipeline.sweep.overview import size_of
 
 _BYTES_TO_MENTION = 10**8
 

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline import store
 from pipeline.checks.preflight import request_timeout
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
@@ -24,20 +23,21 @@ from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
-from pipeline.selection.verdict import counted
+from pipeline.selection.wording.verdict import counted
+from pipeline.storage import store
 from pipeline.sweep import folders, layout
 from pipeline.sweep.conclusion import conclude, show_next_steps
-from pipeline.sweep.grid_scheduler import GridScheduler, Round
-from pipeline.sweep.plan import Plan, make_plan
+from pipeline.sweep.planning.plan import Plan, make_plan
+from pipeline.sweep.planning.search_plan import with_search
 from pipeline.sweep.repair import repair
 from pipeline.sweep.results import Sweep
-from pipeline.sweep.search_plan import with_search
-from pipeline.sweep.seed_scheduler import SeedScheduler
+from pipeline.sweep.schedulers.grid import GridScheduler, Round
+from pipeline.sweep.schedulers.seeds import SeedScheduler
 from pipeline.tracking.event_files import EventFiles, require_tensorboard
 
 if TYPE_CHECKING:
-    from pipeline.tracking.connection import Connection
     from pipeline.tracking.mirror import MlflowMirror
+    from pipeline.tracking.stores.connection import Connection
 
 
 def check_sweep(command: Command, session: Session) -> None:
@@ -82,7 +82,7 @@ def run_plan(
     once_written: Callable[[], None] = lambda: None,
 ) -> Sweep:
     """The caller holds the folder's lock already if the plan is a resumed one."""
-    from pipeline.tracking.connection import connect
+    from pipeline.tracking.stores.connection import connect
 
     terminal, folder = session.terminal, folders.choose(plan.sweep)
     session.export(plan.launcher.variables)
@@ -155,7 +155,7 @@ def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner,
         return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, folder, session))
     if plan.search is None:
         return GridScheduler(record, folder, session.terminal, plan)
-    from pipeline.sweep.search_scheduler import SearchScheduler  # Optuna is an extra
+    from pipeline.sweep.schedulers.search import SearchScheduler  # Optuna is an extra
 
     return SearchScheduler(plan, record, folder, session, runner.slurm)
 

@@ -10,11 +10,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline import store
 from pipeline.errors import InputError, Problem
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
-from pipeline.tracking.location import uri_to_store, without_password
+from pipeline.storage import store
+from pipeline.tracking.stores.location import uri_to_store, without_password
 
 T = TypeVar("T")
 _DRAFT = ".draft-sweep-"

@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline import store
 from pipeline.agent.manifest import FILE, damage_in, read_manifest, write_manifest
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.runner import await_release
 from pipeline.records import Job, SweepRecord
 from pipeline.spec import EvalSpec, JobSpec, Order, strictest
+from pipeline.storage import store
 from pipeline.sweep import folders
-from pipeline.sweep.plan import Plan, several_models
+from pipeline.sweep.planning.plan import Plan, several_models
 from pipeline.usercode import UserCode
 
 if TYPE_CHECKING:
-    from pipeline.tracking.connection import Connection
+    from pipeline.tracking.stores.connection import Connection
 
 _Evals = tuple[EvalSpec, ...]
 

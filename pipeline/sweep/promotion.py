@@ -15,9 +15,9 @@ from pipeline.selection.entries import Evaluating, RunEntry, read_candidate
 from pipeline.selection.select import by_task, score_cache
 from pipeline.sources import locate
 from pipeline.spec import SweepSpec
-from pipeline.tracking.connection import Connection, cause
 from pipeline.tracking.mirror import MlflowMirror
 from pipeline.tracking.registry import CHAMPION, Champion, Registration
+from pipeline.tracking.stores.connection import Connection, cause
 
 _PROMOTES = ("first", "better", "champion_unusable")
 _UNDECIDED = ("never", "not_compared", "decided_before")

@@ -9,13 +9,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline import store
 from pipeline.agent.manifest import damage_in, manifest_sha256, read_manifest
 from pipeline.errors import DamagedFile, InputError, Warn
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
 from pipeline.spec import JobSpec, TrackingSpec
+from pipeline.storage import store
 from pipeline.usercode.code import kept_name
 
 D = TypeVar("D", bound=Document)

@@ -11,8 +11,8 @@ import numpy as np
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job, JobResult, Selection, SweepRecord
 from pipeline.selection.entries import Config
-from pipeline.selection.labels import job_labels
-from pipeline.sweep.listing import require_sweep
+from pipeline.selection.wording.labels import job_labels
+from pipeline.sweep.overview import require_sweep
 
 if TYPE_CHECKING:
     from pandas import DataFrame

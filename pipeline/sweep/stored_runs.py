@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.agent.manifest import manifest_sha256, read_manifest
 from pipeline.config.conditions import Conditions
-from pipeline.config.scenarios import refreshed
+from pipeline.config.files.scenarios import refreshed
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError
 from pipeline.evaluation.score_cache import Candidate
-from pipeline.exchange.imported import Imported, ImportRequest
+from pipeline.exchange.sb3_import.imported import Imported, ImportRequest
 from pipeline.processes import Pool
 from pipeline.records import Failure, Job
 from pipeline.selection.entries import Config, RunEntry
-from pipeline.selection.verdict import counted
+from pipeline.selection.wording.verdict import counted
 from pipeline.spec import DataRecord, EnvSpec, EvalSpec, Source, Task
+from pipeline.storage import store
 
 _Snapshots = list[tuple[ImportRequest, Imported]]  # the zips of one run
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.errors import Warn
 from pipeline.records import Job
 from pipeline.spec import SweepSpec
+from pipeline.storage import store
 from pipeline.usercode.extras import require
 
 FOLDER = "tensorboard"

@@ -9,13 +9,13 @@ from typing import Any
 from mlflow.artifacts import download_artifacts
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from pipeline import store
 from pipeline.errors import InputError, suggest
 from pipeline.spec import SweepSpec
-from pipeline.tracking.connection import JOB, SWEEP, TRIAL, cause, open_client, search_runs
-from pipeline.tracking.location import sqlite_file, tracking_uri, without_password
+from pipeline.storage import store
 from pipeline.tracking.model import AGENT_FOLDER
 from pipeline.tracking.registry import files_of
+from pipeline.tracking.stores.connection import JOB, SWEEP, TRIAL, cause, open_client, search_runs
+from pipeline.tracking.stores.location import sqlite_file, tracking_uri, without_password
 
 
 class ArtifactFetcher:

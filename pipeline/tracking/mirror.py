@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline import store
 from pipeline.errors import RunError, Warn
 from pipeline.records import REPLACED, Job, Selection, SweepRecord, TaskSelection
+from pipeline.storage import store
 from pipeline.tracking import appearance, event_files, values
 from pipeline.tracking.appearance import DESCRIPTION, NAME
-from pipeline.tracking.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.job_run import JobRun, start_time
+from pipeline.tracking.stores.connection import FOLDER, HOST, JOB, SWEEP, TRIAL, Connection, cause
 from pipeline.tracking.uploads import Uploads
 
 _SYNC_SECONDS = 2.0

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import mlflow.pyfunc
 
-from pipeline import store
 from pipeline.agent.manifest import Manifest, read_manifest
+from pipeline.storage import store
 from pipeline.usercode import split
 from pipeline.usercode.code import kept_name
 from pipeline.usercode.scan import imported_by

@@ -11,14 +11,14 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from pipeline import store
 from pipeline.agent.manifest import FILE, read_manifest
 from pipeline.errors import InputError
 from pipeline.records import TaskSelection
+from pipeline.storage import store
 from pipeline.tracking.appearance import as_text
-from pipeline.tracking.connection import Connection
-from pipeline.tracking.location import without_password
 from pipeline.tracking.model import save_model
+from pipeline.tracking.stores.connection import Connection
+from pipeline.tracking.stores.location import without_password
 
 CHAMPION = "champion"
 _AGENT, _UNRELIABLE, _MEAN, _EPISODES = "agent_sha256", "unreliable", "validation_mean", "validation_episodes"

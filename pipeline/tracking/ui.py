@@ -10,9 +10,9 @@ from urllib.parse import quote, urlencode
 
 from pipeline.errors import InputError
 from pipeline.records import SweepRecord
-from pipeline.tracking.location import is_server, registry_uri, sqlite_file
-from pipeline.tracking.relocation import follow_move
 from pipeline.tracking.settings import DEFAULTS, mlflow_settings
+from pipeline.tracking.stores.location import is_server, registry_uri, sqlite_file
+from pipeline.tracking.stores.relocation import follow_move
 
 HOST = "127.0.0.1"
 FIRST_PORT = 5000
@@ -56,7 +56,7 @@ def page_on_server(uri: str, record: SweepRecord | None) -> str:
     if not (record and record.tracking.experiment):
         return ""
     with mlflow_settings(), suppress(Exception):  # its front page will do
-        from pipeline.tracking.connection import open_client
+        from pipeline.tracking.stores.connection import open_client
 
         return _page(open_client(uri).get_experiment_by_name(record.tracking.experiment).experiment_id, record.id)
     return ""

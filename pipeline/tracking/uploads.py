@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from pipeline import store
+from pipeline.storage import store
 
 
 class Uploads:

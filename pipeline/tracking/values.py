@@ -7,7 +7,7 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
-from pipeline.store import sha256
+from pipeline.storage.store import sha256
 
 _LONGEST_KEY, _LONGEST_VALUE = 240, 5000
 

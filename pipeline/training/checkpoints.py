@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from pipeline import secrets, store
+from pipeline import secrets
 from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
 from pipeline.errors import PipelineError, Stopped
@@ -16,6 +16,7 @@ from pipeline.evaluation.successive_halving import pick_each
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.spec import TEAM
+from pipeline.storage import store
 from pipeline.training.metrics import MetricsFile
 from pipeline.training.score_gap import score_gap
 from pipeline.training.stopping import stopped_by

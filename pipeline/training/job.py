@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from threading import Event
 
-from pipeline import secrets, store
-from pipeline.algos.build import Learner, build_learner, policy_spaces, prepare_process
-from pipeline.algos.devices import is_out_of_gpu_memory, is_out_of_memory, least_used, uses_gpu, visible_gpus
-from pipeline.algos.warm_start import warm_start
+from pipeline import secrets
 from pipeline.data import DataHasher
+from pipeline.engines.devices import is_out_of_gpu_memory, is_out_of_memory, least_used, uses_gpu, visible_gpus
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.stalls import stalls_reported_in
-from pipeline.envs.vec import SeededVecEnv, make_vec
+from pipeline.envs.vec_env.seeded import SeededVecEnv, make_vec
 from pipeline.errors import RunError, Warn, describe
 from pipeline.evaluation.score_cache import Scores
+from pipeline.learners.build import Learner, build_learner, policy_spaces, prepare_process
+from pipeline.learners.warm_start import warm_start
 from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec
+from pipeline.storage import store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.loop import train

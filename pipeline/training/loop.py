@@ -11,11 +11,11 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.agent.snapshot import Snapshot
-from pipeline.algos.a3c.parameter_server import learn_asynchronously
-from pipeline.algos.build import Learner
-from pipeline.algos.devices import is_out_of_memory
-from pipeline.envs.vec import NaNAction
+from pipeline.engines.devices import is_out_of_memory
+from pipeline.envs.vec_env.seeded import NaNAction
 from pipeline.errors import RunError, Stopped, describe
+from pipeline.learners.a3c.parameter_server import learn_asynchronously
+from pipeline.learners.build import Learner
 from pipeline.training import resume_state
 from pipeline.training.identical_envs import IdenticalEnvsDetector
 from pipeline.training.metrics import DumpedValues, training_metrics

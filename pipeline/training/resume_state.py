@@ -20,13 +20,14 @@ import torch
 from stable_baselines3.common.utils import get_parameters_by_name
 from stable_baselines3.common.vec_env import VecEnv
 
-from pipeline import formats, pickling, secrets, store
+from pipeline import secrets
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
-from pipeline.algos.build import Learner
-from pipeline.envs.wrapper_state import learnable_state
+from pipeline.envs.wrappers.wrapper_state import learnable_state
 from pipeline.errors import DamagedFile, PipelineError
+from pipeline.learners.build import Learner
 from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
+from pipeline.storage import formats, pickling, store
 
 _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
 # The lists through which SB3 and sb3-contrib copy BatchNorm's statistics to a target, and the networks they may be of.

@@ -10,8 +10,9 @@ from typing import Any
 
 import cloudpickle
 
-from pipeline import secrets, store
+from pipeline import secrets
 from pipeline.errors import InputError, describe
+from pipeline.storage import store
 
 MAX_BYTES = 10_000_000  # since each checkpoint has a copy
 _SHORTEST_SECRET = 8  # a shorter one might be in any pickle by chance

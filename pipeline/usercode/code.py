@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pipeline.errors import InputError, describe, suggest
 from pipeline.spec import Source
-from pipeline.store import sha256, staged
+from pipeline.storage.store import sha256, staged
 from pipeline.usercode.extras import install_hint
 from pipeline.usercode.pinned import File, pinned
 from pipeline.usercode.scan import find_source, split

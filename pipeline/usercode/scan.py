@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.errors import InputError, is_library_file, suggest
 from pipeline.spec import Source
-from pipeline.store import sha256
+from pipeline.storage.store import sha256
 
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):\w+")  # as given to gymnasium.register
 

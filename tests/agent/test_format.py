@@ -7,11 +7,11 @@ import pytest
 import safetensors.numpy
 from gymnasium import spaces
 
-from pipeline import store
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import read_manifest, write_manifest
 from pipeline.agent.space_codec import decode_space, encode_space
 from pipeline.errors import AgentError
+from pipeline.storage import store
 from tests.support.envs import Shaped
 from tests.support.jobs import stored_agent, tiny_spec
 

@@ -6,8 +6,8 @@ from stable_baselines3 import SAC
 
 import pipeline
 from pipeline.checks.model import check_config
-from pipeline.exchange.export import export
-from pipeline.exchange.zip_reader import Zip
+from pipeline.exchange.export.write import export
+from pipeline.exchange.sb3_import.zip_reader import Zip
 from tests.support.config import write
 from tests.support.jobs import ENVS, finished_job, tiny_spec
 from tests.support.sweeps import jobs_of

@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from pipeline import load_agent
 from pipeline.algos.kfac import KFAC
 from pipeline.checks.model import check_config
-from pipeline.exchange.export import export
+from pipeline.exchange.export.write import export
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, finished_job, new_learner, tiny_spec
 

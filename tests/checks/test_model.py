@@ -5,7 +5,7 @@ import torch
 from pipeline.agent.manifest import manifest_sha256
 from pipeline.checks.model import check_config
 from pipeline.spec import Source
-from pipeline.store import sha256
+from pipeline.storage.store import sha256
 from tests.support.jobs import ENVS, finished_job, settled, stored_agent, tiny_spec
 from tests.support.own_envs import Flip
 from tests.support.simulators import SIMULATORS

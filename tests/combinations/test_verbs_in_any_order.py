@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import pipeline
-from pipeline import store
 from pipeline.cli import main
 from pipeline.records import Job
 from pipeline.seeds import env_seed
+from pipeline.storage import store
 from tests.support.close_calls import CLOSE_CALLS, Jagged
 from tests.support.kills import run_until_killed
 from tests.support.sweeps import mlflow_client, wait_until

@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.config.scenarios import read_scenarios
+from pipeline.config.files.scenarios import read_scenarios
 from pipeline.errors import InputError
 from tests.support.config import job, problem, write
 

@@ -8,7 +8,7 @@ import pytest
 from pipeline.algos.registry import ALGORITHMS
 from pipeline.checks.model import check_config
 from pipeline.config.command import CONF
-from pipeline.config.yaml_files import read_yaml
+from pipeline.config.files.yaml_files import read_yaml
 from pipeline.spec import env_family
 from pipeline.usercode import UserCode
 from tests.support.config import job, resolved

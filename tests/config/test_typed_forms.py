@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.config.yaml_files import read_yaml, to_yaml
+from pipeline.config.files.yaml_files import read_yaml, to_yaml
 from tests.support.config import job, problem, resolved, write
 
 CLEAN = "# réglages\nalgo:\n  learning_rate: 0.0003\ntrain:\n  total_timesteps: 50000\n"

@@ -6,7 +6,7 @@ import pipeline
 from pipeline import stats
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
-from pipeline.selection import estimates
+from pipeline.selection.statistics import estimates
 from tests.support.config import write
 
 pytestmark = pytest.mark.long

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.algos.build import build_learner
 from pipeline.checks.model import check_config
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import InputError
+from pipeline.learners.build import build_learner
 from pipeline.seeds import MAX_BATCH, training_seeds
 from pipeline.spec import EnvSpec
 from pipeline.training import resume_state

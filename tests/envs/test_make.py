@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.envs.episode_statistics import find_statistics
 from pipeline.envs.make import EnvFactory
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import InputError
 from pipeline.spec import EnvSpec
 from tests.support.envs import Steady

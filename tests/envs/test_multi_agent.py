@@ -7,7 +7,7 @@ from pipeline.checks.model import check_config
 from pipeline.checks.probe import probe_env
 from pipeline.checks.result import Probe
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.multi_agent import ACTS_NEXT, RETURNS, TURN
+from pipeline.envs.multi_agent.adapter import ACTS_NEXT, RETURNS, TURN
 from pipeline.envs.spaces import JointSpace
 from pipeline.errors import InputError, RunError
 from pipeline.spec import EnvSpec

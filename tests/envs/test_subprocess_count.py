@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.subprocess_count import best_count, processes_for, step_seconds
+from pipeline.envs.vec_env.subprocess_count import best_count, processes_for, step_seconds
 from pipeline.seeds import GlobalState
 from pipeline.spec import EnvSpec
 

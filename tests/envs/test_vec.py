@@ -7,7 +7,7 @@ import pytest
 from joblib.externals.loky import ProcessPoolExecutor
 
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.vec import NaNAction, SeededVecEnv, make_vec
+from pipeline.envs.vec_env.seeded import NaNAction, SeededVecEnv, make_vec
 from pipeline.errors import InputError, RunError
 from pipeline.seeds import GlobalState, env_seed
 from pipeline.spec import EnvSpec
@@ -76,7 +76,7 @@ def test_subproc_works_inside_a_joblib_worker():
 def test_subproc_works_from_a_script_with_no_main_guard_and_ends_with_it(tmp_path):
     source = """
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.vec import make_vec
+from pipeline.envs.vec_env.seeded import make_vec
 from pipeline.spec import EnvSpec
 print("started")
 envs = make_vec(EnvFactory(EnvSpec(n_envs=2, vec="subproc")), 0)

@@ -7,9 +7,9 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from pipeline.agent.agent import Agent
-from pipeline.algos.warm_start import warm_start
 from pipeline.checks.model import check_config
-from pipeline.exchange.export import export
+from pipeline.exchange.export.write import export
+from pipeline.learners.warm_start import warm_start
 from pipeline.training.job import run_job
 from tests.support.jobs import finished_job, new_job, new_learner, stored_agent, tiny_spec
 from tests.support.simulators import SIMULATORS, Gauge
@@ -85,7 +85,7 @@ def test_state_that_belongs_to_an_episode_is_not_frozen_within_it(tmp_path):
 
 
 def test_statistics_survive_a_resume_that_cannot_restore_the_env(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.envs.vec.survives_pickling", lambda *_: False)
+    monkeypatch.setattr("pipeline.envs.vec_env.seeded.survives_pickling", lambda *_: False)
     job = new_job(tmp_path, tiny_spec(env=ENVS["last"]))
     for step in (32, None):
         job.pause_at(step)

@@ -9,15 +9,15 @@ import torch
 from pipeline import load_agent
 from pipeline.checks.survey import survey
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.multi_agent import ACTS_NEXT, TURN
-from pipeline.envs.vec import SeededVecEnv
+from pipeline.envs.multi_agent.adapter import ACTS_NEXT, TURN
+from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.play import play_against
+from pipeline.evaluation.playback.play import play_against
 from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache, Scores
-from pipeline.exchange.verification import verify
-from pipeline.exchange.wrappers import Absorbed
-from pipeline.selection import tournament
+from pipeline.exchange.export.verification import verify
+from pipeline.exchange.export.wrappers import Absorbed
+from pipeline.selection.games import tournament
 from pipeline.spec import EnvSpec, EvalSpec
 from pipeline.usercode import UserCode
 from tests.support.boards import BOARDS
@@ -50,7 +50,7 @@ def test_the_highest_cards_win_every_game(workdir, monkeypatch, agents, policies
         (result,) = evaluator(Request(candidate, task, "test", range(1)))
     assert (result.score, result.info["wins/low"], result.margins) == (1, 1, ((2, 2),))
 
-    monkeypatch.setattr("pipeline.evaluation.play._has_display", lambda: False)
+    monkeypatch.setattr("pipeline.evaluation.playback.play._has_display", lambda: False)
     games = play_against(load_agent(candidate.folder), LOWEST, None, 2, task.eval, {})
     assert [(game.side, game.outcome) for game in games] == [(BY_TEAM[:2], "won"), (BY_TEAM[2:], "won")]
 

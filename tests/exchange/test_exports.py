@@ -10,7 +10,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 from pipeline.agent.agent import Agent
 from pipeline.agent.pyfunc import Predictor
 from pipeline.errors import AgentError
-from pipeline.exchange.export import export
+from pipeline.exchange.export.write import export
 from tests.support.config import write
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 

@@ -22,9 +22,9 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError, InputError
-from pipeline.exchange import old_pickles, zoo_env
-from pipeline.exchange.from_sb3 import import_zip
-from pipeline.exchange.imported import ImportRequest
+from pipeline.exchange.sb3_import import old_pickles, zoo_env
+from pipeline.exchange.sb3_import.from_sb3 import import_zip
+from pipeline.exchange.sb3_import.imported import ImportRequest
 from tests.support.config import write
 
 ON_POLICY = ("A2C", "PPO", "TRPO", "RecurrentPPO")

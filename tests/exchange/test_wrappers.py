@@ -9,8 +9,8 @@ import pytest
 
 from pipeline.agent.agent import Agent
 from pipeline.errors import RunError
-from pipeline.exchange import wrappers
-from pipeline.exchange.export import export
+from pipeline.exchange.export import wrappers
+from pipeline.exchange.export.write import export
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 
 pytestmark = pytest.mark.slow

@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 import pipeline
 from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError
-from pipeline.exchange.from_sb3 import import_zip
-from pipeline.exchange.imported import ImportRequest
+from pipeline.exchange.sb3_import.from_sb3 import import_zip
+from pipeline.exchange.sb3_import.imported import ImportRequest
 from pipeline.records import Selection
 from tests.support.config import write
 

@@ -1,7 +1,7 @@
 import csv
 from html.parser import HTMLParser
 
-from pipeline.selection.tables import leaderboard
+from pipeline.selection.wording.tables import leaderboard
 from tests.support.config import write
 from tests.support.sweeps import FAULTY, mlflow_client, mlflow_runs, only_task
 

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from pipeline import pickling
+from pipeline.storage import pickling
 from tests.samples.pickles import QUEUED, STATES, names_in_folder
 from tests.samples.release import copy_of
 
@@ -21,8 +21,13 @@ def is_found(name, unpickler):
 @pytest.mark.parametrize(
     ("patterns", "unpickler", "count", "fix"),
     [
-        (STATES, pickling.Unpickler, 105, "Add a row for each to pipeline/renamed.py."),
-        (QUEUED, pickle.Unpickler, 11, "A node does not read pipeline/renamed.py, so keep each name importable."),
+        (STATES, pickling.Unpickler, 105, "Add a row for each to pipeline/storage/renamed.py."),
+        (
+            QUEUED,
+            pickle.Unpickler,
+            11,
+            "A node does not read pipeline/storage/renamed.py, so keep each name importable.",
+        ),
     ],
     ids=["states", "queued"],
 )

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipeline import store
 from pipeline.launch import supervision
 from pipeline.processes import Child
 from pipeline.records import Job
+from pipeline.storage import store
 from tests.samples import make
 from tests.samples.release import copy_of
 from tests.support.sweeps import wait_until

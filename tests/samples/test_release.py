@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline import renamed
 from pipeline.launch.supervision import supervise_on_node
 from pipeline.records import SweepRecord
+from pipeline.storage import renamed
 from tests.samples import make
 from tests.support.sweeps import jobs_of, mlflow_client, mlflow_runs, only_task
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.algos.engines import ENGINES
+from pipeline.engines.choice import ENGINES
 from pipeline.launch.supervision import supervise
 from pipeline.processes import preload
 from pipeline.records import Selection, SweepRecord

@@ -6,10 +6,10 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.selection import estimates
-from pipeline.selection.estimates import Sample, difference
-from pipeline.selection.significance import compare_with_leader, seeds_to_settle
-from pipeline.selection.tables import leaderboard
+from pipeline.selection.statistics import estimates
+from pipeline.selection.statistics.estimates import Sample, difference
+from pipeline.selection.statistics.significance import compare_with_leader, seeds_to_settle
+from pipeline.selection.wording.tables import leaderboard
 from tests.support.scores import episode_scores, result_of, result_of_table, run_of
 
 SAMPLES = st.lists(st.integers(-5000, 5000).map(lambda n: n / 10), min_size=2, max_size=12, unique=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from pipeline.selection.ratings import ELO, Pairing, fit, performance
+from pipeline.selection.games.ratings import ELO, Pairing, fit, performance
 
 
 def test_a_score_of_three_in_four_is_191_points():

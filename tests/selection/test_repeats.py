@@ -7,7 +7,7 @@ import pytest
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.score_cache import Candidate, Request
 from pipeline.selection.baselines import compared
-from pipeline.selection.repeats import clusters
+from pipeline.selection.statistics.repeats import clusters
 from tests.support.backtests import BACKTESTS
 from tests.support.config import write
 from tests.support.jobs import stored_agent, tiny_spec

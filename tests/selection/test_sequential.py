@@ -7,8 +7,8 @@ from scipy import optimize, stats
 from pipeline.records import SweepRecord
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
-from pipeline.selection.sequential import looks, next_counts
-from pipeline.selection.verdict import verdict
+from pipeline.selection.statistics.sequential import looks, next_counts
+from pipeline.selection.wording.verdict import verdict
 from pipeline.spec import CompareSpec
 from tests.support.jobs import ENVS
 from tests.support.sweeps import jobs_of, only_task, weights_of

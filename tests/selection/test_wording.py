@@ -1,9 +1,9 @@
 import pytest
 
 from pipeline.selection.entries import Config
-from pipeline.selection.labels import config_labels
 from pipeline.selection.ranking import Run, rank_configs
-from pipeline.selection.verdict import number, verdict
+from pipeline.selection.wording.labels import config_labels
+from pipeline.selection.wording.verdict import number, verdict
 
 
 def config(key, **settings):

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from pipeline.algos.build import build_learner
 from pipeline.checks.model import check_config
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.vec import make_vec
+from pipeline.envs.vec_env.seeded import make_vec
+from pipeline.learners.build import build_learner
 from pipeline.records import Job
 from pipeline.spec import JobSpec, SelfPlaySpec
 from pipeline.training.job import run_job

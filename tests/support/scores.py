@@ -5,7 +5,7 @@ import numpy as np
 from pipeline.records import Best, TaskSelection
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
-from pipeline.selection.verdict import in_words
+from pipeline.selection.wording.verdict import in_words
 from pipeline.spec import EvalSpec
 
 

@@ -99,7 +99,7 @@ def only_task(folder):
 
 
 def mlflow_client(root):
-    from pipeline.tracking.connection import MlflowClient
+    from pipeline.tracking.stores.connection import MlflowClient
 
     uri = root if isinstance(root, str) else f"sqlite:///{root}/mlflow.db"
     return MlflowClient(uri, uri)

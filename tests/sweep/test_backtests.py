@@ -17,7 +17,7 @@ from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job, JobResult, SweepRecord
 from pipeline.seeds import env_seed
 from pipeline.spec import SweepSpec, TrackingSpec
-from pipeline.sweep.identities import with_released_identities
+from pipeline.sweep.planning.identities import with_released_identities
 from tests.support import backtests
 from tests.support.backtests import BACKTESTS, Stock
 from tests.support.config import write

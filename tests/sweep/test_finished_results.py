@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline import store
 from pipeline.records import Selection
+from pipeline.storage import store
 from pipeline.sweep import driver, layout
 from tests.support.boards import BOARDS
 from tests.support.close_calls import CLOSE_CALLS, DOWN, TAUGHT, UP

@@ -3,8 +3,8 @@
 import shutil
 
 import pipeline
-from pipeline import store
 from pipeline.records import Selection
+from pipeline.storage import store
 from tests.support.config import write
 from tests.support.sweeps import (
     FLAKY,

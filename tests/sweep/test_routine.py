@@ -10,9 +10,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pipeline
-from pipeline import store
+from pipeline.commands.clean import CHECKPOINTS, removable
 from pipeline.records import Job, SweepRecord
-from pipeline.sweep.clean import CHECKPOINTS, removable
+from pipeline.storage import store
 from pipeline.sweep.layout import copy_progress
 from pipeline.training.job import run_job
 from tests.support.config import write

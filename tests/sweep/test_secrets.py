@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 import pytest
 
 import pipeline
-from pipeline import pickling, secrets
-from pipeline.tracking.location import without_password
+from pipeline import secrets
+from pipeline.storage import pickling
+from pipeline.tracking.stores.location import without_password
 from tests.support.config import job, problem, write
 from tests.support.sweeps import jobs_of, only_task
 

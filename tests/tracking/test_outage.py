@@ -36,7 +36,7 @@ class Gated(Steady):
 
 @contextmanager
 def mlflow_server(folder, port):
-    from pipeline.tracking.sqlite import ensure_store
+    from pipeline.tracking.stores.sqlite import ensure_store
 
     ensure_store(folder / "server/mlflow.db")
     options = [
@@ -100,7 +100,7 @@ def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(run
 
 
 def test_a_server_that_says_nothing_is_reported_before_the_launch(runner, monkeypatch):
-    from pipeline.tracking import connection
+    from pipeline.tracking.stores import connection
 
     monkeypatch.setattr(connection, "_PING_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:

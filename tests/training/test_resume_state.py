@@ -9,8 +9,8 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from pipeline import formats, pickling
 from pipeline.errors import RunError, Stopped
+from pipeline.storage import formats, pickling
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.job import run_job
 from tests.support.boards import BOARDS

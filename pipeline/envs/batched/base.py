@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from pipeline.envs.group import Info
 from pipeline.envs.mask_formats import mask_in
+from pipeline.envs.vec_env.group import Info
 from pipeline.errors import RunError
 
 MASKS = "action_masks"

@@ -7,20 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pipeline import pickling
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.batched.base import BatchedEnv, BatchStep
 from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.closing import close_all
-from pipeline.envs.group import RESET_STEP, Info, StepArrays
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.mask_formats import checked
 from pipeline.envs.masks import NO_MASKS
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.stalls import watched
 from pipeline.envs.state import dumped
-from pipeline.envs.wrapper_state import Learned
+from pipeline.envs.vec_env.group import RESET_STEP, Info, StepArrays
+from pipeline.envs.wrappers.wrapper_state import Learned
 from pipeline.errors import InputError, RunError
+from pipeline.storage import pickling
 
 
 class EnvBatch:

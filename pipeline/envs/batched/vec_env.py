@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from pipeline.envs.batched.base import BatchedEnv
-from pipeline.envs.group import Info
+from pipeline.envs.vec_env.group import Info
 from pipeline.errors import RunError
 
 _FINAL, _TRUNCATED = "terminal_observation", "TimeLimit.truncated"

@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from pipeline.envs.batched.base import MASKS, BatchedEnv, BatchStep, row_of
-from pipeline.envs.group import Info
+from pipeline.envs.vec_env.group import Info
 from pipeline.errors import InputError, RunError
 
 NEXT_STEP, SAME_STEP, DISABLED = "NextStep", "SameStep", "Disabled"

@@ -1,0 +1,68 @@
+"""`status`: where one sweep and each of its jobs stand, whether or not it is running."""
+
+import json
+from argparse import Namespace
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from pipeline.console.overviews import show_status
+from pipeline.console.terminal import Terminal
+from pipeline.records import Job
+from pipeline.storage import store
+from pipeline.sweep.overview import overview
+from pipeline.sweep.results import Sweep
+
+
+def run(arguments: Namespace) -> int:
+    facts = status_of(store.sweep_path(arguments.sweep))
+    if arguments.json:
+        print(json.dumps(facts, indent=1))
+    else:
+        show_status(facts, Terminal())
+    return 0
+
+
+def status_of(folder: Path) -> dict[str, Any]:
+    sweep, facts = Sweep.load(folder), overview(folder)
+    trials = (Job(path) for path in sorted(folder.glob("trials/[!.]*")))
+    labels = sweep.labels | {job: "trial" for job in trials if job.config_file.exists()}
+    is_current = bool(facts["best"])
+    tested: dict[str, dict[str, float]] = defaultdict(dict)
+    for task in sweep.selection.tasks if is_current else ():
+        for config in task.configs:
+            for name, score in zip(config.jobs, config.scores, strict=True):
+                tested[name][task.name] = score
+    jobs = [
+        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), **_tests(tested[job.name])}
+        for job, label in labels.items()
+    ]
+    return facts | {
+        "verdicts": [task.verdict for task in sweep.selection.tasks] if is_current else [],
+        "each_job": jobs,
+    }
+
+
+def _tests(by_task: dict[str, float]) -> dict[str, Any]:
+    """A job that was scored on several tasks has no single `test_mean`."""
+    return {"test_mean": next(iter(by_task.values())) if len(by_task) == 1 else None, "test_means": by_task}
+
+
+def _job(job: Job, is_sweep_running: bool) -> dict[str, Any]:
+    result, progress, curve = job.result, job.progress, job.validation_curve
+    is_live = result is None and store.is_claimed(job.folder)
+    if result:
+        state = str(result.status)
+    elif is_live:
+        state = "stalled" if job.stall else progress.phase if progress else "starting"
+    else:
+        state = "waiting" if is_sweep_running else "interrupted"
+    return {
+        "seed": job.spec.seed,
+        "state": state,
+        "step": result.timesteps if result else progress.step if progress else curve[-1][0] if curve else 0,
+        "total_timesteps": job.spec.train.total_timesteps,
+        "steps_per_second": progress.rate if progress and is_live else None,
+        "latest_validation_mean": curve[-1][1] if curve else None,
+        "error": result.error if result else job.stall if is_live else None,
+    }

@@ -1,0 +1,111 @@
+"""Which of Hydra's launchers runs the jobs, and how it is set."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pipeline.config.command import Command
+from pipeline.config.environment import looks_secret
+from pipeline.config.hydra.compose import Choices, Composer
+from pipeline.config.hydra.overrides import is_for_hydra
+from pipeline.config.hydra.settings import unsupported
+from pipeline.errors import Problem
+from pipeline.usercode.extras import install_hint, is_installed
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """`settings` is the node `hydra.launcher`. The rest of Hydra's config comes from `command` and `choices`.
+
+    `env_set` is `hydra.job.env_set` as it was typed.
+    """
+
+    command: Command
+    choices: Choices
+    settings: dict[str, Any]
+    env_set: dict[str, str] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)  # `hydra.callbacks`
+    unsupported: tuple[Problem, ...] = ()
+
+    @classmethod
+    def composed(cls, composer: Composer, choices: Choices) -> "Launcher":
+        hydra = composer.values(choices)["hydra"]
+        typed = {
+            name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
+        }
+        command, refused = composer.command, tuple[Problem, ...]()
+        has_own_files = composer.folders or command.config_name != "config" or choices.get("experiment")
+        if has_own_files or any(map(is_for_hydra, command.overrides)):  # a compose takes a while
+            refused = tuple(unsupported(hydra, Composer(Command()).values({})["hydra"], command.overrides))
+        return cls(composer.command, choices, hydra["launcher"], typed, hydra["callbacks"] or {}, refused)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of `env_set` that need no job to be worked out. Hydra itself sets the others, in each job."""
+        found = {}
+        for name, text in self.env_set.items():
+            with suppress(OmegaConfBaseException):
+                found[name] = text if "${" not in text else str(OmegaConf.create({"value": text}).value)
+        return {name: value for name, value in found.items() if "hydra" not in "".join(_references(self.env_set[name]))}
+
+    @property
+    def stored_variables(self) -> dict[str, str]:
+        def is_secret(name: str, value: str) -> bool:
+            origins = (each.partition(":")[2].partition(",")[0] for each in _references(self.env_set[name]))
+            return looks_secret(name, value) or any(looks_secret(each, os.getenv(each, "")) for each in origins)
+
+        return {name: value for name, value in self.variables.items() if not is_secret(name, value)}
+
+    def with_settings(self, **settings: Any) -> "Launcher":
+        return replace(self, settings=self.settings | settings)
+
+    @property
+    def is_joblib(self) -> bool:
+        return self.settings["_target_"].endswith(".JoblibLauncher")
+
+    @property
+    def is_submitit(self) -> bool:
+        return ".hydra_submitit_launcher." in self.settings["_target_"]
+
+    @property
+    def is_slurm(self) -> bool:
+        return self.settings["_target_"].endswith(".SlurmLauncher")
+
+    @property
+    def asks_for_gpu(self) -> bool:
+        given = (f"{key} {value}" for key, value in self.settings.items() if value and key != "name")
+        return any("gpu" in setting for setting in given)
+
+    def blocking(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Of those that a check found here, the ones that hold where the jobs will run."""
+        return [problem for problem in problems if not (self.is_slurm and problem.code == "this_machine")]
+
+    def problems(self) -> Iterator[Problem]:
+        if not self.is_submitit:
+            return
+        if not is_installed("hydra_plugins.hydra_submitit_launcher"):
+            yield Problem("hydra/launcher", f"it needs Hydra's submitit launcher. {install_hint('submitit')}")
+        if self.is_slurm and not shutil.which("sbatch"):
+            yield Problem("hydra/launcher", "there is no sbatch here. Use a login node, or hydra/launcher=joblib.")
+        for key in ("nodes", "tasks_per_node"):
+            if self.settings.get(key, 1) != 1:
+                yield Problem(f"hydra.launcher.{key}", "must be 1: a job is one task. Raise cpus_per_task instead.")
+        for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
+            value = self.settings.get(key)
+            if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
+                yield Problem(f"hydra.launcher.{key}", f"must be a whole number of at least 1, not {value!r}.")
+
+
+def _references(text: str) -> list[str]:
+    return re.findall(r"\$\{([^${}]*)", text)
+
+
+def is_for_launcher(word: str) -> bool:
+    return word.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher"))

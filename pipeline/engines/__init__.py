@@ -1,0 +1,1 @@
+"""The engines that train a model, and the choice between them."""

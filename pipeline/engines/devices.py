@@ -1,0 +1,65 @@
+"""Whether a model goes on a GPU, and on which."""
+
+import itertools
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import torch
+from filelock import FileLock, Timeout
+from gymnasium import spaces
+
+from pipeline.agent.preprocessing import parts_of
+from pipeline.envs.spaces import is_image
+from pipeline.spec import JobSpec
+from pipeline.storage import store
+
+log = logging.getLogger(__name__)
+
+_NO_GPU_MEMORY = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED")
+
+
+def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
+    """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
+    if spec.train.device != "auto":
+        return spec.train.device == "cuda"
+    return is_convolutional(spec, observation_space) and spec.workers == 1 and bool(visible_gpus())
+
+
+def is_convolutional(spec: JobSpec, observation_space: spaces.Space) -> bool:
+    has_images = any(map(is_image, parts_of(observation_space).values())) and not spec.algo.policy.startswith("Mlp")
+    return has_images or spec.algo.policy.startswith("Cnn")
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """Only torch's own allocator raises a class for it. CUDA's libraries are known by their text."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or any(text in str(error) for text in _NO_GPU_MEMORY)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error) or is_out_of_gpu_memory(error)
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them. Counting them does not start CUDA."""
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))
+
+
+@contextmanager
+def least_used(gpus: Sequence[str]) -> Iterator[None]:
+    """Leaves visible only the GPU with the fewest jobs, so that saved state refers to no particular one.
+
+    Each job holds a numbered place on its GPU, as a lock that dies with it. Other sweeps' jobs count too.
+    """
+    for place, gpu in ((place, gpu) for place in itertools.count() for gpu in gpus):
+        name = store.slug(f"{socket.gethostname()}-{gpu}-{place}", 200)
+        with suppress(Timeout):
+            held = FileLock(store.cache_folder("gpus") / name).acquire(timeout=0)
+            break
+    log.info("Using GPU %s.", gpu)
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    with held:
+        yield

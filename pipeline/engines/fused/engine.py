@@ -1,0 +1,113 @@
+"""Where the fused engine applies. The driver reads this, so Gymnasium and Numba are imported only when needed."""
+
+import pkgutil
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from pipeline.engines.fused import cache
+from pipeline.spec import JobSpec
+
+# Beyond this, matrix products take nearly all the time, and torch's are as quick.
+MOST_WEIGHTS = 1_000_000
+
+# For each algorithm: the module of `compiled` with its kernels, and its class.
+_ALGORITHMS = {
+    "a2c": ("on_policy", "on_policy.models:FusedA2C"),
+    "ppo": ("on_policy", "on_policy.models:FusedPPO"),
+    "vpg": ("on_policy", "on_policy.models:FusedVPG"),
+    "maskable_ppo": ("on_policy", "contrib:FusedMaskablePPO"),
+    "sac": ("sac", "off_policy.models:FusedSAC"),
+    "tqc": ("sac", "contrib:FusedTQC"),
+    "droq": ("droq", "off_policy.models:FusedDroQ"),
+    "crossq": ("crossq", "contrib:FusedCrossQ"),
+    "td3": ("td3", "off_policy.models:FusedTD3"),
+    "ddpg": ("td3", "off_policy.models:FusedDDPG"),
+    "dqn": ("dqn", "off_policy.models:FusedDQN"),
+    "qrdqn": ("dqn", "contrib:FusedQRDQN"),
+}
+_EXTRACTORS = "stable_baselines3.common.torch_layers"
+# The values that the kernels have for a policy kwarg. The first is the default.
+_POLICY_KWARGS = {
+    "activation_fn": ("torch.nn.Tanh", "torch.nn.ReLU"),
+    "optimizer_class": ("torch.optim.Adam", "torch.optim.RMSprop"),
+    "features_extractor_class": (f"{_EXTRACTORS}.FlattenExtractor", f"{_EXTRACTORS}.CombinedExtractor"),
+    "batch_norm": (True,),
+    "full_std": (True,),
+    "use_expln": (False,),
+    "squash_output": (False,),
+}
+# By policy_kwargs.validate
+_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "n_critics", "n_quantiles"}
+_BUFFER_ARGUMENTS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
+
+
+class FusedEngine:
+    def module(self, algorithm: str) -> str:
+        return f"{__package__}.compiled.{_ALGORITHMS[algorithm][0]}"
+
+    def is_compiled(self, algorithm: str) -> bool:
+        return cache.marker(self.module(algorithm)).exists()
+
+    def has_algorithm(self, name: str) -> bool:
+        return name in _ALGORITHMS
+
+    def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
+        from pipeline.agent.preprocessing import parts_of
+        from pipeline.engines.callbacks import unsupported_uses
+        from pipeline.envs.spaces import is_image
+
+        algo, kwargs, arguments = spec.algo, spec.algo.policy_kwargs, spec.algo.arguments
+        tuning = {key for key, value in (kwargs.get("optimizer_kwargs") or {}).items() if value or key == "eps"}
+        unsupported = {type(each).__name__: next(unsupported_uses(each), None) for each in callbacks}
+        obstacles = {
+            f"algo={algo.name}": not self.has_algorithm(algo.name),
+            "image observations": any(map(is_image, parts_of(observation_space).values())),
+            f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "MultiInputPolicy", "auto"),
+            "crossq with no hidden layer": algo.name == "crossq" and not all(_hidden_layers(spec)),
+            f"algo.workers={spec.workers}": spec.workers > 1,
+            **{f"algo.{key}": arguments.get(key) for key in ("rollout_buffer_class", "rollout_buffer_kwargs")},
+            **{
+                f"algo.policy_kwargs.{key}={kwargs.get(key)}": kwargs.get(key, known[0]) not in known
+                for key, known in _POLICY_KWARGS.items()
+            },
+            **{f"algo.policy_kwargs.optimizer_kwargs.{key}": True for key in sorted(tuning - _tunable(spec))},
+            **{f"train.callbacks, where {kind} uses {name}": name for kind, name in unsupported.items()},
+            "train.device=cuda": spec.train.device == "cuda",
+        }
+        return next((name for name, applies in obstacles.items() if applies), None)
+
+    def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
+        if is_wide(spec, observation_space):
+            return f"algo.policy_kwargs.net_arch has over {MOST_WEIGHTS:,} weights, where the fused engine is no faster"
+        return None
+
+    def needs_trial_build(self, spec: JobSpec) -> bool:
+        """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
+        arguments, names_keys = spec.algo.arguments, spec.env.normalize and spec.env.normalize.norm_obs_keys
+        has_n_step_returns = "buffer_size" in arguments and arguments.get("n_steps", 1) > 1
+        has_own_buffer = has_n_step_returns or any(map(arguments.get, _BUFFER_ARGUMENTS))
+        is_unusual = has_own_buffer or names_keys or spec.env.frame_stack > 1 or spec.start
+        return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
+
+    def model_class(self, name: str, algorithm: Any) -> Any:
+        pkgutil.resolve_name(self.module(name))
+        return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name][1]}")
+
+
+def is_wide(spec: JobSpec, observation_space: Any) -> bool:
+    from gymnasium.spaces import flatdim
+
+    inputs = flatdim(observation_space)
+    return sum(a * b for widths in _hidden_layers(spec) for a, b in pairwise([inputs, *widths])) > MOST_WEIGHTS
+
+
+def _hidden_layers(spec: JobSpec) -> list[list[int]]:
+    """The actor's and the critic's. Any algorithm's default network counts as small."""
+    arch = spec.algo.policy_kwargs.get("net_arch", [64, 64])
+    return list(arch.values()) if isinstance(arch, dict) else [arch, arch]
+
+
+def _tunable(spec: JobSpec) -> set[str]:
+    default = "torch.optim.RMSprop" if spec.algo.arguments.get("use_rms_prop") else "torch.optim.Adam"
+    return {"eps", "betas" if spec.algo.policy_kwargs.get("optimizer_class", default).endswith("Adam") else "alpha"}

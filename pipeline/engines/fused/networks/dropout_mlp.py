@@ -1,0 +1,131 @@
+"""DroQ's critic: an MLP with dropout and then layer normalisation (Ba et al., 2016) before each activation."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.engines.fused.jit import Array, f32, subroutine
+from pipeline.engines.fused.networks import mlp
+from pipeline.engines.fused.networks.mlp import activate, activation_backward, layer_of, linear, linear_backward, take
+
+_EPSILON = 1e-5
+
+
+class DropoutMLP(NamedTuple):
+    """A hidden layer's biases are followed by its normalisation's weights, and then by that's biases."""
+
+    parameters: Array
+    layers: Array
+    is_relu: bool
+    rate: float
+    generator: np.random.Generator
+
+
+@mlp.member.register(DropoutMLP)
+def member(network: DropoutMLP, index: int) -> DropoutMLP:
+    return DropoutMLP(network.parameters, network.layers[index], network.is_relu, network.rate, network.generator)
+
+
+@mlp.forward.register(DropoutMLP)
+def forward(network: DropoutMLP, inputs: Array) -> list[Array]:
+    """Before each hidden layer's output come its standardised values, and what dropout and scaling multiplied by."""
+    activations = [inputs]
+    for index in range(len(network.layers)):
+        weight, bias = layer_of(network.parameters, network.layers, index)
+        values = linear(activations[-1], weight, bias)
+        if index < len(network.layers) - 1:
+            factors = _dropout_factors(network, values)
+            _standardize(values, factors)
+            activations.append(values)
+            activations.append(factors)
+            values = _affine(values, _norm_of(network.parameters, network.layers, index))
+            activate(values, network.is_relu)
+        activations.append(values)
+    return activations
+
+
+@mlp.backward.register(DropoutMLP)
+def backward(network: DropoutMLP, activations: list[Array], grad_output: Array, gradient: Array, _: None) -> None:
+    for index in range(len(network.layers) - 1, -1, -1):
+        weight_gradient, bias_gradient = layer_of(gradient, network.layers, index)
+        linear_backward(activations[3 * index], grad_output, weight_gradient, bias_gradient)
+        if index > 0:
+            standardized, factors, outputs = activations[3 * index - 2 : 3 * index + 1]
+            grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+            activation_backward(grad_output, outputs, network.is_relu)
+            grad_norm = _norm_of(gradient, network.layers, index - 1)
+            grad_norm.fill(0)
+            for row in range(len(grad_output)):
+                for unit in range(grad_output.shape[1]):
+                    grad_norm[0, unit] += grad_output[row, unit] * standardized[row, unit]
+                    grad_norm[1, unit] += grad_output[row, unit]
+            _norm_backward(grad_output, standardized, factors, _norm_of(network.parameters, network.layers, index - 1))
+
+
+@mlp.input_gradient.register(DropoutMLP)
+def input_gradient(network: DropoutMLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
+    for index in range(len(network.layers) - 1, -1, -1):
+        grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+        if index > 0:
+            standardized, factors, outputs = [take(table, rows) for table in activations[3 * index - 2 : 3 * index + 1]]
+            activation_backward(grad_output, outputs, network.is_relu)
+            _norm_backward(grad_output, standardized, factors, _norm_of(network.parameters, network.layers, index - 1))
+    return grad_output
+
+
+@subroutine
+def _norm_of(flat: Array, layers: Array, index: int) -> Array:
+    width = layers[index, 2]
+    start = layers[index, 0] + (layers[index, 1] + 1) * width
+    return flat[start : start + 2 * width].reshape(2, width)
+
+
+@subroutine
+def _dropout_factors(network: DropoutMLP, values: Array) -> Array:
+    """Few units are dropped, so it draws the gaps between them, which are geometric."""
+    factors, position = np.full(values.size, 1 / (1 - network.rate), f32), -1.0
+    while network.rate > 0:
+        position += 1 + np.floor(math.log1p(-network.generator.random()) / math.log1p(-network.rate))
+        if position >= len(factors):
+            break
+        factors[int(position)] = 0
+    return factors.reshape(values.shape)
+
+
+@subroutine
+def _standardize(values: Array, factors: Array) -> None:
+    """Drops out, then standardises each row. Sums are dot products, since strict arithmetic cannot vectorise them."""
+    width = values.shape[1]
+    ones = np.ones(width, f32)
+    for row in range(len(values)):
+        for unit in range(width):
+            values[row, unit] *= factors[row, unit]
+        mean = np.dot(values[row], ones) / f32(width)
+        for unit in range(width):
+            values[row, unit] -= mean
+        scale = f32(1 / math.sqrt(np.dot(values[row], values[row]) / width + _EPSILON))
+        for unit in range(width):
+            values[row, unit] *= scale
+            factors[row, unit] *= scale
+
+
+@subroutine
+def _affine(values: Array, norm: Array) -> Array:
+    outputs = np.empty(values.shape, f32)
+    for row in range(len(values)):
+        for unit in range(values.shape[1]):
+            outputs[row, unit] = values[row, unit] * norm[0, unit] + norm[1, unit]
+    return outputs
+
+
+@subroutine
+def _norm_backward(grads: Array, standardized: Array, factors: Array, norm: Array) -> None:
+    width = grads.shape[1]
+    ones = np.ones(width, f32)
+    for row in range(len(grads)):
+        for unit in range(width):
+            grads[row, unit] *= norm[0, unit]
+        mean, projection = np.dot(grads[row], ones) / f32(width), np.dot(grads[row], standardized[row]) / f32(width)
+        for unit in range(width):
+            grads[row, unit] = factors[row, unit] * (grads[row, unit] - mean - standardized[row, unit] * projection)

@@ -1,0 +1,152 @@
+"""A multilayer perceptron whose parameters lie in a flat float32 array, with its forward and backward passes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.engines.fused.jit import Array, f32, kernel, singledispatch, subroutine
+
+
+class MLP(NamedTuple):
+    """A layer is a row of (offset, inputs, outputs). Its weights lie at the offset, and its biases follow."""
+
+    parameters: Array
+    layers: Array
+    is_relu: bool
+
+
+@singledispatch
+def member(mlp: MLP, index: int) -> MLP:
+    """One network of an ensemble, whose `layers` have an axis more."""
+    return MLP(mlp.parameters, mlp.layers[index], mlp.is_relu)
+
+
+@singledispatch
+def forward(mlp: MLP, inputs: Array) -> list[Array]:
+    """The input of each layer, and last the output."""
+    activations = [inputs]
+    for index in range(len(mlp.layers)):
+        weight, bias = layer_of(mlp.parameters, mlp.layers, index)
+        outputs = linear(activations[-1], weight, bias)
+        if index < len(mlp.layers) - 1:
+            activate(outputs, mlp.is_relu)
+        activations.append(outputs)
+    return activations
+
+
+@singledispatch
+def backward(
+    mlp: MLP, activations: list[Array], grad_output: Array, gradient: Array, grad_latent: Array | None
+) -> None:
+    """From the loss's gradient at the output to that of the parameters.
+
+    `grad_latent` is its gradient at the last layer's input by any other path.
+    """
+    for index in range(len(mlp.layers) - 1, -1, -1):
+        weight_gradient, bias_gradient = layer_of(gradient, mlp.layers, index)
+        linear_backward(activations[index], grad_output, weight_gradient, bias_gradient)
+        if index > 0:
+            grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
+            if grad_latent is not None and index == len(mlp.layers) - 1:
+                add(grad_output, grad_latent)
+            activation_backward(grad_output, activations[index], mlp.is_relu)
+
+
+@singledispatch
+def input_gradient(mlp: MLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
+    """The loss's gradient at the input. `grad_output` and the result have only those `rows` of the batch."""
+    for index in range(len(mlp.layers) - 1, -1, -1):
+        grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
+        if index > 0:
+            activation_backward(grad_output, take(activations[index], rows), mlp.is_relu)
+    return grad_output
+
+
+@subroutine
+def layer_of(flat: Array, layers: Array, index: int) -> tuple[Array, Array]:
+    start, inputs, outputs = layers[index, 0], layers[index, 1], layers[index, 2]
+    middle = start + inputs * outputs
+    return flat[start:middle].reshape(outputs, inputs), flat[middle : middle + outputs]
+
+
+@subroutine
+def linear(inputs: Array, weight: Array, bias: Array) -> Array:
+    # OpenBLAS has a quicker way for small products, which it takes with a transposed operand only for the smallest.
+    is_small = len(weight) % 16 == 0 and len(inputs) * len(weight) > 1200 and len(inputs) * weight.size <= 10**6
+    outputs = np.dot(inputs, _transposed(weight)) if is_small else np.dot(inputs, weight.T)
+    for row in range(len(outputs)):
+        for unit in range(len(bias)):
+            outputs[row, unit] += bias[unit]
+    return outputs
+
+
+@subroutine
+def _transposed(table: Array) -> Array:
+    copy = np.empty((table.shape[1], len(table)), f32)
+    for column in range(len(copy)):
+        for row in range(len(table)):
+            copy[column, row] = table[row, column]
+    return copy
+
+
+@subroutine
+def linear_backward(inputs: Array, grad_output: Array, weight_gradient: Array, bias_gradient: Array) -> None:
+    np.dot(grad_output.T, inputs, weight_gradient)
+    for unit in range(len(bias_gradient)):
+        bias_gradient[unit] = 0
+    for row in range(len(grad_output)):
+        for unit in range(len(bias_gradient)):
+            bias_gradient[unit] += grad_output[row, unit]
+
+
+@subroutine
+def activate(table: Array, is_relu: bool) -> None:
+    values = table.reshape(table.size)
+    if is_relu:
+        for index in range(len(values)):
+            values[index] = f32(0) if values[index] < 0 else values[index]
+    else:
+        for index in range(len(values)):
+            values[index] = tanh(values[index])
+
+
+@subroutine
+def activation_backward(grad_output: Array, activations: Array, is_relu: bool) -> None:
+    grads, outputs = grad_output.reshape(grad_output.size), activations.reshape(activations.size)
+    if is_relu:
+        for index in range(len(grads)):
+            grads[index] = grads[index] if outputs[index] > 0 else f32(0)
+    else:
+        for index in range(len(grads)):
+            grads[index] *= f32(1) - outputs[index] * outputs[index]
+
+
+@subroutine
+def add(table: Array, other: Array) -> None:
+    for row in range(len(table)):
+        for column in range(table.shape[1]):
+            table[row, column] += other[row, column]
+
+
+@subroutine
+def take(table: Array, rows: Array) -> Array:
+    taken = np.empty((len(rows), table.shape[1]), f32)
+    for index in range(len(rows)):
+        row = rows[index]
+        for column in range(table.shape[1]):
+            taken[index, column] = table[row, column]
+    return taken
+
+
+@kernel
+def tanh(x: np.float32) -> np.float32:
+    """A rational fit, which vectorises where libm's call does not. The coefficients are Eigen's."""
+    limit = f32(7.90531110763549805)
+    x = limit if x > limit else x
+    x = -limit if x < -limit else x
+    s = x * x
+    numerator = (f32(-2.76076847742355e-16) * s + f32(2.00018790482477e-13)) * s + f32(-8.60467152213735e-11)
+    numerator = (numerator * s + f32(5.12229709037114e-08)) * s + f32(1.48572235717979e-05)
+    numerator = (numerator * s + f32(6.37261928875436e-04)) * s + f32(4.89352455891786e-03)
+    denominator = (f32(1.19825839466702e-06) * s + f32(1.18534705686654e-04)) * s + f32(2.26843463243900e-03)
+    return x * numerator / (denominator * s + f32(4.89352518554385e-03))

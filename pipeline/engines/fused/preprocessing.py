@@ -1,0 +1,125 @@
+"""What `VecFrameStack`, `VecNormalize` and SB3's feature extractors do, for observations that are flat rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.engines.fused.jit import Array, f32, subroutine
+
+MEAN, VARIANCE, COUNT, CLIP = range(4)  # the rows of a table of running moments. A count of zero scales nothing.
+EPSILON = 1e-8
+
+
+class Preprocessing(NamedTuple):
+    """The envs fill the first seven arrays, and `observe` the rest. All but the last three have a row for each env."""
+
+    frames: Array
+    final_frames: Array  # where an episode has ended
+    raw_rewards: Array
+    dones: Array
+    masks: Array
+    awaiting_reset: Array
+    reset_steps: Array
+    previous: Array  # the stacked frames before the step
+    reached: Array  # those that the step led to
+    stacked: Array  # those after any reset
+    returns: Array
+    observations: Array  # `stacked`, normalised, and then the masks
+    rewards: Array
+    sources: Array  # for each stacked column: the column that it is shifted from or, as ~column, the new frame's
+    observation_moments: Array
+    return_moments: Array
+    gamma: float  # of the returns
+
+
+@subroutine
+def observe(state: Preprocessing) -> bool:
+    """Takes in what the envs answered to a step. False if any value is not finite."""
+    stacked, reached, observations, width = state.stacked, state.reached, state.observations, len(state.sources)
+    checksum = 0.0
+    for env in range(len(stacked)):
+        for column in range(width):
+            source = state.sources[column]
+            state.previous[env, column] = stacked[env, column]
+            if not state.dones[env]:
+                stacked[env, column] = stacked[env, source] if source >= 0 else state.frames[env, ~source]
+                reached[env, column] = stacked[env, column]
+            else:
+                reached[env, column] = stacked[env, source] if source >= 0 else state.final_frames[env, ~source]
+                stacked[env, column] = 0.0 if source >= 0 else state.frames[env, ~source]
+            checksum += stacked[env, column] + reached[env, column]
+        state.returns[env, 0] = state.returns[env, 0] * state.gamma + state.raw_rewards[env]
+        checksum += state.raw_rewards[env]
+    _update_moments(state.observation_moments, stacked, state.awaiting_reset)
+    _update_moments(state.return_moments, state.returns, state.reset_steps)
+    for env in range(len(stacked)):
+        for column in range(width):
+            observations[env, column] = normalized(stacked[env, column], state.observation_moments, column)
+        for flag in range(state.masks.shape[1]):
+            observations[env, width + flag] = state.masks[env, flag]
+        state.rewards[env] = normalized_reward(state.raw_rewards[env], state.return_moments)
+        if state.dones[env]:
+            state.returns[env, 0] = 0
+    return math.isfinite(checksum)
+
+
+@subroutine
+def _update_moments(moments: Array, table: Array, skipped: Array) -> None:
+    """Merges the moments of `table`'s columns into the running ones (Chan et al., 1979)."""
+    rows = 0
+    for row in range(len(table)):
+        rows += 0 if skipped[row] else 1
+    for column in range(moments.shape[1] if rows else 0):
+        count = moments[COUNT, column]
+        if count == 0:
+            continue
+        mean = squares = 0.0
+        for row in range(len(table)):
+            mean += 0.0 if skipped[row] else table[row, column]
+        mean /= rows
+        for row in range(len(table)):
+            squares += 0.0 if skipped[row] else (table[row, column] - mean) ** 2
+        delta, total = mean - moments[MEAN, column], count + rows
+        squares += moments[VARIANCE, column] * count + delta * delta * count * rows / total
+        moments[MEAN, column] += delta * rows / total
+        moments[VARIANCE, column], moments[COUNT, column] = squares / total, total
+
+
+@subroutine
+def normalized(value: float, moments: Array, column: int) -> float:
+    if moments[COUNT, column] == 0:
+        return value
+    clip = moments[CLIP, column]
+    return min(max((value - moments[MEAN, column]) / math.sqrt(moments[VARIANCE, column] + EPSILON), -clip), clip)
+
+
+@subroutine
+def normalized_reward(reward: float, moments: Array) -> float:
+    """It is scaled, but not centred."""
+    if moments[COUNT, 0] == 0:
+        return reward
+    return min(max(reward / math.sqrt(moments[VARIANCE, 0] + EPSILON), -moments[CLIP, 0]), moments[CLIP, 0])
+
+
+@subroutine
+def features(categories: Array, observations: Array) -> Array:
+    """One-hot for each column with a count of `categories`, and no masks. With no counts at all, the observations."""
+    if len(categories) == 0:
+        return observations
+    width = 0
+    for size in categories:
+        width += max(size, 1)
+    encoded = np.empty((len(observations), width), f32)
+    for row in range(len(observations)):
+        start = 0
+        for column in range(len(categories)):
+            size, value = categories[column], observations[row, column]
+            if size == 0:
+                encoded[row, start] = value
+            elif not 0 <= value < size:
+                raise ValueError("the env gave an observation outside its discrete observation_space")
+            for category in range(size):
+                encoded[row, start + category] = category == int(value)
+            start += max(size, 1)
+    return encoded

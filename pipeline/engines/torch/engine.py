@@ -1,0 +1,59 @@
+"""Where the torch engine applies. The driver reads this, so torch is imported only when needed."""
+
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.engines.fused.engine import is_wide
+from pipeline.spec import JobSpec
+
+_ALGORITHMS = {
+    "a2c": "on_policy:TorchA2C",
+    "ppo": "on_policy:TorchPPO",
+    "dqn": "off_policy:TorchDQN",
+    "sac": "off_policy:TorchSAC",
+}
+
+
+class TorchEngine:
+    def module(self, algorithm: str) -> str:
+        return "torch._dynamo"
+
+    def is_compiled(self, algorithm: str) -> bool:
+        return True
+
+    def has_algorithm(self, name: str) -> bool:
+        return name in _ALGORITHMS
+
+    def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
+        obstacles = {
+            f"algo={spec.algo.name}": not self.has_algorithm(spec.algo.name),
+            "algo.rollout_buffer_class": spec.algo.arguments.get("rollout_buffer_class"),
+        }
+        return next((name for name, applies in obstacles.items() if applies), None)
+
+    def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
+        from pipeline.engines.devices import is_convolutional
+
+        is_large = is_convolutional(spec, observation_space) or is_wide(spec, observation_space)
+        return None if is_large or spec.train.device == "cuda" else "the network is small"
+
+    def needs_trial_build(self, spec: JobSpec) -> bool:
+        return True
+
+    def model_class(self, name: str, algorithm: Any) -> Any:
+        return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name]}")
+
+
+def cuda_graphs_obstacle(spec: JobSpec) -> str | None:
+    """A graph replays the kernels that it recorded, so nothing in an update may branch or change from outside."""
+    arguments, kwargs = spec.algo.arguments, spec.algo.policy_kwargs
+    default = "torch.optim.RMSprop" if arguments.get("use_rms_prop") else "torch.optim.Adam"
+    obstacles = {
+        f"the {spec.train.engine} engine": spec.train.engine != "torch",
+        "a train.device other than cuda": spec.train.device != "cuda",
+        "train.callbacks": spec.train.callbacks,
+        "an optimiser other than Adam": kwargs.get("optimizer_class", default) != "torch.optim.Adam",
+        **{f"algo.{key}": arguments.get(key) for key in ("target_kl", "use_sde")},
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)

@@ -1,0 +1,126 @@
+"""A2C (Mnih et al., 2016) and PPO (Schulman et al., 2017), as SB3 has them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import explained_variance
+from torch.nn.functional import mse_loss
+
+from pipeline.engines.samples import Samples
+from pipeline.engines.torch.base import TorchAlgorithm, descend, metrics
+from pipeline.engines.torch.cuda_graph import leaves, map_tensors
+
+_LIBRARIES = ("stable_baselines3.", "torch.", "pipeline.")
+
+
+class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
+    """Each rollout is copied once into `rollout`, on the device, where images stay bytes."""
+
+    rollout: Any = None
+    normalize_advantage: bool
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.policy.optimizer = self.fused(self.policy.optimizer)
+
+    def _start_update(self) -> int:
+        """Returns the number of samples."""
+        self.policy.set_training_mode(True)
+        self._update_learning_rate(self.policy.optimizer)
+        buffer = self.rollout_buffer
+        arrays = Samples(*(getattr(buffer, name) for name in Samples._fields))
+        arrays = arrays if buffer.generator_ready else map_tensors(buffer.swap_and_flatten, arrays)
+        count = len(arrays.returns)
+        if self.rollout is None or count > len(self.rollout.returns):
+            if self.cuda_graphs:
+                vars(self).pop("run_gradient_step", None)  # it would read the old tensors
+            self.rollout = map_tensors(
+                lambda array: self._static(array, max(count, self.n_steps * self.n_envs)), arrays
+            )
+        for static, array in zip(leaves(self.rollout), leaves(arrays), strict=True):
+            static[:count].copy_(torch.from_numpy(array))
+        self.record(explained_variance=explained_variance(arrays.values.ravel(), arrays.returns.ravel()))
+        return count
+
+    def _static(self, array: np.ndarray, rows: int) -> torch.Tensor:
+        """Convolutions are faster with the channels last, but `view` in a network of the user's own would fail."""
+        is_stock = all(type(each).__module__.startswith(_LIBRARIES) for each in self.policy.modules())
+        layout = torch.channels_last if array.ndim == 4 and is_stock else torch.contiguous_format
+        dtype = torch.from_numpy(array).dtype
+        return torch.empty((rows, *array.shape[1:]), dtype=dtype, device=self.device, memory_format=layout)
+
+    def _evaluate(self, rows: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The samples, and under the present policy their values, log-probabilities and entropy loss."""
+        batch: Any = map_tensors(lambda static: static[rows], self.rollout)
+        batch = Samples(*batch[:2], *(column.flatten() for column in batch[2:]))
+        is_discrete = isinstance(self.action_space, spaces.Discrete)
+        actions = batch.actions.long().flatten() if is_discrete else batch.actions.float()
+        values, log_probs, entropies = self.policy.evaluate_actions(batch.observations, actions)
+        if self.normalize_advantage and len(rows) > 1:
+            batch = batch._replace(
+                advantages=(batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
+            )
+        return batch, values.flatten(), log_probs, log_probs.mean() if entropies is None else -entropies.mean()
+
+    def _permutation(self, count: int) -> torch.Tensor:
+        return torch.as_tensor(np.random.permutation(count), device=self.device)
+
+    def _end_update(self, updates: int, **values: Any) -> None:
+        self._n_updates += updates
+        self.record(n_updates=self._n_updates, **values)
+        if hasattr(self.policy, "log_std"):
+            self.record(std=self.policy.log_std.detach().exp().mean())
+
+
+class TorchA2C(TorchOnPolicy, A2C):
+    def gradient_step(self, rows: torch.Tensor) -> torch.Tensor:
+        batch, values, log_probs, entropy_loss = self._evaluate(rows)
+        policy_loss, value_loss = -(batch.advantages * log_probs).mean(), mse_loss(values, batch.returns)
+        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        descend(self.policy.optimizer, loss, self.max_grad_norm)
+        return metrics([policy_loss, value_loss, entropy_loss])
+
+    def train(self) -> None:
+        rows = self._permutation(self._start_update())
+        policy_loss, value_loss, entropy_loss = self.run_gradient_step(rows)
+        self._end_update(1, policy_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
+
+
+class TorchPPO(TorchOnPolicy, PPO):
+    def gradient_step(self, rows: torch.Tensor, clip: torch.Tensor, clip_vf: Any = None) -> torch.Tensor:
+        batch, values, log_probs, entropy_loss = self._evaluate(rows)
+        ratio = (log_ratio := log_probs - batch.log_probs).exp()
+        policy_loss = -torch.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
+        if clip_vf is not None:
+            values = batch.values + (values - batch.values).clamp(-clip_vf, clip_vf)
+        value_loss = mse_loss(values, batch.returns)
+        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > clip).float().mean()
+        if not self._is_too_far(approx_kl):
+            descend(self.policy.optimizer, loss, self.max_grad_norm)
+        return metrics([policy_loss, value_loss, entropy_loss, clip_fraction, loss, approx_kl])
+
+    def _is_too_far(self, approx_kl: torch.Tensor) -> bool:
+        """With a `target_kl`, the update has to wait for the device here."""
+        return self.target_kl is not None and bool(approx_kl > 1.5 * self.target_kl)
+
+    def train(self: Any) -> None:
+        count, schedules = self._start_update(), {"clip_range": self.clip_range, "clip_range_vf": self.clip_range_vf}
+        clips = {name: float(each(self._current_progress_remaining)) for name, each in schedules.items() if each}
+        on_device, epochs = torch.tensor([*clips.values()], device=self.device), list[list[torch.Tensor]]()
+        for _ in range(self.n_epochs):
+            epochs.append(steps := [])
+            for rows in self._permutation(count).split(self.batch_size):
+                steps.append(self.run_gradient_step(rows, *on_device))
+                if self._is_too_far(steps[-1][-1]):
+                    break
+            if self._is_too_far(steps[-1][-1]):
+                break
+        means = torch.stack([step for epoch in epochs for step in epoch]).mean(0)
+        names = "policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction"
+        last = {"loss": steps[-1][-2], "approx_kl": torch.stack(steps)[:, -1].mean()}
+        self._end_update(len(epochs), **dict(zip(names, means, strict=False)), **last, **clips)

@@ -1,0 +1,1 @@
+"""Adapts the APIs for envs with several agents."""

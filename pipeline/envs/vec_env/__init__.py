@@ -1,0 +1,1 @@
+"""The seed-aware vec env, and the processes in which its envs run."""

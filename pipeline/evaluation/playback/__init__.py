@@ -1,0 +1,1 @@
+"""Shows an agent playing, alone or against a person."""

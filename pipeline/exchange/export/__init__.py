@@ -1,0 +1,1 @@
+"""Writes an agent as files that run without this package."""

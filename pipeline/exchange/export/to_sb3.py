@@ -1,0 +1,192 @@
+"""Writes an agent as the files that stock SB3 loads, with nothing of this package inside."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from gymnasium import spaces
+from stable_baselines3.common.save_util import load_from_pkl
+from stable_baselines3.common.vec_env import VecNormalize
+
+from pipeline import secrets
+from pipeline.agent.agent import Agent
+from pipeline.agent.droq_policies import DroQPolicy
+from pipeline.agent.manifest import Normalize, Stack
+from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
+from pipeline.agent.policy_kwargs import with_classes
+from pipeline.agent.preprocessing import FrameStacker, Parts, load_statistics, space_of
+from pipeline.algos.registry import find_algorithm
+from pipeline.envs.actions import MixedSpace, is_composite
+from pipeline.envs.spaces import Batch, unbatch
+from pipeline.envs.vec_env.seeded import spaces_only_env
+from pipeline.errors import InputError
+from pipeline.exchange.export.card import Usage
+from pipeline.exchange.export.wrappers import Absorbed
+from pipeline.learners.build import algorithm_class, constructor_arguments, without_transpose
+from pipeline.spec import AlgoSpec
+from pipeline.storage import store
+
+FILES = ("model.zip", "vecnormalize.pkl", "vecnormalize_2.pkl")
+_LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
+
+
+def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
+    if policy.manifest.adds_masks or isinstance(policy.actions.space, MixedSpace):
+        what = "algo.use_masks" if policy.manifest.adds_masks else "actions that mix discrete and continuous parts"
+        raise InputError.of("--format", f"SB3 has no {policy.manifest.algo} with {what}. Use --format onnx.")
+    wrappers, names = [], iter(FILES[1:])
+    network_code = [reference for reference in agent.manifest.sources if reference != agent.manifest.env.id]
+    with store.staged(folder / "model.zip") as draft, agent.code.active(*network_code):
+        _save_model(agent, policy, draft)
+        algorithm = _stock_class(agent, policy)
+    for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False):
+        if isinstance(step, Stack):
+            wrappers.append(f"VecFrameStack(venv, {step.frames})")
+        else:
+            with store.staged(folder / (name := next(names))) as draft:
+                _normalizer(step, parts, policy).save(str(draft))
+            wrappers.append(f'VecNormalize.load("{name}", venv)')
+    notes = [f'Load it with {algorithm.__name__}.load("model.zip").']
+    if secret_names := secrets.names_in(policy.manifest.policy_kwargs):
+        whose = " and ".join(secret_names)
+        notes.append(f"Warning: the zip holds the value of {whose}, since SB3 builds the network with it.")
+    if _is_droq(policy):
+        notes.append("It has DroQ's actor. Its critics are untrained, since SB3's have no dropout.")
+    if wrappers:
+        notes.append(f"Wrap the env in {', then '.join(wrappers)}.")
+    if not all(part.is_native for part in policy.observations.parts.values()):
+        notes.append(f"SB3 cannot read the env's own observations, so the model takes {policy.observations.space}.")
+    if is_composite(own := policy.actions.own_space):
+        notes.append(f"Its actions are in {policy.actions.space}: the parts of {own} in order, each shifted or scaled.")
+    elif policy.actions.space != own and not isinstance(policy.actions.space, spaces.Box):
+        notes.append(f"Its actions are in {policy.actions.space}, and the env's in {own}.")
+    inputs, outputs = [f"an observation from {space_of(policy.inputs[0])}"], [f"an action from {policy.actions.space}"]
+    return Usage(inputs, outputs, notes, _example(algorithm, wrappers, policy))
+
+
+def _example(algorithm: type, wrappers: list[str], policy: Policy) -> str:
+    options = ", state=state, episode_start=dones" * policy.is_recurrent
+    options += ', action_masks=np.array(venv.env_method("action_masks"))' * policy.is_masked
+    return "\n".join(
+        [
+            *(["import numpy as np"] if policy.is_masked else []),
+            f"from {algorithm.__module__.partition('.')[0]} import {algorithm.__name__}",
+            "from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize\n",
+            "def play(make_env, steps=100):",
+            f'    model, venv = {algorithm.__name__}.load("model.zip"), DummyVecEnv([make_env])',
+            *(f"    venv = {each}" for each in wrappers),
+            "    observations, state, dones = venv.reset(), None, None",
+            "    for _ in range(steps):",
+            f"        actions, state = model.predict(observations, deterministic=True{options})",
+            "        observations, rewards, dones, infos = venv.step(actions)",
+        ]
+    )
+
+
+class Runner:
+    """The files under stock SB3, for one episode. Spaces that SB3 cannot read are translated, as the notes ask."""
+
+    def __init__(self, agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> None:
+        self._policy, self._model, self._state = policy, _loaded(folder, _stock_class(agent, policy)), None
+        self._steps: list[Callable[[Batch], Batch]] = []
+        names = iter(FILES[1:])
+        for step, parts in zip(policy.manifest.preprocessing, policy.inputs, strict=False):
+            if isinstance(step, Stack):
+                self._steps.append(FrameStacker(step, parts, 1))
+            else:
+                self._steps.append(partial(_normalized, load_from_pkl(folder / next(names))))
+
+    def __call__(self, observation: Any, masks: Any) -> Any:
+        self._policy.observations.write(batch := self._policy.observations.new_batch(1), 0, observation)
+        for step in self._steps:
+            batch = step(batch)
+        options = {} if masks is None else {"action_masks": masks}
+        actions, self._state = self._model.predict(unbatch(batch), self._state, deterministic=True, **options)
+        return self._policy.actions.to_env(actions)[0]
+
+
+def _normalized(normalizer: VecNormalize, batch: Batch) -> Batch:
+    scaled = normalizer.normalize_obs(unbatch(batch))
+    return scaled if isinstance(scaled, dict) else {"": scaled}
+
+
+@lru_cache(maxsize=8)
+def _loaded(folder: Path, algorithm: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return algorithm.load(folder / "model.zip", device="cpu")
+
+
+def _stock_class(agent: Agent, policy: Policy) -> Any:
+    name = agent.manifest.job.algo.name if agent.manifest.job else policy.manifest.algo
+    own = algorithm_class(AlgoSpec(name=find_algorithm(name).exported_as or name), agent.code)
+    return next(kind for kind in own.__mro__ if kind.__module__.startswith(_LIBRARIES))
+
+
+def _is_droq(policy: Policy) -> bool:
+    """SB3 has no such critics, so the actor goes into its own SAC policy."""
+    return isinstance(policy.network, DroQPolicy)
+
+
+def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
+    network: Any = policy.network
+    job, kind = agent.manifest.job, type(network)
+    algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
+    if stock := find_algorithm(algo.name).exported_as:
+        algo = AlgoSpec.model_validate({"name": stock, **algo.plain(include={"gamma", "gae_lambda", "ent_coef"})})
+    kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
+    arguments = constructor_arguments(algo, policy.actions.space, agent.code)
+    for key in ("replay_buffer_class", "replay_buffer_kwargs"):  # HER's would make load() demand an env
+        arguments.pop(key, None)
+    if kwargs.pop("use_sde", False):
+        arguments["use_sde"] = True
+    if is_droq := _is_droq(policy):
+        kind = next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES))
+        del kwargs["dropout_rate"]
+    with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
+        warnings.simplefilter("ignore")
+        model = algorithm_class(algo, agent.code)(
+            kind,
+            without_transpose(spaces_only_env(space_of(policy.inputs[-1]), policy.actions.space)),
+            policy_kwargs=kwargs,
+            device="cpu",
+            **arguments,
+        )
+        target, source = (model.policy.actor, network.actor) if is_droq else (model.policy, network)
+        load_tensors(target, network_tensors(source))
+        model.num_timesteps = agent.manifest.step
+        model.save(file)
+
+
+def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
+    normalizer = VecNormalize(
+        spaces_only_env(space_of(parts), policy.actions.space),
+        training=False,
+        norm_reward=False,
+        clip_obs=step.clip,
+        epsilon=step.epsilon,
+        norm_obs_keys=None if "" in parts else list(step.keys),
+    )
+    load_statistics(normalizer, under(step.prefix, policy.statistics))
+    return normalizer
+
+
+@contextmanager
+def _users_classes_by_value(agent: Agent, policy: Policy) -> Iterator[None]:
+    """Pickled by name, a class from the user's file could not be found again."""
+    classes = [type(policy.network), *with_classes(policy.manifest.policy_kwargs, agent.code).values()]
+    names = {found.__module__ for found in classes if isinstance(found, type)}
+    names |= {name for source in agent.manifest.sources.values() for name in source.imports}
+    modules = [sys.modules[name] for name in names & sys.modules.keys() if not name.startswith(_LIBRARIES)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,1 @@
+"""Turns zips from SB3 and RL Zoo into agent folders."""

@@ -1,0 +1,1 @@
+"""Builds what a job trains: an algorithm's model on its engine, with its envs and its preprocessing."""

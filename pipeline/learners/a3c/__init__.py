@@ -1,0 +1,1 @@
+"""A3C's worker processes, and the parameters that they share."""

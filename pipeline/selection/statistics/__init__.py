@@ -1,0 +1,1 @@
+"""The intervals and tests by which configs are compared."""

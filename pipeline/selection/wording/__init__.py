@@ -1,0 +1,1 @@
+"""Turns a selection into sentences, labels and tables."""

@@ -1,0 +1,1 @@
+"""Turns resolved settings into a checked plan, before anything is written."""

@@ -1,0 +1,1 @@
+"""A scheduler says which jobs run next, given the results so far."""

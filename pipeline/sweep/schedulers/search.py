@@ -1,0 +1,191 @@
+"""Trains a search's trials, a batch at a time, and then enters the finalists as jobs of the sweep.
+
+Each decision is written to `search.json` before it is acted on, so a search that is killed continues from there.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.checks.preflight import check_each
+from pipeline.console import summary
+from pipeline.errors import InputError
+from pipeline.launch.session import Session
+from pipeline.launch.slurm_queue import SlurmQueue
+from pipeline.provenance import environment
+from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
+from pipeline.search import outcome, rungs, sampler
+from pipeline.search.record import START, SearchRecord, Trial
+from pipeline.selection.wording.verdict import counted, number
+from pipeline.spec import JobSpec
+from pipeline.storage import store
+from pipeline.sweep import layout
+from pipeline.sweep.planning.plan import Plan
+from pipeline.sweep.schedulers.grid import GridScheduler, Round
+
+
+class SearchScheduler(GridScheduler):
+    """The plan's own jobs are the starting config on the fresh seeds. The first has the copies of the user's files."""
+
+    def __init__(self, plan: Plan, record: SweepRecord, folder: Path, session: Session, slurm: SlurmQueue) -> None:
+        super().__init__(record, folder, session.terminal, plan)
+        self._plan, self._address, self._slurm = plan, session.address, slurm
+        self._search = SearchRecord.read(folder)
+        self._warned: set[str] = set()  # only the first of each kind is passed on, since most come from every trial
+        untuned = [name for name, spec in plan.jobs.items() if spec.config_key == self._search.start_key]
+        if not untuned:
+            raise InputError(f"the untuned config's jobs have gone from {store.shown(folder)}. Run its command again.")
+        self._template = Job(folder / "jobs" / untuned[0])
+
+    def rounds(self) -> Iterator[Round]:
+        ended = self._retry_failed()
+        finished = (job for trial in ended if trial.status == "finished" for job in self._jobs(trial))
+        yield self._round(ended, due=[job for job in finished if job.checkpoints and not job.result])  # a lost result
+        while True:
+            trials, settings = self._search.trials, self._search.settings
+            if running := [trial for trial in trials if trial.status == "running"]:
+                level = min(len(trial.scores) for trial in running)
+                yield from self._advance([trial for trial in running if len(trial.scores) == level])
+            elif points := sampler.propose(self._search, min(settings.batch, (settings.trials or 0) - len(trials))):
+                self._add(points)
+            else:
+                break
+        self._enter_finalists()
+        yield from super().rounds()
+
+    def _retry_failed(self) -> list[Trial]:
+        """As in any sweep, what failed gets another try. Returns the other trials that have ended."""
+        failed = (trial for trial in self._search.trials if trial.status == "failed" and trial.key)
+        again = (trial.replace(status="running", error=None) for trial in failed)
+        self._save(self._search.with_trials(*again))
+        lacking = (t for t in self._search.trials if not all(job.config_file.exists() for job in self._jobs(t)))
+        self._save(self._search.with_trials(*self._checked([t for t in lacking if t.status == "running"])))
+        if done := [trial for trial in self._search.trials if trial.status != "running"]:
+            self.terminal.say(f"{counted(len(done), 'trial')} of {store.shown(self.folder)} had ended already.")
+            self._close(done)
+        else:
+            self.terminal.say(f"Searching, in {store.shown(self.folder)}")
+        return done
+
+    def _jobs(self, trial: Trial) -> list[Job]:
+        return self._search.jobs(trial, self.folder)
+
+    def _round(self, trials: Sequence[Trial], due: Collection[Job]) -> Round:
+        return Round({job: trial.label for trial in trials for job in self._jobs(trial)}, due, are_trials=True)
+
+    def _save(self, record: SearchRecord) -> None:
+        record.write(self.folder)
+        self._search = record
+
+    def _add(self, points: Sequence[Mapping[str, Any]]) -> None:
+        first = len(self._search.trials) + 1
+        trials = [Trial(number=number, point=dict(point)) for number, point in enumerate(points, first)]
+        settled = list(self._checked(trials))
+        self._save(self._search.with_trials(*settled))
+        self._announce(settled)
+
+    def _checked(self, trials: Sequence[Trial]) -> Iterator[Trial]:
+        """Values that are each valid may not be together. That fails the trial, and the others get their folders."""
+        specs = {}
+        for trial in trials:
+            try:
+                specs[trial.number] = self._spec_of(trial)
+            except InputError as error:
+                yield trial.replace(status="failed", error=str(error))
+        results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._template.folder)
+        for trial, found in zip([each for each in trials if each.number in specs], results, strict=True):
+            if problems := self._plan.launcher.blocking(found.problems):
+                yield trial.replace(status="failed", error="\n".join(problems))
+                continue
+            trial = trial.replace(key=found.spec.config_key)
+            for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
+                layout.write_job(job, found.spec.replace(seed=seed), self._template.folder)
+            yield trial
+
+    def _spec_of(self, trial: Trial) -> JobSpec:
+        """If the untuned config is on SB3's engine, perhaps from an earlier release, `auto` keeps its rivals there."""
+        spec = layout.with_kept_start(self._search.space.spec(trial.point), self._template)
+        stays = (spec.train.engine, self._template.spec.train.engine) == ("auto", "sb3")
+        return spec.replace(train=spec.train.replace(engine="sb3")) if stays else spec
+
+    def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
+        """Takes the trials, which are all at the same rung, to the next."""
+        rung = rungs.rungs(self._search)[len(trials[0].scores)]
+        batch = [(trial, self._jobs(trial)) for trial in trials]
+        queued, jobs = self._slurm.waiting, [job for _, own in batch for job in own]
+        due = [job for job in jobs if job in queued or rungs.is_due(job, rung)]
+        for job in (job for job in jobs if job not in queued):
+            if job in due:
+                job.write_config(job.spec.with_timeout(self._search.space.start.train.timeout))
+                job.pause_at(rung.step)
+            if not job.is_over:
+                job.reopen()
+        yield (trained := self._round(trials, due))
+        self._pass_on_warnings(trained)
+        judged = list(rungs.judged(self._search, batch, rung))
+        self._save(self._search.with_trials(*judged))
+        self._close(judged)
+        self._announce(judged)
+
+    def _pass_on_warnings(self, trained: Round) -> None:
+        for job in trained.due:
+            for warning in latest.warnings if (latest := job.progress or job.result) else ():
+                if (kind := re.sub(r"[\d,.]+", "", warning)) not in self._warned:
+                    self._warned.add(kind)
+                    self.notes.append(f"{trained.title(job)}, and perhaps other trials: {warning}")
+                    self.terminal.warn(self.notes[-1])
+
+    def _close(self, trials: Sequence[Trial]) -> None:
+        """Ends the paused jobs of the trials that go no further. A failed trial's keep their state, for a resume."""
+        for trial in trials:
+            for job in self._jobs(trial):
+                if trial.status == "failed":
+                    job.end_early("interrupted")
+                elif trial.status == "pruned" and job.folder.exists() and not job.is_over:
+                    step, best = rungs.last_score(job)
+                    job.end(JobResult(status="pruned", timesteps=step, validation_mean=best, **environment()))
+
+    def _announce(self, trials: Sequence[Trial]) -> None:
+        ended = [trial for trial in trials if trial.status != "running"]
+        before = sum(trial.status != "running" for trial in self._search.trials) - len(ended)
+        for count, trial in enumerate(ended, before + 1):
+            head = f"[{count}/{self._search.settings.trials}] {trial.label}"
+            if trial.error:
+                self.terminal.say(f"{head} failed: {trial.error.splitlines()[0]} ({outcome.point_text(trial)})", "red")
+            else:
+                what, style = ("finished", "") if trial.status == "finished" else ("stopped early", "dim")
+                score = number(self._search.best_of(trial))
+                self.terminal.say(f"{head} {what}: validation {score} ({outcome.point_text(trial)})", style)
+
+    def _enter_finalists(self) -> None:
+        record = self._search
+        self.labels = {t.key: t.label for t in reversed(record.trials) if t.key} | {record.start_key: START}
+        distinct = [trial for trial in record.ranked if self.labels.get(trial.key or "") == trial.label]
+        finalists = distinct[: record.settings.finalists]
+        numbers = tuple(trial.number for trial in finalists)
+        self._save(record.replace(finalists=numbers, importance=sampler.importance(record)))
+        jobs = dict(self.record.jobs)
+        for trial in finalists:
+            source = self._jobs(trial)[0]
+            for seed in record.fresh_seeds:
+                spec = source.spec.with_timeout(record.space.start.train.timeout).replace(seed=seed)
+                if spec.name not in jobs:
+                    layout.write_job(Job(self.folder / "jobs" / spec.name), spec, source.folder)
+                    jobs[spec.name] = jobs[self._template.name]
+        self.record = self.record.replace(jobs=jobs)
+        self.record.write(self.folder)
+        summary.show_finalists(self._search, self.terminal)
+
+    def conclude(self, selection: Selection) -> Selection:
+        """The selection, with the search's verdict and its failed trials."""
+        record, selection = outcome.decided(self._search, selection)
+        outcome.write_best(record, self.folder)
+        self._save(record)
+        failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
+        return selection.replace(failed=(*selection.failed, *failed))
+
+    def _failure(self, trial: Trial) -> Failure:
+        failed_jobs = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")
+        source = store.relative(next(failed_jobs, self.folder / "search.json"), self.folder)
+        return Failure(source=source, error=trial.error or "", label=f"{trial.label} ({outcome.point_text(trial)})")

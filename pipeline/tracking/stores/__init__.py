@@ -1,0 +1,1 @@
+"""Finds, opens and looks after MLflow's tracking store."""
