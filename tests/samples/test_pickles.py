@@ -26,7 +26,7 @@ def is_found(name, unpickler):
             QUEUED,
             pickle.Unpickler,
             11,
-            "A node does not read pipeline/storage/renamed.py, so keep each name importable.",
+            "A node does not read renamed.py, so keep each name importable.",
         ),
     ],
     ids=["states", "queued"],
