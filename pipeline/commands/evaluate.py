@@ -33,7 +33,8 @@ from pipeline.selection.wording.verdict import counted
 from pipeline.spec import Source, SweepSpec
 from pipeline.storage import store
 from pipeline.sweep import folders
-from pipeline.sweep.conclusion import conclude, show_next_steps
+from pipeline.sweep.conclusion import conclude
+from pipeline.sweep.next_steps import show_next_steps
 from pipeline.sweep.planning.plan import several_models
 from pipeline.sweep.planning.stored_opponents import with_pinned_opponents
 from pipeline.sweep.stored_runs import StoredRuns
@@ -100,7 +101,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
                 selection, messages = promote(selection, entries, folder, sweep, connection, mirror, playing)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
-    show_next_steps(folder, selection, messages, session.terminal)
+    show_next_steps(folder, selection, messages, session)
     return selection
 
 

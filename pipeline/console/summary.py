@@ -15,7 +15,7 @@ from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
 from pipeline.selection.wording import tables
 from pipeline.selection.wording.labels import job_labels
-from pipeline.selection.wording.verdict import best_agent, counted
+from pipeline.selection.wording.verdict import best_agent, counted, overall
 from pipeline.storage.store import shown
 
 if TYPE_CHECKING:
@@ -77,9 +77,12 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         _show_task(task, folder, terminal)
     if selection.across_tasks:
         terminal.say()
-        terminal.say("Across tasks", "bold")
+        terminal.say("All tasks", "bold")
         terminal.show(_table(*tables.across_tasks(selection), terminal))
-    for note in selection.notes:
+    if sentences := overall(selection):
+        terminal.say()
+        terminal.say(sentences, "bold")
+    for note in (note for note in selection.notes if note not in sentences):
         terminal.say(note, "dim")
     if selection.failed:
         terminal.say()
@@ -100,14 +103,15 @@ def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
     if task.tournament:
         terminal.say()
         terminal.show(_table(*tables.tournament(task), terminal))
+    if task.games:
+        terminal.say()
+        terminal.show(_table(*tables.games(task), terminal))
+    terminal.say()
+    terminal.say(best_agent(task), "bold green")
     terminal.say(task.verdict, "bold")
     for note in task.notes:
         terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")
-    terminal.say()
-    terminal.say(f"Winner: {shown(folder / task.best.agent)}", "bold green")
-    terminal.say(best_agent(task))
-    if task.games:
-        terminal.show(_table(*tables.games(task), terminal))
+    terminal.say(f"The best agent is saved in {shown(folder / task.best.agent)}")
 
 
 def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:

@@ -6,7 +6,6 @@ from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.spec import EvalSpec
 
 RATE = 3  # each round keeps a third of the candidates, and triples its episodes
-TIE_RULE = "the later step wins, then the lower weights_sha256"
 
 
 def rounds(settings: EvalSpec) -> list[int]:

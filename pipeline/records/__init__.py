@@ -21,6 +21,7 @@ from pipeline.records.selection import (
     Selection,
     TaskSelection,
     Tournament,
+    outcome_of,
 )
 from pipeline.records.sweep import SweepRecord
 
@@ -48,5 +49,6 @@ __all__ = [
     "SweepRecord",
     "TaskSelection",
     "Tournament",
+    "outcome_of",
     "read_config",
 ]

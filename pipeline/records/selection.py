@@ -1,5 +1,6 @@
 """`selection.json`: the winners and the rankings."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pipeline.fields import Spec
@@ -76,6 +77,22 @@ class ConfigScore(Spec):
     test_info: dict[str, float] = {}
     picks: tuple[str, ...] = ()
     episode_scores: tuple[tuple[float, ...], ...] = ()
+    code: dict[str, str] = {}  # the version of each of the user's files that the config names
+    given_label: str | None = None
+
+
+Outcome = Literal["one_config", "clear_winner", "within_margin", "no_clear_winner", "untested"]
+
+
+def outcome_of(configs: Sequence[ConfigScore]) -> Outcome:
+    """Returns what the comparison of a task's configs has shown. They are given best first."""
+    if len(configs) == 1:
+        return "one_config"
+    if not (close := [each for each in configs[1:] if each.tied_with_leader is not False or each.within_margin]):
+        return "clear_winner"
+    if all(each.within_margin for each in close):
+        return "within_margin"
+    return "no_clear_winner" if any(each.tied_with_leader for each in close) else "untested"
 
 
 class BaselineScore(Spec):
@@ -139,6 +156,7 @@ class Basis(Spec):
     procedure: str
     data: dict[str, str]
     reported: str
+    variables: dict[str, str] = {}
 
 
 Reason = Literal[
@@ -166,6 +184,7 @@ class Promotion(Spec):
     model: str
     rule: PromotionRule
     promoted: bool = False
+    only_looked: bool = False
     reason: Reason
     message: str
     version: int | None = None
@@ -227,6 +246,7 @@ class Aggregate(Spec):
     label: str
     iqm: float
     interval: Interval | None
+    is_current: bool | None = None  # whether it ran today's code, where the sweep has several versions of a file
 
 
 class Selection(Document):

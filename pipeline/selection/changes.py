@@ -25,6 +25,11 @@ def on_same_episodes(
     return None
 
 
+def on_task(earlier: Sequence[TaskSelection], name: str, task: Task) -> TaskSelection | None:
+    """Returns the earlier result on that task, whatever its data was then."""
+    return next((each for each in earlier if (each.basis.task == task.key if each.basis else each.name == name)), None)
+
+
 def can_keep(before: TaskSelection, candidates: Sequence[Candidate]) -> bool:
     """Whether the earlier choice still holds. It does if only checkpoints that lost have gone, as after `clean`."""
     if _may_mix_up_agents(before):
@@ -58,9 +63,10 @@ def _candidate_changes(before: TaskSelection, weights: Mapping[str, str]) -> Ite
 def described(earlier: Selection, selection: Selection) -> Iterator[str]:
     """Yields a sentence for each earlier result that the new selection replaces, with the cause."""
     for before in earlier.tasks:
-        after = _successor(before, selection.tasks)
+        taken = {each.basis.task for each in earlier.tasks if each is not before and each.basis}
+        after = _successor(before, [each for each in selection.tasks if not (each.basis and each.basis.task in taken)])
         if after is None:
-            yield f"The result on {before.name} is gone, since the sweep no longer has jobs on that env."
+            yield f"The result on {before.name} is gone, since the sweep no longer has jobs on that task."
         elif after.replace(promotion=None) != before.replace(promotion=None):
             causes = " and ".join(_causes(before, after))
             is_same = after.best.source == before.best.source

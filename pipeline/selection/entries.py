@@ -1,8 +1,9 @@
 """What selection chooses among."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,35 @@ from pipeline.evaluation.score_cache import Candidate, Evaluate, Scores
 from pipeline.records import Failure, Job
 from pipeline.spec import JobSpec, Task, flattened
 from pipeline.storage import store
+from pipeline.usercode import is_edited
+
+_VERSION_DIGITS = 6
 
 
 @dataclass(frozen=True)
 class Config:
-    """Runs that share a `key` differ in their seed alone. `settings` are flat, and make a label if it has none."""
+    """Runs that share a `key` differ in their seed alone. `settings` are flat, and make a label if it has none.
+
+    `code` has the version of each of the user's files that the settings name, apart from the env's own reference.
+    `edited` has those files that have changed since.
+    """
 
     key: str
     settings: dict[str, Any]
     label: str | None = None
+    code: Mapping[str, str] = field(default_factory=dict)
+    edited: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: JobSpec, labels: Mapping[str, str] | None = None) -> "Config":
-        key = spec.config_key
-        return cls(key, flattened({"preset": spec.preset, **spec.config()}), (labels or {}).get(key))
+        key, settings = spec.config_key, flattened({"preset": spec.preset, **spec.config()})
+        named = json.dumps(settings | {"env.id": None})
+        files = {
+            Path(file.path).name: file for reference, file in spec.sources.items() if json.dumps(reference) in named
+        }
+        code = {name: file.digest[:_VERSION_DIGITS] for name, file in files.items()}
+        edited = tuple(name for name, file in files.items() if is_edited(file))
+        return cls(key, settings, (labels or {}).get(key) or getattr(spec, "label", None), code, edited)
 
 
 @dataclass(frozen=True)

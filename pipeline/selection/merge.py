@@ -13,8 +13,10 @@ from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Methods, Run, across_tasks, methods_by_label, rank_configs
 from pipeline.selection.wording import verdict
 from pipeline.selection.wording.labels import config_labels
+from pipeline.storage import store
 
 Sourced = TypeVar("Sourced", Best, CandidateScore, Failure)
+_APART = "Sweeps that differ in env.kwargs, eval.*, variables or data are ranked apart. evaluate can join them."
 _BY_TEST = (
     "The sweeps' winners played different numbers of validation episodes, so the best agent is the one with the best "
     "test mean. That flatters it a little; evaluate would race them on validation episodes."
@@ -23,6 +25,7 @@ _BY_TEST = (
 
 def merge(selections: Mapping[str, Selection]) -> Selection:
     """The keys are the sweeps' folders, and are put in front of their sources."""
+    selections = _apart_by_conditions(selections)
     by_task: dict[str, list[TaskSelection]] = {}
     for home, selection in selections.items():
         for task in selection.tasks:
@@ -32,9 +35,24 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
     methods, unmatched = _methods(list(selections.values()), tasks)
     aggregates, notes = across_tasks(tasks, methods)
     if len({task.env for task in tasks}) < len(tasks):
-        notes.append("Sweeps that differ in env.kwargs, eval.* or data are ranked apart. evaluate can join them.")
+        notes.append(_APART)
     failed = (_under(home, failure) for home, selection in selections.items() for failure in selection.failed)
     return Selection(tasks=tuple(tasks), failed=tuple(failed), across_tasks=aggregates, notes=(*notes, *unmatched))
+
+
+def _apart_by_conditions(selections: Mapping[str, Selection]) -> dict[str, Selection]:
+    """A model's name leaves out the variables and the episodes' order. Tasks that differ in those get other names."""
+
+    def conditions(task: TaskSelection) -> str:
+        order = task.eval.is_sequential and task.eval.order
+        return store.fingerprint([task.basis.variables if task.basis else {}, order])[:4]
+
+    kinds = Counter(model for model, _ in {(t.model, conditions(t)) for own in selections.values() for t in own.tasks})
+
+    def renamed(task: TaskSelection) -> TaskSelection:
+        return task.replace(model=f"{task.model}-{conditions(task)}") if kinds[task.model] > 1 else task
+
+    return {home: own.replace(tasks=tuple(map(renamed, own.tasks))) for home, own in selections.items()}
 
 
 def _under(home: str, item: Sourced) -> Sourced:
@@ -46,7 +64,7 @@ def _methods(selections: Sequence[Selection], tasks: Sequence[TaskSelection]) ->
     """Returns the methods under their labels in the merged tasks, and notes on those that are ambiguous.
 
     A sweep that has every task says itself which configs belong together. The other sweeps are joined by the labels
-    that they gave, provided that a label stands for one config on each task.
+    that they gave, provided that a label stands for one config on each task, and for one version of the code.
     """
     found: list[Mapping[str, str]] = []
     parts: dict[str, set[tuple[str, str]]] = {}
@@ -56,16 +74,23 @@ def _methods(selections: Sequence[Selection], tasks: Sequence[TaskSelection]) ->
                 found.append(keys)
             else:
                 parts.setdefault(label, set()).update(keys.items())
-    ambiguous = [label for label, pairs in parts.items() if len(dict(pairs)) < len(pairs) and len(tasks) > 1]
+    configs = {(task.model, config.key): config for task in tasks for config in task.configs}
+
+    def is_one_method(pairs: set[tuple[str, str]]) -> bool:
+        versions = {version for pair in pairs for version in configs[pair].code.items()}
+        return len(dict(pairs)) == len(pairs) and len(dict(versions)) == len(versions)
+
+    ambiguous = [label for label, pairs in parts.items() if len(tasks) > 1 and not is_one_method(pairs)]
     joined = (dict(sorted(pairs)) for label, pairs in parts.items() if label not in ambiguous)
     found += [keys for keys in joined if not any(keys.items() <= whole.items() for whole in found)]
-    labels = {(task.model, config.key): config.label for task in tasks for config in task.configs}
     methods: dict[str, Mapping[str, str]] = {}
     for keys in found:
-        own = dict.fromkeys(labels[pair] for pair in keys.items())
+        own = dict.fromkeys(configs[pair].label for pair in keys.items())
         name = max(own, key=len)
         methods[name if methods.get(name, keys) == keys else " / ".join(own)] = keys
-    return methods, [f"{label} has no IQM, since it has other settings in each sweep." for label in ambiguous]
+    return methods, [
+        f"{label} has no overall score, since its settings or code differ by sweep." for label in ambiguous
+    ]
 
 
 def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
@@ -98,7 +123,7 @@ def _distinct_runs(tasks: Sequence[TaskSelection]) -> list[Run]:
 
 
 def _runs(config: ConfigScore) -> Iterator[Run]:
-    own = Config(config.key, config.settings)
+    own = Config(config.key, config.settings, config.given_label, config.code)
     yield from (Run("", own, seed, None) for seed in config.failed_seeds)
     known = config.timesteps is not None and config.curve_mean is not None and config.final_mean is not None
     learning = Learning(config.timesteps, config.curve_mean, config.final_mean, None) if known else None  # type: ignore[arg-type]

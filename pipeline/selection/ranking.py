@@ -12,6 +12,7 @@ from pipeline.selection.statistics.sequential import FIRST_LOOK, alpha_per_look
 from pipeline.selection.statistics.significance import Comparison, compare_with_leader
 from pipeline.spec import CompareSpec
 
+LEFT_OUT = "is left out of the overall score"
 _ONE_LOOK = CompareSpec()
 
 
@@ -97,6 +98,8 @@ def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
         label=label,
         key=config.key,
         settings=config.settings,
+        code=dict(config.code),
+        given_label=config.label,
         jobs=tuple(run.name for run in finished),
         seeds=tuple(run.seed for run in finished),
         scores=scores,
@@ -147,7 +150,7 @@ def across_tasks(
         scaling = [c for c in task.configs if any(keys[task.model] == c.key for keys in complete)] or task.configs
         top = sign * max(sign * score for config in scaling for score in config.scores)
         if floor is None or sign * top <= sign * floor:
-            notes.append(f"{task.name} is left out of the IQM, since no run on it beat a random policy.")
+            notes.append(f"{task.name} {LEFT_OUT}, since no run on it beat random play.")
         else:
             scaled[task.model] = {c.key: sample_of(c, task.episode_clusters).scaled(floor, top) for c in task.configs}
     if len(scaled) < 2:
@@ -158,5 +161,5 @@ def across_tasks(
             iqm, interval = estimates.stratified_iqm([samples[keys[model]] for model, samples in scaled.items()])
             aggregates.append(Aggregate(label=label, iqm=iqm, interval=interval))
         elif scaled.keys() & keys.keys():
-            notes.append(f"{label} has no IQM, since it has no score on some of the tasks.")
+            notes.append(f"{label} has no overall score, since it has no result on some of the tasks.")
     return tuple(sorted(aggregates, key=lambda aggregate: (-aggregate.iqm, aggregate.label))), notes

@@ -1,14 +1,16 @@
 """From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from pipeline import stats
 from pipeline.agent.manifest import damage_in
-from pipeline.errors import PipelineError, RunError
+from pipeline.errors import NotFinite, PipelineError, RunError
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, ScoreCache, info_means
 from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
+from pipeline.seeds import Split
 from pipeline.selection import baselines, changes, curves
 from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.entries import RunEntry
@@ -17,13 +19,13 @@ from pipeline.selection.games.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
 from pipeline.selection.statistics import repeats
+from pipeline.selection.wording import notes as notes_on
 from pipeline.selection.wording import verdict
-from pipeline.selection.wording.labels import config_labels, task_names
-from pipeline.spec import REWARDS_CANCEL, TEAM, CompareSpec, Instances, Order, SweepSpec, Task, strictest
+from pipeline.selection.wording.labels import config_labels, method_labels, task_names
+from pipeline.spec import CompareSpec, Instances, Order, SweepSpec, Task, strictest
 from pipeline.storage import store
 
 _DEFAULTS = SweepSpec()
-_PARTIAL_CURVES = "Warning: some checkpoints are gone, so the curve means and steps are of those that are left."
 
 
 def select(
@@ -41,17 +43,22 @@ def select(
     If one of them would be lost to a failure, this raises `RunError`.
     """
     failed, groups, selections = list(failures), by_task(entries), list[TaskSelection]()
+    labels = method_labels([entry.config for entry in own] for own in groups.values())
     for name, own in groups.items():
-        selections += filter(None, [_select_task(name, own, evaluate, sweep, failed, earlier, replays_baselines)])
-    unscored = {entry.task.id for entry in entries} - {task.env for task in selections}
-    if lost := [before for before in earlier if before.env in unscored or not selections]:
-        raise _would_lose(lost[0], failed[-1].error if failed else "it has no checkpoint left.")
+        if result := _select_task(name, own, labels, evaluate, sweep, failed, earlier, replays_baselines):
+            selections.append(result)
+        elif lost := changes.on_task(earlier, name, own[0].task):
+            raise _would_lose(lost, failed[-1].error if failed else "it has no checkpoint left.")
+    if earlier and not selections:
+        raise _would_lose(earlier[0], failed[-1].error if failed else "it has no checkpoint left.")
     aggregates, left_out = across_tasks(selections)
+    current = {labels[entry.config.key] for entry in entries if not entry.config.edited}
+    edits = list(notes_on.edited_code([entry.config for entry in entries]))
     return Selection(
         tasks=tuple(selections),
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
-        across_tasks=aggregates,
-        notes=(*notes, *verdict.several_tasks([own[0].task for own in groups.values()]), *left_out),
+        across_tasks=tuple(each.replace(is_current=each.label in current) if edits else each for each in aggregates),
+        notes=(*notes, *edits, *notes_on.several_tasks([own[0].task for own in groups.values()]), *left_out),
     )
 
 
@@ -100,6 +107,7 @@ def common_task(tasks: Sequence[Task]) -> Task:
 def _select_task(
     name: str,
     entries: Sequence[RunEntry],
+    labels: Mapping[str, str],
     evaluate: Evaluate,
     sweep: SweepSpec,
     failed: list[Failure],
@@ -107,10 +115,11 @@ def _select_task(
     replays_baselines: bool,
 ) -> TaskSelection | None:
     """Candidates and baselines that cannot play are added to `failed`."""
-    task, labels = common_task([entry.task for entry in entries]), config_labels(entry.config for entry in entries)
+    task = common_task([entry.task for entry in entries])
     candidates = [candidate for entry in entries for candidate in entry.candidates]
     reported = [name, task.eval.baselines, sweep.compare.plain(), [(e.name, labels[e.config.key]) for e in entries]]
-    basis = Basis(task=task.key, procedure=task.procedure, data=task.data, reported=store.fingerprint(reported)[:12])
+    conditions = {"procedure": task.procedure, "data": task.data, "variables": task.variables}
+    basis = Basis(task=task.key, reported=store.fingerprint(reported)[:12], **conditions)
     before = changes.on_same_episodes(earlier, task, basis, candidates)
     kept = before if before and changes.can_keep(before, candidates) else None
     if kept and kept.basis == basis and len(task.eval.baselines) == (0 if replays_baselines else len(kept.baselines)):
@@ -123,7 +132,9 @@ def _select_task(
         raise _would_lose(before, cause)
     if choice is None:
         return None
-    result = _measured(name, entries, choice, at_random, cache, sweep, failed)
+    if isinstance(at_random, NotFinite) and RANDOM not in task.eval.baselines.values():
+        failed.append(Failure(source=RANDOM, error=str(at_random), label=f"random play on {name}"))
+    result = _measured(name, entries, labels, choice, at_random, cache, sweep, failed)
     return result.replace(basis=basis, promotion=kept.promotion if kept else None)
 
 
@@ -145,13 +156,14 @@ def _would_lose(before: TaskSelection, cause: str) -> RunError:
 def _measured(
     name: str,
     entries: Sequence[RunEntry],
+    labels: Mapping[str, str],
     choice: Choice,
     at_random: list[EpisodeResult] | PipelineError,
     cache: ScoreCache,
     sweep: SweepSpec,
     failed: list[Failure],
 ) -> TaskSelection:
-    labels, settings, winner = config_labels(entry.config for entry in entries), cache.task.eval, choice.winner
+    settings, winner = cache.task.eval, choice.winner
     runs, threshold = _runs(entries, choice.picks, cache)
     owner = next(entry for entry in entries if winner in entry.candidates)
     tested, clusters = cache.results(winner, "test"), _clusters(list(filter(None, choice.picks)), cache)
@@ -180,13 +192,14 @@ def _measured(
         threshold=threshold,
         compare=sweep.compare,
     )
+    results = [r for e in entries for c in e.candidates for split in get_args(Split) for r in cache.results(c, split)]
     return verdict.in_words(
         task,
-        *verdict.unlike_variables([entry.task for entry in entries], cache.task),
+        *notes_on.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
-        *_capped([candidate for entry in entries for candidate in entry.candidates], cache),
-        *([] if all(curves.is_whole(entry, cache) for entry in entries) else [_PARTIAL_CURVES]),
-        *_multi_agent_notes(winner, cache),
+        *notes_on.capped_episodes(results),
+        *([] if all(curves.is_whole(entry, cache) for entry in entries) else [notes_on.PARTIAL_CURVES]),
+        *notes_on.several_agents(task, [*cache.results(winner, "validation"), *tested]),
     )
 
 
@@ -237,33 +250,3 @@ def _best(choice: Choice, cache: ScoreCache, agent: str, label: str) -> Best:
         ties=() if settings.opponents else tuple(each.source for each in ties),
         unreliable=why_unreliable(winner, cache),
     )
-
-
-def _capped(candidates: Sequence[Candidate], cache: ScoreCache) -> list[str]:
-    results = [o for c in candidates for o in (*cache.results(c, "validation"), *cache.results(c, "test"))]
-    if not (capped := sum(result.capped for result in results)):
-        return []
-    count = f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length"
-    return [f"{count}, and count with their score so far. eval.max_episode_steps sets the cap."]
-
-
-def _multi_agent_notes(winner: Candidate, cache: ScoreCache) -> Iterator[str]:
-    """What a score means where there are several agents."""
-    results = [*cache.results(winner, "validation"), *cache.results(winner, "test")]
-    if named := cache.task.eval.opponents:
-        field = (
-            [*named, f"{verdict.counted(len(cache.opponents), 'checkpoint')} of this sweep"]
-            if cache.opponents
-            else named
-        )
-        yield f"A score is the mean return on every side against {' and '.join(field)}. It holds for these alone."
-    if not results[0].returns:
-        return
-    score = cache.task.eval.score
-    if cache.task.eval.metric == "return":
-        yield f"Scores are the mean return per agent, of {'the team' if score == TEAM else f'the policy {score}'}."
-    if cache.opponents:
-        pool = verdict.counted(len(cache.opponents), "run")
-        yield f"Every candidate met the same opponents: the last checkpoints of {pool}. Scores hold for them alone."
-    elif stats.cancel([result.returns for result in results]):
-        yield f"Warning: {REWARDS_CANCEL}"

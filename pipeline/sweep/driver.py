@@ -26,7 +26,8 @@ from pipeline.selection.select import select
 from pipeline.selection.wording.verdict import counted
 from pipeline.storage import store
 from pipeline.sweep import folders, layout
-from pipeline.sweep.conclusion import conclude, show_next_steps
+from pipeline.sweep.conclusion import conclude
+from pipeline.sweep.next_steps import show_next_steps
 from pipeline.sweep.planning.plan import Plan, make_plan
 from pipeline.sweep.planning.search_plan import with_search
 from pipeline.sweep.repair import repair
@@ -98,7 +99,7 @@ def run_plan(
         with nullcontext(write(folder)) if plan.is_resumed else folders.filled(folder, write) as (record, runner):
             once_written()
             sweep, messages = _run(plan, record, folder, runner, connection, session)
-    show_next_steps(folder, sweep.selection, [*messages, *remarks(sweep.jobs)], terminal)
+    show_next_steps(folder, sweep.selection, [*messages, *remarks(sweep.jobs)], session)
     return sweep
 
 

@@ -18,6 +18,7 @@ from pipeline.spec import SweepSpec
 from pipeline.tracking.mirror import MlflowMirror
 from pipeline.tracking.registry import CHAMPION, Champion, Registration
 from pipeline.tracking.stores.connection import Connection, cause
+from pipeline.usercode import is_edited
 
 _PROMOTES = ("first", "better", "champion_unusable")
 _UNDECIDED = ("never", "not_compared", "decided_before")
@@ -81,6 +82,7 @@ class _Contest:
         self._name, self._task, self._entries, self._folder = name, task, entries, folder
         self._sweep, self._evaluating, self._stack = sweep, evaluating, stack
         self._winner = next(c for entry in entries for c in entry.candidates if c.source == task.best.source)
+        self._env = entries[0].task
         self._only_looks = sweep.tracking.register is False
 
     def held(self, registration: Registration) -> Promotion:
@@ -100,6 +102,7 @@ class _Contest:
             model=self._name,
             rule=self._sweep.tracking.rule,
             promoted=promoted,
+            only_looked=self._only_looks,
             reason=decision.reason,
             message=self._message(decision, version, before),
             version=version,
@@ -109,10 +112,10 @@ class _Contest:
         )
 
     def _asks_again(self, registration: Registration) -> bool:
-        """Another rule calls for a new decision. So does a new sweep for a named model, whose data may be new."""
+        """Whether to decide again: by another rule, after no decision, or in a new sweep, whose data may be new."""
         tracking, earlier = self._sweep.tracking, self._task.promotion
         if earlier:
-            return earlier.rule != tracking.rule
+            return earlier.rule != tracking.rule or earlier.only_looked or earlier.reason in ("not_compared", "failed")
         return registration.is_new_to_the_sweep and bool(tracking.model or tracking.promote)
 
     def _decide(self, champion: Champion | None) -> _Decision:
@@ -129,12 +132,15 @@ class _Contest:
             return _Decision("champion_unusable", f"the files of version {champion.version} had been overwritten")
         if champion.validation_mean is None and not tracking.model:
             return _Decision("not_compared", "no selection registered that version")
+        if tracking.model and (edited := [env for env, file in self._env.sources.items() if is_edited(file)]):
+            fix = f"To compare them on today's code, run evaluate on this sweep with env.id={self._env.id}"
+            return _Decision("not_compared", f"{edited[0]} has been edited since this sweep was scored. {fix}")
         if champion.is_unreliable and not self._task.best.unreliable and tracking.rule == "higher":
             return _Decision("champion_unusable", f"the score of version {champion.version} was unreliable")
         try:
             is_better, match = self._compare(champion)
         except PipelineError as error:
-            fix = "Put that right and resume, or move the alias in MLflow"
+            fix = "Put that right and repeat the command, or move the alias in MLflow"
             return _Decision("not_compared", f"the two could not be compared: {str(error).rstrip('.')}. {fix}")
         doubt = ", which is not significantly better" if tracking.rule == "significant" and not is_better else ""
         return _Decision("better" if is_better else "not_better", challenge.in_words(match) + doubt, match)
@@ -167,8 +173,9 @@ class _Contest:
     def _message(self, decision: _Decision, version: int | None, before: int | None) -> str:
         name, why, takes_it = self._name, decision.why, decision.reason in _PROMOTES
         if self._only_looks and decision.reason != "decided_before":
+            fix = "To register it, repeat the command with tracking.register=true."
             effect = f"{'would' if takes_it else 'would not'} become the {CHAMPION} of {name}"
-            return f"nothing was registered, since tracking.register is false. The winner {effect}: {why}."
+            return f"nothing was registered, since tracking.register is false. The winner {effect}: {why}. {fix}"
         if version is None:
             return f"the winner was registered as {name} before, and has since been deleted or renamed."
         if takes_it or version == before:

@@ -41,7 +41,7 @@ class Sweep:
 
     @cached_property
     def labels(self) -> dict[Job, str]:
-        """Of each job's config, as the leaderboard has them."""
+        """Returns the label of each job's config."""
         ranked = {config.key: config.label for task in self._tasks for config in task.configs}
         return job_labels({job: job.spec for job in self.jobs}, ranked if (self.folder / "trials").exists() else {})
 
@@ -54,7 +54,7 @@ class Sweep:
 
     def results(self) -> "DataFrame":
         """A row for each job on each task: its test mean, how it ended, and each of its settings."""
-        return _frame(list(self._results()), [*_WHO, "task", *_OWN_SCORES, *_FACTS])
+        return _frame(list(self._results()), [*_WHO, "task", *_OWN_SCORES, *_FACTS, "code", "is_current_code"])
 
     def _results(self) -> Iterator[dict[str, Any]]:
         """The selection's score counts. A job's own may be from other settings, or against other opponents."""
@@ -71,10 +71,12 @@ class Sweep:
                         else []
                     )
                     unranked.pop(name, None)
-                    yield _fields(result, [*own, *_FACTS]) | row | config.settings
+                    code = _code(Config.of(jobs[name].spec)) if name in jobs else {}
+                    yield _fields(result, [*own, *_FACTS]) | row | code | config.settings
         for job in unranked.values():
             row = self._who(job) | {"task": job.spec.task.model_name, "status": "unfinished"}
-            yield row | _fields(job.result, [*_OWN_SCORES, *_FACTS]) | Config.of(job.spec).settings
+            config = Config.of(job.spec)
+            yield row | _fields(job.result, [*_OWN_SCORES, *_FACTS]) | _code(config) | config.settings
 
     def curves(self) -> "DataFrame":
         """A row for each value of each metric: `job`, `config`, `seed`, `step`, `time`, `metric` and `value`."""
@@ -109,6 +111,11 @@ class Sweep:
                     for number, each in enumerate(results):
                         row = {"split": split, "step": int(step), "episode": number, "score": each.score}
                         yield who | row | {"capped": each.capped} | {f"info/{k}": v for k, v in each.info.items()}
+
+
+def _code(config: Config) -> dict[str, Any]:
+    versions = " ".join(f"{file}@{version}" for file, version in config.code.items())
+    return {"code": versions or None, "is_current_code": not config.edited}
 
 
 def _fields(result: JobResult | None, names: list[str]) -> dict[str, Any]:

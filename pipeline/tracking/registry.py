@@ -22,13 +22,17 @@ from pipeline.tracking.stores.location import without_password
 
 CHAMPION = "champion"
 _AGENT, _UNRELIABLE, _MEAN, _EPISODES = "agent_sha256", "unreliable", "validation_mean", "validation_episodes"
+_PROCEDURE = "pipeline.procedure"  # on a version: how its validation episodes were played, if not in the usual way
 _UNRANKED = "pipeline.unranked"  # on a version, until it has been compared with the champion
 _RANKED_ON = "pipeline.ranked_on"  # on a version: the name of the task on which it was last compared
 _REGISTERED = "pipeline.registered"  # on a sweep's run: a hash for each winner that it has registered
 
 
 class Champion(NamedTuple):
-    """The version that holds the alias. It has a `validation_mean` if a selection registered it."""
+    """The version that holds the alias. It has a `validation_mean` if a selection registered it.
+
+    `validation_episodes` is None unless that mean's episodes are known to have been played as the winner's were.
+    """
 
     version: int
     validation_mean: float | None
@@ -93,7 +97,8 @@ class Registration:
         if not holder:
             return None
         tags = (version := self._client.get_model_version(self._name, holder)).tags
-        mean, episodes = float(tags[_MEAN]) if _MEAN in tags else None, int(tags.get(_EPISODES, 0)) or None
+        mean, is_alike = float(tags[_MEAN]) if _MEAN in tags else None, tags.get(_PROCEDURE) == _procedure(self._task)
+        episodes = int(tags[_EPISODES]) if is_alike and _EPISODES in tags else None
         return Champion(int(holder), mean, episodes, _UNRELIABLE in tags, _is_overwritten(self._client, version))
 
     def rank(self, is_champion: bool) -> None:
@@ -103,6 +108,10 @@ class Registration:
         self._client.set_model_version_tag(self._name, self._version.version, _RANKED_ON, self._task.model)
         if _UNRANKED in self._version.tags:
             self._client.delete_model_version_tag(self._name, self._version.version, _UNRANKED)
+
+
+def _procedure(task: TaskSelection) -> str | None:
+    return (task.basis and task.basis.procedure) or None
 
 
 def files_of(client: MlflowClient, version: Any) -> str:
@@ -140,6 +149,7 @@ def _add(client: MlflowClient, run: Any, name: str, task: TaskSelection, agent: 
     tags |= {_EPISODES: str(task.candidates[0].episodes), "test_mean": repr(best.test_mean), "config": best.label}
     job = read_manifest(agent)[0].job
     tags |= {"job": best.job, "step": str(best.step)} | ({"seed": str(job.seed)} if job else {})
+    tags |= {_PROCEDURE: procedure} if (procedure := _procedure(task)) else {}
     tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
     origin = f"{best.job} at step {best.step:,}, from the sweep {run.info.run_name}"
     return client.create_model_version(name, source, run.info.run_id, tags, description=as_text(origin))

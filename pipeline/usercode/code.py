@@ -108,6 +108,12 @@ def folder_after_import(reference: str) -> str | None:
     return _LEFT_IN.get(split(reference)[0])
 
 
+def is_edited(source: Source) -> bool:
+    """Whether the file, or one that it imports, now has other content. A file that has gone does not count."""
+    files = ((Path(each.path), each.sha256) for each in (source, *source.imports.values()))
+    return any(path.is_file() and sha256(path.read_bytes()) != then for path, then in files)
+
+
 def kept_name(source: Source) -> str:
     return f"code/{source.sha256[:8]}/{Path(source.path).name}"
 

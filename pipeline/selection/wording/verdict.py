@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.evaluation.successive_halving import TIE_RULE
-from pipeline.records import BaselineScore, ConfigScore, Interval, TaskSelection
-from pipeline.selection.ranking import sample_of
+from pipeline.records import ConfigScore, Interval, Selection, TaskSelection, outcome_of
+from pipeline.selection.ranking import LEFT_OUT, sample_of
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import MOST_SEEDS, needs_more_episodes, seeds_to_settle
-from pipeline.spec import EvalSpec, Task
+from pipeline.spec import EvalSpec
 
 ENOUGH_SEEDS = 5
 
 
 def number(value: float) -> str:
-    """Four significant digits or so, with an exponent only where plain digits would be unreadable."""
+    """Returns about four significant digits, with an exponent only where plain digits would be unreadable."""
     if value == 0 or not 1e-4 <= abs(value) < 1e9:
         return f"{value + 0.0:.4g}"
     decimals = max(0, 3 - math.floor(math.log10(abs(value))))
@@ -32,7 +31,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
-    """With the verdict and the caveats that its numbers call for, and then `notes`."""
+    """Returns the task with its verdict, the caveats that its numbers call for, and then `notes`."""
     sentences = [verdict(task.configs), *about_the_best_agent(task)]
     return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
 
@@ -45,20 +44,32 @@ def reworded(task: TaskSelection, configs: tuple[ConfigScore, ...], sentence: st
 
 
 def verdict(configs: Sequence[ConfigScore]) -> str:
+    """Says how the configs compare. A config's score is the mean over its seeds, and not that of its best agent."""
     leader, *rivals = configs
     score = f"a test mean of {number(leader.mean)} over {counted(len(leader.scores), 'seed')}"
-    if not rivals:
-        return f"{leader.label} has {score}."
-    close = [rival for rival in rivals if rival.tied_with_leader is not False or rival.within_margin]
-    if not close:
-        return f"{leader.label} is the best config, with {score}: its lead is more than chance explains."
-    if all(rival.within_margin for rival in close):
-        gap = f"differs from {_listed([rival.label for rival in close])} by less than compare.margin"
-        sentence = f"No difference that matters: {leader.label} has {score}, and {gap}."
-    elif tied := [rival.label for rival in rivals if rival.tied_with_leader]:
-        sentence = f"No clear winner: {leader.label} has {score}, but cannot be told from {_listed(tied)}."
-    else:
-        sentence = f"No clear winner: {leader.label} leads with {score}, but a single seed cannot be compared."
+    match outcome_of(configs):
+        case "one_config":
+            return f"{leader.label} has {score}."
+        case "clear_winner":
+            second = f"{rivals[0].label} follows with {number(rivals[0].mean)}"
+            return (
+                f"{leader.label} is the best config, with {score}. {second}, and the gap is more than chance explains."
+            )
+        case "within_margin":
+            close = _listed([rival.label for rival in rivals if rival.within_margin])
+            gap = f"differs from {close} by less than compare.margin"
+            sentence = f"No difference that matters: {leader.label} has {score}, and {gap}."
+        case "no_clear_winner":
+            if all(rival.mean == leader.mean for rival in rivals if rival.tied_with_leader):
+                tied = [rival.label for rival in rivals if rival.tied_with_leader]
+                gap = f"and so {'does' if len(tied) == 1 else 'do'} {_listed(tied, 'and')}"
+            else:
+                tied = [f"{rival.label} ({number(rival.mean)})" for rival in rivals if rival.tied_with_leader]
+                gap = f"but chance could explain its lead over {_listed(tied, 'and')}"
+            sentence = f"No clear winner: {leader.label} has {score}, {gap}."
+        case "untested":
+            doubt = "but a config that has a single seed may just have been lucky or unlucky"
+            sentence = f"No clear winner: {leader.label} leads with {score}, {doubt}."
     return sentence + _quicker(leader, rivals[0])
 
 
@@ -66,8 +77,33 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
     is_tie = (leader.mean, leader.total_timesteps) == (second.mean, second.total_timesteps)
     if not is_tie or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
         return ""
+    if leader.steps_to_reach and second.steps_to_reach and leader.steps_to_reach < second.steps_to_reach:
+        steps = f"in about {leader.steps_to_reach:,} steps, against {second.steps_to_reach:,}"
+        return f" {leader.label} is listed first since it gets there sooner: {steps}."
     curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
-    return f" It leads the tie as the quicker learner: averaged over training, its validation is {curves}."
+    return f" {leader.label} is listed first as the quicker learner: its checkpoints average {curves}."
+
+
+def overall(selection: Selection) -> str:
+    """Says which config leads over all the tasks, and which tasks were left out. It is empty for a single task."""
+    if len(tasks := selection.tasks) < 2:
+        return ""
+    left_out = [note for note in selection.notes if LEFT_OUT in note]
+    if not selection.across_tasks:
+        return " ".join([f"The {len(tasks)} tasks are ranked one by one, and there is no overall score.", *left_out])
+    (leader, *rivals), counted_tasks = selection.across_tasks, f"{len(tasks) - len(left_out)} tasks"
+    score = f"{leader.iqm:.2f}, where 0 is random play and 1 is the best run on each task"
+    if not rivals:
+        return " ".join([f"Over {counted_tasks}, {leader.label} has an overall score of {score}.", *left_out])
+    second, (ours, theirs) = rivals[0], (leader.interval, rivals[0].interval)
+    if not (ours and theirs):
+        doubt = "but with a single seed the lead may be luck"
+    elif all(each.interval and each.interval[1] < ours[0] for each in rivals):
+        doubt = "and no other config's interval reaches the leader's, so the lead is clear"
+    else:
+        doubt = "but the intervals overlap, so the lead is not clear"
+    lead = f"Over {counted_tasks}, {leader.label} has the best overall score: {score}."
+    return " ".join([lead, f"{second.label} follows with {second.iqm:.2f}, {doubt}.", *left_out])
 
 
 def percent(share: float) -> str:
@@ -87,19 +123,28 @@ def about_the_best_agent(task: TaskSelection) -> Iterator[str]:
         wins, draws, losses = (percent(each.shares[outcome]) for outcome in ("wins", "draws", "losses"))
         spread = " to ".join(map(percent, each.intervals["wins"]))
         yield f"Against {each.name} it wins {wins} (95% interval {spread}), draws {draws} and loses {losses}."
-    yield from _against_baselines(task.baselines)
+    yield from _against_baselines(task)
 
 
-def _against_baselines(baselines: Sequence[BaselineScore]) -> Iterator[str]:
-    for each in baselines:
+def _against_baselines(task: TaskSelection) -> Iterator[str]:
+    for each in task.baselines:
         is_tied, ends = each.outcome == "tied", each.interval or (0, 0)
         low, high = ends if is_tied else sorted(map(abs, ends))
         spread = f"95% interval {span((low, high))}" if each.interval else "on a single episode, so with no interval"
-        if is_tied:
-            yield f"The best agent is tied with {each.name}: the difference is {number(each.difference)} ({spread})."
+        rival = f"{each.name}, which scores {number(each.test_mean)}"
+        if is_tied and each.difference:
+            difference = f"The difference is {number(each.difference)} ({spread})."
+            yield f"There is no clear difference between the best agent and {rival}. {difference}"
+        elif is_tied:
+            yield f"The best agent is tied with {rival}."
         else:
             verb = "beats" if each.outcome == "better" else "is worse than"
             yield f"The best agent {verb} {each.name} by {number(abs(each.difference))} ({spread})."
+            yield f"{each.name} scores {number(each.test_mean)}."
+        if len(task.scenarios) > 1 and each.difference:
+            wins = sum(task.eval.sign * (own.score - own.baselines[each.name]) > 0 for own in task.scenarios)
+            what = "scenarios" if task.eval.scenarios_of("test") else "episodes"
+            yield f"The agent does better than {each.name} in {wins:,} of the {len(task.scenarios):,} test {what}."
 
 
 def _measure(settings: EvalSpec) -> Iterator[str]:
@@ -113,8 +158,8 @@ def _measure(settings: EvalSpec) -> Iterator[str]:
 
 
 def best_agent(task: TaskSelection) -> str:
+    """Says which agent has won, and how good it is."""
     best = task.best
-    interval = f"95% interval {span(best.test_interval)}, " if best.test_interval else ""
     names = {key: key.replace("mean_per_agent/", "return per agent, ") for key in best.test_info}
     names = {key: name for key, name in names.items() if key.partition("/")[2] not in task.eval.opponents}
     is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
@@ -128,11 +173,15 @@ def best_agent(task: TaskSelection) -> str:
     if scenarios := task.eval.scenarios_of("test"):
         each = f", {task.eval.repeats} times each" if task.eval.repeats > 1 else ""
         episodes = counted(len(scenarios), "test scenario") + each
-    floor = "" if task.random_mean is None else f" A random policy scores {number(task.random_mean)}."
+    floor = "" if task.random_mean is None else f" Random play scores {number(task.random_mean)}."
+    seeds = {job: seed for config in task.configs for job, seed in zip(config.jobs, config.seeds, strict=True)}
+    who = best.source if seeds.get(best.job) is None else f"{best.label}, seed {seeds[best.job]}"
+    spread = [f"95% interval {span(best.test_interval)}"] if best.test_interval else []
+    spread = [] if best.test_worst == best.test_mean else [*spread, f"worst episode {number(best.test_worst)}"]
     return (
-        f"It is {best.source} ({best.label}), and scores {number(best.test_mean)} over "
-        f"{episodes} ({interval}worst {number(best.test_worst)})."
-        f"{' That score is unreliable: see the warning above.' if best.unreliable else ''}{floor}{extras}"
+        f"Best agent: {who}, after {best.step:,} steps. It scores {number(best.test_mean)} on average "
+        f"over {episodes}{f' ({joined})' if (joined := ', '.join(spread)) else ''}."
+        f"{' That score is unreliable: see the warning.' if best.unreliable else ''}{floor}{extras}"
     )
 
 
@@ -140,8 +189,8 @@ def caveats(task: TaskSelection) -> Iterator[str]:
     configs, best, settings = task.configs, task.best, task.eval
     if best.unreliable:
         yield f"Warning: the scores are unreliable: {best.unreliable}"
-    if min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
-        yield f"With fewer than {ENOUGH_SEEDS} seeds a config, the result is exploratory. {_advice(task)}"
+    if len(configs) > 1 and min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
+        yield f"With fewer than {ENOUGH_SEEDS} seeds for each config, this comparison is exploratory. {_advice(task)}"
     elif (rival := _closest_tie(task)) and _lacks_episodes(task, rival):
         yield _advice(task)
     if len(configs) > 1 and settings.test_episodes == 1:
@@ -151,47 +200,23 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Warning: {doubt}. Resume each sweep once to bring it up to date."
     if (alpha := alpha_per_look(task.compare.max_seeds)) < stats.ALPHA:
         rounds = f"Seeds are added in rounds, up to {task.compare.max_seeds}"
-        yield f"{rounds}. For 5% over all of them, the configs' tests and intervals are at {alpha:.2%}."
+        yield f"{rounds}. To keep the chance of a false winner at 5% over all rounds, each tests at {alpha:.2%}."
     budgets = sorted({config.total_timesteps for config in configs})
     if len(budgets) > 1:
         fix = "Set train.total_timesteps to compare like with like."
         yield f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. {fix}"
     if any(config.failed_seeds for config in configs):
-        yield "Means leave out failed seeds, which favours the configs that have them."
+        yield "The means leave out failed seeds, which favours the configs that have them."
     if task.tournament and task.tournament.cycles:
         a, b, c = (f"#{rank}" for rank in task.tournament.cycles[0])
         circle = f"{a} beats {b}, {b} beats {c}, and {c} beats {a}"
         yield f"Warning: the tournament's results go in a circle: {circle}. Ratings cannot show that; the pairings do."
-    if best.ties:
-        yield f"The best agent tied on validation with {counted(len(best.ties), 'other')}: {TIE_RULE}."
     if (random := task.against_random) and random.outcome == "worse":
         scores = f"{number(best.test_mean)} against {number(random.test_mean)}"
         hint = " If it must vary its actions, try eval.deterministic=false." if settings.deterministic else ""
         yield f"Warning: the best agent is worse than random play, with {scores}.{hint}"
     elif random and random.outcome == "tied" and RANDOM not in settings.baselines.values():  # or the verdict has it
-        yield "The best agent is not clearly better than a random policy."
-
-
-def unlike_variables(tasks: Sequence[Task], scored: Task) -> Iterator[str]:
-    for name, value in scored.variables.items():
-        if any(task.variables.get(name, value) != value for task in tasks):
-            fix = f"To choose, evaluate with +hydra.job.env_set.{name}=VALUE."
-            yield f"Warning: the agents were trained with different values of {name}, and scored with {value}. {fix}"
-
-
-def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
-    """Advice for tasks that could have been one."""
-    for env_id in dict.fromkeys(task.id for task in tasks):
-        kwargs = [task.kwargs for task in tasks if task.id == env_id]
-        keys = [k for own in kwargs for k in own if any(other.get(k) != own[k] for other in kwargs)]
-        if len({task.sources[env_id].digest for task in tasks if task.id == env_id and env_id in task.sources}) > 1:
-            yield f"{env_id} was edited between jobs. To rank them on today's code, evaluate with env.id={env_id}."
-        if len({task.max_episode_steps for task in tasks if task.id == env_id}) > 1:
-            yield f"{env_id} had several time limits. To rank under one, evaluate with env.max_episode_steps=N."
-        if keys:
-            settings = " ".join(f"eval.env_kwargs.{key}=VALUE" for key in dict.fromkeys(keys))
-            fix = f"To rank them under common conditions, add {settings}."
-            yield f"{env_id} was scored under different kwargs, so its tasks are ranked apart. {fix}"
+        yield "The best agent is not clearly better than a random policy. It may need to train for longer."
 
 
 def _closest_tie(task: TaskSelection) -> ConfigScore | None:
@@ -219,7 +244,7 @@ def _advice(task: TaskSelection) -> str:
     return f"About {max(needed, ENOUGH_SEEDS)} seeds each would tell {leader.label} from {rival.label}."
 
 
-def _listed(labels: Sequence[str]) -> str:
+def _listed(labels: Sequence[str], conjunction: str = "or") -> str:
     if len(labels) > 3:
         labels = [*labels[:2], f"{len(labels) - 2} others"]
-    return " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))

@@ -1,0 +1,68 @@
+"""Notes on how a selection's scores came about, and on what the user can do about it."""
+
+from collections.abc import Iterator, Sequence
+
+from pipeline import stats
+from pipeline.evaluation.score_cache import EpisodeResult
+from pipeline.records import TaskSelection
+from pipeline.selection.entries import Config
+from pipeline.selection.wording.verdict import counted
+from pipeline.spec import REWARDS_CANCEL, TEAM, Task
+
+PARTIAL_CURVES = "Warning: some checkpoints are gone, so the figures on learning speed use only those that are left."
+
+
+def capped_episodes(results: Sequence[EpisodeResult]) -> Iterator[str]:
+    if capped := sum(result.capped for result in results):
+        count = f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length"
+        yield f"{count}, and count with their score so far. eval.max_episode_steps sets the cap."
+
+
+def several_agents(task: TaskSelection, results: Sequence[EpisodeResult]) -> Iterator[str]:
+    """Says what a score means where there are several agents. `results` are the winner's."""
+    settings, pool = task.eval, len(task.opponents)
+    if settings.opponents:
+        field = " and ".join([*settings.opponents, *([f"{counted(pool, 'checkpoint')} of this sweep"] * bool(pool))])
+        yield f"A score is the mean return on every side against {field}. Other opponents would give other scores."
+    if not results[0].returns:
+        return
+    if settings.metric == "return":
+        whose = "the team" if settings.score == TEAM else f"the policy {settings.score}"
+        yield f"Scores are the mean return per agent, of {whose}."
+    if pool:
+        opponents = f"the last checkpoints of {counted(pool, 'run')}"
+        yield f"Every candidate met the same opponents: {opponents}. Other opponents would give other scores."
+    elif stats.cancel([result.returns for result in results]):
+        yield f"Warning: {REWARDS_CANCEL}"
+
+
+def unlike_variables(tasks: Sequence[Task], scored: Task) -> Iterator[str]:
+    for name, value in scored.variables.items():
+        if any(task.variables.get(name, value) != value for task in tasks):
+            fix = f"To choose, evaluate with +hydra.job.env_set.{name}=VALUE."
+            yield f"Warning: the agents were trained with different values of {name}, and scored with {value}. {fix}"
+
+
+def several_tasks(tasks: Sequence[Task]) -> Iterator[str]:
+    """Says how tasks on the same env could be ranked together."""
+    for env_id in dict.fromkeys(task.id for task in tasks):
+        kwargs = [task.kwargs for task in tasks if task.id == env_id]
+        keys = [k for own in kwargs for k in own if any(other.get(k) != own[k] for other in kwargs)]
+        if len({task.sources[env_id].digest for task in tasks if task.id == env_id and env_id in task.sources}) > 1:
+            yield f"{env_id} was edited between jobs. To rank them on today's code, evaluate with env.id={env_id}."
+        if len({task.max_episode_steps for task in tasks if task.id == env_id}) > 1:
+            yield f"{env_id} had several time limits. To rank under one, evaluate with env.max_episode_steps=N."
+        if keys:
+            settings = " ".join(f"eval.env_kwargs.{key}=VALUE" for key in dict.fromkeys(keys))
+            fix = f"To rank them under common conditions, add {settings}."
+            yield f"{env_id} was scored under different kwargs, so its tasks are ranked apart. {fix}"
+
+
+def edited_code(configs: Sequence[Config]) -> Iterator[str]:
+    """Names each of the user's files that the jobs ran in several versions, and says which version is current."""
+    for file in dict.fromkeys(file for config in configs for file in config.code):
+        versions = {config.code[file]: file not in config.edited for config in configs if file in config.code}
+        if len(versions) > 1:
+            current = [f"The current version is {file}@{each}." for each, is_current in versions.items() if is_current]
+            now = current[0] if len(current) == 1 else "It has been edited again since, so no version is current."
+            yield f"{file} changed between jobs, so its {len(versions)} versions are ranked apart. {now}"

@@ -1,0 +1,98 @@
+"""The commands that the end of a sweep suggests. Each is suggested only if it will work on that sweep."""
+
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from pipeline.agent.manifest import read_manifest
+from pipeline.console.terminal import command_line
+from pipeline.errors import PipelineError
+from pipeline.launch.session import Session
+from pipeline.processes import Child, deferred
+from pipeline.records import Job, Selection, SweepRecord, TaskSelection
+from pipeline.report.page import REPORT
+from pipeline.search.outcome import BEST
+from pipeline.selection.wording.verdict import ENOUGH_SEEDS
+from pipeline.storage.store import shown
+from pipeline.sweep.overview import size_of
+from pipeline.usercode import UserCode
+
+_BYTES_TO_MENTION = 10**8
+_Step = tuple[str, list[str]]  # its purpose, and the words of its command
+
+
+def show_next_steps(folder: Path, selection: Selection, messages: Sequence[str], session: Session) -> None:
+    terminal = session.terminal
+    terminal.say()
+    for line in messages:
+        terminal.say(line)
+    terminal.say(f"Report: {shown(folder / REPORT)}")
+    terminal.say()
+    terminal.say("Next:", "bold")
+    for purpose, words in _steps(folder, selection, session.address):
+        terminal.say(f"  # {purpose}", "dim")
+        terminal.say(f"  {command_line(words)}")
+
+
+def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
+    if (folder / BEST).exists():
+        yield "Train with the settings that the search chose", [f"experiment={shown(folder / BEST)}"]
+    elif selection.tasks and not selection.failed:
+        yield from _more_training(folder, selection.tasks)
+    for task in selection.tasks[:1]:
+        yield from _uses(
+            folder, task, shown(folder if len(selection.tasks) == 1 else folder / task.best.agent), address
+        )
+    yield "Look at the learning curves in MLflow", ["ui", shown(folder)]
+    if (size := sum(size_of(Job(each).final_state_file) for each in folder.glob("jobs/*"))) > _BYTES_TO_MENTION:
+        yield f"Free {decimal(size)}, if you will not train these jobs for longer", ["clean", shown(folder), "--yes"]
+
+
+def _more_training(folder: Path, tasks: Sequence[TaskSelection]) -> Iterator[_Step]:
+    record = SweepRecord.read(folder)
+    jobs, configs = [Job(folder / "jobs" / name) for name in record.jobs], [c for task in tasks for c in task.configs]
+    if not jobs:  # evaluate trains nothing
+        return
+    is_undecided = any(each.tied_with_leader is not False for task in tasks for each in task.configs[1:])
+    can_add = not (record.compare.max_seeds or jobs[0].spec.extended_from or "${seed}" in repr(record.command))
+    if is_undecided and can_add and (missing := ENOUGH_SEEDS - min(len(config.seeds) for config in configs)) > 0:
+        first = 1 + max(seed or 0 for config in configs for seed in config.seeds)
+        seeds = ",".join(map(str, range(first, first + missing)))
+        yield "Add seeds, for a firmer comparison of the configs", ["resume", shown(folder), f"seed={seeds}"]
+    task, winner = tasks[0], Job(folder / "jobs" / tasks[0].best.job)
+    *earlier, last = [task.eval.sign * score for _, score in winner.validation_curve] or [0]
+    can_extend = winner.final_state_file.exists() and winner.result and not winner.result.stopped_by
+    if len(tasks) == 1 and can_extend and earlier and last > max(earlier):
+        source = folder if winner.name in task.configs[0].jobs else winner.folder
+        words = ["extend", shown(source), f"train.total_timesteps={2 * winner.spec.train.total_timesteps}"]
+        yield "Train for longer, since the best agent's run was still improving at its end", words
+
+
+def _uses(folder: Path, task: TaskSelection, agent: str, address: str) -> Iterator[_Step]:
+    manifest = read_manifest(folder / task.best.agent)[0]
+    if task.games:
+        yield "Play against the best agent", ["play", agent, "--against", "human"]
+    elif _can_record_video(manifest.env.id, UserCode(manifest.sources, folder / task.best.agent), address):
+        yield "Watch the best agent", ["play", agent, "--video", "winner.gif"]
+    fits_sb3 = not any(
+        own.adds_masks or own.action_space["type"] in ("Dict", "Tuple") for own in manifest.policies.values()
+    )
+    if fits_sb3 and not task.games:
+        yield (
+            "Export the best agent for plain Stable-Baselines3",
+            ["export", agent, "--format", "sb3", "--out", "winner"],
+        )
+    elif find_spec("onnxruntime"):
+        yield "Export the best agent as an ONNX file", ["export", agent, "--format", "onnx", "--out", "winner"]
+
+
+def _can_record_video(env_id: str, code: UserCode, address: str) -> bool:
+    """A child asks, since the user's code never runs in the driver."""
+    with Child(address, deferred("pipeline.envs.rendering:can_record_video")) as child:
+        child.ask(env_id, code)
+        try:
+            return child.answer()
+        except PipelineError:
+            return False
