@@ -44,14 +44,14 @@ def run(
 
 
 def load_sweep(folder: StrPath) -> Sweep:
-    """What `run` returned for it, or as much as there is if it is still running or was stopped."""
+    """Returns what `run` returned for that sweep, or the results so far if it is still running or was stopped."""
     from pipeline.sweep.results import Sweep
 
     return Sweep.load(Path(folder).expanduser().resolve())
 
 
 def load_agent(source: StrPath, *, task: str | None = None, tracking_uri: str | None = None) -> Agent:
-    """The winner of a sweep, the checkpoint that a job picked, or the agent in an agent folder.
+    """Loads the winner of a sweep, the checkpoint that a job picked, or the agent in an agent folder.
 
     `source` is a path, `runs:/<id>` or `models:/<name>@champion`. `task` says which winner, where a sweep
     has several tasks.
@@ -74,7 +74,7 @@ def make_vec_env(
     wrappers: Sequence[str | dict[str, dict[str, Any]]] = (),
     max_episode_steps: int | None = None,
 ) -> VecEnv:
-    """An SB3 `VecEnv` whose envs share no random stream. Arguments mean what the `env.*` keys do."""
+    """Builds an SB3 `VecEnv` whose envs share no random stream. The arguments mean what the `env.*` keys do."""
     import gymnasium as gym
     import joblib
 

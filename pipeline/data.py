@@ -23,7 +23,7 @@ Hashes = dict[str, str]  # by the path or glob, as the user named it
 
 
 class DataHasher:
-    """It looks at each path once, so make one for each launch. A hash is cached on disk until its files change."""
+    """Hashes data files, with a cache on disk. It looks at each path only once, so make one for each launch."""
 
     def __init__(self, output_root: Path | None = None) -> None:
         self._not_data = [Path.cwd(), *filter(None, [output_root])]  # nor is any folder that has one of them
@@ -31,7 +31,7 @@ class DataHasher:
         self._hashes: dict[tuple[str, tuple[str, ...]], str | None] = {}
 
     def record(self, spec: JobSpec, check_started: float) -> JobSpec:
-        """`spec` with its data's hashes. What the env has written during the check joins `env.outputs`."""
+        """Returns `spec` with its data's hashes. Files that the env wrote during the check join `env.outputs`."""
         env, data = spec.env, spec.data
         fault = f"matches no file (looking from {Path.cwd()})."
         raise_if_any([Problem("env.data", f"{name} {fault}") for name in env.data if not self._files_of(name)])
@@ -47,7 +47,7 @@ class DataHasher:
         return spec.replace(env=env, data=data)
 
     def of_evaluation(self, env: EnvSpec, settings: EvalSpec, data: DataRecord) -> Hashes:
-        """A file that has gone keeps the hash in `data`, so that the scores on it are kept."""
+        """Hashes the data of an evaluation. A missing file keeps its hash in `data`, so that its scores are kept."""
         return self._of(_evaluation_values(env, settings, data), env, data.evaluation)
 
     def changed(self, recorded: Hashes, env: EnvSpec) -> list[str]:
@@ -58,7 +58,7 @@ class DataHasher:
         return {name: digest for name in names if (digest := self._hash(name, env) or missing.get(name))}
 
     def _written(self, name: str, since: float) -> Iterator[str]:
-        """In a folder, all files of that kind count, since logs tend to get a new name in each run."""
+        """Yields the files written lately. In a folder it yields `*.suffix`, since logs tend to get new names."""
         for file in self._files_of(name):
             if since <= file.stat().st_mtime <= time.time() + 1:
                 is_kind = file.suffix and Path(name).expanduser() != file
@@ -73,7 +73,7 @@ class DataHasher:
         return self._files[name]
 
     def _hash(self, name: str, env: EnvSpec) -> str | None:
-        """None if it names no file but outputs."""
+        """Returns the hash of the files that `name` matches, less the env's outputs, or None if there are none."""
         if (key := (name, env.outputs)) not in self._hashes:
             files = [file for file in self._files_of(name) if not any(_is_in(file, each) for each in env.outputs)]
             try:
@@ -107,7 +107,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _files(name: str, not_data: list[Path]) -> Iterator[Path]:
-    """Regular files alone, so that a device or a pipe is never read."""
+    """Yields the files that a path or a glob names. Only regular files count, so a device or a pipe is never read."""
     pattern = os.path.expanduser(name)  # noqa: PTH111 (never raises)
     is_glob = glob.has_magic(pattern) and bool({"/", "."} & set(pattern))  # a bare * is more likely a query's
     with suppress(ValueError):  # text with a null character

@@ -12,13 +12,13 @@ Warn = Callable[[str], None]
 
 
 class PipelineError(Exception):
-    """Base class. The message names the cause and, where there is one, the fix."""
+    """The base class of these errors. The message names the cause and, where there is one, the fix."""
 
 
 class Problem(str):
-    """One mistake, as people read it. Code goes by its `key`, which names the setting, and by its `code`.
+    """The message for one mistake in the input. `key` names the setting, and `code` says what kind of mistake it is.
 
-    One of `this_machine`, such as a lack of memory, need not hold on a cluster's node.
+    A problem whose code is `this_machine`, such as a lack of memory, may not arise on a cluster's node.
     """
 
     key: str
@@ -54,7 +54,7 @@ class InputError(PipelineError):
 
 @contextmanager
 def collecting(problems: list[Problem]) -> Iterator[None]:
-    """Notes the mistakes that end the block and goes on after it, so that all are reported together."""
+    """Catches the block's `InputError` and adds its mistakes to `problems`, so that all are reported together."""
     try:
         yield
     except InputError as error:
@@ -68,7 +68,7 @@ def raise_if_any(problems: Sequence[str]) -> None:
 
 @contextmanager
 def under_key(key: str) -> Iterator[None]:
-    """The mistakes that end the block are those of that setting."""
+    """Attributes the mistakes of any `InputError` that the block raises to the setting `key`."""
     try:
         yield
     except InputError as error:
@@ -84,7 +84,7 @@ class DamagedFile(PipelineError):
 
 
 class DamagedAgent(AgentError, DamagedFile):
-    """That file is in an agent folder."""
+    """A file in an agent folder is missing, or is not as it was written."""
 
 
 class RunError(PipelineError):
@@ -104,12 +104,12 @@ class Stopped(RunError):
 
 
 def folded(name: str) -> str:
-    """One spelling for the ways that people type a name: `QR-DQN`, `qr_dqn` and `qrdqn`."""
+    """Returns a name without case, hyphens or underscores, so that `QR-DQN`, `qr_dqn` and `qrdqn` all match."""
     return name.casefold().replace("_", "").replace("-", "")
 
 
 def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) -> str:
-    """A sentence that offers the choice nearest to `word`, or else `otherwise`, or else every choice."""
+    """Returns a sentence that suggests the choice nearest to `word`, or else `otherwise`, or else every choice."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if near := difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7):
         return f"Did you mean {by_folded[near[0]]}?"
@@ -117,7 +117,7 @@ def suggest(word: str, choices: Iterable[str], *, otherwise: str | None = None) 
 
 
 def describe(error: BaseException) -> str:
-    """The error in brief. Unless it is one of ours, with the last line of the user's own code that it passed."""
+    """Describes an error briefly. Unless it is one of ours, the text names the last line of the user's code in it."""
     if isinstance(error, PipelineError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -129,7 +129,7 @@ def describe(error: BaseException) -> str:
 
 
 def is_library_file(file: Path) -> bool:
-    """Whether it belongs to Python, to an installed package or to this one, rather than to the user."""
+    """Returns whether a file belongs to Python, to an installed package or to this one, rather than to the user."""
     homes = (Path(__file__).parent, Path(traceback.__file__).parent)
     return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, homes))
 

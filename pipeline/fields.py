@@ -51,7 +51,7 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def replace(self: "S", **changes: Any) -> "S":
-        """A copy with those fields changed, which are not validated."""
+        """Returns a copy with those fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
     def plain(self, **options: Any) -> dict[str, Any]:
@@ -62,7 +62,7 @@ S = TypeVar("S", bound=Spec)
 
 
 def validated(model: type[S], **values: Any) -> S:
-    """A spec from the arguments of a Python call."""
+    """Builds a spec from the arguments of a Python call, or raises an `InputError` that lists every mistake."""
     try:
         return model.model_validate(values)
     except ValidationError as failure:
@@ -70,7 +70,7 @@ def validated(model: type[S], **values: Any) -> S:
 
 
 def explain(error: ErrorDetails) -> str:
-    """One of pydantic's complaints, in the words of a config's author."""
+    """Rewords one of pydantic's errors in terms that a config's author knows."""
     message = error["msg"].removeprefix("Value error, ").split(", unable to parse")[0].split(", got a")[0]
     for theirs, ours in _WORDING:
         message = re.sub(theirs, ours, message)

@@ -14,7 +14,7 @@ _SIMULATORS = {"mujoco": "mujoco", "Box2D": "box2d", "ale_py": "ale-py", "minigr
 
 
 def environment() -> dict[str, Any]:
-    """A simulator is listed only by a process that has used it."""
+    """Returns the library versions and the git commit. A simulator is listed only if this process has imported it."""
     simulators = (package for module, package in _SIMULATORS.items() if module in sys.modules)
     found = {package: _version(package) for package in (*_PACKAGES, *simulators)}
     versions = {"python": platform.python_version()} | {name: version for name, version in found.items() if version}
@@ -30,7 +30,7 @@ def _version(package: str) -> str | None:
 
 @cache
 def _git_commit(folder: Path) -> str | None:
-    """The commit checked out in the current directory, which is where the user's own code is."""
+    """Returns the commit that is checked out in `folder`, where the user's own code is, or None."""
     try:
         output = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=folder, stderr=subprocess.PIPE, timeout=10)
         return output.decode().strip()

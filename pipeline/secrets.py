@@ -29,12 +29,12 @@ _in_use: dict[str, str] = {}  # each value that this process has resolved, with 
 
 
 def is_secret_name(name: str) -> bool:
-    """Stored references depend on this, so it may come to take more names, but never fewer."""
+    """Returns whether a variable's name marks a secret. Stored references rely on this, so never accept fewer names."""
     return bool(_SECRET_NAME.search(name.upper()))
 
 
 def password_in(value: str) -> str | None:
-    """If the value is a URI with credentials."""
+    """Returns the password or token if the value is a URI with credentials, and otherwise None."""
     return next(filter(None, found.groups())) if (found := _URI_PASSWORD.search(value)) else None
 
 
@@ -43,7 +43,7 @@ def reference_to(name: str) -> str:
 
 
 def names_in(value: Any) -> list[str]:
-    """The variables that plain data refers to."""
+    """Returns the names of the secret variables that plain data refers to."""
     return sorted({match[2] for match in REFERENCE.finditer(repr(value)) if is_reference(match)})
 
 
@@ -60,7 +60,7 @@ def require(value: Any) -> None:
 
 
 def revealed(data: Any) -> Any:
-    """Plain data, with each reference replaced by its variable's value."""
+    """Returns the plain data with each reference replaced by its variable's value."""
 
     def look_up(match: re.Match[str]) -> str:
         if not is_reference(match):
@@ -78,17 +78,17 @@ def are_in_use() -> bool:
 
 
 def are_ambiguous() -> bool:
-    """Whether one is so short that other text may have been taken for it."""
+    """Returns whether a secret in use is so short that other text may have been mistaken for it."""
     return any(0 < len(value) < _SHORTEST_WITHIN_WORDS for value in _in_use)
 
 
 def concealed(value: Any) -> Any:
-    """The inverse of `revealed`, for the secrets that this process has used."""
+    """Replaces each secret that this process has used with its reference, which undoes `revealed`."""
     return map_text(value, lambda text: _replaced(text, _in_use)) if _in_use else value
 
 
 def masked(message: str) -> str:
-    """As `concealed`, and also where a secret is spelt as in a repr or a URL."""
+    """Replaces the secrets in a message as `concealed` does, even where they are spelt as in a repr or a URL."""
     if isinstance(message, Problem):
         return Problem(message.key, masked(message.message), message.code)
     references: dict[str, str] = {}

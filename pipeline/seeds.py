@@ -34,12 +34,12 @@ _RANGES = {
 
 
 def derive(root: int, purpose: str) -> int:
-    """A 32-bit seed for one purpose, independent of every other purpose and root."""
+    """Returns a 32-bit seed for one purpose, independent of every other purpose and root."""
     return int(np.random.SeedSequence(root, spawn_key=tuple(purpose.encode())).generate_state(1)[0])
 
 
 def env_seed(stream: Literal["train"] | Split, root: int, index: int) -> int:
-    """The seed of training env, or evaluation episode, number `index`."""
+    """Returns the seed of the training env, or the evaluation episode, that is numbered `index`."""
     start, slots, width = _RANGES[stream]
     if not 0 <= index < width:
         raise ValueError(f"a {stream} stream has {width} seeds, so none is numbered {index}")
@@ -48,7 +48,7 @@ def env_seed(stream: Literal["train"] | Split, root: int, index: int) -> int:
 
 
 def training_seeds(root: int, count: int, is_batched: bool) -> list[int]:
-    """A batched env takes one seed, and may count on from it. So each root has a range of its own to count in."""
+    """Returns a seed for each training env. A batch may count up from its first, so each root gets its own range."""
     if not is_batched:
         return [env_seed("train", root, index) for index in range(count)]
     slots = 2**30 // MAX_BATCH
@@ -95,7 +95,7 @@ def seed_globals(root: int) -> None:
 
 @contextmanager
 def globals_preserved() -> Iterator[None]:
-    """Whatever the block draws from the global generators, the code around it sees the same numbers."""
+    """Restores the global generators on exit, so that what the block draws does not affect the code around it."""
     state = GlobalState.capture()
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a source stands for. A source is a path, a glob, an MLflow URI or a run's id, and all are resolved here."""
+"""Finds the agents that a source names. A source is a path, a glob, an MLflow URI or a run's id."""
 
 import glob
 import os
@@ -26,7 +26,7 @@ _BESIDE = {
 
 
 def locate(source: str, sweep: SweepSpec, scratch: Path | None = None, as_jobs: bool = False) -> dict[str, Path]:
-    """The local paths of a source, each under its URI, or else its own path. `sweep` says where MLflow is.
+    """Returns a source's local paths, each keyed by its URI or else by its own path. `sweep` says where MLflow is.
 
     With `as_jobs`, a sweep's run or an experiment stands for its jobs. Downloads go into `scratch`.
     """
@@ -54,7 +54,7 @@ def one_path(source: str | os.PathLike[str], sweep: SweepSpec) -> Path:
 
 
 def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | None = None) -> Path:
-    """The one agent of a source. A sweep stands for its winner, and a job for the checkpoint that it picked."""
+    """Returns the folder of a source's one agent. A sweep means its winner, and a job the checkpoint that it picked."""
     path = one_path(source, sweep)
     if selection := Selection.find(path):
         return path / chosen_task(selection, task, path).best.agent
@@ -90,14 +90,14 @@ def _pick(job: Job) -> Path:
 
 @dataclass
 class Found:
-    """Each agent folder and zip, with its name in the selection."""
+    """The agent folders and zips that were found, each with its name in the selection."""
 
     agents: dict[Path, str] = field(default_factory=dict)
     zips: dict[Path, str] = field(default_factory=dict)
 
 
 def all_agents(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Path) -> Found:
-    """Every agent beneath the sources. Paths are named from `home`, the folder that the selection goes to."""
+    """Finds every agent beneath the sources. Names are relative to `home`, the folder that the selection goes to."""
     everything, problems = Found(), list[Problem]()
     for source in sorted(set(sources)):
         found = Found()
@@ -114,7 +114,7 @@ def all_agents(sources: Sequence[str], sweep: SweepSpec, home: Path, scratch: Pa
 
 
 def _is_agent(path: Path) -> bool:
-    """A damaged one counts, so that it is named rather than passed over. Other programs have manifests too."""
+    """Returns whether the path is an agent folder. A damaged one counts, so that it is reported and not skipped."""
     is_checkpoint = path.parent.name == "checkpoints" and Job(path.parents[1]).config_file.exists()
     if is_checkpoint or (path / "policy.safetensors").exists():
         return path.is_dir()
@@ -134,6 +134,9 @@ def _search(path: Path, name: str, found: Found, visited: set[Path]) -> None:
 
 
 def _is_passed_over(path: Path) -> bool:
-    """Drafts and caches, MLflow's artifacts, a search's trials, and the winners of a sweep whose jobs are at hand."""
+    """Returns whether the search for agents skips this path.
+
+    It skips drafts, caches, MLflow's artifacts, a search's trials, and the winners of a sweep whose jobs are there.
+    """
     beside = _BESIDE.get(path.name)
     return path.name.startswith(".") or bool(beside and path.with_name(beside).exists())

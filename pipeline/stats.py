@@ -11,7 +11,7 @@ Sample = Sequence[float]
 
 
 def mean(sample: Sample) -> float:
-    """Exactly rounded, so that the order of the sample cannot break a tie."""
+    """Returns the mean of an exactly rounded sum, so that the order of the sample cannot break a tie."""
     return math.fsum(sample) / len(sample)
 
 
@@ -29,7 +29,7 @@ def wilson_interval(share: float, trials: int) -> tuple[float, float]:
 
 
 def clustered_interval(sample: Sample, clusters: Sequence[Hashable]) -> tuple[float, float] | None:
-    """The t-interval of a sample in which the values of one cluster count as one draw."""
+    """Returns the t-interval of a sample in which the values of one cluster count as one draw."""
     return t_interval(cluster_values(np.array([sample]), clusters)[0].tolist())
 
 
@@ -53,7 +53,7 @@ def numbered(clusters: Sequence[Hashable]) -> tuple[int, ...]:
 
 
 def variance(sample: Sample) -> float:
-    """The sample variance, which is zero when the values differ by rounding alone."""
+    """Returns the sample variance, which is zero when the values differ by rounding alone."""
     if math.isclose(min(sample), max(sample), rel_tol=1e-9):
         return 0.0
     return float(np.var(sample, ddof=1))
@@ -67,13 +67,13 @@ def holm(p_values: Sample) -> list[float]:
 
 
 def sum_to_zero(rewards: Sequence[Sample]) -> bool:
-    """`rewards` has a row for each episode or step, and a column for each agent."""
+    """Returns whether each row sums to about zero. A row is an episode or a step, and a column is an agent."""
     table = np.array(rewards, float, ndmin=2)
     return bool(np.square(table.sum(axis=1)).sum() < 0.01 * np.square(table).sum())
 
 
 def cancel(returns: Sequence[Sample]) -> bool:
-    """Whether what one agent gains, others lose: from episode to episode, their sum is zero or hardly moves."""
+    """Returns whether one agent's gain is the others' loss: the returns' sum is zero, or hardly varies by episode."""
     table = np.array(returns, float, ndmin=2)
     is_constant = len(table) >= 5 and table.sum(axis=1).var() < 0.05 * table.var(axis=0).sum() - 1e-12
     return sum_to_zero(returns) or bool(is_constant)

@@ -68,14 +68,14 @@ class Agent:
 
     @property
     def policy(self) -> Policy:
-        """That of an env with one agent."""
+        """Returns the policy, for an env that has only one agent."""
         return self.policy_of(None)
 
     def policy_of(self, agent_id: AgentId | None) -> Policy:
         return self.policies[self.mapping[agent_id]]
 
     def mask_size(self, agent_id: AgentId | None) -> int:
-        """How many flags its masks have. Zero, unless it was trained with them."""
+        """Returns the number of flags in that agent's action masks, or zero if it was trained without masks."""
         masks = self._actors[agent_id].masks
         return 0 if masks is None else masks.shape[1]
 
@@ -92,7 +92,7 @@ class Agent:
         return JointSpace(by_agent) if self.is_multi_agent else by_agent[0][1]
 
     def make_env(self, **kwargs: Any) -> Any:
-        """The env that the agent was trained on, with its wrappers. `kwargs` are laid over `env.kwargs`.
+        """Builds the env that the agent was trained on, with its wrappers. `kwargs` override `env.kwargs`.
 
         Wrappers that learn are frozen. With several agents, it has PettingZoo's parallel API.
         """
@@ -116,7 +116,7 @@ class Agent:
     def act(
         self, observation: Any, agent_id: AgentId | None = None, *, deterministic: bool = True, action_masks: Any = None
     ) -> Any:
-        """The action for one observation, both in the spaces of `make_env()`, which has `env.wrappers`.
+        """Returns the action for one observation. Both are in the spaces of `make_env()`, which has `env.wrappers`.
 
         An agent that was trained with masks needs `action_masks`, unless the observation has an `action_mask`.
         An observation that holds a NaN or an inf is refused.

@@ -8,7 +8,7 @@ from torch import nn
 
 
 class DroQPolicy(policies.SACPolicy):
-    """Each hidden layer of a critic has dropout and then layer normalisation, before its activation."""
+    """SAC's policy, with dropout and layer normalisation before the activation of each hidden layer of a critic."""
 
     def __init__(self, *arguments: Any, dropout_rate: float = 0.01, **kwargs: Any) -> None:
         self.dropout_rate = dropout_rate

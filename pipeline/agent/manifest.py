@@ -20,9 +20,9 @@ class Stack(Spec):
 
 
 class Normalize(Spec):
-    """Its mean and variance are among the policy's tensors, for each part of the observation in `keys`.
+    """A step that normalises the observation's parts in `keys`. The means and variances are in the policy's tensors.
 
-    One with a `prefix` to their names stands in for a `NormalizeObservation` wrapper that the env had in training.
+    A step whose tensors' names have a `prefix` replaces a `NormalizeObservation` wrapper that the env had in training.
     """
 
     kind: Literal["normalize"] = "normalize"
@@ -45,7 +45,7 @@ class PolicyManifest(Spec):
 
 
 class Manifest(Spec):
-    """`mapping` pairs agent ids with policy names. A single-agent env's one agent has the id None."""
+    """A stored agent's description. `mapping` pairs agent ids with policy names. A single agent has the id None."""
 
     env: EnvSpec
     sources: dict[str, Source]
@@ -65,7 +65,7 @@ class Manifest(Spec):
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Comes last, since it records a checksum of every file that is in `folder` by then."""
+    """Writes the manifest. Call it last, since it records a checksum of every file that is in `folder` by then."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     content = store.to_strict_json(manifest.plain())
     content["files"] = {store.relative(path, folder): store.sha256(path.read_bytes()) for path in files}
@@ -74,7 +74,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
-    """The manifest, and the checksum of each other file."""
+    """Returns the folder's manifest, and the checksum of each other file."""
     path = folder / FILE
 
     def verify(written: formats.Content) -> None:
@@ -94,7 +94,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
 
 
 def manifest_sha256(folder: Path) -> str:
-    """It identifies the whole agent, since the manifest has a checksum of every other file."""
+    """Returns the manifest's hash, which identifies the whole agent, since the manifest checksums every other file."""
     return store.sha256((folder / FILE).read_bytes())
 
 
@@ -111,7 +111,7 @@ def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
 
 
 def damage_in(folder: Path) -> str | None:
-    """Checks every file of an agent folder against its checksum."""
+    """Checks every file of an agent folder against its checksum. Returns what is wrong, or None."""
     try:
         read_files(folder, read_manifest(folder)[1])
     except (DamagedAgent, OSError) as error:

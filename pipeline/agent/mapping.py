@@ -19,7 +19,7 @@ PolicyAgents = dict[str, list[Any]]  # by policy: the ids of its agents
 
 
 def assign(policies: str | Mapping[str, list[AgentId]], own: Spaces) -> PolicyAgents:
-    """What the key `policies` comes to on an env with these spaces. Agents keep the env's order."""
+    """Returns each policy's agents, in the env's order, given the `policies` key and the env's spaces."""
     if not isinstance(own[1], JointSpace):
         if policies != "auto":
             raise InputError.of("policies", "applies to an env with several agents, and this one has one. Remove it.")
@@ -51,7 +51,7 @@ def _by_role(agents: list[AgentId], own: Spaces) -> PolicyAgents:
 
 
 def _named(groups: list[tuple[str, list[AgentId]]]) -> PolicyAgents:
-    """Names that can be those of files, and differ in any letter case."""
+    """Gives each group of agents a name that is safe as a file's name, and is unique even if case is ignored."""
     policy_agents: PolicyAgents = {}
     for wanted, agents in groups:
         name = stem = re.sub(r"[^\w-]+", "_", wanted)[:40] or "agent"
@@ -76,7 +76,7 @@ def _misassigned(policy_agents: Mapping[str, list[AgentId]], agents: list[AgentI
 
 
 def nearest(wrong: Any, agents: list[AgentId]) -> str:
-    """A sentence that offers the id which was probably meant."""
+    """Returns a sentence that suggests the agent id which was probably meant."""
     if twins := [agent for agent in agents if str(agent) == str(wrong)]:
         return f"Its id is {'the integer' if isinstance(twins[0], int) else 'the text'} {twins[0]!r}."
     return suggest(str(wrong), map(str, agents), otherwise=f"The ids are {agents!r:.200}.")
@@ -91,7 +91,10 @@ def _misfits(policy_agents: Mapping[str, list[AgentId]], own: Spaces) -> Iterato
 
 
 def _difference(agent: AgentId, other: AgentId, own: Spaces) -> str | None:
-    """Observations may differ in their bounds and their precision. Actions may not, since they are clipped to them."""
+    """Says why two agents cannot share a policy, or returns None if they can.
+
+    Their observations may differ in bounds and precision. Their action spaces must match, as actions are clipped.
+    """
     (seen, done), (other_seen, other_done) = spaces_of(agent, own), spaces_of(other, own)
     if layout(seen) != layout(other_seen) or _kinds(seen) != _kinds(other_seen):
         return f"its observations are {seen}, and those of {other!r} are {other_seen}"
@@ -99,7 +102,7 @@ def _difference(agent: AgentId, other: AgentId, own: Spaces) -> str | None:
 
 
 def _kinds(space: spaces.Space) -> list[Any]:
-    """What each part is read as. A policy casts all its agents' observations to the first one's type."""
+    """Returns the type that each part is read as. A policy casts every agent's observations to its first agent's."""
     parts = (part.space for part in ObservationAdapter(space).parts.values())
     return [(is_image(part), "float" if np.issubdtype(part.dtype, np.floating) else part.dtype) for part in parts]
 
@@ -109,7 +112,7 @@ def score_key(score: str) -> str:
 
 
 def mean_returns(returns: Mapping[AgentId, float], policy_agents: PolicyAgents) -> dict[str, float]:
-    """For the team and for each policy: the mean return of its agents that took part in the episode."""
+    """Returns, for the team and for each policy, the mean return of its agents that took part in the episode."""
     groups = {TEAM: list(returns), **policy_agents}
     own = {name: [returns[agent] for agent in agents if agent in returns] for name, agents in groups.items()}
     return {score_key(name): stats.mean(values) for name, values in own.items() if values}

@@ -21,12 +21,12 @@ FORBIDDEN = -1e8  # as a logit; minus infinity would make the entropy NaN
 
 
 def add_masks(observation: Any, masks: Any) -> dict[str, Any]:
-    """It takes arrays, tensors, or a Dict's spaces."""
+    """Returns the observation as a dict with the masks added. It takes arrays, tensors, or a Dict's spaces."""
     return (observation if isinstance(observation, dict) else {_LONE: observation}) | {_MASKS: masks}
 
 
 def without_masks(observation: dict[str, Any]) -> tuple[Any, Any]:
-    """What `add_masks` was given."""
+    """Undoes `add_masks`, and returns the observation and the masks."""
     parts = {key: part for key, part in observation.items() if key != _MASKS}
     return parts.get(_LONE, parts), observation[_MASKS]
 
@@ -95,7 +95,7 @@ class _MixedActions(ActorCriticPolicy):
         return extractor
 
     def _take_masks(self, _: nn.Module, inputs: tuple[dict[str, Tensor]]) -> tuple[Any]:
-        """Every way from an observation to a distribution passes through the extractor."""
+        """Hands the masks to the distribution. This hooks the extractor, since every observation passes through it."""
         seen, masks = without_masks(inputs[0])
         categorical: Any = getattr(self.action_dist, "categorical", self.action_dist)
         categorical.masks = masks > 0
@@ -110,11 +110,11 @@ class _MixedActions(ActorCriticPolicy):
 
 
 def policy_class_for(stock: Any, observation_space: spaces.Space, action_space: spaces.Space) -> Any:
-    """`stock` itself, unless the spaces have masks or mixed actions."""
+    """Returns the `stock` policy class, which is extended if the spaces have masks or mixed actions."""
     return _extended(stock) if has_masks(observation_space) or isinstance(action_space, MixedSpace) else stock
 
 
 @cache
 def _extended(stock: type) -> type:
-    """It keeps the name, since a manifest records the stock class."""
+    """Returns a subclass for masks and mixed actions. It keeps the stock class's name, which manifests record."""
     return type(stock.__name__, (_MixedActions, stock), {"__module__": stock.__module__})

@@ -27,9 +27,9 @@ _SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_pol
 
 
 def numpy_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
-    """Maps a batch of observations, and any masks, to actions. None for a network that needs torch.
+    """Returns a function from observations and any masks to actions, or None if the network needs torch.
 
-    Its last bits differ from torch's. So continuous actions, which would show that, are taken only for a lone Box.
+    Its last bits differ from torch's. Continuous actions would show that, so they need a single Box observation.
     """
     parts, actions = parts_of(space_without_masks(network.observation_space)), network.action_space
     is_flattened = network.features_extractor_class in (FlattenExtractor, CombinedExtractor)
@@ -60,7 +60,7 @@ def numpy_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
 
 
 def flat_features(parts: Parts) -> Callable[[Batch], np.ndarray]:
-    """What SB3's `CombinedExtractor` makes of parts that are no images."""
+    """Returns a function that flattens a batch as SB3's `CombinedExtractor` does. No part may be an image."""
 
     def encoded(space: spaces.Space, values: np.ndarray) -> np.ndarray:
         values = values.reshape(len(values), -1)
@@ -86,7 +86,7 @@ def _bounded(network: Any) -> Layer:
 
 
 def _actor(network: Any) -> nn.Module:
-    """The modules from features to action. For the libraries' own classes only: a subclass may change `forward`."""
+    """Returns the modules from features to action. A user's subclass gets none, since it may change `forward`."""
     module = type(network).__module__
     if module in _ACTOR_CRITIC:
         squash = [nn.Tanh()] if network.squash_output else []

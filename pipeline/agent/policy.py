@@ -117,11 +117,11 @@ class PolicyRunner:
         self._policy.observations.write(self._batch, row, observation)
 
     def observe_all(self, batch: Batch) -> None:
-        """As `ObservationAdapter` has written them."""
+        """Sets every row's observation from a batch that `ObservationAdapter` has written."""
         self._batch = batch
 
     def act(self, deterministic: bool, observed: Rows = ...) -> Any:
-        """The env's own action for every row. Those not `observed` since the last call keep their frames and memory."""
+        """Returns each row's action in the env's space. Rows not in `observed` keep their frames and memory."""
         batch, policy = self._batch, self._policy
         for step in self._steps:
             batch = step(batch, observed)

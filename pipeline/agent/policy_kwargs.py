@@ -40,7 +40,7 @@ class ClassChoice(NamedTuple):
     known: Mapping[str, type]
 
     def canonical(self, name: Any, code: UserCode) -> str:
-        """One spelling for each class: `relu`, `ReLU` and `nn.ReLU` all become `torch.nn.ReLU`."""
+        """Returns the class's canonical name: `relu`, `ReLU` and `nn.ReLU` all become `torch.nn.ReLU`."""
         by_short_name = {folded(split(path)[1]): path for path in self.known}
         if not isinstance(name, str):
             raise InputError(f"must be the name of a class, not {name!r}.")
@@ -87,7 +87,7 @@ CLASS_ARGUMENTS = {
 
 
 def defaults_of(built: type) -> dict[str, Any]:
-    """The kwargs that a class takes, with their defaults, following `**kwargs` to its parents."""
+    """Returns the kwargs that a class takes, with their defaults, following `**kwargs` to its parents."""
     found: dict[str, Any] = {}
     for ancestor in built.__mro__:
         parameters = inspect.signature(ancestor.__init__).parameters.values()  # type: ignore[misc]
@@ -101,7 +101,7 @@ def defaults_of(built: type) -> dict[str, Any]:
 def validate(
     kwargs: Mapping[str, Any], policy_class: type[BasePolicy], action_space: spaces.Space, code: UserCode
 ) -> dict[str, Any]:
-    """The kwargs in their one canonical form. Raises an `InputError` that lists every mistake."""
+    """Returns the kwargs in their canonical form, or raises an `InputError` that lists every mistake."""
     defaults = defaults_of(policy_class)
     canonical, problems = {}, list[Problem]()
     for key, value in kwargs.items():
@@ -164,13 +164,13 @@ def _widths(value: Any) -> list[int]:
 
 
 def with_classes(kwargs: Mapping[str, Any], code: UserCode) -> dict[str, Any]:
-    """Canonical kwargs as SB3 takes them. Maps come out as copies, which SB3 may write into."""
+    """Returns the kwargs with class names replaced by classes. Dicts are copied, since SB3 may write into them."""
     classes = {key: CLASS_ARGUMENTS[key].load(kwargs[key], code) for key in kwargs.keys() & CLASS_ARGUMENTS.keys()}
     return revealed(dict(kwargs)) | classes
 
 
 def written_out(policy: BasePolicy, given: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
-    """Every kwarg of a built policy as plain data, so that a later change of SB3's defaults changes nothing.
+    """Returns every kwarg of a built policy as plain data, so that a later change of SB3's defaults has no effect.
 
     `given` is what the algorithm passed to the policy, and `typed` how the user named their own classes.
     """

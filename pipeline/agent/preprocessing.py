@@ -24,7 +24,7 @@ def space_of(parts: Parts) -> spaces.Space:
 
 
 def moments_of(normalizer: VecNormalize) -> dict[str, RunningMeanStd]:
-    """Its running moments, by the part of the observation."""
+    """Returns the normaliser's running moments for each part of the observation."""
     return normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
 
 
@@ -35,12 +35,12 @@ def load_statistics(normalizer: VecNormalize, statistics: Mapping[str, np.ndarra
 
 
 def stack_axis(space: spaces.Space) -> int:
-    """Images are stacked along their channels, which come first; anything else along its last axis."""
+    """Returns the axis that frames are stacked along: the first (the channels) for an image, and otherwise the last."""
     return 0 if is_image(space) else -1
 
 
 def parts_after(step: Stack | Normalize, parts: Parts) -> Parts:
-    """The spaces of an observation's parts, once `step` has run."""
+    """Returns the spaces of an observation's parts after `step` has run."""
     changed = {}
     for key, space in parts.items():
         if not isinstance(space, spaces.Box):
@@ -67,7 +67,7 @@ class FrameStacker:
             frames[:, row] = 0
 
     def __call__(self, batch: Batch, rows: Rows = ...) -> Batch:
-        """Only `rows` have a new frame."""
+        """Adds the new frame of each of `rows`, and returns the stacked frames of all rows."""
         for key, frames in self._frames.items():
             frames[:-1, rows], frames[-1, rows] = frames[1:, rows], batch[key][rows]
         return {key: np.concatenate(frames, axis=self._axes[key]) for key, frames in self._frames.items()}
@@ -80,7 +80,7 @@ class Normalizer:
         self.scales = {key: np.sqrt(statistics[f"{step.prefix}var/{key}"] + step.epsilon) for key in step.keys}
 
     def reset(self, row: Rows) -> None:
-        """Statistics are frozen, so an episode leaves nothing to clear."""
+        """Does nothing, since the statistics are frozen and an episode leaves nothing to clear."""
 
     def __call__(self, batch: Batch, rows: Rows = ...) -> Batch:
         scaled = {key: (batch[key] - mean) / self.scales[key] for key, mean in self.means.items()}

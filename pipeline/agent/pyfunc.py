@@ -17,7 +17,7 @@ class Predictor:
         self.agent = agent
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """An action for each row. For an agent with memory, the rows are one episode's steps, in order.
+        """Returns an action for each row. For an agent with memory, the rows are one episode's steps, in order.
 
         With several agents, rows and actions are in dicts by agent id. A Dict or Tuple action has rows for each part.
         """
@@ -61,7 +61,7 @@ def _rows(batch: Any, space: spaces.Space) -> Any:
 
 
 def _whole(values: Any, space: spaces.Space) -> np.ndarray:
-    """Refuses rows of the wrong width, which a reshape would silently cut up anew."""
+    """Returns the values as an array. Rows of the wrong width are refused, since a reshape would hide the mistake."""
     array, shape = np.asarray(values), space.shape or ()
     if array.shape != shape and np.prod(array.shape[1:]) != np.prod(shape):
         raise AgentError(f"predict takes rows of shape {shape}, and got an array of shape {array.shape}.")

@@ -7,12 +7,12 @@ from pipeline.spec import AgentId
 
 
 def role_of(agent: AgentId) -> str:
-    """The agent's id without the number at its end."""
+    """Returns the agent's role, which is its id without the number at the end."""
     return re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
 
 
 def sides_of(agents: Iterable[AgentId]) -> list[list[AgentId]]:
-    """The agents of a role form a side. If all have the same role, each agent is a side by itself."""
+    """Groups the agents into one side for each role. If all have the same role, each agent is a side by itself."""
     roles: dict[str, list[AgentId]] = {}
     for agent in (agents := list(agents)):
         roles.setdefault(role_of(agent), []).append(agent)

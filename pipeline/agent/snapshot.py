@@ -40,7 +40,7 @@ class PolicySnapshot:
     def take(
         cls, network: BasePolicy, given: Kwargs, algo: AlgoSpec, own_spaces: Spaces, preprocessing: Preprocessing
     ) -> "PolicySnapshot":
-        """`given` are the kwargs that the network was built with."""
+        """Copies the network and its preprocessing. `given` has the kwargs that the network was built with."""
         steps: list[Any] = []
         statistics: Tensors = {}
         for step in preprocessing:
@@ -63,7 +63,7 @@ class PolicySnapshot:
         return cls(manifest, network_tensors(network), statistics)
 
     def starting_with(self, wrapper: LastNormalizer) -> "PolicySnapshot":
-        """The same policy, taking over that wrapper's work."""
+        """Returns the same policy, with that wrapper's normalisation as its first step of preprocessing."""
         step = Normalize(keys=("",), clip=math.inf, epsilon=wrapper.epsilon, prefix=wrapper.prefix)
         steps, space = (step, *self.manifest.preprocessing), encode_space(wrapper.input_space)
         statistics = self.statistics | {f"{name}/": values for name, values in wrapper.moments.items()}

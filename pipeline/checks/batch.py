@@ -42,7 +42,7 @@ def _described(env: gym.Env) -> _Batch | None:
 
 
 def settle_batch(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
-    """With warnings. `envs` has the single form."""
+    """Returns the spec with `env.vec` and `env.n_envs` set for a batched env, and warnings. `envs` is not batched."""
     env, (batch,) = spec.env, envs.apply(_described)
     if batch is None:
         if env.n_envs > MAX_ENVS and not env.is_native:
@@ -86,7 +86,7 @@ def _unlike_spaces(single: Spaces, batched: Spaces) -> Iterator[Problem]:
 
 
 def _lacking_attributes(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
-    """The single form has them."""
+    """Yields a problem for each attribute that the job needs and that the env's batched form lacks."""
     needed = {name: f"env.curriculum.{name}" for name in spec.env.curriculum}
     for name, key in (needed | ({"compute_reward": "algo.replay_buffer_class"} if uses_her(spec) else {})).items():
         if not envs.has_attr(name):
@@ -112,7 +112,7 @@ def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> I
 
 
 def _play(envs: SeededVecEnv, is_masked: bool) -> None:
-    """Long enough, with luck, for an episode to end and its env to be reset."""
+    """Plays random actions briefly, so that with luck an episode ends and its env is reset."""
     space, deadline = action_adapter(envs.own_spaces[1]).space, time.monotonic() + _SECONDS
     generator, sizes = np.random.default_rng(0), choices(space)
     space.seed(0)

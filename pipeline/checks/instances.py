@@ -23,7 +23,7 @@ class Built(NamedTuple):
 
 
 class _Host:
-    """The handler in the child. It holds instances by number."""
+    """The request handler in the child process, which holds the env's instances by number."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._factory = probe, EnvFactory(probe.env, UserCode(probe.sources, probe.kept))
@@ -82,13 +82,16 @@ class Process:
 
 
 class Disturbance(NamedTuple):
-    """`error` is None if the second instance ran, but played differently."""
+    """How a second instance failed. `error` is None if that instance ran, but played differently."""
 
     error: str | None
 
 
 def second_instance(first: Process, other: Process, trace: list[str]) -> Disturbance | None:
-    """Builds instance 1 in `other`, and has it repeat `trace` while instance 0 of `first` plays something else."""
+    """Returns how a second instance disturbs the first or is disturbed by it, or None if neither happens.
+
+    It builds instance 1 in `other`, and has it repeat `trace` while instance 0 of `first` plays something else.
+    """
     try:
         first("start", 0, OTHER_SEED, 1)
         other("build", 1, SEED)

@@ -28,7 +28,7 @@ class _Trials(NamedTuple):
 
 
 def probe_env(probe: Probe, address: str) -> Findings:
-    """An env that raises is no `InputError`: whether that stops a launch depends on the other envs."""
+    """Tries the env and returns the findings. An env that raises is reported in them, since others may still run."""
     name, started = probe.env.id, time.monotonic()
     elsewhere = beside = None
     with Process(probe, address) as first:

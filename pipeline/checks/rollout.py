@@ -22,7 +22,7 @@ from pipeline.storage import store
 
 
 class RandomRollout:
-    """It resets the env at once. `trace` has a hash of each answer, and `ends` the steps at which episodes ended.
+    """Random play of an env, which is reset at once. `trace` hashes each step, and `ends` lists the episodes' ends.
 
     As in training, only the first reset has a seed, unless it `reseeds` the env for every episode.
     """
@@ -104,7 +104,7 @@ class RandomRollout:
             ) from error
 
     def _record(self, observation: Any, reward: float) -> None:
-        """The trace has the env's own rewards, since no score depends on what wrappers make of them."""
+        """Adds a step to the trace. It hashes the env's own rewards, since no score depends on a wrapper's."""
         values = [_inspect(part, observation, self) for part in self._parts]
         if value := not_finite([self._statistics.score, reward]):
             raise NotFinite(f"it returned {value} as its reward")

@@ -26,7 +26,7 @@ _SECONDS, _SECONDS_TO_AN_ENDING = 0.5, 2.0
 
 @dataclass(frozen=True)
 class Survey:
-    """`trace` is from a new instance with `SEED`. The flags say whether it played the same in other cases."""
+    """What an instance showed. `trace` is its first play with `SEED`. The `same_` flags compare other plays to that."""
 
     trace: list[str]
     same_when_used: bool
@@ -59,7 +59,7 @@ def survey(env: gym.Env, settings: EvalSpec, reseeds: bool = False) -> Survey:
 
 
 def _rewards_cancel(first: RandomRollout, among: Sequence[AgentId] = ()) -> bool:
-    """Whether the rewards of those agents cancel, or those of all."""
+    """Returns whether the rewards of the agents in `among`, or by default of all agents, sum to zero."""
     episodes = [[[step[agent] for agent in among or step] for step in episode] for episode in first.rewards]
     steps, returns = list(chain(*episodes)), [np.sum(episode, axis=0) for episode in episodes[:-1]]
     return bool(steps) and (stats.sum_to_zero(steps) or stats.cancel(returns))

@@ -30,7 +30,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def _run(arguments: Namespace) -> int:
-    """A session is opened before the verb is imported, so that the fork server warms up meanwhile."""
+    """Runs the verb. Any session is opened before the verb is imported, so that the fork server warms up meanwhile."""
     if getattr(arguments, "cfg", None) or getattr(arguments, "info", None):
         return _show_config(arguments)
     function = f"pipeline.commands.{arguments.verb.function}"

@@ -128,7 +128,7 @@ def _ui_flags(parser: argparse.ArgumentParser) -> None:
 
 
 class Verb(NamedTuple):
-    """`function` is in `pipeline.commands`. It takes the arguments and any session, and returns the exit status."""
+    """A command. `function`, in `pipeline.commands`, takes the arguments and any session, and returns the status."""
 
     purpose: str
     flags: Callable[[argparse.ArgumentParser], None]

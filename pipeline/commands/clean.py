@@ -1,4 +1,4 @@
-"""`clean`: what can go from a sweep's folder with no loss to its winner, its report or a resume."""
+"""`clean` removes from a sweep's folder the files that its winner, its report and a resume do not need."""
 
 import re
 import shutil
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> int:
 
 @contextmanager
 def locked_for_cleaning(folder: Path, only_best: bool) -> Iterator[None]:
-    """Keeps other commands from changing or reading the sweep, and checks its state once that is so."""
+    """Keeps other commands from changing or reading the sweep, and then checks that it can be cleaned."""
     with folders.claimed(folder), store.lock_contents(folder, is_shared=False) as is_ours:
         if not is_ours:
             raise InputError(
@@ -68,7 +68,7 @@ def require_cleanable(folder: Path, only_best: bool, is_claimed_by_us: bool = Fa
 
 
 def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
-    """By kind."""
+    """Returns the paths that can be removed from the sweep, grouped by a description of their kind."""
     jobs = [Job(path) for name in ("jobs", "trials") for path in sorted(folder.glob(f"{name}/[!.]*"))]
     over = [job for job in jobs if job.is_over]
     homes = [folder, *(job.folder for job in over), *(job.folder / "checkpoints" for job in over)]
@@ -85,7 +85,7 @@ def removable(folder: Path, only_best: bool) -> dict[str, list[Path]]:
 
 
 def _needed(task: TaskSelection) -> Iterator[str]:
-    """Each run's best, and the opponents. In a game every checkpoint may be drawn as an opponent, and is rated."""
+    """Yields the agents to keep: each run's best, and the opponents. In a game, all are kept, since all are rated."""
     yield from (task.best.source, *task.opponents, *(pick for config in task.configs for pick in config.picks))
     best_of_job: dict[str, str] = {}
     yield from (
@@ -95,7 +95,10 @@ def _needed(task: TaskSelection) -> Iterator[str]:
 
 
 def _unpicked(job: Job, references: Collection[str]) -> Iterator[Path]:
-    """A reference may be relative to any folder, a glob or a URI. So unless it names another job, its step is kept."""
+    """Yields the job's checkpoints other than its best and those that `references` may name.
+
+    A reference may be a glob, a URI or relative to any folder. So its step is kept unless it names another job.
+    """
     mine = (each for each in references if job.name in each or not re.search(r"-seed\d+/", each))
     kept = {step for each in mine for step in re.findall(r"checkpoints/(\d+)", each)}
     kept.add(str(job.result.best_step) if job.result else "")  # a pruned trial has none
@@ -112,7 +115,7 @@ def _copies(folder: Path, spare: dict[Job, list[Path]]) -> list[Path]:
 
 
 def remove(path: Path) -> None:
-    """A folder becomes a draft first, so that no reader ever finds half of it."""
+    """Removes a file or a folder. A folder is first renamed as a draft, so that no reader ever finds half of it."""
     if path.is_dir():
         shutil.rmtree(path if path.name.startswith(".") else path.rename(path.with_name(f".draft-{path.name}")))
     else:

@@ -1,4 +1,4 @@
-"""`status`: where one sweep and each of its jobs stand, whether or not it is running."""
+"""`status` shows the state of one sweep and of each of its jobs, whether or not it is running."""
 
 import json
 from argparse import Namespace
@@ -44,7 +44,7 @@ def status_of(folder: Path) -> dict[str, Any]:
 
 
 def _tests(by_task: dict[str, float]) -> dict[str, Any]:
-    """A job that was scored on several tasks has no single `test_mean`."""
+    """Returns a job's test scores as fields of its status. `test_mean` is None unless it has just one task."""
     return {"test_mean": next(iter(by_task.values())) if len(by_task) == 1 else None, "test_means": by_task}
 
 

@@ -43,17 +43,17 @@ _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def listed(callback: Any) -> list[Any]:
-    """The callbacks in the argument of `learn`, which may be one, a list or None."""
+    """Returns a list of the callbacks in the argument of `learn`, which may be one callback, a list or None."""
     return callback if isinstance(callback, list) else [callback] * bool(callback)
 
 
 def need_every_step(callback: Any) -> bool:
-    """Whether any of the callbacks given to `learn` must be called at every step, with its locals."""
+    """Returns whether any of the callbacks given to `learn` must be called at every step, with its locals."""
     return any(getattr(each, "needs_every_step", True) for each in listed(callback))
 
 
 def unsupported_uses(callback: BaseCallback) -> Iterator[str]:
-    """Each use of something that only SB3's collectors give, such as `model.policy`."""
+    """Yields each use that the callback makes of something that only SB3's collectors give, such as `model.policy`."""
     return (use for code in _code_of(callback) for use in (*_unsupported_in(code), *_writes_in(code)))
 
 
@@ -74,7 +74,7 @@ def _unsupported_in(code: CodeType) -> Iterator[str]:
 
 
 def _writes_in(code: CodeType) -> Iterator[str]:
-    """Assignments into the arrays of which a callback gets only a copy, also through a variable that names one."""
+    """Yields each assignment into an array of which a callback gets only a copy, even through another variable."""
     nodes: list[Any] = []
     with suppress(OSError, SyntaxError):  # a write that goes unseen raises in training
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code))))) if "locals" in code.co_names else []
@@ -100,7 +100,7 @@ def _writes_in(code: CodeType) -> Iterator[str]:
 
 
 def _code_of(callback: BaseCallback) -> Iterator[CodeType]:
-    """That of its class and of what it holds, and of the functions and classes that those name in their own modules."""
+    """Yields the code of the callback, of what it holds, and of what that code names in its own module."""
     pending: list[Any] = [callback]
     seen: dict[int, Any] = {}
     while pending:

@@ -22,7 +22,7 @@ _NO_GPU_MEMORY = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CU
 
 
 def uses_gpu(spec: JobSpec, observation_space: spaces.Space) -> bool:
-    """A GPU pays off for convolutions. For small MLPs it is slower than the CPU."""
+    """Returns whether the job trains on a GPU. `auto` takes one only for convolutions, as small MLPs run slower."""
     if spec.train.device != "auto":
         return spec.train.device == "cuda"
     return is_convolutional(spec, observation_space) and spec.workers == 1 and bool(visible_gpus())
@@ -34,7 +34,7 @@ def is_convolutional(spec: JobSpec, observation_space: spaces.Space) -> bool:
 
 
 def is_out_of_gpu_memory(error: BaseException) -> bool:
-    """Only torch's own allocator raises a class for it. CUDA's libraries are known by their text."""
+    """Returns whether the GPU ran out of memory. Errors from CUDA's libraries can be told only by their text."""
     return isinstance(error, torch.cuda.OutOfMemoryError) or any(text in str(error) for text in _NO_GPU_MEMORY)
 
 
@@ -43,7 +43,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. Counting them does not start CUDA."""
+    """Returns the visible GPUs, as CUDA_VISIBLE_DEVICES names them. Counting them does not start CUDA."""
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))
 

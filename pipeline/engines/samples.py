@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Samples(NamedTuple):
-    """A row for each step taken. `values` and `log_probs` are from when it was taken."""
+    """A rollout with a row for each step. `values` and `log_probs` are from when that step was taken."""
 
     observations: np.ndarray
     actions: np.ndarray

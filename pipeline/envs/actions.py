@@ -25,7 +25,7 @@ class MixedSpace(spaces.Box):
 
 
 def choices(space: spaces.Space) -> list[int]:
-    """How many values each categorical column of a network's space has."""
+    """Returns how many values each categorical column of a network's action space has."""
     if isinstance(space, MixedSpace):
         return space.sizes
     if isinstance(space, spaces.MultiBinary):
@@ -35,14 +35,14 @@ def choices(space: spaces.Space) -> list[int]:
 
 @dataclass(frozen=True)
 class ActionPart:
-    """One array of an action, and where it is in that."""
+    """One array of an action, and the path to it within that action."""
 
     path: tuple[str | int, ...]
     space: Any
 
     @cached_property
     def sizes(self) -> list[int]:
-        """Empty for a continuous part."""
+        """Returns how many values each column of this part has. The list is empty for a continuous part."""
         if not isinstance(self.space, spaces.Box):
             return choices(self.space)
         counts = (self.space.high.astype(float) - self.space.low + 1).ravel()
@@ -54,11 +54,11 @@ class ActionPart:
 
     @property
     def start(self) -> np.ndarray:
-        """The value that index 0 stands for."""
+        """Returns the env's value that index 0 stands for."""
         return np.asarray(self.space.low if isinstance(self.space, spaces.Box) else getattr(self.space, "start", 0))
 
     def to_env(self, columns: np.ndarray) -> Any:
-        """From the network's columns for this part, a sequence of the env's own values."""
+        """Converts the network's columns for this part into the env's own values, one for each row."""
         space, values = self.space, columns.reshape(len(columns), *self.space.shape)
         if self.sizes:
             values = values.astype(np.int64) + self.start
@@ -78,14 +78,14 @@ def action_parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Itera
 
 
 def assembled(space: spaces.Space, values: Iterator[Any]) -> Any:
-    """An action, from a value for each of its parts."""
+    """Builds an action of that space from a value for each of its parts."""
     if isinstance(space, spaces.Dict):
         return {key: assembled(child, values) for key, child in space.items()}
     return tuple(assembled(child, values) for child in space) if isinstance(space, spaces.Tuple) else next(values)
 
 
 class CompositeActionAdapter:
-    """The network's space is one of SB3's own, unless some parts are categorical and others continuous."""
+    """Flattens an action space into one of SB3's own or, if it is part categorical, part continuous, a `MixedSpace`."""
 
     def __init__(self, own_space: spaces.Space) -> None:
         self.own_space, self.parts = own_space, list(action_parts(own_space))

@@ -15,11 +15,11 @@ CLOSE_SECONDS = 15.0
 
 
 class _Overdue(BaseException):
-    """No `except Exception` in the env can swallow it."""
+    """Interrupts a `close()` that hangs. It is a `BaseException`, so no `except Exception` in the env catches it."""
 
 
 def close_all(envs: Iterable[gym.Env]) -> str | None:
-    """Returns what went wrong, if anything. After one that hangs, the others are left to end with their process."""
+    """Closes the envs, and returns what went wrong, or None. If one hangs, the rest end with their process."""
     fault = None
     for env in envs:
         try:
@@ -34,7 +34,7 @@ def close_all(envs: Iterable[gym.Env]) -> str | None:
 
 @contextmanager
 def closing_quietly(env: gym.Env) -> Iterator[gym.Env]:
-    """For an instance that is only tried out."""
+    """Closes the env on exit and ignores any fault in that, for an instance that is only being tried out."""
     try:
         yield env
     finally:
@@ -43,7 +43,7 @@ def closing_quietly(env: gym.Env) -> Iterator[gym.Env]:
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    """By a signal, since many simulators must be closed by the thread that opened them."""
+    """Limits the block's time by a signal, since many simulators must be closed by the thread that opened them."""
 
     def interrupt(*_: object) -> NoReturn:
         raise _Overdue

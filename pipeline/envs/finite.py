@@ -12,7 +12,7 @@ _FEW = 64  # Python adds up this many numbers sooner than NumPy can test them
 
 
 def not_finite(values: Any) -> str | None:
-    """The first of the values that is not finite, as "NaN", "inf" or "-inf". Dicts and tuples are searched too."""
+    """Returns the first value that is not finite, as "NaN", "inf" or "-inf", or None. It searches dicts and tuples."""
     if not isinstance(values, np.ndarray):
         if isinstance(values, float | np.floating):
             return None if math.isfinite(values) else "NaN" if math.isnan(values) else str(values)
@@ -27,7 +27,7 @@ def not_finite(values: Any) -> str | None:
 
 
 def observation_fault(observation: Any, parts: Iterable[Part]) -> str | None:
-    """For example "NaN in its observation['speed']". Entries that are not among the `parts` are not read."""
+    """Returns a phrase such as "NaN in its observation['speed']", or None. Only the given `parts` are read."""
     for part in parts:
         values = observation
         try:

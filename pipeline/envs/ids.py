@@ -1,4 +1,4 @@
-"""From `env.id` to Gymnasium's or PettingZoo's registration of it, or to the class or function that it names."""
+"""Resolves `env.id` to Gymnasium's or PettingZoo's registration of it, or to the class or function that it names."""
 
 import re
 import sys
@@ -18,7 +18,7 @@ _LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "mi
 
 
 def is_from_known_library(origin: Any) -> bool:
-    """These libraries keep to today's API and to their envs' own generators, and their instances share nothing."""
+    """Returns whether it is from a library whose envs use today's API and their own generators, and share nothing."""
     module = origin if isinstance(origin, str) else getattr(origin, "__module__", "")
     return module.startswith(_LIBRARIES)
 
@@ -49,7 +49,7 @@ def _registration(env_id: str, code: UserCode) -> Any:
 
 
 def _in_old_gym(env_id: str) -> Registration | None:
-    """A user's module may have registered it with the `gym` package."""
+    """Returns the id's registration in the old `gym` package, where a user's module may have put it, or None."""
     registry = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
     if (old := getattr(registry, "env_specs", registry).get(env_id)) is None:
         return None
@@ -58,7 +58,7 @@ def _in_old_gym(env_id: str) -> Registration | None:
 
 
 def successor(env_id: str) -> str | None:
-    """A sentence that names what replaced a retired id."""
+    """Returns a sentence that names what replaced a retired id, or None."""
     name = re.sub(r"-v\d+$", "", env_id)
     if env_family(env_id) == "atari":
         game = re.sub(r"^ALE/|-ram|NoFrameskip|Deterministic", "", name)

@@ -59,7 +59,7 @@ class EnvFactory:
     registered: Registration | None = None
 
     def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
-        """With a `seed`, a user's env gets a working directory and global generators of its own, seeded from it."""
+        """Builds one env. With a `seed`, a user's env gets its own working directory and seeded global generators."""
         env = self._isolated(self._build, seed, usage)
         if seed is None:
             return env
@@ -68,7 +68,7 @@ class EnvFactory:
         return env
 
     def batch(self, seed: int, size: int, cores: int = 1) -> gym.Env:
-        """The env's own batched form, as a `BatchedEnv` in our wrappers. It may have a size of its own."""
+        """Builds the env's batched form, as a `BatchedEnv` in our wrappers. Its size may differ from `size`."""
         return self._isolated(partial(self._build_batch, size, cores), seed, None)
 
     def _isolated(
@@ -92,7 +92,7 @@ class EnvFactory:
         return all(map(is_from_known_library, origins))
 
     def import_code(self) -> tuple[Any, Wrappers]:
-        """What builds the env, and each wrapper with its name and kwargs."""
+        """Returns the env's registration or constructor, and each wrapper with its name and kwargs."""
         target = self.registered or resolve(self.spec.id, self.code)
         wrappers: Wrappers = []
         for name, kwargs in calls(self.spec.wrappers):
@@ -103,12 +103,12 @@ class EnvFactory:
         return target, wrappers
 
     def wrapper_functions(self) -> list[str]:
-        """The references to functions among the wrappers' arguments."""
+        """Returns the references to functions among the wrappers' arguments."""
         named = (functions_in(self._wrapper(name), kwargs) for name, kwargs in calls(self.spec.wrappers))
         return [reference for each in named for reference in each.values()]
 
     def default_paths(self) -> dict[str, str]:
-        """The arguments that the env has by default or by its registration, and that name a file or a folder."""
+        """Returns the env's default and registered arguments that name a file or a folder."""
         target, _ = self.import_code()
         if is_from_known_library(getattr(target, "entry_point", target)):
             return {}
@@ -174,7 +174,7 @@ def _limit(target: Any, spec: EnvSpec) -> int | None:
 
 
 def _construct(target: Any, spec: EnvSpec) -> Any:
-    """A Gymnasium env or, if it has several agents, a `ParallelEnvAdapter`."""
+    """Builds a Gymnasium env or, if the env has several agents, a `ParallelEnvAdapter`."""
     limit, kwargs = _limit(target, spec), _registered_kwargs(target) | spec.kwargs
     with _explained(target, spec):
         if isinstance(target, Registration):
@@ -220,7 +220,7 @@ def _as_parallel(env: Any, limit: int | None) -> Any:
 
 
 def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[Problem]:
-    """Why the constructor failed, in terms of the config where that is the cause."""
+    """Returns why the constructor failed, naming the config's key where that is the cause."""
     missing = error if isinstance(error, ImportError) else error.__cause__
     if isinstance(missing, ImportError) and (hint := install_hint(missing.name)):
         return [Problem("env.id", f"{spec.id} needs {missing.name}. {hint}")]

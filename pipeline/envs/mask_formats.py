@@ -20,7 +20,10 @@ def categorical_parts(space: spaces.Space) -> list[ActionPart]:
 
 
 def checked(masks: Any, space: spaces.Space, error: Callable[[str], Exception]) -> np.ndarray:
-    """`masks` are one array, or are laid out as the action is, with None or no entry for a part that has none."""
+    """Returns the masks as one flat array of flags, or raises `error` if they do not fit or allow no action.
+
+    `masks` are one array, or are laid out as the action is, with None or no entry for a part that has none.
+    """
     parts = categorical_parts(space)
     sizes = [size for part in parts for size in part.sizes]
     if isinstance(masks, Mapping) or (isinstance(masks, list | tuple) and any(each is None for each in masks)):

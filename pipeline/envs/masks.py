@@ -35,7 +35,7 @@ class LatestStep(gym.Wrapper):
 
 
 def action_masks(env: gym.Env) -> np.ndarray | None:
-    """One flag for each choice, in MaskablePPO's layout. None for an env that has no masks."""
+    """Returns a flag for each choice, in MaskablePPO's layout, or None if the env has no masks."""
     space = env.action_space
     if isinstance(space, JointSpace) or not categorical_parts(space):
         return None
@@ -43,7 +43,7 @@ def action_masks(env: gym.Env) -> np.ndarray | None:
 
 
 def _source(env: gym.Env) -> Callable[[], Any]:
-    """It gives the masks as the env has them at that time, or None."""
+    """Returns a function that gives the env's current masks, unchecked, or None if it has none."""
     if env.has_wrapper_attr("action_masks"):
         found = env.get_wrapper_attr("action_masks")
         return found if callable(found) else partial(env.get_wrapper_attr, "action_masks")
@@ -60,7 +60,7 @@ def _source(env: gym.Env) -> Callable[[], Any]:
 
 
 def mask_reader(env: gym.Env) -> Callable[[], np.ndarray]:
-    """`required_masks` for every step of training. It is for the caller to see that they allow an action."""
+    """Returns a quick form of `required_masks` for training. The caller must check that the masks allow an action."""
     source, shape = _source(env), required_masks(env).shape
 
     def read() -> np.ndarray:
@@ -80,14 +80,14 @@ def required_masks(env: gym.Env) -> np.ndarray:
 
 
 def masks_for(env: gym.Env, agent: Any) -> Any:
-    """For a masked policy. `agent` is None in an env with one. Among several, one with no masks may do anything."""
+    """Returns an agent's masks. `agent` is None in a single-agent env. Among several, one with no masks gets True."""
     if agent is None:
         return required_masks(env)
     return True if (masks := env.unwrapped.masks_of(agent)) is None else masks  # type: ignore[attr-defined]
 
 
 def legal_action(env: Any, space: Any, on_fault: Callable[[RunError], None] = lambda _: None) -> Any:
-    """Drawn from `space`, which is the env's or a copy. A mask that does not fit is passed over."""
+    """Draws a legal action from `space`, which is the env's or a copy. A mask that does not fit is ignored."""
 
     def read(source: Callable[[], np.ndarray | None]) -> np.ndarray | None:
         try:

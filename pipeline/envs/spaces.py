@@ -37,7 +37,7 @@ def is_image(space: spaces.Space) -> bool:
 
 
 def layout(space: spaces.Space) -> Any:
-    """A space without the bounds of its Boxes, which new conditions may move."""
+    """Returns a space's structure without the bounds of its Boxes, which other env settings may change."""
     if isinstance(space, spaces.Dict):
         return {key: layout(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -63,7 +63,7 @@ class Part:
 
     @property
     def is_native(self) -> bool:
-        """Whether stock SB3 takes it as the env gives it."""
+        """Returns whether stock SB3 can take this part just as the env gives it."""
         is_reshaped = self.own_shape != self.space.shape and not self.channels_last
         return self.start is None and not is_reshaped and tuple(map(type, self.path)) in ((), (str,))
 
@@ -78,7 +78,7 @@ class Part:
         return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.space.shape or ())
 
     def convert_all(self, observations: Any, rows: int) -> np.ndarray:
-        """The same for a batched env's."""
+        """Extracts this part from a batched env's observations, in the form that the network takes."""
         for step in self.path:
             observations = observations[step]
         array, shape = np.asarray(observations), (rows, *self.own_shape)
@@ -123,7 +123,7 @@ def _flat_from_zero(space: spaces.Discrete | spaces.MultiDiscrete | spaces.Multi
 
 
 def _named(parts: Iterable[Part]) -> dict[str, Part]:
-    """A name for each part that torch accepts for a module. A plain key stays as it is."""
+    """Gives each part a name that torch accepts for a module. A plain key is kept as it is."""
     named: dict[str, Part] = {}
     for part in parts:
         name = "/".join(map(str, part.path)).replace(".", "_")
@@ -136,7 +136,7 @@ def _named(parts: Iterable[Part]) -> dict[str, Part]:
 
 
 def readable_parts(space: spaces.Space) -> dict[str, Part]:
-    """Without those entries of a Dict that no network can read, which a wrapper then leaves out."""
+    """Returns the parts that a network can read. Other entries of a Dict are skipped, since a wrapper drops them."""
     found: list[Part] = []
     for path, child in (
         [((key,), own) for key, own in space.items()] if isinstance(space, spaces.Dict) else [((), space)]
@@ -159,14 +159,14 @@ class ObservationAdapter:
         return {key: np.zeros((rows, *(p.space.shape or ())), p.space.dtype) for key, p in self.parts.items()}
 
     def check_choices(self, observation: Any) -> None:
-        """A discrete value outside its space would fail deep in torch, or be rounded in silence."""
+        """Raises if a discrete value is outside its space, since torch would fail obscurely or silently round it."""
         for part in self._discrete_parts:
             value = part.convert(observation)
             if np.any(value % 1) or not part.space.contains(value.astype(part.space.dtype)):
                 raise ValueError(f"{_spelt(part.path)} is outside its space")
 
     def write(self, batch: Batch, row: int, observation: Any) -> None:
-        """Copies an observation into a row, which also settles its dtype and frees the env's buffer."""
+        """Copies an observation into a row, which also converts its dtype and lets the env reuse its buffer."""
         if getattr(observation, "shape", ()) == self._plain_shape:
             batch[""][row] = observation
         else:
@@ -179,12 +179,12 @@ class ObservationAdapter:
 
 
 def unbatch(batch: Batch) -> Any:
-    """A batch in the form that SB3 uses: the array itself when there is only one."""
+    """Returns a batch in the form that SB3 uses, which is the array itself when there is only one."""
     return batch.get("", batch)
 
 
 class ActionAdapter:
-    """For the action spaces that SB3 has. `actions.py` has the others."""
+    """Adapts the action spaces that SB3 supports. `CompositeActionAdapter` adapts the others."""
 
     def __init__(self, own_space: Any) -> None:
         self.own_space = own_space
@@ -199,7 +199,7 @@ class ActionAdapter:
         self._start = getattr(own_space, "start", 0)
 
     def to_env(self, actions: np.ndarray) -> Any:
-        """A batch of the network's actions, as a sequence of the env's own."""
+        """Converts a batch of the network's actions into a sequence of the env's own."""
         space = self.own_space
         if isinstance(space, spaces.Discrete):
             return (actions + self._start if self._start else actions).ravel()

@@ -23,7 +23,7 @@ _watching: set[int] = set()  # by process id, since a fork has only its main thr
 
 @contextmanager
 def stalls_reported_in(file: Path) -> Iterator[None]:
-    """While an env is stalled, `file` says so. Its stack goes to the standard error."""
+    """Within the block, reports a stalled env in `file`, and prints its stack to the standard error."""
     os.environ[_FILE] = str(file)
     try:
         yield
@@ -32,7 +32,7 @@ def stalls_reported_in(file: Path) -> Iterator[None]:
 
 
 def watched(name: str) -> Callable[[F], F]:
-    """Marks a function through which the env is called. `name` is for people."""
+    """Marks a function that calls the env, so that a stall in it is noticed. The report calls it `name`."""
 
     def mark(function: F) -> F:
         _calls[function.__code__] = name
@@ -48,7 +48,7 @@ def watch_for_stalls() -> None:
 
 
 def _watch(thread: int) -> None:
-    """It counts its own looks rather than the clock's seconds, so a process that was suspended has not stalled."""
+    """Watches a thread for stalls. It counts its own looks, not the clock, so a suspended process has not stalled."""
     limit = STALL_SECONDS
     while True:
         time.sleep(_LOOK_SECONDS)

@@ -33,7 +33,7 @@ def dumped(env: object) -> bytes | None:
 
 
 def survives_pickling(factory: EnvFactory, folder: str | None = None) -> bool:
-    """Some envs, such as MuJoCo's, pickle without their state and say nothing. So a copy must play on alike.
+    """Returns whether a pickled copy plays on as the env does. Some, such as MuJoCo's, silently lose their state.
 
     `folder` is where another instance works. If this one works elsewhere, a saved one's folder may have gone.
     """
@@ -69,7 +69,7 @@ def _as_trained(factory: EnvFactory) -> gym.Env:
 
 
 def _shared_state(env: Any) -> list[bytes | None]:
-    """The plain data that the user's classes and modules hold, which no instance's pickle has."""
+    """Returns pickles of the plain data in the user's classes and modules, which no instance's pickle includes."""
     inner = vars(env).get("env") or vars(env).get("inner")
     homes = [(kind, sys.modules.get(kind.__module__)) for kind in type(env).__mro__]
     own = [pair for pair in homes if not is_library_file(Path(getattr(pair[1], "__file__", None) or __file__))]

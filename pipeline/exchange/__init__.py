@@ -1,1 +1,1 @@
-"""Agents to and from other formats: SB3's zips, and ONNX."""
+"""Converts agents to and from other formats: SB3's zips, and ONNX."""

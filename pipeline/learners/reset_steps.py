@@ -17,7 +17,7 @@ from pipeline.envs.vec_env.group import RESET_STEP
 
 
 def skip_reset_steps(model: Any) -> None:
-    """Extends the model and its replay buffer, unless their classes say that they see to it themselves."""
+    """Makes the model and its replay buffer skip reset steps, unless their classes already do."""
     own = _OnPolicy if isinstance(model, OnPolicyAlgorithm) else _Counting
     for each, mixin in ((model, own), (getattr(model, "replay_buffer", None), _Replay)):
         if each is not None and not getattr(each, "skips_reset_steps", False):
@@ -46,7 +46,7 @@ class _Counting(BaseAlgorithm):
 
 
 class _OnPolicy(_Counting):
-    """No advantage depends on a reset step, which comes before its episode's first. So it is taken out after GAE."""
+    """Drops reset steps after GAE. That is safe, since they precede an episode and no advantage depends on them."""
 
     def note_reset_steps(self: Any, rows: np.ndarray) -> None:
         super().note_reset_steps(rows)
@@ -71,7 +71,7 @@ def _as_one_env(value: Any, is_real: np.ndarray) -> Any:
 
 
 class _Replay(BaseBuffer):
-    """A reset step keeps its place, marked by an action that cannot be, and is drawn again if it is sampled."""
+    """A replay buffer that marks each reset step with an impossible action, and draws again if it samples one."""
 
     def add(self, obs: Any, next_obs: Any, action: np.ndarray, reward: Any, done: Any, infos: Any) -> None:
         action = action.copy()

@@ -20,7 +20,7 @@ _HARMLESS_KWARGS = ("optimizer_class", "optimizer_kwargs", "ortho_init", "log_st
 
 
 def warm_start(learner: Learner, folder: Path) -> list[str]:
-    """Returns a warning for each difference under which the weights fit, but may no longer act as they did."""
+    """Loads the agent into the learner. Returns a warning for each difference that may change how the weights act."""
     stored, learners = Agent.load(folder), learner.learners
     differences = list(_other_wrappers(stored, learner.spec))
     for name, policy_learner in learners.items():
@@ -52,7 +52,7 @@ def _difference(what: str, theirs: Any, ours: Any) -> str:
 
 
 def _settings(policy: PolicyManifest) -> dict[str, Any]:
-    """What else stands between an observation and its action, by the name that a user knows."""
+    """Returns the settings, besides the weights, that decide a policy's actions, by the names that a user knows."""
     kwargs = policy.policy_kwargs
     settings = {f"algo.policy_kwargs.{key}": kwargs[key] for key in kwargs if key not in _HARMLESS_KWARGS}
     for step in policy.preprocessing:
@@ -64,7 +64,7 @@ def _settings(policy: PolicyManifest) -> dict[str, Any]:
 
 
 def _taken_over(agent: Agent) -> State:
-    """The statistics of the wrappers that its policies stand in for."""
+    """Returns the statistics of the wrappers whose work the agent's policies have taken over."""
     return {
         name.rstrip("/"): values
         for policy in agent.policies.values()
@@ -79,7 +79,7 @@ def _wrapper_prefix(step: Stack | Normalize) -> str:
 
 
 def _load(policy_learner: PolicyLearner, stored: Policy, algo: AlgoSpec) -> list[str]:
-    """Returns the differences in settings that it tolerates."""
+    """Loads a stored policy's weights and statistics, and returns the differences in settings that are tolerated."""
     load_tensors(policy_learner.model.policy, network_tensors(stored.network))
     ours = policy_learner.snapshot(algo).manifest
     # The same weights would fit all of these, and compute something else.

@@ -27,5 +27,5 @@ __all__ = [
 
 
 def deferred(reference: str) -> Callable[..., Any]:
-    """A handler that only the child imports, as `module:name`. So the driver never loads torch."""
+    """Returns a handler that imports `module:name` only when the child calls it, so the driver never loads torch."""
     return lambda *arguments, **options: pkgutil.resolve_name(reference)(*arguments, **options)

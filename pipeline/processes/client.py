@@ -84,7 +84,7 @@ class ForkServer:
 
 @contextmanager
 def nearest_server(preload: Sequence[str]) -> Iterator[str]:
-    """The address of the one that forked this process, which is warm already. Otherwise a new one."""
+    """Yields the address of the warm server that forked this process or, if there is none, of a new server."""
     if server.origin:
         yield server.origin
     else:
@@ -93,7 +93,7 @@ def nearest_server(preload: Sequence[str]) -> Iterator[str]:
 
 
 def preload(address: str, *modules: str) -> None:
-    """Has the server import more, for the children that it forks from now on."""
+    """Asks the server to import more modules, for the children that it forks from now on."""
     with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
         connection.connect(address)
         connection.sendall(" ".join(modules).encode())
@@ -138,7 +138,7 @@ class Child:
 
     @property
     def descriptors(self) -> tuple[int, int]:
-        """One of these becomes readable when `answer` would not block."""
+        """Returns the file descriptors to poll. One of them becomes readable when `answer` would not block."""
         return self._channel.fileno(), self._leash.fileno()
 
     def ask(self, *arguments: Any) -> None:
@@ -148,7 +148,7 @@ class Child:
         return bool(self._poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1)))
 
     def answer(self) -> Any:
-        """The handler's result. Raises the error that it raised, or `ChildDied`."""
+        """Waits for the handler's result and returns it. Raises the error that the handler raised, or `ChildDied`."""
         busy_wait(self._channel.fileno(), self._busy_seconds)
         if self._channel.fileno() not in dict(self._poll.poll()):
             raise self._death()
@@ -165,13 +165,13 @@ class Child:
         return self.answer()
 
     def hang_up(self) -> None:
-        """Has the child ended, and every process in its group."""
+        """Asks the server to end the child and every process in its group, without waiting."""
         with suppress(OSError):
             self._channel.close()
             self._leash.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        """Hangs up, and waits until they have gone."""
+        """Hangs up, and waits until the child and every process in its group have ended."""
         self.hang_up()
         with self._leash, suppress(OSError):
             while self._leash.recv(64):
@@ -218,7 +218,7 @@ def death(code: int) -> ChildDied:
 
 
 def ready_among(children: Collection[Child], timeout: float) -> list[Child]:
-    """Those whose `answer` would not block, once there is one or `timeout` seconds have passed."""
+    """Waits up to `timeout` seconds for an answer, and returns the children whose `answer` would not block."""
     poll = select.poll()
     for descriptor in (descriptor for child in children for descriptor in child.descriptors):
         poll.register(descriptor, select.POLLIN)

@@ -53,7 +53,7 @@ class Pool:
         return request, result
 
     def tell_idle(self, request: Any) -> None:
-        """Has each child that is not at work answer it, and drops the answers."""
+        """Sends the request to each idle child, and discards the answers."""
         for child in self._idle:
             child.ask(request)
         for child in self._idle:

@@ -134,7 +134,7 @@ class _Server:
 
 
 def signal_group(pid: int, number: int) -> bool:
-    """Whether any process was left in the group to receive the signal."""
+    """Sends a signal to a process group, and returns whether any process was left in it to receive the signal."""
     try:
         os.killpg(pid, number)
     except (ProcessLookupError, PermissionError):
@@ -143,13 +143,13 @@ def signal_group(pid: int, number: int) -> bool:
 
 
 def _prctl(option: int, value: int) -> None:
-    """Only Linux has it. Without it, if the server itself is killed, it is for each client to end its child."""
+    """Calls `prctl`, which only Linux has. Elsewhere, if the server is killed, each client must end its own child."""
     if prctl := getattr(ctypes.CDLL(None), "prctl", None):
         prctl(option, int(value), 0, 0, 0)
 
 
 def _answer(channel: Connection, address: str) -> NoReturn:
-    """A child's life: take a handler, then call it with each request until the client hangs up."""
+    """Runs a child: it receives a handler, and then calls it with each request until the client hangs up."""
     global origin
     try:
         with socket.fromfd(channel.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as raw:
@@ -178,7 +178,7 @@ def _answer(channel: Connection, address: str) -> NoReturn:
 
 
 def busy_wait(descriptor: int, seconds: float) -> None:
-    """Until it is readable, or for so long. Waking a core that has gone idle can take half a millisecond."""
+    """Spins until the descriptor is readable, or for `seconds`. Waking an idle core can take half a millisecond."""
     if seconds:
         poll, deadline = select.poll(), time.monotonic() + seconds
         poll.register(descriptor, select.POLLIN)
@@ -187,7 +187,7 @@ def busy_wait(descriptor: int, seconds: float) -> None:
 
 
 def reply_of(call: Callable[[], Any]) -> bytes:
-    """Its result, or else its error and traceback."""
+    """Makes the call, and returns a pickle of its result, or else of its error and traceback."""
     try:
         return cloudpickle.dumps((call(), None, None))
     except BaseException as error:  # sys.exit() in a user's env is a failure like any other

@@ -13,7 +13,7 @@ START = "untuned"  # the starting config's label
 
 
 class Score(NamedTuple):
-    """Means over a trial's seeds, on validation episodes: of the best checkpoint, and of all of them, for ties.
+    """A trial's validation score, as means over its seeds: of the best checkpoint and, to break ties, of all.
 
     With `eval.direction=min` they are negated, so that higher is always better.
     """
@@ -23,7 +23,7 @@ class Score(NamedTuple):
 
 
 class Trial(Spec):
-    """`scores` has one for each rung that it has reached, the end of training included. `key` is its config's."""
+    """A trial, with a score for each rung that it reached, the end of training included. `key` is its config's key."""
 
     number: int
     point: dict[str, Any]
@@ -39,12 +39,12 @@ class Trial(Spec):
 
     @property
     def standing(self) -> tuple[int, tuple[Score, ...]]:
-        """Higher is better: first by how far it came, then by its score there."""
+        """Returns a sort key, where higher is better: first how far the trial got, and then its score there."""
         return (0, ()) if self.status == "failed" else (len(self.scores), self.scores[-1:])
 
 
 class SearchRecord(Document):
-    """`finalists` and `winner` are trials' numbers. Without a winner, `best.yaml` has the untuned config."""
+    """A search's state. `finalists` and `winner` are trial numbers. With no winner, `best.yaml` is left untuned."""
 
     KIND = "search"
     HAS_BACKUP = True
@@ -60,7 +60,7 @@ class SearchRecord(Document):
 
     @property
     def identity(self) -> str:
-        """What must stay the same for a command to continue this search."""
+        """Returns a hash of what must stay the same for a command to continue this search."""
         start, settings = self.space.start, self.settings.plain(exclude={"trials", "finalists", "fresh_seeds"})
         validation = [start.task.key_without(*ONLY_FOR_TEST), in_order(start.data.validation) * start.data.is_keyed]
         return store.fingerprint([self.start_key, validation, self.space.plain(exclude={"start"}), settings])
@@ -72,16 +72,16 @@ class SearchRecord(Document):
 
     @property
     def ranked(self) -> list[Trial]:
-        """Those with a score, best first."""
+        """Returns the finished and the pruned trials, best first."""
         scored = (trial for trial in self.trials if trial.status in ("finished", "pruned"))
         return sorted(scored, key=lambda trial: trial.standing, reverse=True)
 
     def best_of(self, trial: Trial) -> float:
-        """Its latest score, in the metric's own sign."""
+        """Returns the trial's latest score, with the metric's own sign."""
         return self.space.start.eval.sign * trial.scores[-1].best
 
     def jobs(self, trial: Trial, folder: Path) -> list[Job]:
-        """One for each seed, unless the trial failed its check."""
+        """Returns the trial's job for each seed, or no jobs if the trial failed its check."""
         seeds = self.space.seeds if trial.key else ()
         return [Job(folder / "trials" / f"trial{trial.number}-seed{seed}") for seed in seeds]
 

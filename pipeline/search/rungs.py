@@ -13,7 +13,7 @@ from pipeline.search.record import Score, SearchRecord, Trial
 
 
 class Rung(NamedTuple):
-    """`step` is None at the end of training. `keep` is the share that goes on, of all that ever came this far."""
+    """A step at which trials are judged, or None for the end. The `keep` share of all that ever reached it go on."""
 
     step: int | None
     keep: float
@@ -26,14 +26,14 @@ def rungs(record: SearchRecord) -> list[Rung]:
 
 
 def is_due(job: Job, rung: Rung) -> bool:
-    """Whether it must run before its trial can be judged there."""
+    """Returns whether the job must run before its trial can be judged at that rung."""
     if (result := job.result) and result.status in ("finished", "failed"):
         return result.status == "failed"
     return rung.step is None or last_score(job)[0] < max(1, rung.step)
 
 
 def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], rung: Rung) -> Iterator[Trial]:
-    """The trials of a batch, once their jobs have reached the rung or failed. A tie stops none."""
+    """Yields a batch's trials with their new status, once their jobs reached the rung or failed. A tie stops none."""
     measured = [_measured(trial, jobs, rung) for trial, jobs in batch]
     level = len(batch[0][0].scores)
     scores = [trial.scores[level] for trial in record.with_trials(*measured).trials if len(trial.scores) > level]
@@ -49,13 +49,13 @@ def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], r
 
 
 def last_score(job: Job) -> tuple[int, float | None]:
-    """The step of its latest checkpoint, and the best validation mean up to there."""
+    """Returns the step of the job's latest checkpoint, and its best validation mean so far."""
     curve, best = job.validation_curve, max if job.spec.eval.direction == "max" else min
     return (curve[-1][0], best(mean for _, mean in curve)) if curve else (0, None)
 
 
 def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
-    """A trial fails with any one of its seeds: settings that sometimes break down are not worth finding."""
+    """Adds the trial's score at the rung. It fails if any seed did, since unreliable settings are not worth finding."""
     steps = sum(result.timesteps if (result := job.result) else last_score(job)[0] for job in jobs)
     errors = [f"seed {job.spec.seed}: {r.error}" for job in jobs if (r := job.result) and r.status == "failed"]
     if errors:

@@ -27,7 +27,7 @@ _FEWEST_FOR_IMPORTANCE = 10
 
 
 def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
-    """New points. There are fewer than `count` if the space has run out."""
+    """Returns `count` points that have not been tried, or fewer if the space has run out."""
     seed = derive(record.settings.seed, f"trials after {len(record.trials)}") % 2**32
     dimensions, seen, points = record.space.dimensions, {repr(trial.point) for trial in record.trials}, []
     with _quiet():
@@ -49,7 +49,7 @@ def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
 
 
 def importance(record: SearchRecord) -> dict[str, float]:
-    """By PED-ANOVA: how much each key's values among the best quarter of the trials differ from those of all."""
+    """Returns each key's PED-ANOVA importance: how its values in the best quarter of trials differ from all trials'."""
     if len(record.trials) < _FEWEST_FOR_IMPORTANCE or len({trial.standing for trial in record.trials}) == 1:
         return {}
     with _quiet():
@@ -70,7 +70,7 @@ def _distributions(record: SearchRecord) -> dict[str, BaseDistribution]:
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:
-    """A choice goes by its place in the list, since it may be a list or a map itself."""
+    """Returns Optuna's distribution for a key. Optuna draws a choice's index, since a choice may be a list or a map."""
     if dimension.interval:
         low, high, is_log, is_whole = dimension.interval
         return IntDistribution(int(low), int(high), is_log) if is_whole else FloatDistribution(low, high, is_log)
@@ -79,7 +79,7 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def _value(dimension: Dimension, param: Any) -> Any:
-    """A real number is rounded to about a hundredth of its range, so that people can read and type it."""
+    """Returns the value that Optuna drew. A real is rounded to about 1% of its range, so that people can type it."""
     if dimension.interval is None:
         return dimension.choices[param]
     low, high, _, is_whole = dimension.interval

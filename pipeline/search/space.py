@@ -36,7 +36,7 @@ class Dimension(Spec):
 
     @property
     def extremes(self) -> Sequence[Any]:
-        """The values to check before the search starts."""
+        """Returns the values to check before the search starts."""
         if self.interval:
             return self.interval[:2]
         return self.choices if len(self.choices) <= _MOST_TRIED else (self.choices[0], self.choices[-1])
@@ -50,7 +50,7 @@ class Dimension(Spec):
 
 
 class Space(Spec):
-    """`start` is the untuned config. `links` has its keys that refer to searched ones with `${...}`."""
+    """A search space. `start` is the untuned config. `links` has its keys that refer to searched ones by `${...}`."""
 
     start: JobSpec
     seeds: tuple[int, ...]
@@ -68,7 +68,7 @@ class Space(Spec):
 
 
 def make_space(resolved: Resolved, start: JobSpec) -> Space:
-    """Each dimension is tried at its extremes, so that a mistake in it shows before anything is trained."""
+    """Builds the search space. Each key is checked at its extremes, so that a mistake shows before any training."""
     if not resolved.searched:
         fix = "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default."
         raise InputError.of("search", f"there is nothing to search for {start.algo.name}. Give a range, as in {fix}")
@@ -86,14 +86,14 @@ def make_space(resolved: Resolved, start: JobSpec) -> Space:
 
 
 def _links(every: Mapping[str, Any], searched: Sequence[str]) -> dict[str, Any]:
-    """The others stay as they were worked out for the starting config."""
+    """Returns the links that depend on a searched key. The others keep the values of the starting config."""
     names = [key.rpartition(".")[2] for key in searched]
     found = {key: text for key, text in every.items() if key not in searched and any(n in str(text) for n in names)}
     return found | _links(every, [*searched, *found]) if found else {}
 
 
 def _whole_if_need_be(dimension: Dimension, space: Space) -> Dimension:
-    """Hydra reads `interval(1,10)` as real numbers, even for a key that takes only whole ones."""
+    """Makes an interval whole if its key takes only integers, since Hydra reads `interval(1,10)` as real numbers."""
     if (interval := dimension.interval) and interval.low % 1 == interval.high % 1 == 0:
         try:
             space.spec({dimension.key: interval.low + 0.5})

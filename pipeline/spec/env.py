@@ -24,7 +24,7 @@ OWN_PROCESS = ("per_process", "one")  # `auto` is left only in what was stored b
 
 
 def strictest(kind: Any, values: Iterable[Any]) -> Any:
-    """`kind` is a `Literal` whose values are in that order."""
+    """Returns the strictest of the values. `kind` is a `Literal` that lists its values from least to most strict."""
     return max(values, key=get_args(kind).index)
 
 
@@ -54,7 +54,7 @@ class DataRecord(Spec):
 
 
 def in_order(hashes: dict[str, str]) -> list[str]:
-    """Without their paths, but so that two files cannot change places unnoticed."""
+    """Returns the hashes alone, in the order of their paths, so that two files cannot change places unnoticed."""
     return [hashes[name] for name in sorted(hashes)]
 
 
@@ -106,13 +106,13 @@ class EnvSpec(Spec):
 
 
 def calls(entries: Calls) -> list[tuple[str, dict[str, Any]]]:
-    """Each entry's reference and kwargs."""
+    """Returns each entry's reference and kwargs."""
     maps: list[dict[str, Any]] = [{entry: {}} if isinstance(entry, str) else entry for entry in entries]
     return [call for entry in maps for call in entry.items()]
 
 
 def env_family(env_id: str) -> str | None:
-    """Ids that come from one package, and share their presets."""
+    """Returns the env's family, or None. A family's ids come from one package, and share their presets."""
     if re.search(r"^ALE/|(NoFrameskip|Deterministic|-ram)-v[045]$", env_id):
         return "atari"
     if env_id.startswith("mpe/"):
@@ -121,7 +121,7 @@ def env_family(env_id: str) -> str | None:
 
 
 def by_content(value: Any, sources: dict[str, Source]) -> Any:
-    """`value` with references to the user's files spelt by content, so that their location is no matter."""
+    """Returns `value` with each user's file named by its content's hash, so that its location does not matter."""
     if isinstance(value, dict):
         return {by_content(key, sources): by_content(item, sources) for key, item in value.items()}
     if isinstance(value, list):
@@ -132,7 +132,7 @@ def by_content(value: Any, sources: dict[str, Source]) -> Any:
 
 
 def wrappers_key(env: EnvSpec, sources: Mapping[str, Source]) -> str:
-    """Agents with the same one see an env alike."""
+    """Returns a hash of the env's wrappers. Agents with the same hash see an env in the same way."""
     return fingerprint(by_content(env.plain()["wrappers"], dict(sources)))
 
 

@@ -41,7 +41,7 @@ with warnings.catch_warnings():
 
 
 class SearchSpec(Spec):
-    """There is a search if `trials` is set. `spaces` has, by algorithm, keys with ranges as people type them."""
+    """A search's settings, used if `trials` is set. `spaces` has each algorithm's keys, with their ranges as typed."""
 
     trials: Annotated[Count, Field(le=10_000)] | None = None
     batch: Count = 6

@@ -70,7 +70,7 @@ class EvalSpec(Spec):
 
     @property
     def sign(self) -> int:
-        """A score times this is better the higher it is."""
+        """Returns 1 or -1, such that a score multiplied by it is better when it is higher."""
         return 1 if self.direction == "max" else -1
 
     @property
@@ -130,7 +130,7 @@ class Task(Spec):
         )
 
     def replace(self, **changes: Any) -> "Task":
-        """A copy would keep the cached `key`."""
+        """Returns a new task with those fields changed. A plain copy would keep the cached `key`."""
         return Task(**{name: getattr(self, name) for name in Task.model_fields} | changes)
 
     def against(self, opponents: Iterable[str]) -> "Task":
@@ -140,7 +140,7 @@ class Task(Spec):
         return self.replace(data=data, is_data_named=is_named) if data else self
 
     def env_under(self, own: EnvSpec, split: Split = "validation") -> EnvSpec:
-        """Its env, under the wrappers of an agent's `own`."""
+        """Returns the spec of the task's env, with the wrappers of `own`, which is the env that an agent trained on."""
         return own.replace(
             id=self.id,
             kwargs=self.kwargs | (self.eval.test_env_kwargs if split == "test" else {}),
@@ -155,7 +155,7 @@ class Task(Spec):
         return self.key_without()
 
     def key_without(self, *left_out: str) -> str:
-        """As if those of `eval.*` had their defaults."""
+        """Returns the key that the task would have if the `eval.*` settings in `left_out` had their defaults."""
         settings: dict[str, Any] = {"scenarios": {"file"}, "test_scenarios": {"file"}}
         settings |= dict.fromkeys(["order", "baselines", *left_out], True)
         fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents"}
@@ -164,12 +164,12 @@ class Task(Spec):
 
     @property
     def needs_isolation(self) -> bool:
-        """Whether its episodes must be played in a process that does nothing else."""
+        """Returns whether the task's episodes must be played in a process that does nothing else."""
         return self.instances in OWN_PROCESS or self.eval.is_sequential or bool(self.variables)
 
     @cached_property
     def procedure(self) -> str:
-        """Tells apart scores that have the same `key`, but were played in another way. Empty for the usual one."""
+        """Returns a hash of how episodes are played, which may differ under one `key`. The usual way gives ""."""
         own_process, order = self.instances in OWN_PROCESS, self.eval.is_sequential and self.eval.order
         details = [own_process, order, self.variables, sorted(self.info_keys), in_order(self.data)]
         return fingerprint(details)[:12] if any(details) else ""
@@ -180,7 +180,7 @@ class Task(Spec):
 
     @property
     def model_name(self) -> str:
-        """Its name in MLflow's registry: the env's alone under default conditions, else with a hash."""
+        """Returns the name in MLflow's registry: the env's id under default conditions, and otherwise with a hash."""
         key = fingerprint([self.key, in_order(self.data)]) if self.is_data_named else self.key
         is_default = key == Task.of(EnvSpec(id=self.id), EvalSpec(), {}).key and slug(self.id) == self.id
         return self.id if is_default else f"{slug(self.short_id)}-{key[:8]}"

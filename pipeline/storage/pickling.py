@@ -24,7 +24,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Unpickler(pickle.Unpickler):
-    """It also reads a pickle that has earlier names for classes of ours and for their attributes."""
+    """An unpickler that fills in secrets, and also reads the earlier names of our classes and their attributes."""
 
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(*current_name(module, name))

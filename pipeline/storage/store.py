@@ -52,7 +52,7 @@ def rename(path: Path, target: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    """Has a file, or a folder with all that is in it, written to the disk."""
+    """Forces a file, or a folder with all that is in it, to be written to the disk."""
     for each in (*path.rglob("*"), path):
         _fsync(each)
 
@@ -75,7 +75,7 @@ def set_aside(path: Path) -> None:
 
 
 def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
-    """What a killed process left half written. `but_for` has folders in which a live one may be writing."""
+    """Removes what killed processes left half written, except in `but_for`, where a live process may be writing."""
     for draft in list(folder.rglob(".draft-*")):
         if but_for.isdisjoint(draft.parents):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
@@ -135,7 +135,7 @@ def lock_contents(folder: Path, is_shared: bool) -> Iterator[bool]:
 
 
 def to_strict_json(value: Any) -> Any:
-    """Spells out the two things users' values hold that strict JSON lacks: infinities and non-text keys."""
+    """Encodes the two things in users' values that strict JSON lacks: non-finite floats and keys that are not text."""
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
     if isinstance(value, list | tuple):
@@ -165,7 +165,7 @@ def sha256(content: bytes) -> str:
 
 
 def fingerprint(value: Any) -> str:
-    """A hash of plain data that does not depend on the order of keys."""
+    """Returns a hash of plain data that does not depend on the order of keys."""
     return sha256(json.dumps(to_strict_json(_keys_sorted(value)), sort_keys=True).encode())
 
 
@@ -176,7 +176,7 @@ def _keys_sorted(value: Any) -> Any:
 
 
 def cache_folder(name: str = "") -> Path:
-    """For what is slow to make and safe to delete. If the usual place is read-only, it is a temporary one."""
+    """Returns a folder for what is slow to make and safe to delete. It is temporary if the usual one is read-only."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
     with suppress(OSError):
         if (folder := Path(home, "rl-pipeline", name)).is_absolute():
@@ -191,7 +191,7 @@ def cache_folder(name: str = "") -> Path:
 
 
 def slug(text: str, limit: int = 40) -> str:
-    """`text` as a short, portable part of a file name."""
+    """Returns `text` as a short, portable part of a file name."""
     return re.sub(r"[^\w.-]+", "-", text)[-limit:].strip("-.") or "env"
 
 
@@ -211,5 +211,5 @@ def relative(path: Path, start: Path) -> str:
 
 
 def shown(path: Path) -> str:
-    """`path` as the user would type it from the current directory."""
+    """Returns `path` as the user would type it from the current directory."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -61,7 +61,7 @@ def reference_to(target: Any) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """The same definition gives the same bytes in a new kernel, so it stays the same config.
+    """A pickler that gives one definition the same bytes in a new notebook kernel, so that the config stays the same.
 
     It notes the modules that are referred to, so that those of the user's own are kept with the job.
     """

@@ -79,7 +79,7 @@ class UserCode:
                     draft.write_bytes(self._file(each).content)
 
     def changed(self) -> list[str]:
-        """The files that are no longer as they were at launch."""
+        """Returns the user's files that are no longer as they were at launch."""
         files = (self._file(each) for source in self.sources.values() for each in (source, *source.imports.values()))
         return sorted({str(file.path) for file in files if not file.is_unchanged})
 
@@ -104,7 +104,7 @@ def _directory_restored(where: str) -> Iterator[None]:
 
 
 def folder_after_import(reference: str) -> str | None:
-    """The directory that its module changed to as it was imported, if it did."""
+    """Returns the directory that the reference's module changed to as it was imported, or None."""
     return _LEFT_IN.get(split(reference)[0])
 
 
@@ -113,12 +113,12 @@ def kept_name(source: Source) -> str:
 
 
 def _module_name(where: str, source: Source) -> str:
-    """A file is named after its content, so that two `env.py` files never meet."""
+    """Returns the name to import it under. A file's name includes its hash, so that two `env.py` files never clash."""
     return f"{Path(where).stem.replace('.', '_')}_{source.digest[:8]}" if where.endswith(".py") else where
 
 
 def _make_importable(name: str, file: Path) -> None:
-    """For the imports that reading the file does not reveal."""
+    """Adds the file's root to `sys.path`, for the imports that reading the file does not reveal."""
     depth = name.count(".") + (file.name == "__init__.py")
     if (root := str(file.parents[min(depth, len(file.parents) - 1)])) not in sys.path:
         sys.path.append(root)

@@ -14,7 +14,7 @@ _ACTIVE: set[str] = set()
 
 
 class File(NamedTuple):
-    """`path` is where the file was. It becomes `__file__`, so that data beside it is still found."""
+    """A file's content at launch. `path` is where it was, and becomes `__file__` so that data beside it is found."""
 
     path: Path
     content: bytes

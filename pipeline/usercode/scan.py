@@ -14,13 +14,13 @@ _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):\w+")  # as given to gymnasium.reg
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The module or file of a reference, and the name inside it."""
+    """Splits a reference into its module or file, and the name inside that."""
     where, _, name = reference.rpartition(":" if ":" in reference else ".")
     return where, name
 
 
 def find_sources(references: Iterable[str | None]) -> dict[str, Source]:
-    """The references that name the user's own code, rather than an installed package's."""
+    """Returns a `Source` for each reference that names the user's own code, rather than an installed package's."""
     found = {reference: find_source(reference) for reference in references if reference and split(reference)[0]}
     return {reference: source for reference, source in found.items() if source}
 
@@ -48,7 +48,7 @@ def _source(file: Path, imports: dict[str, Path] | None = None) -> Source:
 
 
 def _own_modules(names: Iterable[str], roots: Sequence[Path]) -> dict[str, Path]:
-    """Those of `names` that are under `roots`, with their packages, and whatever all those import."""
+    """Returns the files of the modules in `names` that are under `roots`, of their packages, and of their imports."""
     found: dict[str, Path] = {}
     pending = list(names)
     while pending:
@@ -74,7 +74,7 @@ def _module_file(name: str, roots: Sequence[Path]) -> Path | None:
 
 
 def imported_by(file: Path, package: str) -> Iterator[str]:
-    """Every name that may be a module, wherever in the file it is imported."""
+    """Yields every name that the file imports and that may be a module, wherever in the file the import is."""
     try:
         nodes = ast.walk(ast.parse(file.read_bytes()))
     except (SyntaxError, ValueError):

@@ -1,4 +1,4 @@
-"""What all the SB3 subclasses share. Their torch policy is as ever, but its parameters are views of flat arrays."""
+"""The base of the fused SB3 subclasses. They keep SB3's torch policy, whose parameters are views of flat arrays."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ class FusedAlgorithm(BaseAlgorithm):
         return {name: value for name, value in vars(self).items() if name not in self._NOT_PICKLED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle has the parameters' values, but not that they share an array."""
+        """Restores the model and flattens it again, since a pickle forgets that the parameters share an array."""
         vars(self).update(state)
         self._flatten()
 
@@ -50,7 +50,7 @@ class FusedAlgorithm(BaseAlgorithm):
         return self.has_step_callbacks
 
     def step_locals(self, infos: dict[int, Info], **actions: np.ndarray) -> dict[str, Any]:
-        """The step's values by SB3's names, as copies. The caller takes up a change to `rewards`."""
+        """Returns copies of the step's values, by SB3's names. The caller must apply any change to `rewards`."""
         envs, state, shape = self.flat_envs, self.flat_envs.state, (-1, *(self.action_space.shape or ()))
         for env, info in envs.endings.items():
             final = envs.as_observed(state.reached[env][None], envs.final_observation(env)[None])

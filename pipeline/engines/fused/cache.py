@@ -1,4 +1,4 @@
-"""Where the compiled kernels are kept. Asking does not import Numba."""
+"""Says where the compiled kernels are kept, without importing Numba."""
 
 import platform
 from functools import cache
@@ -10,11 +10,11 @@ from pipeline.storage import store
 
 @cache
 def folder() -> Path:
-    """Numba notices an edit to a kernel's own file, but not to one that it calls. So all count here."""
+    """Returns the cache's folder. Any edit in this package changes it, since Numba misses edits to a callee's file."""
     sources = [(str(file), file.stat().st_mtime, file.stat().st_size) for file in Path(__file__).parent.rglob("*.py")]
     return store.cache_folder(f"fused-{store.fingerprint([sorted(sources), metadata.version('numba')])[:16]}")
 
 
 def marker(module: str) -> Path:
-    """It exists once that module of `compiled` has filled the cache on this host. Another CPU needs other code."""
+    """Returns the file that marks a module of `compiled` as cached on this host. Another CPU needs other code."""
     return folder() / f"{module.rpartition('.')[2]}-{store.slug(platform.node())}.complete"

@@ -15,7 +15,7 @@ from pipeline.envs.vec_env.seeded import NaNAction, SeededVecEnv
 
 
 class FlatEnvs:
-    """The model's last observations and its normaliser's statistics become views of `state`.
+    """A model's envs as flat rows. Its last observations and its normaliser's statistics become views of `state`.
 
     So checkpoints and the resume state find them where SB3 keeps them, and this object is never saved.
     """
@@ -71,7 +71,7 @@ class FlatEnvs:
             _share(normalizer.ret_rms, state.return_moments, normalizer.clip_reward)
 
     def step(self, actions: np.ndarray) -> dict[int, Info]:
-        """Returns the infos that are kept. `preprocessing.observe` comes next."""
+        """Steps the envs, and returns the infos that are kept. Call `preprocessing.observe` next."""
         infos = self.vec_env.step_into(actions, self._arrays)
         for part, view in self._copies:
             view[...] = part
@@ -93,14 +93,14 @@ class FlatEnvs:
         self._model._update_info_buffer([info], [True])
 
     def final_observation(self, env: int) -> np.ndarray:
-        """The normalised row that an episode has just ended in. Its masks allow everything."""
+        """Returns the normalised row that the env's episode has just ended in, with masks that allow everything."""
         row, (mean, variance, count, clip) = self.state.reached[env], self.state.observation_moments
         if count.any():
             row = np.where(count > 0, ((row - mean) / np.sqrt(variance + EPSILON)).clip(-clip, clip), row)
         return np.concatenate([row, np.ones(self.state.masks.shape[1])], dtype=np.float32)
 
     def as_observed(self, stacked: np.ndarray, normalized: np.ndarray) -> Any:
-        """A copy of these rows, in the form and the dtypes that SB3's vec wrappers give."""
+        """Returns a copy of these rows, in the form and the dtypes that SB3's vec wrappers give."""
         columns, counts = self._columns, self.state.observation_moments[COUNT]
         batch = columns.copies(stacked)
         for key, view in columns.batch(normalized).items() if self._is_normalized else ():
@@ -109,7 +109,7 @@ class FlatEnvs:
         return add_masks(seen, normalized[:, columns.width :].astype(np.int8)) if columns.has_masks else seen
 
     def fault(self) -> Exception:
-        """For when a kernel has met a value that is not finite. If the env is the cause, this raises that instead."""
+        """Returns the error for a value that is not finite. If the env is the cause, its error is raised instead."""
         self.vec_env.require_finite(self._arrays.batch, self.state.raw_rewards, self.endings)
         if self.state.masks.size:
             self.vec_env.env_method("action_masks")
@@ -117,13 +117,13 @@ class FlatEnvs:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """For a callback's copy, since a change to it would have no effect."""
+    """Makes a callback's copy of an array read-only, since a change to the copy would have no effect."""
     array.setflags(write=False)
     return array
 
 
 def _sources(frame: Columns, stacked: Columns) -> np.ndarray:
-    """Frames are stacked along each part's last axis, the newest last."""
+    """Builds `Preprocessing.sources`. Frames are stacked along each part's last axis, with the newest last."""
     sources = np.empty(stacked.width, np.int64)
     new, old = (each.batch(np.arange(each.width)[None]) for each in (frame, stacked))
     for key, columns in stacked.slices.items():
@@ -133,7 +133,7 @@ def _sources(frame: Columns, stacked: Columns) -> np.ndarray:
 
 
 def _share(moments: Any, table: np.ndarray, clip: float) -> None:
-    """The fields of a `RunningMeanStd` become views of the table."""
+    """Moves the fields of a `RunningMeanStd` into the table, and replaces them with views of it."""
     table[MEAN], table[VARIANCE] = moments.mean.ravel(), moments.var.ravel()
     table[COUNT], table[CLIP] = moments.count, clip
     moments.mean, moments.var = (table[row].reshape(moments.mean.shape) for row in (MEAN, VARIANCE))

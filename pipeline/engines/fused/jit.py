@@ -19,7 +19,7 @@ _njit: Any = partial(numba.njit, error_model="numpy")
 
 
 def kernel(function: Function) -> Function:
-    """No fastmath: strict arithmetic keeps NaN visible, and gives the same bits from the cache as fresh."""
+    """Compiles and caches a function. It has no fastmath, so NaN stays visible and cached code gives the same bits."""
     config: Any = numba.config
     theirs, config.CACHE_DIR = config.CACHE_DIR, str(cache.folder())  # the user's own kernels keep their place
     try:
@@ -29,12 +29,12 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A function that only kernels call. It compiles sooner, since it needs no way in from Python."""
+    """Compiles a function that only kernels call. That is quicker, since it needs no entry point from Python."""
     return cast(Function, _njit(no_cfunc_wrapper=True, no_cpython_wrapper=True)(function))
 
 
 def inlined(function: Function) -> Function:
-    """For a subroutine with one caller. Each level of calls has all the code beneath it optimised again."""
+    """Inlines a subroutine that has one caller, since Numba optimises its code again for each level of calls."""
     return cast(Function, _njit(inline="always")(function))
 
 
@@ -45,7 +45,7 @@ class _SingleDispatch(Protocol):
 
 
 def singledispatch(function: Callable[..., Any]) -> _SingleDispatch:
-    """A subroutine to which `register` adds versions, by the class of the first argument. Only those used compile."""
+    """Makes a subroutine with a version for each registered class of its first argument. Only those used compile."""
     versions: dict[type, Callable[..., Any]] = {}
 
     def version_for(*types: Any) -> Callable[..., Any]:

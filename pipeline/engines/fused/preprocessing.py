@@ -12,7 +12,10 @@ EPSILON = 1e-8
 
 
 class Preprocessing(NamedTuple):
-    """The envs fill the first seven arrays, and `observe` the rest. All but the last three have a row for each env."""
+    """The state of preprocessing. The envs fill the first seven arrays, and `observe` fills the rest.
+
+    All but the last three fields have a row for each env.
+    """
 
     frames: Array
     final_frames: Array  # where an episode has ended
@@ -35,7 +38,7 @@ class Preprocessing(NamedTuple):
 
 @subroutine
 def observe(state: Preprocessing) -> bool:
-    """Takes in what the envs answered to a step. False if any value is not finite."""
+    """Stacks and normalises the envs' results of a step. Returns False if any value is not finite."""
     stacked, reached, observations, width = state.stacked, state.reached, state.observations, len(state.sources)
     checksum = 0.0
     for env in range(len(stacked)):
@@ -96,7 +99,7 @@ def normalized(value: float, moments: Array, column: int) -> float:
 
 @subroutine
 def normalized_reward(reward: float, moments: Array) -> float:
-    """It is scaled, but not centred."""
+    """Returns the reward scaled and clipped, but not centred."""
     if moments[COUNT, 0] == 0:
         return reward
     return min(max(reward / math.sqrt(moments[VARIANCE, 0] + EPSILON), -moments[CLIP, 0]), moments[CLIP, 0])
@@ -104,7 +107,7 @@ def normalized_reward(reward: float, moments: Array) -> float:
 
 @subroutine
 def features(categories: Array, observations: Array) -> Array:
-    """One-hot for each column with a count of `categories`, and no masks. With no counts at all, the observations."""
+    """One-hot encodes each column that has `categories`, and drops the masks. Empty `categories` change nothing."""
     if len(categories) == 0:
         return observations
     width = 0

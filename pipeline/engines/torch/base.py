@@ -13,7 +13,7 @@ from pipeline.engines.torch.cuda_graph import CudaGraph
 
 
 class TorchAlgorithm(BaseAlgorithm):
-    """A subclass fills in `gradient_step`, whose metrics stay on the device until they are written out."""
+    """A base class. A subclass defines `gradient_step`, whose metrics stay on the device until they are logged."""
 
     _NOT_PICKLED = ("run_gradient_step", "rollout")
 
@@ -33,7 +33,7 @@ class TorchAlgorithm(BaseAlgorithm):
         return super()._setup_learn(*arguments, **options)
 
     def fused(self, optimizer: Any) -> Any:
-        """A new optimiser like that one, which updates all its parameters in one call if torch has a way."""
+        """Returns an optimiser like the given one that updates all parameters in one call, if torch has a way."""
         kind, takes = type(optimizer), inspect.signature(type(optimizer)).parameters
         options: dict[str, Any]
         if kind in (torch.optim.Adam, torch.optim.AdamW):
@@ -73,7 +73,7 @@ class TorchAlgorithm(BaseAlgorithm):
 
 
 def descend(optimizer: Any, loss: torch.Tensor, max_grad_norm: float | None = None) -> None:
-    """One step. No gradient is worked out for a parameter that this optimiser does not have."""
+    """Takes one gradient step. No gradient is computed for a parameter that this optimiser does not have."""
     parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=parameters)

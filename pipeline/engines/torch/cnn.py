@@ -26,7 +26,7 @@ class ShardedNatureCNN(NatureCNN):
 
 
 class _PassesBytes(BaseModel):
-    """SB3 would turn a whole minibatch into floats first, on one core and far beyond its caches."""
+    """Passes images on as bytes. SB3 would first turn the whole minibatch into floats, on one core and out of cache."""
 
     def extract_features(self, obs: Any, features_extractor: Any) -> torch.Tensor:
         if isinstance(features_extractor, ShardedNatureCNN) and self.normalize_images and obs.dtype == torch.uint8:
@@ -36,7 +36,7 @@ class _PassesBytes(BaseModel):
 
 @cache
 def _passing_bytes(stock: type) -> type:
-    """It keeps the name, since a manifest records the stock class."""
+    """Returns a subclass that passes images as bytes. It keeps the stock class's name, which manifests record."""
     return type(stock.__name__, (stock, _PassesBytes), {"__module__": stock.__module__})
 
 
@@ -46,7 +46,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 class _Sharded(torch.autograd.Function):
-    """Each shard has an autograd graph of its own, which one thread builds and another may run."""
+    """Runs a CNN in shards. Each has an autograd graph of its own, which one thread builds and another may run."""
 
     @staticmethod
     def forward(ctx: Any, network: ShardedNatureCNN, shards: tuple[torch.Tensor, ...], *parameters: Any) -> Any:

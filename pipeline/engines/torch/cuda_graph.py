@@ -38,7 +38,7 @@ class CudaGraph:
         return self._output.clone()
 
     def _on_own_stream(self, arguments: Any) -> torch.Tensor:
-        """Autograd accumulates a gradient on the stream that first did, which must be that of the capture."""
+        """Calls the function on the capture's stream, since autograd keeps a gradient on the first stream it used."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             output = self._function(*arguments)
@@ -47,7 +47,7 @@ class CudaGraph:
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
-    """Through dicts and tuples, named or not."""
+    """Applies `function` to each tensor in nested dicts and tuples, and returns the same structure."""
     if isinstance(value, dict):
         return {key: map_tensors(function, each) for key, each in value.items()}
     if isinstance(value, tuple):

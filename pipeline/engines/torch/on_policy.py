@@ -18,7 +18,7 @@ _LIBRARIES = ("stable_baselines3.", "torch.", "pipeline.")
 
 
 class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
-    """Each rollout is copied once into `rollout`, on the device, where images stay bytes."""
+    """The on-policy base class. It copies each rollout once into `rollout`, on the device, where images stay bytes."""
 
     rollout: Any = None
     normalize_advantage: bool
@@ -28,7 +28,7 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
         self.policy.optimizer = self.fused(self.policy.optimizer)
 
     def _start_update(self) -> int:
-        """Returns the number of samples."""
+        """Prepares an update by copying the rollout to the device, and returns the number of samples."""
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         buffer = self.rollout_buffer
@@ -47,14 +47,14 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
         return count
 
     def _static(self, array: np.ndarray, rows: int) -> torch.Tensor:
-        """Convolutions are faster with the channels last, but `view` in a network of the user's own would fail."""
+        """Allocates a column of `rollout`. Channels go last, for speed, unless a user's module might call `view`."""
         is_stock = all(type(each).__module__.startswith(_LIBRARIES) for each in self.policy.modules())
         layout = torch.channels_last if array.ndim == 4 and is_stock else torch.contiguous_format
         dtype = torch.from_numpy(array).dtype
         return torch.empty((rows, *array.shape[1:]), dtype=dtype, device=self.device, memory_format=layout)
 
     def _evaluate(self, rows: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The samples, and under the present policy their values, log-probabilities and entropy loss."""
+        """Returns the minibatch, and its values, log-probabilities and entropy loss under the current policy."""
         batch: Any = map_tensors(lambda static: static[rows], self.rollout)
         batch = Samples(*batch[:2], *(column.flatten() for column in batch[2:]))
         is_discrete = isinstance(self.action_space, spaces.Discrete)
@@ -105,7 +105,7 @@ class TorchPPO(TorchOnPolicy, PPO):
         return metrics([policy_loss, value_loss, entropy_loss, clip_fraction, loss, approx_kl])
 
     def _is_too_far(self, approx_kl: torch.Tensor) -> bool:
-        """With a `target_kl`, the update has to wait for the device here."""
+        """Returns whether the KL divergence is too far past `target_kl`. With a target, this waits for the device."""
         return self.target_kl is not None and bool(approx_kl > 1.5 * self.target_kl)
 
     def train(self: Any) -> None:

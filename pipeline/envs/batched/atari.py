@@ -15,7 +15,7 @@ _WRAPPER_DEFAULTS = {name: each.default for name, each in inspect.signature(Atar
 
 
 class AtariAdapter(VectorEnvAdapter):
-    """It takes `AtariVectorEnv`'s kwargs. Under ALE's own `episodic_life`, a lost life would restart the game."""
+    """Adapts `AtariVectorEnv`, with its kwargs. It handles `episodic_life` itself, as ALE would restart the game."""
 
     def __init__(self, constructor: Any, kwargs: dict[str, Any]) -> None:
         for key in kwargs.keys() & {"autoreset_mode", "batch_size", "life_loss_info"}:

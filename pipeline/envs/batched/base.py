@@ -14,7 +14,7 @@ MASKS = "action_masks"
 
 
 class BatchStep(NamedTuple):
-    """A row for each env. Where an episode has ended, `observations` start the next, unless that takes a reset step."""
+    """A step of each env. After an episode's end, `observations` start the next one, unless that takes a reset step."""
 
     observations: Any
     rewards: np.ndarray
@@ -23,7 +23,7 @@ class BatchStep(NamedTuple):
 
 
 class BatchedEnv(gym.Env):
-    """Its spaces are those of one env. It is a `gym.Env` so that our wrappers fit it, but `step` gives a `BatchStep`.
+    """A batch, with one env's spaces. It is a `gym.Env` so that our wrappers fit it, but `step` gives a `BatchStep`.
 
     With `has_reset_steps`, the step after an episode's last ignores that row's action, and only resets it.
     """
@@ -37,19 +37,19 @@ class BatchedEnv(gym.Env):
         self.observations: Any = None  # the latest
 
     def step_info(self, row: int) -> Info:
-        """That of the latest step, even if the row has been reset since."""
+        """Returns the info of the row's latest step, even if the row has been reset since."""
         raise NotImplementedError
 
     def latest_info(self, row: int) -> Info:
-        """That which came with the row's latest observation."""
+        """Returns the info that came with the row's latest observation."""
         raise NotImplementedError
 
     def _reported_final_observation(self, row: int) -> Any:
-        """None if the env gave none."""
+        """Returns the observation that the row's episode ended in, or None if the env gave none."""
         raise NotImplementedError
 
     def final_observation(self, step: BatchStep, row: int) -> Any:
-        """The one that the row's episode has just ended in. Nothing is learned from that of a terminal state."""
+        """Returns the row's last observation of an episode. A terminal state may lack one, as it teaches nothing."""
         if (final := self._reported_final_observation(row)) is not None:
             return final
         if not step.terminated[row]:
@@ -58,7 +58,7 @@ class BatchedEnv(gym.Env):
         return row_of(step.observations, row)
 
     def for_training(self, step: BatchStep) -> BatchStep:
-        """What the algorithm is given. Scores are from `step` itself."""
+        """Returns the step as the algorithm should see it. Scores are computed from `step` itself."""
         return step
 
     def checked_step(self, observations: Any, *columns: Any) -> BatchStep:
@@ -71,7 +71,7 @@ class BatchedEnv(gym.Env):
         return BatchStep(observations, rewards, terminated, truncated)
 
     def masks(self) -> Any:
-        """A row for each env, as the env has them. None if it has none."""
+        """Returns each env's action masks, in the form that the env gives them, or None if there are none."""
         if self._holder(MASKS) is not None:
             found = self.get_attr(MASKS, 0)
             return found() if callable(found) else found
@@ -85,7 +85,7 @@ class BatchedEnv(gym.Env):
         return [self.get_attr(MASKS, row)() for row in range(self.num_envs)]
 
     def layers(self) -> Iterator[Any]:
-        """Its wrappers from the outside in, and then the env itself."""
+        """Yields the batch's wrappers from the outside in, and then the env itself."""
         layer = self.inner
         while layer is not None:
             yield layer
@@ -95,7 +95,7 @@ class BatchedEnv(gym.Env):
         return next((layer for layer in self.layers() if name in vars(layer) or hasattr(type(layer), name)), None)
 
     def has_attr(self, name: str) -> bool:
-        """Whether the batch has it or, if it is made of single envs, they do."""
+        """Returns whether the batch has that attribute or, if it is made of single envs, whether they do."""
         return self._holder(name) is not None or (self.has_sub_envs and self._sub_envs_have(name))
 
     def get_attr(self, name: str, row: int) -> Any:
@@ -122,7 +122,7 @@ class BatchedEnv(gym.Env):
 
 
 def row_of(batch: Any, row: int) -> Any:
-    """A copy, since the env may reuse its arrays."""
+    """Returns a copy of one row of a batch, since the env may reuse its arrays."""
     if isinstance(batch, Mapping):
         return {key: row_of(part, row) for key, part in batch.items()}
     if isinstance(batch, tuple):

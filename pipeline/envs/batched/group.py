@@ -24,7 +24,7 @@ from pipeline.storage import pickling
 
 
 class EnvBatch:
-    """A row that awaits a reset step shows zeros, which a frame stack takes for the time before an episode."""
+    """Steps a batch. A row that awaits a reset step shows zeros, as a frame stack expects before an episode."""
 
     def __init__(self, factory: EnvFactory, cores: int, seeds: Sequence[int]) -> None:
         self._env, self._rows = factory.batch(seeds[0], len(seeds), cores), len(seeds)
@@ -130,7 +130,7 @@ class EnvBatch:
         self._env, self._scores, self._lengths, self._awaiting = state
 
     def apply(self, function: Callable[[gym.Env], Any], rows: Sequence[int]) -> list[Any]:
-        """A batch that is not made of single envs has one set of attributes, so it is asked once."""
+        """Calls `function` for each row. A batch that is not made of single envs is asked only once for all rows."""
         if self._batch.has_sub_envs:
             return [function(BatchRow(self._batch, row)) for row in rows]
         return [function(BatchRow(self._batch, row)) for row in rows[:1]] * len(rows)

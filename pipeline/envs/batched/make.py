@@ -23,7 +23,7 @@ _NOT_BATCHED = (
 
 
 def is_batched(kind: Any) -> bool:
-    """Of a class. Asking does not import SB3."""
+    """Returns whether `kind` is a subclass of `VectorEnv` or `VecEnv`, without importing SB3."""
     vec_env = getattr(sys.modules.get("stable_baselines3.common.vec_env"), "VecEnv", VectorEnv)
     return isinstance(kind, type) and issubclass(kind, VectorEnv | vec_env)
 
@@ -34,7 +34,7 @@ def _size_argument(constructor: Callable[..., Any]) -> inspect.Parameter | None:
 
 
 def needs_batch_size(constructor: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether it is known to make a batch, before it is called."""
+    """Returns whether the constructor can be seen to make a batch, without calling it."""
     with suppress(TypeError, ValueError):  # it has no signature
         argument = _size_argument(constructor)
         is_required = argument and argument.default is argument.empty and argument.name not in kwargs
@@ -45,7 +45,7 @@ def needs_batch_size(constructor: Any, kwargs: dict[str, Any]) -> bool:
 def make_atari_batch(
     constructor: Any, kwargs: dict[str, Any], size: int, limit: int | None, cores: int, wrappers: Wrappers
 ) -> BatchedEnv:
-    """For an Atari id, whose steps are frames."""
+    """Builds ALE's vector env for an Atari id. `limit` counts frames, since those are that id's steps."""
     from pipeline.envs.batched.atari import AtariWrapperAdapter
 
     frames = {"max_num_frames_per_episode": limit} if limit else {}
@@ -53,7 +53,7 @@ def make_atari_batch(
 
 
 def make_batch(constructor: Any, kwargs: dict[str, Any], size: int, limit: int | None, cores: int = 1) -> BatchedEnv:
-    """`limit` is on the steps of an episode."""
+    """Builds a batched env, with `size` rows if it can be resized. `limit` is the most steps in an episode."""
     if isinstance(constructor, type) and not is_batched(constructor):
         raise InputError.of("env.vec", _NOT_BATCHED)
     if f"{getattr(constructor, '__module__', '')}:{getattr(constructor, '__name__', '')}" == ATARI:
@@ -82,7 +82,7 @@ def _sized(constructor: Any, kwargs: dict[str, Any], size: int) -> dict[str, Any
 
 
 def _refuse_supersuit(env: Any) -> None:
-    """Its batches cannot be seeded, report a time limit as an ending, and would have each agent scored as an env."""
+    """Refuses SuperSuit's batches. They cannot be seeded, end episodes at a time limit, and count agents as envs."""
     layer = env
     while layer is not None and not type(layer).__module__.startswith("supersuit."):
         layer = vars(layer).get("venv")

@@ -13,7 +13,7 @@ from pipeline.errors import RunError
 
 
 class BatchRow(gym.Env):
-    """`reset` and `step` move the whole batch. Only this row counts, so episodes are not picked by their length."""
+    """One row of a batch. All rows are stepped, but only this one counts, so that no episode length is favoured."""
 
     def __init__(self, batch: BatchedEnv, row: int = 0) -> None:
         self.batch, self.inner, self._row = batch, batch.inner, row
@@ -26,7 +26,7 @@ class BatchRow(gym.Env):
         return deepcopy(self.action_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Without a seed, an episode that has ended is followed as in training, by the batch's own reset."""
+        """Starts an episode. With no seed, the batch's own reset follows a finished episode, as in training."""
         if seed is not None or options or self._last_action is None:
             self._others.seed(0)
             self.batch.reset(seed=seed, options=options)
@@ -50,7 +50,7 @@ class BatchRow(gym.Env):
         return observation, float(step.rewards[row]), terminated, truncated, batch.step_info(row)
 
     def _legal(self, masks: Any, otherwise: Any) -> Any:
-        """For a row that does not count. One that awaits its reset may allow nothing."""
+        """Returns a legal action for a row that does not count, or `otherwise` if, awaiting a reset, it has none."""
         try:
             return sample_legal(self._others, checked(masks, self._others, RunError))
         except RunError:

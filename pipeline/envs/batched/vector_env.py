@@ -54,7 +54,7 @@ class VectorEnvAdapter(BatchedEnv):
         return self._with_ended_reset(step) if self._mode == DISABLED and self._ended.any() else step
 
     def _verify_mode(self, step: BatchStep, ended_before: np.ndarray) -> None:
-        """Under a wrong one, steps of two episodes would be taken for one's."""
+        """Raises if the env breaks its declared autoreset mode, since steps of two episodes would then be mixed."""
         if any(key in self._infos for key in _FINAL):
             raise RunError(f"the env declares the autoreset mode {self._mode}, but gives a final_obs. {_DECLARE}")
         if self.has_reset_steps and self.has_sub_envs:  # Gymnasium's own keep to it, but a wrapper may change the zero
@@ -110,7 +110,7 @@ class VectorEnvAdapter(BatchedEnv):
 
 
 def _info_of(infos: Mapping[str, Any], row: int, rows: int) -> Info:
-    """Gymnasium keeps an array for each key, and under `_key` the rows that have it."""
+    """Returns one row's info. Gymnasium keeps an array for each key, and flags under `_key` the rows that have it."""
     own = {}
     for key, values in infos.items():
         is_flags = key[:1] == "_" and key[1:] in infos

@@ -26,9 +26,9 @@ REWARD, TERMINATED, TRUNCATED, ACTS_NEXT = range(4)  # the rows of a turn, which
 
 
 class MultiAgentAdapter(gym.Env):
-    """Its observation has each agent's latest, and its action may have any agents' besides those that act.
+    """An env whose observation holds each agent's latest one. Actions for agents that do not act next are ignored.
 
-    What happened to whom is in the info. `inner` has the user's wrappers, and `unshaped` lies beneath them.
+    Each agent's reward and flags are in the info. `inner` has the user's wrappers, and `unshaped` lies beneath them.
     """
 
     _shared: Sequence[str] = ()
@@ -63,11 +63,11 @@ class MultiAgentAdapter(gym.Env):
 
     @property
     def is_adapted(self) -> bool:
-        """Whether the env is turn-based, or has its agents in Tuple spaces."""
+        """Returns whether the env is turn-based, or has its agents in Tuple spaces."""
         return isinstance(self.unshaped.inner, TurnBased | TupleAgents)
 
     def turn_by_agent(self, info: Mapping[str, Any]) -> dict[Any, np.ndarray]:
-        """Each agent's column of the turn in an info of this instance."""
+        """Returns each agent's column of `info[TURN]`. The info must come from this instance."""
         return dict(zip(self.inner.possible_agents, info[TURN].T, strict=True))
 
     def order_agents(self, agents: Sequence[Any]) -> None:
@@ -87,7 +87,7 @@ class MultiAgentAdapter(gym.Env):
         )
 
     def state(self) -> np.ndarray | None:
-        """Flat. None if the env has no `state()`."""
+        """Returns the env's global state as a flat array, or None if the env has no `state()`."""
         if not callable(getattr(self.unshaped.unwrapped, "state", None)):
             return None
         with suppress(NotImplementedError):
@@ -95,7 +95,7 @@ class MultiAgentAdapter(gym.Env):
         return None
 
     def masks_of(self, agent: Any) -> np.ndarray | None:
-        """For one that acts next: a flag for each of its choices, from its info or its observation."""
+        """Returns the masks of an agent that acts next, from its info or its observation, or None if it has none."""
         masks, space = mask_in(self.latest_infos.get(agent)), self.inner.agent_spaces[agent][1]
         if (masks := mask_in(self._latest[agent]) if masks is None else masks) is None:
             return None
@@ -104,11 +104,11 @@ class MultiAgentAdapter(gym.Env):
         return checked(masks, space, lambda fault: RunError(f"on {agent!r}'s turn, {fault}"))
 
     def summary(self) -> dict[str, Any]:
-        """The episode so far: each agent's return, and for each info key the mean over the agents that gave it."""
+        """Returns each agent's return so far, and each info key's mean over the agents that gave it."""
         return self.info_means(self._info_keys) | {RETURNS: dict(self.unshaped.returns)}
 
     def info_means(self, keys: Sequence[str], agents: Sequence[Any] | None = None) -> dict[str, Any]:
-        """Over the latest infos of those agents, or of all."""
+        """Returns each key's mean over the latest infos of those agents, or by default of all agents."""
         own = self._infos.values() if agents is None else [self._infos.get(agent) for agent in agents]
         found, infos = {}, [info for info in (self._infos, *own) if isinstance(info, Mapping)]
         for key in keys:

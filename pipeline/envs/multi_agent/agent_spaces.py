@@ -17,7 +17,7 @@ AgentSpaces = dict[AgentId, tuple[spaces.Space, spaces.Space]]  # each agent's o
 
 
 def find_agent_spaces(env: Any) -> AgentSpaces | None:
-    """None for an env with one agent."""
+    """Returns each agent's observation space and action space, or None for an env with one agent."""
     if callable(getattr(env, "observation_space", None)):  # PettingZoo's way
         if not (ids := _ids(getattr(env, "possible_agents", None))):
             raise InputError.of("env", "it has no possible_agents. List every agent's id there, in its __init__.")
@@ -27,13 +27,13 @@ def find_agent_spaces(env: Any) -> AgentSpaces | None:
 
 
 def first_observations(result: Any) -> tuple[Any, Any]:
-    """What `reset` returned, as observations and infos. The old APIs give no infos."""
+    """Splits what `reset` returned into observations and infos. The infos are empty for the old APIs."""
     is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
     return (result[0], result[1] or {}) if is_pair else (result, {})
 
 
 def _dict_style_ids(env: Any) -> list[AgentId]:
-    """Only a reset shows that an env answers by agent, so it is spared to those that give no sign of that."""
+    """Returns a dict-style env's agent ids, or []. It resets the env, but only one that shows signs of agents."""
     has_signs = any(getattr(env, name, None) for name in ("possible_agents", "_agent_ids", "observation_spaces"))
     if not (has_signs or ALL in _constants(type(env))) or not hasattr(env, "reset"):
         return []
@@ -49,7 +49,7 @@ def _dict_style_ids(env: Any) -> list[AgentId]:
 
 
 def _pays_by_agent(env: Any, ids: Iterable[AgentId]) -> bool:
-    """Only a step tells observations by agent from one agent's Dict observation."""
+    """Returns whether a step gives rewards by agent. Only that tells several agents from one Dict observation."""
     try:
         return isinstance(env.step({agent: copy.deepcopy(env.action_space).sample() for agent in ids})[1], Mapping)
     except Exception:
@@ -57,7 +57,7 @@ def _pays_by_agent(env: Any, ids: Iterable[AgentId]) -> bool:
 
 
 def _constants(kind: type) -> Iterator[Any]:
-    """The literals in a class's methods."""
+    """Yields the string literals in a class's methods."""
     pending = [getattr(member, "__code__", None) for ancestor in kind.__mro__ for member in vars(ancestor).values()]
     while pending:
         match pending.pop():
@@ -84,7 +84,7 @@ def _parts(space: Any) -> Mapping[Any, Any]:
 
 
 def _space(env: Any, kind: str, agent: AgentId, ids: list[AgentId]) -> spaces.Space:
-    """From a method, from a map by agent, or from one space that all agents have."""
+    """Returns an agent's space, which the env gives by a method, in a dict by agent, or as one space for all."""
     space = getattr(env, f"{kind}_space", None)
     if callable(space):
         return converted(space(agent))

@@ -1,4 +1,4 @@
-"""Two more kinds of env with several agents, as dict-style ones: an agent acts when it is given an observation."""
+"""Adapts turn-based and Tuple envs to the dict style, in which an agent acts when it is given an observation."""
 
 import copy
 import inspect
@@ -14,7 +14,7 @@ ALL = "__all__"  # in a dict-style env's flags: the episode is over
 
 
 class Forwarding:
-    """What it lacks itself is looked up on `inner`."""
+    """A wrapper that looks up on `inner` any attribute that it lacks."""
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
@@ -30,7 +30,7 @@ class Forwarding:
 
 
 def reset_arguments(env: Any) -> set[str]:
-    """Which of `seed` and `options` its `reset` takes."""
+    """Returns which of `seed` and `options` the env's `reset` takes."""
     takes = inspect.signature(env.reset).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
     return {name for name in ("seed", "options") if takes_any or name in takes}
@@ -57,7 +57,7 @@ class _CheckedTurns(Forwarding):
 
 
 class TurnBased(Forwarding):
-    """PettingZoo's AEC API. The steps that it takes to retire an agent are taken here, and are not counted."""
+    """Adapts PettingZoo's AEC API. The extra steps that retire an agent are taken here, and are not counted."""
 
     def __init__(self, inner: Any) -> None:
         super().__init__(inner)
@@ -110,7 +110,7 @@ class TupleAgents(Forwarding):
         return dict(enumerate(observations)), self._infos(info)
 
     def step(self, actions: Mapping[int, Any]) -> Any:
-        """An agent that has ended keeps its last action, since the env needs one for each."""
+        """Steps all agents. One that has ended repeats its last action, since the env needs an action for each."""
         self._actions: dict[int, Any] = vars(self).get("_actions", {}) | dict(actions)
         observations, rewards, *flags, info = self.inner.step(tuple(self._actions[each] for each in self.agents))
         ends, cuts = (dict(enumerate(np.broadcast_to(each, len(self.agents)).tolist())) for each in flags)
@@ -123,7 +123,7 @@ class TupleAgents(Forwarding):
 
 
 def as_known_api(env: Any) -> Any:
-    """A parallel or a dict-style env, if it has several agents. Otherwise it may be as it was."""
+    """Returns an env with several agents as a parallel or a dict-style env. Any other env is returned unchanged."""
     if all(hasattr(type(env), name) for name in ("agent_iter", "observe", "last")):
         from pettingzoo.utils import aec_to_parallel
 
@@ -136,7 +136,7 @@ def as_known_api(env: Any) -> Any:
 
 
 def _pays_each_part(env: Any) -> bool:
-    """Only a step tells it from an env that has one agent, so that is spared to those that give no sign of several."""
+    """Returns whether a Tuple env gives a reward for each part. It takes a step only if the env counts its agents."""
     spaces = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
     if not all(type(space).__name__ == "Tuple" for space in spaces):
         return False

@@ -21,7 +21,7 @@ ByAgent = dict[AgentId, Any]
 
 
 class ParallelEnvAdapter(Forwarding, ParallelEnv):  # type: ignore[misc]
-    """`agents` are those that act next. In a dict-style env, others may be waiting for their turn.
+    """An env with the parallel API. `agents` act next, while in a dict-style env others may be waiting their turn.
 
     `returns` has the sum of the rewards of each agent that has been observed or paid in this episode.
     """
@@ -63,7 +63,7 @@ class ParallelEnvAdapter(Forwarding, ParallelEnv):  # type: ignore[misc]
         self._alive = set(self.agents)
 
     def step(self, actions: Mapping[AgentId, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        """Actions for agents that have left are ignored. An agent's ending is flagged once."""
+        """Steps the env. Actions for agents that have left are ignored, and each agent's ending is flagged once."""
         try:
             actions = {agent: actions[agent] for agent in self.agents}
         except (LookupError, TypeError):

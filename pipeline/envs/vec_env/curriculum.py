@@ -16,7 +16,7 @@ class Curriculum:
         self.next_step = self._points[0][0] if self._points else math.inf
 
     def advance(self, step: int) -> dict[str, Any]:
-        """The values that have come into force since the last call."""
+        """Returns the attributes' values that have taken effect since the last call."""
         due = [point for point in self._points[self._passed :] if point[0] <= step]
         self._passed += len(due)
         self.next_step = self._points[self._passed][0] if self._passed < len(self._points) else math.inf

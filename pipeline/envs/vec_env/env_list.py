@@ -84,7 +84,7 @@ class EnvList:
         return infos
 
     def _restart(self, batch: Batch, row: int, info: Info) -> Info:
-        """Completes the `info` of an episode's last step, and returns that of the reset."""
+        """Resets an env whose episode has ended, completes its last `info`, and returns the info of the reset."""
         info["terminal_observation"] = unbatch({key: part[row].copy() for key, part in batch.items()})
         observation, reset_info = self.envs[row].reset()
         self.observations.write(batch, row, observation)
@@ -114,7 +114,7 @@ class EnvList:
         return [function(self.envs[row]) for row in rows]
 
     def learned_by_wrappers(self) -> Learned:
-        """Each env's wrappers learn for themselves, from a fair sample. Those of the first stand for all."""
+        """Returns what the first env's wrappers have learned. Each env's see a fair sample, so one stands for all."""
         return learned(self.envs[0], self._as_built, self._wrappers)
 
     def close(self) -> str | None:

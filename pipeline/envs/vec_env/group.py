@@ -14,7 +14,7 @@ RESET_STEP = "reset_step"  # in the info of a step that ignored its action, and 
 
 
 class StepArrays(NamedTuple):
-    """What `step_into` fills. Unless it `keeps_infos`, it returns only those of ended episodes."""
+    """The arrays that `step_into` fills. Without `keeps_infos`, it returns only the infos of ended episodes."""
 
     batch: Batch
     rewards: np.ndarray
@@ -23,27 +23,27 @@ class StepArrays(NamedTuple):
 
 
 class EnvGroup(Protocol):
-    """It takes the network's actions and gives the network's observations, with a row for each env."""
+    """A group of envs that takes the network's actions and gives the network's observations, with a row for each."""
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]: ...
 
     def awaiting_reset(self) -> np.ndarray | None:
-        """The envs whose next step will only reset them. None if all are reset in the step that ends an episode."""
+        """Flags the envs whose next step only resets them. Returns None if envs reset in an episode's last step."""
 
     def new_batch(self) -> Batch: ...
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]: ...
 
     def step(self, actions: np.ndarray) -> tuple[Batch, np.ndarray, np.ndarray, list[Info], dict[int, Info]]:
-        """Resets the envs that end. Returns what SB3's `step` does, and then the infos of those resets."""
+        """Steps the envs and resets those that end. Returns what SB3's `step` does, and then the resets' infos."""
 
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
-        """The same with no copies. An episode has ended if its info has a `terminal_observation`."""
+        """Steps the envs into `arrays`, with no copies. An ended episode's info has a `terminal_observation`."""
 
     def action_masks(self) -> Sequence[np.ndarray] | np.ndarray: ...
 
     def dump(self) -> list[bytes | None]:
-        """Each env's state or the batch's, or None where it cannot be saved."""
+        """Returns the pickled state of each env, or of the batch, with None for one that cannot be saved."""
 
     def load(self, states: Sequence[bytes]) -> None: ...
 
@@ -52,4 +52,4 @@ class EnvGroup(Protocol):
     def learned_by_wrappers(self) -> Learned: ...
 
     def close(self) -> str | None:
-        """What went wrong, if anything."""
+        """Closes the envs, and returns what went wrong, or None."""

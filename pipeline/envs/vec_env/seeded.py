@@ -35,7 +35,7 @@ TOO_MANY_ENVS = f"only a batched env can have more than {MAX_ENVS:,}. Lower it, 
 
 
 class NaNAction(RunError):
-    """The fault is the policy's, and is caught before the env can turn it into one of its own."""
+    """A policy gave a NaN action. It is raised before the step, so that the env is not blamed for it."""
 
 
 class SeededVecEnv(VecEnv):
@@ -68,7 +68,7 @@ class SeededVecEnv(VecEnv):
         self.seed(seed)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
-        """SB3's own `seed + i` would give seeds 0 and 1 all but one stream in common."""
+        """Gives each env its own seed. SB3's `seed + i` would give seeds 0 and 1 all but one stream in common."""
         root = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
         self._seeds = list(training_seeds(root, self.num_envs, self._factory.spec.is_native))
         return self._seeds
@@ -115,7 +115,7 @@ class SeededVecEnv(VecEnv):
         return self._adapter.new_batch(self.num_envs)
 
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
-        """A leaner `step`, as in `EnvGroup`. It is for the caller to see that values are finite."""
+        """Steps the envs as `EnvGroup.step_into` does. The caller must check that the values are finite."""
         if self.steps >= self._curriculum.next_step:
             self.continue_from(self.steps)
         self.steps += self.num_envs
@@ -143,7 +143,7 @@ class SeededVecEnv(VecEnv):
             self._require_finite_rows(values, f"its {self._adapter.parts[key].name}" if key else "its observation")
 
     def _require_finite_states(self, *infos_by_env: Sequence[Info]) -> None:
-        """An env with several agents shares its state with a central critic."""
+        """Raises if a multi-agent env's state, which it shares with a central critic, has a NaN or an inf."""
         for infos in infos_by_env if isinstance(self.action_space, JointSpace) and STATE in infos_by_env[0][0] else ():
             for row, info in enumerate(infos):
                 self._require_finite(info.get(STATE), "its state()", row)
@@ -161,7 +161,7 @@ class SeededVecEnv(VecEnv):
         return self.steps, [state for part in self._call("dump") for state in part]
 
     def load(self, dumped: tuple[int, list[bytes | None]]) -> bool:
-        """Whether the envs are now as they were. If not, they are untouched."""
+        """Restores the envs from `dump`, and returns whether it could. If it could not, they are untouched."""
         self.steps, states = dumped
         if None in states or not survives_pickling(self._factory, self.apply(own_folder, 0)[0]):
             return False
@@ -209,12 +209,12 @@ class SeededVecEnv(VecEnv):
         return self.apply(lambda env: is_wrapped(env, wrapper_class), indices)
 
     def _call(self, method: str, *by_env: Any) -> list[Any]:
-        """Each group gets its own rows of the arguments."""
+        """Calls a method on every group, with that group's rows of the arguments, and returns the results."""
         self.workers.send(method, [tuple(rows[s.start : s.stop] for rows in by_env) for s in self.workers.shares])
         return self.workers.receive()
 
     def _require(self, name: str, indices: VecEnvIndices) -> None:
-        """Raised in a worker, the same error would count as the worker's failure."""
+        """Raises if an env lacks the attribute. Raised in a worker, that error would count as the worker's failure."""
         if not all(self.apply(lambda env: env.has_wrapper_attr(name), indices)):
             raise AttributeError(f"the env has no attribute {name!r}")
 
@@ -242,7 +242,7 @@ def make_vec(factory: EnvFactory, seed: int, cores: int = 1, total_steps: int = 
 
 
 def spaces_only_env(observation_space: gym.Space, action_space: gym.Space, count: int = 1) -> VecEnv:
-    """Envs that have spaces and nothing else, for a model that never steps them."""
+    """Returns a vec env that has spaces and nothing else, for a model that never steps it."""
 
     def make() -> gym.Env:
         env: gym.Env = gym.Env()

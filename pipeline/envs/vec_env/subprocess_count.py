@@ -20,7 +20,7 @@ _TRIAL_STEPS, _TRIAL_SECONDS = 100, 0.1
 
 
 def processes_for(factory: EnvFactory, cores: int, total_steps: int) -> int:
-    """Zero stands for this process alone. `cores` is this job's share of the machine."""
+    """Returns how many processes step the envs, or 0 for this one alone. `cores` is the job's share of the machine."""
     spec = factory.spec
     if spec.is_native:
         return int(spec.instances == "one")  # which must have gone for good before evaluation builds its own
@@ -41,7 +41,7 @@ def processes_for(factory: EnvFactory, cores: int, total_steps: int) -> int:
 
 
 def best_count(step: float, n_envs: int, most: int, total_steps: int) -> tuple[int, float]:
-    """The number of processes, and the least time that a step of all envs could take in subprocesses."""
+    """Returns the best number of processes, or 0 if they do not pay, and the time of their quickest joint step."""
     start = _START_SECONDS * n_envs / total_steps
     times = {n: math.ceil(n_envs / n) * step + n * _ROUND_TRIP_SECONDS + start for n in range(2, most + 1)}
     count = min(times, key=times.__getitem__)
@@ -49,7 +49,7 @@ def best_count(step: float, n_envs: int, most: int, total_steps: int) -> tuple[i
 
 
 def step_seconds(factory: EnvFactory) -> float:
-    """On an instance of its own, so that training is not disturbed. A fault is left for training to report."""
+    """Times a step on a separate instance, so that training is not disturbed. Faults are left for training."""
     spent, steps = 0.0, 0
     unwatched = RNGUsage(calls=WATCHED_CALLS)  # the watch on the global generators may cost far more than the env
     with suppress(Exception), globals_preserved(), closing_quietly(factory(0, unwatched)) as env:

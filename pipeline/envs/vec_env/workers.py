@@ -27,10 +27,10 @@ class Workers(Protocol):
     def receive(self) -> list[Any]: ...
 
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
-        """That of `EnvGroup`, for all the groups."""
+        """Steps all the groups, as `EnvGroup.step_into` steps one."""
 
     def close(self) -> str | None:
-        """What went wrong, if anything."""
+        """Closes all the groups, and returns what went wrong, or None."""
 
 
 class InProcess:
@@ -139,7 +139,7 @@ class Subprocesses:
 
 
 class InProcessAndSubprocesses:
-    """This process steps the first share, where it would otherwise wait and then compete for a core."""
+    """Steps the first share of the envs in this process, which would otherwise wait and then compete for a core."""
 
     def __init__(self, make: MakeGroup, seeds: Sequence[int], shares: list[range]) -> None:
         self.shares = shares

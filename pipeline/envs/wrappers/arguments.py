@@ -9,7 +9,7 @@ _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_]\w*")
 
 
 def functions_in(wrapper: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
-    """The kwargs of the form `file.py:name` or `module:name` whose parameter is annotated as a `Callable`.
+    """Returns the kwargs of the form `file.py:name` or `module:name` whose parameter is annotated as a `Callable`.
 
     Other text stays text, since it may be an address, or a reference that the wrapper loads by itself.
     """

@@ -43,7 +43,7 @@ class EpisodeStatistics(gym.Wrapper):
         return is_limited or isinstance(env, gym.wrappers.TimeLimit) or bool(own)
 
     def report_steps_to(self, listener: Callable[[float, dict[str, Any]], None] | None) -> None:
-        """It is given the score so far, and the info."""
+        """Sets a function that is called after each step with the score so far and the info."""
         self._on_step = listener
 
     @property

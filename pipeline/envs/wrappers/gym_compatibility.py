@@ -11,7 +11,7 @@ from pipeline.errors import InputError, RunError
 
 
 def constructed(constructor: Any, kwargs: dict[str, Any]) -> tuple[Any, str | None]:
-    """The env, and its render mode if it is of the old API, which takes that in `render` instead."""
+    """Builds the env. Returns it and, for the old API, the render mode, which that API takes in `render`."""
     render = getattr(constructor, "render", None)
     is_old = callable(render) and "mode" in inspect.signature(render).parameters
     mode = kwargs.pop("render_mode", None) if is_old else None
@@ -107,7 +107,7 @@ class _NonGymnasiumEnv(gym.Env):
 
 
 def converted(space: Any) -> spaces.Space:
-    """The old package's spaces have the same names and fields as Gymnasium's."""
+    """Returns the space as a Gymnasium space. The old `gym` package's have the same names and fields."""
     if isinstance(space, spaces.Space):
         return space
     match type(space).__name__:

@@ -12,7 +12,7 @@ from pipeline.envs.wrappers.wrapper_state import layers
 
 
 class WorkingDirectory(gym.Wrapper):
-    """Each call starts where the env's last call ended. Steps go unwatched once many have stayed in place."""
+    """Runs each call in the directory where the env's last call ended. It stops checking steps if many stay put."""
 
     def __init__(self, build: Callable[[], gym.Env], start: str | None) -> None:
         self._own_folder = start

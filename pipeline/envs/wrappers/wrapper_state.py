@@ -44,14 +44,14 @@ class Learned(NamedTuple):
 
 
 def layers(env: gym.Env) -> Iterator[Any]:
-    """Its wrappers, from the outside in."""
+    """Yields the env's wrappers, from the outside in."""
     while isinstance(env, gym.Wrapper):
         yield env
         env = env.env
 
 
 def _named(env: gym.Env) -> dict[str, Any]:
-    """The user's wrappers, from the inside out. A name stays the same when other wrappers come or go."""
+    """Returns the user's wrappers by name, innermost first. A name stays the same when other wrappers come or go."""
     named, uses, is_scored = {}, Counter[str](), False
     for layer in reversed(list(layers(env))):
         is_scored |= isinstance(layer, EpisodeStatistics)
@@ -70,7 +70,7 @@ def learnable_state(env: gym.Env) -> State:
 
 
 def initial_state(env: gym.Env) -> dict[str, Any]:
-    """Of a new env: what to restore, so that neither learners nor libraries' wrappers carry anything over."""
+    """Returns a new env's wrapper state. Restoring it clears whatever learning and library wrappers carry over."""
     known = {name: vars(layer) for name, layer in _named(env).items() if is_from_known_library(type(layer))}
     learnable = (
         (f"{name}/{key}", value) for name, own in _named(env).items() for key, value in _learnable(own).items()
@@ -80,7 +80,10 @@ def initial_state(env: gym.Env) -> dict[str, Any]:
 
 
 def _learnable(layer: Any) -> dict[str, Any]:
-    """An `ObservationWrapper` with no `reset` has nothing that belongs to one episode. Others are judged by names."""
+    """Returns the attributes that a wrapper may learn, which are mostly recognised by their names.
+
+    A user's `ObservationWrapper` with no `reset` keeps nothing for one episode, so all its attributes count.
+    """
     kind, values = type(layer), vars(layer)
     base = gym.ObservationWrapper
     if (
@@ -99,7 +102,7 @@ def _has_mean(value: Any) -> bool:
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """Copies of the numbers that `value` holds."""
+    """Yields the path and a copy of each number or array of numbers that `value` holds."""
     if isinstance(value, dict) or (_has_mean(value) and not isinstance(value, gym.Env | type)):
         for key, item in (value if isinstance(value, dict) else vars(value)).items():
             if isinstance(key, str) and "/" not in key and key != "_saved_kwargs":
@@ -111,7 +114,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def learned(env: gym.Env, as_built: State, configured: Calls) -> Learned:
-    """What has changed since `learnable_state` gave `as_built`. `configured` is `env.wrappers`."""
+    """Returns what the wrappers learned since `learnable_state` gave `as_built`. `configured` is `env.wrappers`."""
     now = learnable_state(env)
     last = _last_normalizer(env, now, configured)
     changed = {name: values for name, values in now.items() if not np.array_equal(values, as_built.get(name, None))}  # type: ignore[arg-type]
@@ -161,9 +164,9 @@ def restore(env: gym.Env, state: Mapping[str, Any]) -> None:
 
 
 class FrozenStatistics(gym.Wrapper):
-    """Holds the wrappers beneath it to `state`.
+    """Keeps the statistics of the wrappers beneath it fixed at `state`.
 
-    Those with no switch for that are set back before each reset, since part of their state may belong to the episode.
+    A wrapper with no switch for that is restored before each reset, as part of its state may belong to the episode.
     """
 
     def __init__(self, env: gym.Env, state: State) -> None:

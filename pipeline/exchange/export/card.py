@@ -17,7 +17,7 @@ _DEPTH_IN_A_SWEEP = 4  # of jobs/JOB/checkpoints/STEP
 
 
 class Usage(NamedTuple):
-    """What a format says of its files. `inputs` and `outputs` have a line for each."""
+    """How to use an export's files, for its model card. `inputs` and `outputs` have a line of text for each."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -37,7 +37,7 @@ def model_card(agent: Agent, policy: str, usage: Usage, notes: Sequence[str]) ->
 
 
 def _literal(text: str, language: str = "text") -> str:
-    """In a fence that nothing in the text can close."""
+    """Returns the text in a Markdown code fence that nothing in the text can close."""
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 

@@ -91,7 +91,7 @@ def _example(graph: "Graph", actions: int) -> str:
 
 
 class Runner:
-    """The file under onnxruntime, for one episode."""
+    """Runs the exported file under onnxruntime, for one episode."""
 
     def __init__(self, agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> None:
         self._session, self._graph = _session(folder / "model.onnx"), Graph(policy, absorbed)
@@ -132,7 +132,7 @@ def _name(kind: str, key: str) -> str:
 
 
 class Graph(torch.nn.Module):
-    """What `PolicyRunner` does, in torch. Whatever it remembers between steps is an input and an output."""
+    """A torch module that acts as `PolicyRunner` does. What it remembers between steps is an input and an output."""
 
     def __init__(self, policy: Policy, absorbed: Absorbed) -> None:
         super().__init__()
@@ -179,7 +179,7 @@ class Graph(torch.nn.Module):
         return [*actions, *(state[name].to(x.dtype) for name, x in self.state.items())]
 
     def _wrapped(self, given: Tensors, state: Tensors) -> Any:
-        """The observations as the env's wrappers leave them, in dicts where the space has a Dict or a Tuple."""
+        """Applies the env's wrappers to the observations. The result has a dict for each Dict or Tuple space."""
         root: dict[Any, Any] = {}
         for key, part in self.parts.items():
             *parents, last = None, *part.path
@@ -190,7 +190,7 @@ class Graph(torch.nn.Module):
         return observations
 
     def _act(self, observation: Any, given: Tensors, state: Tensors) -> torch.Tensor:
-        """sb3-contrib's own `_predict` methods branch on their data, which a graph cannot do."""
+        """Computes the actions. It avoids sb3-contrib's `_predict`, which branches on data as a graph cannot."""
         network: Any = self.network
         is_maskable_ppo = self.policy.is_masked and not self.policy.manifest.adds_masks
         if self.policy.manifest.adds_masks:
@@ -218,7 +218,7 @@ class Graph(torch.nn.Module):
         return batch
 
     def _to_env(self, action: torch.Tensor) -> list[torch.Tensor]:
-        """A tensor for each part."""
+        """Converts the network's actions into the env's own, and returns a tensor for each part of the action."""
         adapter = self.policy.actions
         own, space = adapter.own_space, adapter.space
         if isinstance(space, spaces.Box):
@@ -242,5 +242,5 @@ def _part_to_env(part: ActionPart, columns: torch.Tensor) -> torch.Tensor:
 
 
 def _zeros(shape: tuple[int, ...] | None, dtype: np.dtype | None) -> torch.Tensor:
-    """Two rows, since torch takes a size of one for a constant."""
+    """Returns an example input of zeros. It has two rows, since torch would take a size of one for a constant."""
     return torch.from_numpy(np.zeros((2, *(shape or ())), dtype))

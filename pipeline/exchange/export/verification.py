@@ -27,7 +27,7 @@ class Runner(Protocol):
 
 
 class EnvFailed(Exception):
-    """Its cause is the env's own error."""
+    """The env raised during verification. The env's own error is this one's cause."""
 
 
 class Verified(NamedTuple):
@@ -36,7 +36,7 @@ class Verified(NamedTuple):
 
 
 class _Recorder(gym.Wrapper):
-    """It keeps the latest observation and action that passed."""
+    """A wrapper that keeps the latest observation and action that passed through it."""
 
     def reset(self, **options: Any) -> Any:
         answer = self.env.reset(**options)
@@ -57,7 +57,10 @@ def _recorder_on(inner: gym.Env, outermost: _Recorder) -> _Recorder:
 
 
 def verify(agent: Agent, env: gym.Env, absorbed: Absorbed, runners: Mapping[str, Callable[[], Runner]]) -> Verified:
-    """`runners` makes one for each policy. The files get what lies beneath the wrappers that they hold."""
+    """Plays the env, and compares the exported files' actions with the agent's.
+
+    `runners` makes a runner for each policy. A file is given observations from beneath the wrappers that it contains.
+    """
     env, deadline, pairs = _Recorder(env), time.monotonic() + _SECONDS, list[tuple[Any, Any]]()
     seen, sent = (_recorder_on(inner, env) for inner in (absorbed.observed, absorbed.acted))
     is_over, running = True, dict[Any, Runner]()
@@ -88,7 +91,7 @@ def _called(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
 
 
 def _acting(agent: Agent, env: Any, info: Any, running: dict[Any, Runner]) -> list[Any]:
-    """Those who have left lose their memory."""
+    """Returns the agents that act next, and clears the memory of those that have left."""
     if not agent.is_multi_agent:
         return [None]
     turns = env.unwrapped.turn_by_agent(info)

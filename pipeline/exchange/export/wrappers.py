@@ -41,7 +41,7 @@ class Absorbed:
 
 
 def absorb(env: gym.Env, configured: Calls) -> Absorbed:
-    """From the outside in, until one is in the way. `configured` is `env.wrappers`."""
+    """Takes wrappers into the graph from the outside in, until one is in the way. `configured` is `env.wrappers`."""
     found, takes_observations, takes_actions = Absorbed(env, env), True, True
     entries = [{reference: kwargs} for reference, kwargs in calls(configured)]
     for layer in (layer for layer in layers(env) if not is_ours(layer)):
@@ -64,7 +64,7 @@ def absorb(env: gym.Env, configured: Calls) -> Absorbed:
 
 
 def built_in(env: gym.Env) -> list[str]:
-    """Those that `env.id` comes with, as from a function, and that change what the agent sees or does."""
+    """Returns the names of the wrappers that `env.id` itself comes with and that change what the agent sees or does."""
     own = [layer for layer in layers(find_statistics(env)) if not (is_ours(layer) or _has_no_effect(layer))]
     return [type(layer).__name__ for layer in reversed(own)]
 
@@ -116,7 +116,7 @@ def _action_step(layer: Any) -> Step | None:
 
 
 def _affine(function: Callable[[np.ndarray], np.ndarray], before: spaces.Box, after: spaces.Box) -> Step:
-    """The wrapper's own function, read off at two points so far apart that its rounding is no matter."""
+    """Recovers a wrapper's affine function from two points, which are so far apart that rounding does not matter."""
     far = 2.0**40
     offset, end = (np.array(function(np.full(before.shape, each)), float) for each in (0.0, far))
     scale, shift = torch.tensor((end - offset) / far), torch.tensor(offset)
@@ -138,7 +138,7 @@ def _frame_stack(layer: Any, state: dict[str, np.ndarray]) -> Step:
 
 
 def _flattened(batch: Any, space: Any) -> Iterator[torch.Tensor]:
-    """As `gymnasium.spaces.flatten` has it."""
+    """Yields the batch's flattened parts, laid out as `gymnasium.spaces.flatten` lays them out."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _flattened(batch[key], part)

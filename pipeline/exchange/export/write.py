@@ -1,4 +1,4 @@
-"""`export`: writes an agent's files and their card, but only once they have acted as the agent does."""
+"""Writes an agent's exported files and their card, once the files have been seen to act as the agent does."""
 
 import shutil
 import tempfile
@@ -28,7 +28,7 @@ _STATISTICS = "wrappers.safetensors"
 
 
 def export(agent: Agent, kind: str, folder: Path) -> list[str]:
-    """Returns what to tell the user."""
+    """Exports the agent into `folder` in the format `kind`, and returns the lines to show the user."""
     exporter: Any = to_sb3 if kind == "sb3" else to_onnx
     if folder.exists() and not folder.is_dir():
         raise InputError.of("--out", f"{folder} is a file. Name a folder.")
@@ -60,7 +60,7 @@ def export(agent: Agent, kind: str, folder: Path) -> list[str]:
 
 
 def _env_of(agent: Agent, stack: ExitStack) -> tuple[gym.Env | None, str]:
-    """None, with a warning, on a machine that lacks the simulator or its data."""
+    """Builds the agent's env. On a machine that lacks the simulator or its data, returns None and a warning."""
     try:
         env = agent.factory()(seed=0)
     except PipelineError as error:

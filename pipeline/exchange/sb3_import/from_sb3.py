@@ -51,7 +51,7 @@ def import_zip(request: ImportRequest) -> Imported:
 
 
 def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, Any], BasePolicy]:
-    """`named` stands in for the classes that the zip holds only as pickles."""
+    """Rebuilds the zip's policy, with its spec and kwargs. `named` says where classes from a script are now."""
     policy_class, code = archive["policy_class"], UserCode()
     name, kwargs = archive.algo, old_policies.current_kwargs(policy_class, archive["policy_kwargs"], archive.weights)
     if archive["use_sde"]:
@@ -78,7 +78,7 @@ def _network(archive: Zip, named: dict[str, Any]) -> tuple[AlgoSpec, dict[str, A
 
 
 def _check_inputs(network: BasePolicy, rebuilt: BasePolicy) -> None:
-    """The same weights fit a network that joins the parts in another order, or that does not scale the pixels."""
+    """Raises if the networks order their inputs or scale pixels differently, which the weights would not reveal."""
     saved, own = parts_of(network.observation_space), parts_of(rebuilt.observation_space)
     if list(saved) != list(own):
         raise AgentError(f"it reads its observation's keys as {list(saved)}, but an agent here as {list(own)}.")
@@ -87,7 +87,7 @@ def _check_inputs(network: BasePolicy, rebuilt: BasePolicy) -> None:
 
 
 def _normalizer(request: ImportRequest, archive: Zip, record: dict[str, Any]) -> tuple[VecNormalize | None, bool]:
-    """The statistics that go with a zip, and whether they serve its whole folder."""
+    """Returns the normaliser that goes with a zip, or None, and whether it serves the zip's whole folder."""
     file, needed = request.file, archive.had_vec_normalize
     if needed is None and record:
         needed = bool(record.get("normalize")) and not re.search(r"norm_obs\W+False", str(record["normalize"]))

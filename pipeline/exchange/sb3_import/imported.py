@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ImportRequest:
-    """`env` and `policy_kwargs` hold only what the user gave."""
+    """A zip to import into `folder`. `env` and `policy_kwargs` hold only what the user gave."""
 
     file: Path
     folder: Path

@@ -13,13 +13,13 @@ _MOVED = {("stable_baselines3.ppo.policies", "PPOPolicy"): ("stable_baselines3.c
 
 
 def _convert(space: Any, state: dict[str, Any]) -> None:
-    """Makes the stand-in the new space, in place, since whatever holds it may already refer to it."""
+    """Turns an old space's stand-in into a Gymnasium space in place, since other objects may already refer to it."""
     new = converted(type(type(space).__name__, (), state)())
     space.__class__, space.__dict__ = type(new), vars(new)
 
 
 class _AnyAttribute(type):
-    """The old gym pickles a generator as a call to a static method of its class."""
+    """A metaclass that answers any attribute, since the old gym pickles a generator as a call to a static method."""
 
     def __getattr__(cls, name: str) -> Any:
         return cls

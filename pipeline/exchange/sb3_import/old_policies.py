@@ -30,7 +30,7 @@ def current_kwargs(policy_class: type, saved: dict[str, Any], weights: Tensors) 
 
 
 def current_weights(saved: Tensors, wanted: Collection[str]) -> Tensors:
-    """`wanted` has the names of today's tensors. What is still missing or left over is for the caller to refuse."""
+    """Returns the weights under today's names, which are `wanted`. The caller must refuse any that do not match."""
     weights = {
         name if name in wanted else re.sub(r"\.q([12])_net\.", lambda match: f".qf{int(match[1]) - 1}.", name): tensor
         for name, tensor in saved.items()
@@ -47,7 +47,7 @@ def current_weights(saved: Tensors, wanted: Collection[str]) -> Tensors:
 
 
 def _without_shared_layers(weights: Tensors) -> Tensors:
-    """Each head starts with its own copy of the layers that the two shared."""
+    """Returns the weights with the shared layers copied to the start of both the policy's and the value's head."""
     if not (shared := under(_SHARED, weights)):
         return weights
     depth = 2 * len({int(name.partition(".")[0]) // 2 for name in shared})  # each layer has an activation after it

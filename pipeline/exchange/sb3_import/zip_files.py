@@ -12,7 +12,7 @@ _STATISTICS = re.compile(r"[-_.]?vec[-_]?norm(ali[sz]e)?[-_.]?", re.IGNORECASE)
 
 
 class _ZooLoader(yaml.SafeLoader):
-    """RL Zoo dumps Python objects. Its OrderedDict becomes a dict, and no other object is built."""
+    """Reads RL Zoo's YAML, which holds Python objects. An OrderedDict becomes a dict, and no other object is built."""
 
 
 def _construct(loader: yaml.SafeLoader, suffix: str, node: Any) -> Any:
@@ -25,7 +25,7 @@ _ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _construct)
 
 
 def zoo_record(file: Path) -> dict[str, Any]:
-    """The run's hyperparameters, with its command's `env` and `env_kwargs`. Empty for a plain zip."""
+    """Returns an RL Zoo run's hyperparameters, with its command's `env` and `env_kwargs`, or {} for a plain zip."""
     # A download from Hugging Face has the files beside the zip. The third one tells them from anyone else's.
     is_from_hub = all(file.with_name(f"{name}.yml").exists() for name in ("args", "config", "env_kwargs"))
     for arguments_file in [file.with_name("args.yml")] if is_from_hub else sorted(file.parent.glob("*/args.yml")):
@@ -40,7 +40,7 @@ def zoo_record(file: Path) -> dict[str, Any]:
 
 
 def own_statistics(file: Path) -> Path | None:
-    """A file named after the zip, as `model_vecnormalize_500_steps.pkl` is after `model_500_steps.zip`."""
+    """Finds statistics named after the zip, such as `model_vecnormalize_500_steps.pkl` for `model_500_steps.zip`."""
 
     def letters(name: str) -> str:
         return re.sub(r"[-_.]", "", name)
@@ -50,7 +50,7 @@ def own_statistics(file: Path) -> Path | None:
 
 
 def shared_statistics(file: Path) -> Path | None:
-    """A file that serves the whole folder, such as `vecnormalize.pkl` there or in RL Zoo's subfolder."""
+    """Finds the statistics for the zip's whole folder, such as `vecnormalize.pkl` there or in RL Zoo's subfolder."""
     zoo = [path.with_name("vecnormalize.pkl") for path in file.parent.glob("*/args.yml")]
     found = [p for p in (*file.parent.glob("*.pkl"), *zoo) if _STATISTICS.fullmatch(p.stem) and p.exists()]
     if len(found) > 1:

@@ -44,7 +44,7 @@ class Zip:
         self.weights = {name: tensor.numpy() for name, tensor in weights.items()}
 
     def _check_algorithm(self) -> None:
-        """Goes by the readable copy of the data, as another algorithm's pickles and weights may not load."""
+        """Refuses an unsupported algorithm. It reads only the plain data, since that one's pickles may not load."""
         policy = self.data.get("policy_class")
         module = policy.get("__module__", "") if isinstance(policy, dict) else ""
         if module.startswith("sbx."):
@@ -77,14 +77,14 @@ class Zip:
 
     @property
     def had_vec_normalize(self) -> bool | None:
-        """Whether observations were normalised in training. Off-policy zips do not show it."""
+        """Returns whether observations were normalised in training, or None if unknown, as for off-policy zips."""
         raw, seen = self["_last_original_obs"], self["_last_obs"]
         if "buffer_size" in self.data or "_last_original_obs" not in self.data or (raw is None and seen is None):
             return None
         return raw is not None and (seen is None or _distance(raw, seen) > 0 or None)
 
     def fits(self, normalizer: Any) -> bool:
-        """Whether these statistics bring the last raw observation nearer to what the policy saw of it."""
+        """Returns whether these statistics bring the last raw observation nearer to what the policy saw of it."""
         raw, seen = self["_last_original_obs"], self["_last_obs"]
         try:
             return raw is None or seen is None or _distance(normalizer.normalize_obs(raw), seen) <= _distance(raw, seen)
@@ -92,7 +92,7 @@ class Zip:
             return False
 
     def hyperparameters(self, algorithm: type) -> dict[str, Any]:
-        """The constructor's arguments as plain values, which tell this zip's config from another's."""
+        """Returns the constructor's arguments as plain values, which tell this zip's config from another's."""
         names = inspect.signature(algorithm).parameters.keys() - _NOT_SETTINGS
         return {name: _plain(self.data[name]) for name in sorted(names & self.data.keys())}
 
@@ -115,7 +115,7 @@ def _distance(one: Any, other: Any) -> float:
 
 
 def _plain(value: Any) -> Any:
-    """SB3 writes a readable copy of an object's attributes beside its pickle. A function has none."""
+    """Returns a saved value as plain data: SB3's readable copy of its attributes or, as for a function, a hash."""
     if not (isinstance(value, dict) and ":serialized:" in value):
         return value
     shown = [str(item) for key, item in value.items() if key[0] != ":" and key != "noise_prev"]

@@ -1,4 +1,4 @@
-"""The env of a zip: what the user gave, over what RL Zoo recorded, under the names that those things have today."""
+"""Works out a zip's env from what the user gave and, failing that, what RL Zoo recorded, under today's names."""
 
 import re
 from typing import Any
@@ -31,7 +31,7 @@ def env_spec(given: dict[str, Any], record: dict[str, Any]) -> EnvSpec:
 
 
 def build(env: EnvSpec) -> gym.Env:
-    """A retired id is never replaced unasked, since its successor may score differently."""
+    """Builds the env. A retired id is refused rather than replaced, since its successor may score differently."""
     try:
         return EnvFactory(env)(0)
     except InputError as error:
@@ -55,7 +55,7 @@ def _unversioned(env_id: str) -> str:
 
 
 def _kwargs(env_id: str, record: dict[str, Any]) -> dict[str, Any]:
-    """The run's kwargs hold in any version of its env."""
+    """Returns the env kwargs that the run recorded, if `env_id` is any version of the run's env."""
     name, recorded = _unversioned(env_id), _unversioned(str(record.get("env", "")))
     if recorded.endswith("NoFrameskip") and name == f"ALE/{recorded.removesuffix('NoFrameskip')}":
         return {"frameskip": 1} | record["env_kwargs"]  # or the env would skip frames as well as its wrapper

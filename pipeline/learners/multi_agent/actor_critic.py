@@ -1,4 +1,4 @@
-"""What a policy group needs of its model. The fused models have it themselves, and SB3's get it from here."""
+"""The interface that a policy group needs of its model. Fused models have it, and SB3's get an adapter here."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 1024  # a whole rollout of images might not fit in memory as flo
 
 @runtime_checkable
 class ActorCritic(Protocol):
-    """Actions are float32, with a flat row each."""
+    """A model that acts and learns for a policy group. Its actions are float32, with one flat row for each."""
 
     def reset_noise(self, rows: int) -> None:
         """Draws gSDE's exploration matrices anew."""
@@ -29,29 +29,29 @@ class ActorCritic(Protocol):
     def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray: ...
 
     def take(self, samples: Samples) -> None:
-        """Makes them what the next `train()` learns from."""
+        """Stores the samples that the next `train()` will learn from."""
 
 
 class Context:
-    """An `ActorCritic` that needs more than a slot's observation. That goes with it, as further parts of the batch."""
+    """Hooks for an `ActorCritic` that needs more than a slot's observation, and adds that to the batch as parts."""
 
     def extras(self, observed: Observed, seen: Batch, is_new: bool) -> Batch:
-        """With a row for each slot. `is_new` is false for the last observations of truncated episodes."""
+        """Returns the added parts, with a row for each slot. `is_new` is False for a truncated episode's last ones."""
         return {}
 
     def have_acted(self, slots: np.ndarray) -> None:
-        """Those took their actions of the last `sample_actions`."""
+        """Notes that these slots took their actions from the last `sample_actions`."""
 
     def have_ended(self, slots: np.ndarray) -> None:
-        """Their episodes are over."""
+        """Notes that these slots' episodes are over."""
 
     def metrics(self) -> dict[str, Any]:
-        """To lay over those that the model has logged."""
+        """Returns metrics that override those that the model has logged."""
         return {}
 
 
 def take_out(batch: Any, *keys: str) -> Any:
-    """The batch without those parts, and then each of them."""
+    """Returns the batch without the parts in `keys`, followed by each of those parts."""
     return {key: part for key, part in batch.items() if key not in keys}, *(batch[key] for key in keys)
 
 
@@ -91,7 +91,7 @@ class TorchActorCritic:
         return np.concatenate(results)
 
     def take(self, samples: Samples) -> None:
-        """SB3's buffer, as it is once it has been filled and flattened."""
+        """Puts the samples in SB3's rollout buffer, as if it had been filled and flattened."""
         buffer = self._model.rollout_buffer
         vars(buffer).update(samples._asdict(), buffer_size=len(samples.returns), n_envs=1)
         buffer.full = buffer.generator_ready = True

@@ -25,7 +25,7 @@ _OFF_FOR_THE_CRITIC = {"ent_coef": 0.0, "normalize_advantage": False, "use_sde":
 
 
 def critic_spec(spec: JobSpec) -> JobSpec:
-    """Of a model whose actor has nothing to learn."""
+    """Returns the spec of the central critic's model, whose actor has nothing to learn."""
     kwargs, arguments = spec.algo.policy_kwargs, spec.algo.arguments
     widths = arch.get("vf", []) if isinstance(arch := kwargs.get("net_arch", [64, 64]), dict) else arch
     kwargs = {key: kwargs[key] for key in _KEPT_KWARGS if key in kwargs} | {"net_arch": {"pi": [], "vf": widths}}
@@ -35,21 +35,21 @@ def critic_spec(spec: JobSpec) -> JobSpec:
 
 
 def models_with(hyperparameter: str, learner: PolicyLearner) -> list[Any]:
-    """The models that it applies to, of a policy's own and its central critic's."""
+    """Returns which of the policy's own model and its central critic's a hyperparameter applies to."""
     if learner.critic is None or hyperparameter in _OFF_FOR_THE_CRITIC:
         return [learner.model]
     return [learner.critic] if hyperparameter == "vf_coef" else [learner.model, learner.critic]
 
 
 def critic_space(envs: SeededVecEnv, actor_space: spaces.Space, agents: int) -> spaces.Box:
-    """The state or else all observations, then the agent's own as its actor has it, and then which agent it is."""
+    """Returns the critic's input space: the state or else all observations, the actor's input, and a one-hot id."""
     (state,) = envs.apply(lambda env: (env.reset(seed=0), env.unwrapped.state())[1], 0)  # type: ignore[attr-defined]
     shared = spaces.flatdim(envs.observation_space) if state is None else state.size
     return spaces.Box(-np.inf, np.inf, (shared + spaces.flatdim(space_without_masks(actor_space)) + agents,))
 
 
 class CentralCritic(Context):
-    """The actor's model learns from this critic's advantages, and its own value head is left untrained."""
+    """Pairs an actor with a central critic. The actor learns from this critic, and its own value head is untrained."""
 
     def __init__(self, learner: PolicyLearner, joint_space: spaces.Dict) -> None:
         self._models, self._agents = (learner.model, learner.critic), len(learner.agents)

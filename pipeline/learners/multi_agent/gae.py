@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Trajectories(NamedTuple):
-    """Each is by step and slot. `final_values` are zero but where an agent was truncated."""
+    """A rollout's arrays, each by step and slot. `final_values` are zero except where an agent was truncated."""
 
     acted: np.ndarray
     values: np.ndarray
@@ -18,7 +18,7 @@ class Trajectories(NamedTuple):
 def compute_gae(
     trajectories: Trajectories, next_values: np.ndarray, gamma: float, gae_lambda: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The advantages, and where they are known. Time is counted in an agent's own actions.
+    """Returns the advantages, and flags for where they are known. Time is counted in an agent's own actions.
 
     An action earns every reward until the agent's next one. `next_values` is NaN for a slot that does not act
     right after the rollout: unless it has ended, the outcome of its last action is not in yet.

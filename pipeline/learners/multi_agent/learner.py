@@ -67,7 +67,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
             super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release stored copies of the hyperparameters here, which would hide the policies' own."""
+        """Restores the learner, less an earlier release's hyperparameters, which would hide the policies' own."""
         vars(self).update({name: value for name, value in state.items() if name not in _OF_THE_POLICIES})
 
     def predict(self, *_: Any, **__: Any) -> Any:
@@ -96,7 +96,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         return result
 
     def _learning(self, observed: Observed, acting: np.ndarray, started: Iterable[int]) -> np.ndarray:
-        """Of the agents that act next, those that no past version plays."""
+        """Returns flags for the agents that act next and are played by the learner, not by a past version."""
         if not self.selfplay:
             return acting
         for env in started:
@@ -120,7 +120,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         return True
 
     def _step(self, envs: SeededVecEnv, callback: BaseCallback, step: int) -> bool:
-        """Returns False if the callback asks to stop."""
+        """Takes one joint step in every env. Returns False if the callback asks to stop."""
         actions: Any = np.array([{} for _ in range(self.n_envs)])
         for group in self._groups:
             group.act(actions)
@@ -152,7 +152,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         return goes_on
 
     def _report_episode(self, env: int, info: Info, agents: list[Any]) -> None:
-        """Past versions' returns are left out."""
+        """Logs a finished episode's mean returns, leaving out the agents that past versions played."""
         returns = info[RETURNS]
         if self.selfplay:
             returns = {a: returns[a] for a in itertools.compress(agents, self.selfplay.is_learner[env]) if a in returns}
@@ -171,7 +171,7 @@ class MultiAgentLearner(OnPolicyAlgorithm):
 def _step_locals(
     batch: Batch, rewards: np.ndarray, dones: np.ndarray, infos: list[Info], actions: np.ndarray
 ) -> dict[str, Any]:
-    """A joint step by SB3's names, with a row for each env. A callback may write only into `rewards`."""
+    """Returns a joint step's values by SB3's names, with a row for each env. Only `rewards` may be written into."""
     new_obs, dones = {key: part.copy() for key, part in batch.items()}, dones.copy()
     for array in (*new_obs.values(), dones, actions):
         array.setflags(write=False)

@@ -11,13 +11,13 @@ from pipeline.envs.vec_env.group import Info
 
 
 class Observed(NamedTuple):
-    """`infos` has, for each env, the one that came with its observations."""
+    """The envs' joint observations. `infos` has, for each env, the info that came with its observations."""
 
     batch: Batch
     infos: list[Info]
 
     def masks(self, agents: list[Any], width: int) -> np.ndarray:
-        """A row for each env and agent. One that does not act next may do anything."""
+        """Returns action masks with a row for each env and agent. An agent that does not act next may do anything."""
         masks = np.ones((len(self.infos), len(agents), width), np.int8)
         for env, info in enumerate(self.infos):
             for agent, own in info[MASKS].items():
@@ -27,6 +27,6 @@ class Observed(NamedTuple):
 
 
 def keys_of(agent: Any, joint_space: spaces.Dict) -> dict[str, str]:
-    """For each part of the agent's observation, its key in a joint batch."""
+    """Returns, for each part of the agent's observation, its key in a joint batch."""
     by_path = {part.path: key for key, part in ObservationAdapter(joint_space).parts.items()}
     return {key: by_path[(agent, *part.path)] for key, part in ObservationAdapter(joint_space[agent]).parts.items()}

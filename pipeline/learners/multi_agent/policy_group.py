@@ -21,7 +21,7 @@ from pipeline.learners.policy_learner import PolicyLearner
 
 
 class _Step(NamedTuple):
-    """Observations and actions have a row for each slot that acted, or was truncated. The rest have one for all."""
+    """One step. Observations and actions cover only the slots that acted or were truncated, and the rest cover all."""
 
     observations: Batch
     actions: np.ndarray
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
 
 
 class PolicyGroup:
-    """Call `act` and `record` in turn, and `learn` after some steps. Only slots that act reach the statistics."""
+    """Trains one policy: call `act` and `record` in turn, then `learn`. Only slots that act update the statistics."""
 
     # For a group from an earlier release's resume state, too.
     context, _mask_size = Context(), 0
@@ -58,7 +58,7 @@ class PolicyGroup:
         self._observe(observed, acting[:, self._columns].ravel())
 
     def act(self, joint_actions: np.ndarray) -> None:
-        """Writes its agents' actions into each env's dict."""
+        """Samples actions for the group's agents, and writes them into each env's dict."""
         model, agents = self._learner.model, self._learner.agents
         if model.use_sde and len(self._steps) % (model.sde_sample_freq if model.sde_sample_freq > 0 else 2**62) == 0:
             self._actor_critic.reset_noise(self._slots)
@@ -75,7 +75,7 @@ class PolicyGroup:
             joint_actions[slot // len(agents)][agents[slot % len(agents)]] = action
 
     def record(self, turns: np.ndarray, last: Observed, now: Observed) -> None:
-        """`last` is what the step led to, and `now` what is there after any reset."""
+        """Stores a step. `last` is what the step led to, and `now` is what the envs show after any reset."""
         turn = turns[:, :, self._columns].transpose(1, 0, 2).reshape(-1, self._slots)
         acted, terminated, truncated = self._acting, turn[TERMINATED] > 0, turn[TRUNCATED] > 0
         self.context.have_acted(acted)
@@ -95,7 +95,7 @@ class PolicyGroup:
             self._learner.model.train()
 
     def samples(self) -> Samples | None:
-        """The steps since the last call whose outcome is known. The others wait for the next call."""
+        """Returns the steps since the last call whose outcome is known. The others wait for the next call."""
         steps, self._steps, actor_critic = self._steps, [], self._actor_critic
         acted, rewards, terminated, truncated = (np.array(column) for column in list(zip(*steps, strict=True))[3:])
         if not acted.any():
@@ -128,7 +128,7 @@ class PolicyGroup:
         self._seen, self._acting = self._completed(self._normalized(seen), observed, True), acting
 
     def _completed(self, seen: Batch, observed: Observed, is_new: bool) -> Batch:
-        """With the masks, and whatever else the model needs."""
+        """Returns the observations with the masks added, and whatever else the model needs."""
         extras = self.context.extras(observed, seen, is_new)
         if self._mask_size:
             seen = add_masks(unbatch(seen), observed.masks(self._learner.agents, self._mask_size))
@@ -171,7 +171,7 @@ def _actor_critic(learner: PolicyLearner, joint_space: spaces.Dict, slots: int) 
 
 
 def _pending(trajectories: Trajectories, observations: Batch, actions: np.ndarray, rows: np.ndarray) -> _Step:
-    """One step that has the action of each slot that is waiting for its turn, with its rewards since."""
+    """Returns one step that holds the last action of each slot that awaits its turn, and its rewards since then."""
     steps, slots = (index[rows] for index in np.nonzero(trajectories.acted))
     rows, none = rows[np.argsort(slots)], np.zeros(trajectories.acted.shape[1], bool)
     acted, reward_sum = none.copy(), np.zeros(len(none))

@@ -39,7 +39,7 @@ class RecurrentActorCritic(Context):
         self._model.policy.reset_noise(rows)
 
     def _inputs(self, observations: Batch) -> tuple[Any, RNNStates, torch.Tensor]:
-        """Each row is a sequence of one step. None counts as a start, since the memory is zero there already."""
+        """Returns the policy's inputs as one-step sequences. No start is flagged, since its memory is already zero."""
         (seen, memory, _), device = take_out(observations, _MEMORY, _SEQUENCE), self._model.device
         states = torch.as_tensor(memory, device=device).permute(1, 2, 0, 3).contiguous().unbind()
         self._model.policy.set_training_mode(False)
@@ -63,7 +63,7 @@ class RecurrentActorCritic(Context):
         return self._model.policy.evaluate_actions(seen, taken, *rest)[1].cpu().numpy()
 
     def take(self, samples: Samples) -> None:
-        """As one env's steps, slot after slot, cut into sequences wherever the slot or its episode changes."""
+        """Fills the buffer as one env's steps, slot after slot, with a new sequence for each slot and episode."""
         seen, memory, sequences = take_out(samples.observations, _MEMORY, _SEQUENCE)
         rows = np.argsort(sequences[:, 0], kind="stable")
         rows = rows[: len(rows) - (len(rows) % self._model.batch_size == 1)]  # one advantage cannot be normalised
@@ -80,6 +80,6 @@ class RecurrentActorCritic(Context):
 
 
 def _from_stored_memory(buffer: Any, batch_size: int) -> Iterator[Any]:
-    """A sequence may begin in mid-episode, where the policy must not clear the memory."""
+    """Yields minibatches with no episode starts, since a sequence may begin in mid-episode and must keep its memory."""
     for batch in type(buffer).get(buffer, batch_size):
         yield batch._replace(episode_starts=torch.zeros_like(batch.episode_starts))

@@ -17,7 +17,7 @@ _SAVES = 40  # in a whole training, unless `selfplay.save_every` is set
 
 
 class _Opponent:
-    """A past version, in the envs of `games`."""
+    """A past version of the learner. `games` flags the envs that it is playing in."""
 
     def __init__(self, version: Version, n_envs: int) -> None:
         self.runners = [PolicyRunner(policy, n_envs, samples_in_numpy=True) for policy in version.values()]
@@ -25,7 +25,7 @@ class _Opponent:
 
 
 class SelfPlay:
-    """`is_learner` is by env and agent. Episodes that start in one rollout meet the same version, for speed."""
+    """A pool of past versions. `is_learner` is by env and agent. For speed, one version is drawn for each rollout."""
 
     def __init__(self, spec: JobSpec, own_spaces: Spaces, n_envs: int) -> None:
         self._settings, self._agents = spec.selfplay, list(own_spaces[1])
@@ -38,7 +38,7 @@ class SelfPlay:
         self.is_learner = np.ones((n_envs, len(self._agents)), bool)
 
     def start_rollout(self, step: int, freeze: Callable[[], Version]) -> None:
-        """A full pool drops a version at random, so old ones thin out rather than all go."""
+        """Saves a version if due, and draws an opponent. A full pool drops one at random, so some old ones remain."""
         if step >= self._next_save:
             if len(self.pool) == self._settings.pool_size:
                 del self.pool[self._generator.integers(len(self.pool))]

@@ -19,7 +19,7 @@ TINY_OFF_POLICY = {"buffer_size": 8, "learning_starts": 2, "batch_size": 2, "pol
 
 
 def load_kernels(module: str, algorithm: Any, env_id: str, **arguments: Any) -> None:
-    """A family's models all give its kernels the same types, so a few steps of a tiny one call all that any will."""
+    """Loads or compiles a family's kernels by training a tiny model, which uses the same types as any other."""
 
     def train() -> None:
         envs = SeededVecEnv(EnvFactory(EnvSpec(id=env_id, n_envs=1)), seed=0)

@@ -13,7 +13,7 @@ _EPSILON = 1e-5
 
 
 class DropoutMLP(NamedTuple):
-    """A hidden layer's biases are followed by its normalisation's weights, and then by that's biases."""
+    """An `MLP` with dropout. After each hidden layer's biases come its normalisation's weights and biases."""
 
     parameters: Array
     layers: Array
@@ -29,7 +29,7 @@ def member(network: DropoutMLP, index: int) -> DropoutMLP:
 
 @mlp.forward.register(DropoutMLP)
 def forward(network: DropoutMLP, inputs: Array) -> list[Array]:
-    """Before each hidden layer's output come its standardised values, and what dropout and scaling multiplied by."""
+    """Returns the activations. Each hidden output is preceded by its standardised values and their scale factors."""
     activations = [inputs]
     for index in range(len(network.layers)):
         weight, bias = layer_of(network.parameters, network.layers, index)
@@ -83,7 +83,7 @@ def _norm_of(flat: Array, layers: Array, index: int) -> Array:
 
 @subroutine
 def _dropout_factors(network: DropoutMLP, values: Array) -> Array:
-    """Few units are dropped, so it draws the gaps between them, which are geometric."""
+    """Returns each unit's dropout factor. Few units are dropped, so it draws the geometric gaps between them."""
     factors, position = np.full(values.size, 1 / (1 - network.rate), f32), -1.0
     while network.rate > 0:
         position += 1 + np.floor(math.log1p(-network.generator.random()) / math.log1p(-network.rate))
@@ -95,7 +95,7 @@ def _dropout_factors(network: DropoutMLP, values: Array) -> Array:
 
 @subroutine
 def _standardize(values: Array, factors: Array) -> None:
-    """Drops out, then standardises each row. Sums are dot products, since strict arithmetic cannot vectorise them."""
+    """Applies dropout and standardises each row, in place. Sums are dot products, which vectorise without fastmath."""
     width = values.shape[1]
     ones = np.ones(width, f32)
     for row in range(len(values)):

@@ -8,7 +8,7 @@ from pipeline.engines.fused.jit import Array, f32, kernel, singledispatch, subro
 
 
 class MLP(NamedTuple):
-    """A layer is a row of (offset, inputs, outputs). Its weights lie at the offset, and its biases follow."""
+    """A network. Each row of `layers` is (offset, inputs, outputs). The weights lie at the offset, then the biases."""
 
     parameters: Array
     layers: Array
@@ -17,13 +17,13 @@ class MLP(NamedTuple):
 
 @singledispatch
 def member(mlp: MLP, index: int) -> MLP:
-    """One network of an ensemble, whose `layers` have an axis more."""
+    """Returns one network of an ensemble. An ensemble's `layers` has an extra first axis."""
     return MLP(mlp.parameters, mlp.layers[index], mlp.is_relu)
 
 
 @singledispatch
 def forward(mlp: MLP, inputs: Array) -> list[Array]:
-    """The input of each layer, and last the output."""
+    """Returns the input of each layer, followed by the network's output."""
     activations = [inputs]
     for index in range(len(mlp.layers)):
         weight, bias = layer_of(mlp.parameters, mlp.layers, index)
@@ -38,7 +38,7 @@ def forward(mlp: MLP, inputs: Array) -> list[Array]:
 def backward(
     mlp: MLP, activations: list[Array], grad_output: Array, gradient: Array, grad_latent: Array | None
 ) -> None:
-    """From the loss's gradient at the output to that of the parameters.
+    """Fills `gradient` with the loss's gradient at the parameters, given its gradient at the output.
 
     `grad_latent` is its gradient at the last layer's input by any other path.
     """
@@ -54,7 +54,7 @@ def backward(
 
 @singledispatch
 def input_gradient(mlp: MLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
-    """The loss's gradient at the input. `grad_output` and the result have only those `rows` of the batch."""
+    """Returns the loss's gradient at the input. `grad_output` and the result have only those `rows` of the batch."""
     for index in range(len(mlp.layers) - 1, -1, -1):
         grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
         if index > 0:
@@ -140,7 +140,7 @@ def take(table: Array, rows: Array) -> Array:
 
 @kernel
 def tanh(x: np.float32) -> np.float32:
-    """A rational fit, which vectorises where libm's call does not. The coefficients are Eigen's."""
+    """Computes tanh by a rational fit with Eigen's coefficients, which vectorises where libm's call does not."""
     limit = f32(7.90531110763549805)
     x = limit if x > limit else x
     x = -limit if x < -limit else x

@@ -13,7 +13,7 @@ _TINY = f32(1e-30)  # a dead unit's moments would decay into denormals, which ar
 
 
 class Optimiser(NamedTuple):
-    """RMSprop is Adam with no momentum and no correction for bias."""
+    """The state and settings of Adam. RMSprop is the same, with no momentum and no correction for bias."""
 
     exp_avg: Array
     exp_avg_sq: Array
@@ -26,7 +26,7 @@ class Optimiser(NamedTuple):
 
 
 def new_optimiser(size: int, policy_kwargs: dict[str, Any], **adam: Any) -> Optimiser:
-    """`adam` has the options that the policy gives Adam when its kwargs have none."""
+    """Makes the policy's optimiser. `adam` has the options that the policy gives Adam when its kwargs have none."""
     kind, given = policy_kwargs.get("optimizer_class", torch.optim.Adam), policy_kwargs.get("optimizer_kwargs")
     is_adam = kind is torch.optim.Adam
     if given is None:

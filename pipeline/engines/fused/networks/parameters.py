@@ -11,14 +11,14 @@ from pipeline.engines.fused.networks.mlp import MLP
 
 
 class Layer(NamedTuple):
-    """`heads` have one input, and are computed as one. The parameters of `norm` are stored after theirs."""
+    """A layer whose `heads` share one input and are computed as one. The parameters of `norm` follow theirs."""
 
     heads: Sequence[nn.Linear]
     norm: Any = None
 
 
 def layers_of(*modules: nn.Module) -> list[Layer]:
-    """Each with the `LayerNorm` that follows it, or the batch normalisation that precedes it."""
+    """Returns the linear layers, each with the `LayerNorm` after it or the batch normalisation before it."""
     layers: list[Layer] = []
     preceding = None
     for module in (each for outer in modules for each in outer.modules()):
@@ -32,7 +32,7 @@ def layers_of(*modules: nn.Module) -> list[Layer]:
 
 
 def flatten(networks: Iterable[Sequence[Layer]], *first: torch.Tensor) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The array, which starts with the tensors `first`, and each network's `layers` in it."""
+    """Moves the tensors `first` and then the networks into one array. Returns it, and each network's `layers`."""
     tensors, tables = list(first), []
     for layers in networks:
         rows = []

@@ -15,7 +15,7 @@ _BATCH_MEAN, _MEAN, _INVERSE_STD, _D_VARIANCE, _D_MEAN = range(5)
 
 
 class RenormMLP(NamedTuple):
-    """A layer's biases are followed by its normalisation's scales, and then by that's biases."""
+    """An `MLP` with batch renormalisation. After each layer's biases come its normalisation's scales and biases."""
 
     parameters: Array
     layers: Array
@@ -43,7 +43,7 @@ def in_training(network: RenormMLP) -> RenormMLP:
 
 @mlp.forward.register(RenormMLP)
 def forward(network: RenormMLP, inputs: Array) -> list[Array]:
-    """For each layer: its input, the statistics used, and the input normalised. Last comes the output."""
+    """Returns each layer's input, the statistics used and the normalised input, followed by the network's output."""
     activations = [inputs]
     for index in range(len(network.layers)):
         values, norm = activations[-1], _norm_of(network.parameters, network.layers, index)
@@ -64,7 +64,7 @@ def forward(network: RenormMLP, inputs: Array) -> list[Array]:
 def backward(
     network: RenormMLP, activations: list[Array], grad_output: Array, gradient: Array, grad_latent: Array | None
 ) -> None:
-    """In training mode."""
+    """Fills `gradient` as `mlp.backward` does. The forward pass must have been in training mode."""
     for index in range(len(network.layers) - 1, -1, -1):
         values, statistics, normalized = activations[3 * index : 3 * index + 3]
         weight_gradient, bias_gradient = layer_of(gradient, network.layers, index)
@@ -80,7 +80,7 @@ def backward(
 
 @mlp.input_gradient.register(RenormMLP)
 def input_gradient(network: RenormMLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
-    """Out of training mode, where the statistics are constants."""
+    """Returns the loss's gradient at the input. It holds only outside training mode, where statistics are constant."""
     for index in range(len(network.layers) - 1, -1, -1):
         grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
         statistics, norm = activations[3 * index + 1], _norm_of(network.parameters, network.layers, index)
@@ -101,7 +101,7 @@ def _norm_of(flat: Array, layers: Array, index: int) -> Array:
 
 @subroutine
 def _statistics(network: RenormMLP, index: int, values: Array) -> Array:
-    """In training mode they are the batch's, which also move the running ones."""
+    """Returns a layer's statistics. In training mode they are the batch's, and the running ones are updated."""
     (count, width), running, epsilon = values.shape, network.running[index], network.epsilon
     statistics, means, variances = np.zeros((5, width), f32), np.zeros(width), np.zeros(width)
     if not network.is_training:

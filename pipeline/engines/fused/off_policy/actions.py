@@ -20,7 +20,7 @@ def critic_inputs(observations: Array, actions: Array) -> Array:
 
 @subroutine
 def action_gradient(grad_inputs: Array, width: int) -> Array:
-    """From a value's gradient at the critics' inputs, that of its negative at the actions."""
+    """Returns the gradient of minus the value at the actions, given the value's gradient at the critics' inputs."""
     gradient, first = np.empty((len(grad_inputs), width), f32), grad_inputs.shape[1] - width
     for row in range(len(gradient)):
         for part in range(width):
@@ -30,7 +30,7 @@ def action_gradient(grad_inputs: Array, width: int) -> Array:
 
 @subroutine
 def store_actions(actions: Array, into: Array) -> bool:
-    """False if any is not finite."""
+    """Copies the actions into `into`. Returns False if any is not finite."""
     checksum = 0.0
     for row in range(len(actions)):
         for part in range(actions.shape[1]):

@@ -20,7 +20,7 @@ _SPARE_BYTES = 2**26  # what a buffer of float32 may take beyond SB3's, which ke
 
 
 class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
-    """A subclass has `networks`, which its kernels take, and fills in `_act` and `train`."""
+    """An off-policy base class. A subclass sets `networks`, which its kernels take, and defines `_act` and `train`."""
 
     _NOT_PICKLED = (*FusedAlgorithm._NOT_PICKLED, "networks", "acting", "learning", "minibatch", "replay", "_envs")
     networks: Any
@@ -36,7 +36,7 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
         self.n_steps = n_steps
 
     def optimiser_for(self, name: str, parameters: np.ndarray) -> Optimiser:
-        """Made at the first call. Its state is pickled with the model."""
+        """Returns the optimiser of that name, which is made at the first call and is pickled with the model."""
         if name not in self.optimisers:
             self.optimisers[name] = new_optimiser(len(parameters), self.policy_kwargs, **self._optimiser_defaults())
         return self.optimisers[name]
@@ -94,7 +94,10 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
     def _update_locals(
         self, callback: BaseCallback, actions: np.ndarray, infos: dict[int, Info], steps: int, episodes: int
     ) -> np.ndarray:
-        """Returns the rewards to store. As in SB3, those are the callback's to change unless there is a normaliser."""
+        """Sets the callback's locals, and returns the rewards to store.
+
+        As in SB3, the callback may change those rewards unless there is a normaliser.
+        """
         names = self.step_locals(
             infos, actions=actions.copy(), buffer_actions=self.buffer_actions.astype(actions.dtype)
         )
@@ -103,7 +106,7 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
 
 
 class FusedContinuous(FusedOffPolicy):
-    """The buffer's actions are from -1 to 1."""
+    """The base class for continuous actions, which the buffer holds scaled from -1 to 1."""
 
     _NOT_PICKLED = (*FusedOffPolicy._NOT_PICKLED, "_unscaling")
 
@@ -116,7 +119,7 @@ class FusedContinuous(FusedOffPolicy):
         return result
 
     def _sample_actions(self) -> bool:
-        """Fills `buffer_actions` from the policy. False if any is not finite."""
+        """Fills `buffer_actions` from the policy. Returns False if any action is not finite."""
         raise NotImplementedError
 
     def _act(self, is_warming_up: bool, step: int) -> np.ndarray:

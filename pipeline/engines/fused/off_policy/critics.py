@@ -11,7 +11,7 @@ from pipeline.engines.fused.off_policy import losses
 
 
 class Critics(NamedTuple):
-    """`online` and `target` are each an ensemble: an `MLP`, a `DropoutMLP` or a `RenormMLP`."""
+    """The critics. `online` and `target` are each an ensemble: an `MLP`, a `DropoutMLP` or a `RenormMLP`."""
 
     online: Any
     target: Any
@@ -21,7 +21,7 @@ class Critics(NamedTuple):
 
 @subroutine
 def target_values(critics: Critics, inputs: Array, kept: int) -> Array:
-    """In each row, the `kept` lowest of all the target networks' outputs, in no order."""
+    """Returns, for each row, the `kept` lowest of all the target networks' outputs, in no order."""
     width = critics.online.layers[0, -1, 2]
     values = np.empty((len(inputs), len(critics.online.layers) * width), f32)
     for index in range(len(critics.online.layers)):
@@ -43,7 +43,7 @@ def target_values(critics: Critics, inputs: Array, kept: int) -> Array:
 
 @subroutine
 def fit(critics: Critics, inputs: Array, targets: Array, weight: float, learning_rate: float) -> float:
-    """One step of all networks. Returns the loss: the sum of each one's mean, multiplied by `weight`."""
+    """Takes a gradient step on all the critics. Returns the sum of their mean losses, multiplied by `weight`."""
     total, gradient = 0.0, np.empty(len(critics.online.parameters), f32)
     for index in range(len(critics.online.layers)):
         network = member(critics.online, index)
@@ -61,7 +61,7 @@ def fit(critics: Critics, inputs: Array, targets: Array, weight: float, learning
 
 @subroutine
 def value_gradient(critics: Critics, inputs: Array, members: int, takes_mean: bool) -> tuple[float, Array]:
-    """The batch's mean value by the first `members` networks, and its gradient at `inputs`.
+    """Returns the batch's mean value under the first `members` networks, and its gradient at `inputs`.
 
     A row's value is the mean of their outputs, or else the least. Then only that network's backward pass has the row.
     """

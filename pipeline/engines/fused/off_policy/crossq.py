@@ -23,7 +23,7 @@ def update(
     target_entropy: float,
     updates_actor: bool,
 ) -> tuple[float, float, float, float]:
-    """One gradient step. Returns what SAC's does."""
+    """Takes one gradient step, and returns the same four values as `sac.update`."""
     networks, batch, generator = handle.value
     actor, critics, size = networks.actor, networks.critics, len(batch.actions)
     observations = features(networks.categories, batch.observations)

@@ -38,7 +38,7 @@ def _greedy(outputs: Array, row: int, n_actions: int) -> int:
 
 @kernel
 def act(handle: Handle[tuple[Networks, Array, Array, np.random.Generator]], exploration_rate: float) -> None:
-    """From the observations, fills the actions. As in SB3, all envs explore at the same steps."""
+    """Fills the actions, epsilon-greedily. As in SB3, all envs explore at the same steps."""
     networks, observations, actions, generator = handle.value
     if generator.random() < exploration_rate:
         for env in range(len(actions)):
@@ -53,7 +53,7 @@ def act(handle: Handle[tuple[Networks, Array, Array, np.random.Generator]], expl
 def update(
     handle: Handle[tuple[Networks, Minibatch, np.random.Generator]], learning_rate: float, max_grad_norm: float
 ) -> float:
-    """One gradient step towards y = r + discount * max Q_target(s', a'). Returns the loss."""
+    """Takes one gradient step towards y = r + discount * max Q_target(s', a'), and returns the loss."""
     networks, batch, _ = handle.value
     next_outputs = forward(networks.target, features(networks.categories, batch.next_observations))[-1]
     activations = forward(networks.online, features(networks.categories, batch.observations))

@@ -1,4 +1,4 @@
-"""Each returns a loss that is summed over the batch and multiplied by `weight`, and its gradient at `values`."""
+"""The critics' losses. Each function returns the batch's sum times `weight`, and its gradient at `values`."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def squared_error(values: Array, targets: Array, weight: float) -> tuple[float, 
 
 @subroutine
 def quantile_huber(values: Array, targets: Array, weight: float) -> tuple[float, Array]:
-    """Summed over each pair of a quantile and a target (Dabney et al., 2018). A lone median gives half of Huber's."""
+    """Sums the loss over all pairs of quantile and target (Dabney et al., 2018). A lone median gives half Huber's."""
     count = values.shape[1]
     fractions, losses, gradient = np.empty(count, f32), np.empty(count, f32), np.empty(values.shape, f32)
     for quantile in range(count):

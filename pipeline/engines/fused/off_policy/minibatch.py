@@ -21,7 +21,7 @@ class Transitions(NamedTuple):
 
 
 class Minibatch(NamedTuple):
-    """An update's target is `rewards + discounts * next_values`, so a terminal state has a discount of zero."""
+    """A minibatch. The target is `rewards + discounts * next_values`, so a terminal state has a discount of zero."""
 
     observations: Array
     actions: Array
@@ -43,7 +43,7 @@ def sample(
     n_steps: int,
     gamma: float,
 ) -> None:
-    """A return has fewer than `n_steps` rewards where it reaches an episode's end, or the `newest` position."""
+    """Fills the minibatch with n-step returns, which stop early at an episode's end or at the `newest` position."""
     buffer, envs, batch, generator = handle.value
     capacity, n_envs = buffer.rewards.shape
     for row in range(len(batch.rewards)):

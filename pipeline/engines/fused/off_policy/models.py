@@ -1,4 +1,4 @@
-"""The SB3 subclasses."""
+"""The subclasses of SB3's off-policy algorithms that train with the compiled kernels."""
 
 import math
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ class FusedSoftActorCritic(FusedContinuous):
         return mlp
 
     def _ensembles(self: Any) -> Sequence[Any]:
-        """The critics, and their targets."""
+        """Returns the ensemble of critics, and that of their targets."""
         return [ensemble_of(self.policy, critic) for critic in (self.critic, self.critic_target)]
 
     def _kept_targets(self) -> int:
@@ -142,7 +142,7 @@ class FusedQLearning(FusedOffPolicy):
     loss_scale = 2.0  # DQN's Huber loss is twice the quantile loss of a lone median
 
     def _q_networks(self: Any) -> Sequence[torch.nn.Module]:
-        """The online one, and the target."""
+        """Returns the online network and the target network."""
         return self.q_net, self.q_net_target
 
     def _flatten(self: Any) -> None:
@@ -178,5 +178,5 @@ class FusedDQN(FusedQLearning, DQN):
 
 
 def _mean(rows: Sequence[Sequence[float]], column: int) -> float:
-    """Of one of the values that the updates returned."""
+    """Returns the mean of one of the values that the updates returned."""
     return rows[0][column] if len(rows) == 1 else sum(row[column] for row in rows) / len(rows)

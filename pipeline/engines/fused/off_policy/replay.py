@@ -17,7 +17,7 @@ from pipeline.envs.vec_env.group import Info
 
 
 class FlatReplayBuffer(ReplayBuffer):
-    """SB3's, with each observation and action as a row of float32.
+    """SB3's replay buffer, with each observation and action as a row of float32.
 
     Observations are stored less `origin`, or a large offset that normalising would remove could swallow their changes.
     A step that only reset an env has NaN for its action, and is never sampled.
@@ -33,7 +33,7 @@ class FlatReplayBuffer(ReplayBuffer):
 
 class Replay(Protocol):
     def add(self, actions: np.ndarray, rewards: np.ndarray, infos: dict[int, Info]) -> None:
-        """The step that the model's `flat_envs` have just taken."""
+        """Stores the step that the model's `flat_envs` have just taken."""
 
     def sample(self) -> None:
         """Fills the minibatch that it was made with."""
@@ -69,7 +69,7 @@ class FlatReplay:
 
 
 class OwnReplay:
-    """For any other buffer, such as HER's, through its own methods."""
+    """The `Replay` for any buffer but `FlatReplayBuffer`, such as HER's. It calls the buffer's own methods."""
 
     def __init__(self, model: Any, batch: Minibatch) -> None:
         self._model, self._batch = model, batch

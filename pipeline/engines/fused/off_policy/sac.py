@@ -29,7 +29,7 @@ class Networks(NamedTuple):
 
 @kernel
 def act(handle: Handle[tuple[Networks, Array, Array, np.random.Generator]]) -> bool:
-    """From the observations, fills the actions. False if any is not finite."""
+    """Fills the actions by sampling the policy at the observations. Returns False if any is not finite."""
     networks, observations, actions, generator = handle.value
     inputs, actor = features(networks.categories, observations), networks.actor
     if len(actor.log_std) == 0:
@@ -49,7 +49,7 @@ def update(
     tau: float,
     updates_actor: bool,
 ) -> tuple[float, float, float, float]:
-    """One gradient step. Returns ent_coef, critic_loss, actor_loss and ent_coef_loss, with NaN for those not taken."""
+    """Takes a gradient step. Returns ent_coef, critic_loss, actor_loss and ent_coef_loss, with NaN if skipped."""
     networks, batch, generator = handle.value
     actor, critics, use_sde = networks.actor, networks.critics, len(networks.actor.log_std) > 0
     observations = features(networks.categories, batch.observations)
@@ -73,7 +73,7 @@ def update(
 
 @subroutine
 def to_soft_targets(next_values: Array, next_log_probs: Array, ent_coef: float, batch: Minibatch) -> None:
-    """y = r + discount * (Q(s', a') - ent_coef * log pi(a'|s'))"""
+    """Replaces `next_values` with the targets y = r + discount * (Q(s', a') - ent_coef * log pi(a'|s'))."""
     for row in range(len(next_values)):
         for column in range(next_values.shape[1]):
             soft_value = next_values[row, column] - ent_coef * next_log_probs[row]
@@ -84,7 +84,7 @@ def to_soft_targets(next_values: Array, next_log_probs: Array, ent_coef: float, 
 def update_actor(
     networks: Networks, actor: Actor, observations: Array, noise: Array, learning_rate: float, target_entropy: float
 ) -> tuple[float, float]:
-    """One step on each of these losses, which it returns.
+    """Takes one gradient step on each of these losses, and returns them.
 
     actor_loss = mean(ent_coef * log pi(a|s) - Q(s, a))
     ent_coef_loss = -log(ent_coef) * (mean(log pi(a|s)) + target_entropy)

@@ -15,7 +15,7 @@ _LARGEST_ATANH = math.atanh(1 - float(np.finfo(f32).eps))  # with gSDE, SB3 reco
 
 
 class Actor(NamedTuple):
-    """`mlp` gives the means and then the log_stds. With gSDE (Raffin et al., 2021) it gives the means alone."""
+    """An actor whose `mlp` gives the means, then the log_stds. With gSDE (Raffin et al., 2021) it gives only means."""
 
     mlp: Any
     log_std: Array  # gSDE's, by hidden unit and action. They come first in the parameters. Otherwise it has no rows.
@@ -35,7 +35,7 @@ class Draw(NamedTuple):
 
 @subroutine
 def noise_for(actor: Actor, generator: np.random.Generator, actions: Array) -> Array:
-    """For drawing so many actions. It has a row for each or, with gSDE, for each hidden unit."""
+    """Draws the noise for a batch shaped like `actions`: a row for each action or, with gSDE, each hidden unit."""
     noise = np.empty((len(actor.log_std) or len(actions), actions.shape[1]), f32)
     for row in range(len(noise)):
         for part in range(noise.shape[1]):
@@ -72,7 +72,7 @@ def draw(actor: Actor, inputs: Array, noise: Array) -> Draw:
 
 @subroutine
 def draw_backward(actor: Actor, drawn: Draw, grad_actions: Array, grad_log_prob: float) -> Array:
-    """The loss's gradient at the actor's parameters, by reparameterisation."""
+    """Returns the loss's gradient at the actor's parameters, by reparameterisation."""
     outputs, latent, width = drawn.activations[-1], drawn.activations[-2], drawn.actions.shape[1]
     use_sde, gradient = len(actor.log_std) > 0, np.empty(len(actor.mlp.parameters), f32)
     grad_output = np.empty(outputs.shape, f32)
@@ -114,7 +114,7 @@ def draw_backward(actor: Actor, drawn: Draw, grad_actions: Array, grad_log_prob:
 
 @subroutine
 def _exploration(actor: Actor, noise: Array) -> tuple[Array, Array]:
-    """gSDE's exploration matrix, and the variance of each of its entries."""
+    """Returns gSDE's exploration matrix, and the variance of each of its entries."""
     matrix, stds = np.empty(noise.shape, f32), np.empty(noise.shape, f32)
     for unit in range(len(noise)):
         for part in range(noise.shape[1]):

@@ -31,7 +31,7 @@ def _policy(actor: MLP, inputs: Array) -> list[Array]:
 
 @kernel
 def act(handle: Handle[tuple[Networks, Array, Array, np.random.Generator]]) -> bool:
-    """From the observations, fills the actions. False if any is not finite."""
+    """Fills the actions with the actor's output for the observations. Returns False if any is not finite."""
     networks, observations, actions, _ = handle.value
     return store_actions(_policy(networks.actor, features(networks.categories, observations))[-1], actions)
 
@@ -45,7 +45,7 @@ def update(
     tau: float,
     updates_actor: bool,
 ) -> tuple[float, float]:
-    """One gradient step. Returns the losses of the actor, or NaN, and of the critics."""
+    """Takes one gradient step. Returns the actor's loss, or NaN if it was not updated, and the critics' loss."""
     networks, batch, generator = handle.value
     actor, critics, (size, width) = networks.actor, networks.critics, batch.actions.shape
     observations = features(networks.categories, batch.observations)

@@ -1,1 +1,1 @@
-"""A2C, PPO and VPG."""
+"""The fused engine's on-policy algorithms: A2C, PPO and VPG."""

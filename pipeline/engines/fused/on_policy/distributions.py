@@ -14,7 +14,7 @@ _SDE_EPSILON = 1e-6
 
 
 class Network(NamedTuple):
-    """The actor and the critic have one array of parameters. A Gaussian's log_std comes first in it."""
+    """An actor and a critic that share one array of parameters. A Gaussian's log_std comes first in that array."""
 
     actor: MLP
     critic: MLP
@@ -27,7 +27,7 @@ class Network(NamedTuple):
 
 @subroutine
 def outputs_of(network: Network, activations: list[Array], observations: Array) -> Array:
-    """The logits of all discrete parts side by side, masked, and then the means."""
+    """Returns the masked logits of all discrete parts side by side, followed by the Gaussian's means."""
     outputs = activations[-1]
     if network.is_bernoulli:
         logits, outputs = outputs, np.empty((len(outputs), 2 * outputs.shape[1]), f32)
@@ -45,9 +45,9 @@ def outputs_of(network: Network, activations: list[Array], observations: Array) 
 
 @subroutine
 def sample(network: Network, outputs: Array, latent: Array, noise: Array, actions: Array) -> None:
-    """`noise` is standard Gumbel for logits and standard normal for means. With gSDE, it is the exploration matrix.
+    """Fills `actions` with samples. An action whose masks allow nothing is NaN.
 
-    An action whose masks allow nothing is NaN.
+    `noise` is standard Gumbel for logits and standard normal for means. With gSDE, it is the exploration matrix.
     """
     for row in range(len(outputs)):
         start = 0
@@ -70,7 +70,7 @@ def sample(network: Network, outputs: Array, latent: Array, noise: Array, action
 
 @subroutine
 def log_stds_of(network: Network, latent: Array) -> Array:
-    """A row for each Gaussian column, and a column for each row of the batch."""
+    """Returns the log standard deviations, with a row for each Gaussian and a column for each row of the batch."""
     log_stds = np.empty((network.continuous, len(latent)), f32)
     for part in range(network.continuous):
         for row in range(len(latent)):
@@ -87,7 +87,7 @@ def log_stds_of(network: Network, latent: Array) -> Array:
 
 @subroutine
 def evaluate(network: Network, outputs: Array, log_stds: Array, actions: Array) -> tuple[Array, Array]:
-    """Each row's log-probability and entropy. Logits are left normalised, as `backward` wants them."""
+    """Returns each row's log-probability and entropy. It normalises the logits in place, as `backward` needs."""
     log_probs, entropies = np.empty(len(outputs)), np.empty(len(outputs))
     for row in range(len(outputs)):
         start, log_prob, entropy = 0, 0.0, 0.0
@@ -117,7 +117,7 @@ def evaluate(network: Network, outputs: Array, log_stds: Array, actions: Array) 
 def backward(
     network: Network, outputs: Array, log_stds: Array, actions: Array, grad_log_prob: Array, grad_entropy: float
 ) -> tuple[Array, Array]:
-    """The loss's gradients at the actor's output and at `log_stds`, from those at the log-probability and entropy."""
+    """Returns the loss's gradients at the actor's output and `log_stds`, from those at log-probability and entropy."""
     grad_output, grad_log_stds = np.empty(outputs.shape, f32), np.empty(log_stds.shape)
     for row in range(len(outputs)):
         start = 0
@@ -146,7 +146,7 @@ def backward(
 
 @subroutine
 def log_stds_backward(network: Network, latent: Array, log_stds: Array, grad_log_stds: Array, gradient: Array) -> None:
-    """To the parameter log_std. As in SB3, none of it reaches `latent`."""
+    """Fills in the gradient of the parameter log_std. As in SB3, no gradient reaches `latent` this way."""
     for part in range(network.continuous):
         if network.use_sde:
             for row in range(len(latent)):

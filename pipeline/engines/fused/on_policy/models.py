@@ -1,4 +1,4 @@
-"""The SB3 subclasses."""
+"""The subclasses of SB3's on-policy algorithms that train with the compiled kernels."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ from pipeline.envs.spaces import Batch, unbatch
 
 
 class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
-    """It is also an `ActorCritic`, for a policy among several."""
+    """The on-policy base class. It is also an `ActorCritic`, so it can train one policy of a multi-agent env."""
 
     _NOT_PICKLED = (*FusedAlgorithm._NOT_PICKLED, "network", "network_handle", "collector")
     samples: Samples | None = None
@@ -74,7 +74,7 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         return True
 
     def draw_noise(self, size: tuple[int, ...]) -> np.ndarray:
-        """As `distributions.sample` takes it."""
+        """Draws noise in the form that `distributions.sample` takes."""
         normals = self.noise_size if self.use_sde else self.network.continuous
         if not normals:
             return self.generator.gumbel(size=(*size, self.noise_size))

@@ -18,7 +18,7 @@ _SLOW_SECONDS = 1.0  # once a rollout has taken this long, each step is reported
 
 
 class Collector:
-    """Each rollout reuses the arrays of the one before."""
+    """Collects a model's rollouts. Each rollout reuses the arrays of the one before."""
 
     def __init__(self, model: Any) -> None:
         self._model, self._envs, size = model, model.flat_envs, (model.n_steps, model.n_envs)
@@ -36,7 +36,7 @@ class Collector:
         self._to_env = _for_env(model.action_space)
 
     def collect(self, callback: BaseCallback) -> Samples | None:
-        """Leaves the model and its normaliser as SB3's own collection would. None if the callback asks to stop."""
+        """Collects a rollout, changing the model and its normaliser as SB3 would. Returns None if told to stop."""
         model, envs, buffer, advance = self._model, self._envs, self._buffer, steps.advance
         rollout, to_env, actions = self._handle, self._to_env, buffer.actions
         start, last, has_callbacks = (
@@ -79,7 +79,7 @@ class Collector:
         return goes_on
 
     def _samples(self, truncated: list[tuple[int, int, np.ndarray]]) -> Samples:
-        """No value is needed while acting, so all come from one batch here."""
+        """Returns the rollout's samples. Acting needs no values, so all are computed here in one batch."""
         model, buffer, count = self._model, self._buffer, self._buffer.rewards.size
         observations, actions = buffer.observations.reshape(count + model.n_envs, -1), buffer.actions.reshape(count, -1)
         values = model.values_of_rows(observations)

@@ -25,7 +25,7 @@ class RolloutBuffer(NamedTuple):
 
 @kernel
 def advance(rollout: Handle[tuple[Handle[Network], Preprocessing, RolloutBuffer]], step: int) -> bool:
-    """Takes in what the envs answered to the step before, and acts. False if any value is not finite."""
+    """Takes in the envs' results of the previous step, and acts. Returns False if any value is not finite."""
     network, envs, buffer = rollout.value
     is_finite = step == 0 or observe(envs)
     for env in range(len(envs.observations)):
@@ -66,7 +66,7 @@ def log_probs_of(handle: Handle[Network], observations: Array, actions: Array) -
 
 @kernel
 def compute_gae(rewards: Array, values: Array, dones: Array, gamma: float, gae_lambda: float) -> Array:
-    """Generalised advantage estimates (Schulman et al., 2016). `values` has one step more than the rest."""
+    """Returns generalised advantage estimates (Schulman et al., 2016). `values` has one step more than the rest."""
     advantages = np.empty(rewards.shape, f32)
     for env in range(rewards.shape[1]):
         advantage = 0.0

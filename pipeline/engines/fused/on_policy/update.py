@@ -17,7 +17,7 @@ POLICY_LOSS, VALUE_LOSS, ENTROPY_LOSS, LOSS, APPROX_KL, CLIP_FRACTION = range(6)
 
 
 class Objective(NamedTuple):
-    """A limit that does not apply is infinite. Without `is_ppo`, this is A2C's plain policy gradient."""
+    """The loss's settings. A limit that does not apply is infinite. Without `is_ppo`, the loss is A2C's."""
 
     is_ppo: bool
     normalize_advantage: bool
@@ -39,7 +39,7 @@ def update(
     batch_size: int,
     learning_rate: float,
 ) -> tuple[Array, float]:
-    """An epoch for each row of `permutations`.
+    """Trains for one epoch for each row of `permutations`.
 
     Returns a row of losses for each minibatch that was reached, and the critic's explained variance beforehand.
     """
@@ -59,7 +59,7 @@ def update(
 
 @inlined
 def _loss(network: Network, objective: Objective, samples: Samples, rows: Array, log: Array, gradient: Array) -> None:
-    """loss = -mean(surrogate) + vf_coef * mean((value - return)^2) - ent_coef * mean(entropy)"""
+    """Fills `log` and `gradient` for -mean(surrogate) + vf_coef * mean((value - return)^2) - ent_coef * entropy."""
     observations, actions = take(samples.observations, rows), take(samples.actions, rows)
     inputs = features(network.categories, observations)
     actor, critic = forward(network.actor, inputs), forward(network.critic, inputs)
@@ -106,7 +106,7 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
 
 @subroutine
 def _moments(values: Array, rows: Array) -> tuple[float, float]:
-    """The mean and the sample's standard deviation. A lone value is left as it is."""
+    """Returns the mean and the sample standard deviation. A lone value gives 0 and 1, so it is left unchanged."""
     if len(rows) == 1:
         return 0.0, 1.0
     total = squares = 0.0
