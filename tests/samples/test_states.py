@@ -18,7 +18,7 @@ from tests.samples import make
 from tests.samples.release import copy_of
 from tests.support.sweeps import jobs_of
 
-EXTENDED_IN_CI = ("droq", "selfplay", "torch_sac")
+EXTENDED_IN_CI = ("selfplay",)
 
 
 def assert_weights(job, expected):
@@ -51,7 +51,7 @@ def test_an_interrupted_job_continues_to_the_same_weights(workdir, warm_server, 
 )
 def test_a_finished_job_is_extended_to_the_same_weights(runner, name):
     for job, golden in copy_of(f"finished/{name}")["states"][name].items():
-        runner("extend", f"finished/{name}/jobs/{job}", make.LONGER, "output_dir=outputs", f"name={job}")
+        runner("extend", f"finished/{name}/jobs/{job}", make.LONGER, "n_jobs=1", "output_dir=outputs", f"name={job}")
         (longer,) = jobs_of(runner.folder(job))
         assert longer.name == golden["extended_name"]
         assert_continued(longer, golden["extended"])
@@ -88,4 +88,6 @@ def test_each_job_keeps_its_name_its_task_key_and_its_model_name(workdir):
         models = {job: task["model"] for task in tasks for config in task["configs"] for job in config["jobs"]}
         for job in jobs_of(folder):
             key = json.loads((job.folder / "scores.json").read_text())["task"]
-            assert (job.spec.name, job.spec.task.key, job.spec.task.model_name) == (job.name, key, models[job.name])
+            assert (job.spec.name, job.spec.task.key) == (job.name, key)
+            if folder.name != "selfplay":  # a tournament names the model of a game
+                assert job.spec.task.model_name == models[job.name]

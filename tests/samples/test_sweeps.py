@@ -52,7 +52,8 @@ def test_playing_a_finished_sweep_again_gives_its_scores(golden, runner, name):
 def test_a_new_seed_joins_the_configs_of_a_finished_sweep(golden, runner):
     folder, expected = runner.folder("finished"), golden["finished"]["ranking"]
     shutil.copy(next(folder.glob("jobs/*/code/*/sample_envs.py")), ".")
-    runner(*make.TINY, *make.FINISHED["finished"], "seed=2", "name=finished")
+    words = [word for word in make.TINY if word != "n_jobs=2"]  # workers would take seconds to start
+    runner(*words, *make.FINISHED["finished"], "seed=2", "n_jobs=1", "name=finished")
 
     assert [config.seeds for config in only_task(folder).configs] == [(0, 1, 2), (0, 1, 2)]
     found = make.ranking(folder)
@@ -61,7 +62,7 @@ def test_a_new_seed_joins_the_configs_of_a_finished_sweep(golden, runner):
 
 
 def test_the_leading_config_of_a_finished_sweep_is_extended(golden, runner):
-    runner("extend", "outputs/finished", make.LONGER, "name=on")
+    runner("extend", "outputs/finished", make.LONGER, "n_jobs=1", "name=on")
     leader = only_task(runner.folder("finished")).configs[0]
     for job in jobs_of(runner.folder("on")):
         assert job.result.timesteps == 128 and "Resuming from step 96" in job.log_file.read_text()
