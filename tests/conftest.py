@@ -1,12 +1,18 @@
 import gc
 import os
 import shutil
+import signal
+import sqlite3
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import Phase, settings
+from matplotlib.axis import Axis
+from sqlalchemy import event
+from sqlalchemy.pool import Pool
 
 from pipeline.config.hydra.compose import Composer
 from pipeline.launch.session import PRELOAD
@@ -30,9 +36,14 @@ for name in [name for name in os.environ if name.startswith("MLFLOW_") or name =
     del os.environ[name]
 os.environ.update(DEFAULTS)  # the tests use MLflow themselves
 gc.set_threshold(100_000)  # as the command does: with torch and MLflow loaded, each full collection takes long
+os.fsync = os.fstat  # no test cuts the power, and a sweep would wait for the disk a hundred times
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background, and children would inherit that
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
+_LONG_TEST_SECONDS = 2 * 3600  # the limit for other tests is in pyproject.toml
 _SLOW_FIXTURES = {"server", "warm_server"}
 _QUICK_CASES = 2
+_FILES_OF_LONGEST_TESTS = {"test_outage.py", "test_launchers.py", "test_verbs_in_any_order.py", "test_wheel.py"}
 
 
 def pytest_addoption(parser):
@@ -49,11 +60,29 @@ def pytest_collection_modifyitems(config, items):
     if config.option.quick:
         cases = Counter()
         items[:] = filter(is_quick, items)
+    for item in items:
+        if item.get_closest_marker("long") or item.path.parent.name == "gpu":
+            item.add_marker(pytest.mark.timeout(_LONG_TEST_SECONDS))
+    # The longest tests come first, so that no worker is still busy with one when the others have finished.
+    items.sort(key=lambda item: item.path.name not in _FILES_OF_LONGEST_TESTS)
+
+
+@event.listens_for(Pool, "connect")
+def _commit_without_waiting_for_the_disk(connection, _):
+    with suppress(sqlite3.DatabaseError):  # some tests damage the store
+        connection.execute("PRAGMA synchronous=OFF")
+
+
+@pytest.fixture(autouse=True)
+def _axes_drawn_only_for_the_reports_tests(request, monkeypatch):
+    """Laying out the ticks is most of the cost of a sweep's report. Every test still draws the charts' data."""
+    if request.path.parent.name != "report":
+        monkeypatch.setattr(Axis, "draw", lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _shipped_configs_composed_once():
-    """Hydra takes a fifth of a second each time, and gives the same for the same choices among the shipped files."""
+    """Remembers what Hydra composes from the shipped files, since that takes a fifth of a second each time."""
     compose, known = Composer._compose, {}
 
     def remembering(self, choices):
@@ -71,20 +100,20 @@ def _shipped_configs_composed_once():
 
 @pytest.fixture(scope="session")
 def server():
-    """A fork server that preloads nothing."""
+    """Yields a fork server that preloads nothing."""
     with ForkServer() as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def warm_server():
-    with ForkServer([*PRELOAD, "torch._dynamo"]) as running:
+    with ForkServer([*PRELOAD, "tests.support.warm"]) as running:
         yield running
 
 
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
-    """An empty current directory. What loading a user's code adds to the import path is undone."""
+    """Makes an empty folder the current one. What loading a user's code adds to the import path is undone."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path

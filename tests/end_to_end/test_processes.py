@@ -1,11 +1,11 @@
-"""The command as a process: signals, pipes, terminals and other sweeps."""
+"""Runs the command as a process, with signals, pipes, terminals and other sweeps."""
 
 import os
 import pty
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -16,17 +16,25 @@ from tests.support.sweeps import TINY, jobs_of, mlflow_runs, start, wait_until
 ENDLESS = ("-m", *TINY, "seed=0,1,2", "n_jobs=2", "train.total_timesteps=1e9", "train.checkpoint_every=500")
 
 
-def started_sweep(folder, *words, **options):
-    process = start(folder, *ENDLESS, *words, "name=long", start_new_session=True, **options)
-    wait_until(lambda: sum(bool(job.checkpoints) for job in jobs_of(folder / "outputs/long")) == 2)
-    return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+@pytest.fixture
+def started_sweep():
+    """Starts an endless sweep, and returns it with its descendants' ids. It is killed when the test ends."""
+
+    def started(folder, *words, **options):
+        process = start(folder, *ENDLESS, *words, "name=long", start_new_session=True, **options)
+        undo.callback(process.kill)
+        wait_until(lambda: sum(bool(job.checkpoints) for job in jobs_of(folder / "outputs/long")) == 2)
+        return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+
+    with ExitStack() as undo:
+        yield started
 
 
 @pytest.mark.parametrize(("number", "vec"), [(signal.SIGINT, "dummy"), (signal.SIGTERM, "subproc")])
-def test_a_signal_leaves_no_process_and_no_open_run(tmp_path, number, vec):
+def test_a_signal_leaves_no_process_and_no_open_run(started_sweep, tmp_path, number, vec):
     process, family = started_sweep(tmp_path, f"env.vec={vec}")
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-    out, _ = process.communicate()
+    out, _ = process.communicate(timeout=90)
 
     assert process.returncode == 128 + number
     assert survivors(family) == []
@@ -53,8 +61,8 @@ ctypes.CDLL.prctl = None
 """
 
 
-def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(runner, workdir):
-    """With no call that only Linux has, and with a temporary folder too long for a socket."""
+def test_a_killed_driver_takes_its_jobs_along_and_the_next_one_closes_its_runs(started_sweep, runner, workdir):
+    """The driver runs without the calls that only Linux has, and its temporary folder is too long for a socket."""
     (long := workdir / ("é" * 40)).mkdir()
     (long / "sitecustomize.py").write_text(AS_ON_MACOS)
     variables = {"TMPDIR": str(long), "PYTHONPATH": f"{long}:{ROOT}"}

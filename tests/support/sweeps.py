@@ -51,7 +51,7 @@ class Runner:
         return outcome
 
     def sweep(self, *words, name="sweep", expect=0):
-        """A tiny sweep. Returns its folder."""
+        """Runs a tiny sweep, and returns its folder."""
         self.last = self("-m", *TINY, "n_jobs=1", *words, f"name={name}", expect=expect)
         return self.folder(name)
 
@@ -60,7 +60,7 @@ class Runner:
 
 
 def start(folder, *words, **options):
-    """The command in a process of its own, as a user would start it."""
+    """Starts the command in a process of its own, as a user would."""
     return subprocess.Popen(
         [sys.executable, "-m", "pipeline", *words],
         cwd=folder,
@@ -80,7 +80,7 @@ def wait_until(condition, patience=90):
 
 def answer(url):
     try:
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30).read().decode()
     except OSError:
         return None
 
@@ -111,7 +111,7 @@ def mlflow_runs(root):
 
 
 def name_of(run):
-    """Less the settings that every tiny sweep has."""
+    """Returns the run's name without the settings that every tiny sweep has."""
     return run.info.run_name.partition(" n_steps=32 net_arch=[8]")[0]
 
 
