@@ -1,24 +1,25 @@
-"""Against a real `mlflow server`, which keeps the artifacts too."""
+"""These tests use a real `mlflow server`, which keeps the artifacts too."""
 
 import os
+import select
 import socket
+import socketserver
 import subprocess
 import sys
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import pipeline
 from tests.support.config import write
 from tests.support.sweeps import (
-    TINY,
     answer,
     artifacts_of,
     jobs_of,
     mlflow_client,
     mlflow_runs,
     only_task,
-    start,
     wait_until,
 )
 
@@ -34,52 +35,84 @@ class Gated(Steady):
 """
 
 
-@contextmanager
-def mlflow_server(folder, port):
+@pytest.fixture
+def server_port(workdir):
     from pipeline.tracking.stores.sqlite import ensure_store
 
-    ensure_store(folder / "server/mlflow.db")
-    options = [
-        "--backend-store-uri",
-        "sqlite:///mlflow.db",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    ensure_store(workdir / "server/mlflow.db")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port {port} --workers 1".split()
     with subprocess.Popen(
         [sys.executable, "-m", "mlflow", "server", *options],
-        cwd=folder / "server",
+        cwd=workdir / "server",
         env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as process:
         try:
-            wait_until(lambda: answer(f"http://127.0.0.1:{port}/health"))
-            yield
+            wait_until(lambda: answer(f"http://127.0.0.1:{port}/health"), patience=240)
+            yield port
         finally:
             process.terminate()
-    wait_until(lambda: not answer(f"http://127.0.0.1:{port}/health"))
 
 
-@pytest.mark.long
-def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir, monkeypatch):
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes connections on to the server. Closing it is an outage, and saves starting the server a second time."""
+
+    allow_reuse_address, is_open = True, True
+
+    def __init__(self, port, server_port):
+        super().__init__(("127.0.0.1", port), None)
+        self.port, self.server_port = self.server_address[1], server_port
+
+    def finish_request(self, client, _):
+        with socket.create_connection(("127.0.0.1", self.server_port)) as server, suppress(OSError):
+            while self.is_open:
+                for source in select.select([client, server], [], [], 0.1)[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (server if source is client else client).sendall(data)
+
+    def cut(self):
+        self.is_open = False
+        self.shutdown()
+        self.server_close()
+
+
+@contextmanager
+def relay_to(server_port, port=0):
+    relay = Relay(port, server_port)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(relay.serve_forever, 0.1)
+        try:
+            yield relay
+        finally:
+            relay.cut()
+
+
+@pytest.mark.slow
+def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir, server_port, monkeypatch):
+    def cut_during_training():
+        try:
+            wait_until(lambda: any("validation/mean" in run.data.metrics for run in mlflow_runs(uri)), patience=240)
+            relay.cut()
+        finally:
+            write(workdir / "gate", "")
+
     monkeypatch.setenv("LOGIN", "p@ss/word")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    uri, folder = f"http://127.0.0.1:{port}", workdir / "outputs/sweep"
     write(workdir / "gated.py", GATED)
-    words = ("env.id=gated.py:Gated", "train.total_timesteps=2048", "train.checkpoint_every=512", "name=sweep")
-    with mlflow_server(workdir, port):
-        process = start(workdir, *TINY, *words, f"tracking.uri='http://me:${{secret:LOGIN}}@127.0.0.1:{port}'")
-        wait_until(lambda: any("validation/mean" in run.data.metrics for run in mlflow_runs(uri)))
-    write(workdir / "gate", "")
-    out, _ = process.communicate()
-    assert process.returncode == 0 and "Winner" in out and "resume outputs/sweep" in out
+    words = ("env.id=gated.py:Gated", "algo=a2c", "train.engine=sb3")
+    words += ("train.total_timesteps=2048", "train.checkpoint_every=512")
+    with relay_to(server_port) as relay, ThreadPoolExecutor() as threads:
+        uri = f"http://127.0.0.1:{relay.port}"
+        outage = threads.submit(cut_during_training)
+        folder = runner.sweep(*words, f"tracking.uri='http://me:${{secret:LOGIN}}@127.0.0.1:{relay.port}'")
+        outage.result()
+    assert only_task(folder).best and "resume outputs/sweep" in runner.last.out + runner.last.err
+    assert {run.info.status for run in mlflow_runs(f"http://127.0.0.1:{server_port}")} == {"RUNNING"}
 
-    with mlflow_server(workdir, port):
+    with relay_to(server_port, relay.port):
         runner("resume", folder)
         client, (job,), (child, parent) = mlflow_client(uri), jobs_of(folder), mlflow_runs(uri)
         assert (child.info.status, parent.info.status) == ("FINISHED", "FINISHED")
