@@ -2,22 +2,19 @@ import gc
 import os
 import shutil
 import signal
-import sqlite3
 import sys
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import Phase, settings
 from matplotlib.axis import Axis
-from sqlalchemy import event
-from sqlalchemy.pool import Pool
 
 from pipeline.config.hydra.compose import Composer
 from pipeline.launch.session import PRELOAD
 from pipeline.processes import ForkServer
 from pipeline.tracking.settings import DEFAULTS
+from tests.support import shortcuts
 from tests.support.sweeps import Runner
 
 pytest.register_assert_rewrite("tests.support.fused", "tests.support.torch_engine")
@@ -36,7 +33,7 @@ for name in [name for name in os.environ if name.startswith("MLFLOW_") or name =
     del os.environ[name]
 os.environ.update(DEFAULTS)  # the tests use MLflow themselves
 gc.set_threshold(100_000)  # as the command does: with torch and MLflow loaded, each full collection takes long
-os.fsync = os.fstat  # no test cuts the power, and a sweep would wait for the disk a hundred times
+shortcuts.in_every_process()
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background, and children would inherit that
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -65,12 +62,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.timeout(_LONG_TEST_SECONDS))
     # The longest tests come first, so that no worker is still busy with one when the others have finished.
     items.sort(key=lambda item: item.path.name not in _FILES_OF_LONGEST_TESTS)
-
-
-@event.listens_for(Pool, "connect")
-def _commit_without_waiting_for_the_disk(connection, _):
-    with suppress(sqlite3.DatabaseError):  # some tests damage the store
-        connection.execute("PRAGMA synchronous=OFF")
 
 
 @pytest.fixture(autouse=True)
@@ -108,6 +99,7 @@ def server():
 @pytest.fixture(scope="session")
 def warm_server():
     with ForkServer([*PRELOAD, "tests.support.warm"]) as running:
+        shortcuts.in_the_driver()  # which imports MLflow, so tests that run no command do without
         yield running
 
 

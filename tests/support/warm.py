@@ -1,19 +1,43 @@
 """Prepares the tests' fork server, which imports this module, so that its hundreds of children start quickly.
 
-The tests in `end_to_end` that start the command as a process run without any of this.
+A test that starts the command as a process runs without any of this.
 """
 
-import os
+import pickle
 from multiprocessing.context import ForkContext
+from pathlib import Path
 
 import gymnasium.envs.classic_control  # noqa: F401
 import torch._dynamo  # noqa: F401 (torch imports it when the first optimiser is made)
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.plugins import Plugins
 from hydra_plugins.hydra_joblib_launcher import _core  # noqa: F401
 from joblib.externals.loky import process_executor
 
-from pipeline.config.command import Command
-from pipeline.config.hydra.compose import Composer
+from pipeline import provenance
+from pipeline.config.command import CONF
+from pipeline.fields import Spec
+from pipeline.processes import server
+from pipeline.storage import store
+from pipeline.training import loop
+from tests.support import shortcuts
+
+_load_configuration = ConfigLoaderImpl.load_configuration
+
+
+def _composed_once(loader, config_name, overrides, run_mode, **options):
+    """Keeps what Hydra composes from the shipped files alone, since each launch and each job would compose it again."""
+    folders = {each.path.partition("://")[2] for each in loader.get_search_path().get_path() if "checked:" in each.path}
+    reads_more = any(part in word for word in overrides for part in ("experiment", "env_copy", "searchpath"))
+    if folders != {str(CONF)} or reads_more:
+        return _load_configuration(loader, config_name, overrides, run_mode, **options)
+    file = Path(server.origin).with_name(store.fingerprint([config_name, overrides, run_mode.name, options]))
+    if not file.exists():
+        with store.staged(file) as draft:
+            draft.write_bytes(pickle.dumps(_load_configuration(loader, config_name, overrides, run_mode, **options)))
+    config = pickle.loads(file.read_bytes())
+    config.hydra.runtime.cwd = str(Path.cwd())
+    return config
 
 
 class _ForkedWorkers(ForkContext):
@@ -23,9 +47,18 @@ class _ForkedWorkers(ForkContext):
         return "loky"  # joblib refuses a context that says that it forks
 
 
+def _build_validators(model):
+    """Builds what pydantic would otherwise build in each child, when that first reads a record."""
+    for subclass in model.__subclasses__():
+        subclass.model_rebuild(raise_errors=False)
+        _build_validators(subclass)
+
+
+# MLflow takes longer to store a hundred points than a tiny job takes to train. tests/training uses the real number.
+loop.POINTS_PER_CURVE = 16
+shortcuts.in_every_process()
+ConfigLoaderImpl.load_configuration = _composed_once
 process_executor.get_context = _ForkedWorkers
-os.fsync = os.fstat  # see conftest.py
 Plugins.instance()
-Composer(Command()).config(
-    {"algo": "a2c"}, ["hydra.sweep.dir=.", "hydra.output_subdir=null"]
-)  # fills the parsers' caches
+_build_validators(Spec)
+provenance.environment()  # which remembers the libraries' versions
