@@ -55,7 +55,7 @@ def _build_validators(model):
 
 
 # MLflow takes longer to store a hundred points than a tiny job takes to train. tests/training uses the real number.
-loop.POINTS_PER_CURVE = 16
+loop.POINTS_PER_CURVE = 32
 shortcuts.in_every_process()
 ConfigLoaderImpl.load_configuration = _composed_once
 process_executor.get_context = _ForkedWorkers
