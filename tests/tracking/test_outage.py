@@ -91,7 +91,6 @@ def relay_to(server_port, port=0):
             relay.cut()
 
 
-@pytest.mark.slow
 def test_after_an_outage_resume_brings_every_point_and_checkpoint_there_once(runner, workdir, server_port, monkeypatch):
     def cut_during_training():
         try:
