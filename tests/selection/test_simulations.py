@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pipeline.errors import NotFinite
 from pipeline.evaluation.score_cache import Candidate, EpisodeResult
 from pipeline.selection.entries import Config, RunEntry
 from pipeline.selection.select import select
@@ -50,6 +51,16 @@ def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds):
         declared += "No clear winner" not in world.select().verdict
     print(f"{configs} configs, {seeds} seeds: {declared / trials:.1%}")
     assert declared / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5
+
+
+def test_a_nan_that_only_random_play_meets_is_a_failure():
+    world = World(0)
+    world.add_run("a", 0, [0.0])
+
+    def play(requests):
+        return ((each, NotFinite("NaN at step 3") if each.at_random else own) for each, own in world.play(requests))
+
+    assert [failure.error for failure in select(world.entries, play).failed] == ["NaN at step 3"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
-from pipeline.selection.wording.labels import config_labels
+from pipeline.selection.wording.labels import config_labels, method_labels
 from pipeline.selection.wording.verdict import number, verdict
 
 
@@ -41,3 +43,40 @@ def test_a_failed_seed_is_shown_but_not_averaged():
 @pytest.mark.parametrize(("value", "text"), [(500.0, "500"), (-0.0, "0"), (-141.26, "-141.3"), (2e-7, "2e-07")])
 def test_numbers_are_brief(value, text):
     assert number(value) == text
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "labels"),
+    [
+        ({"env.wrappers": ["envs.py:Delay"]}, {"env.wrappers": []}, ["wrappers=[Delay]", "wrappers=[]"]),
+        ({"env.wrappers": ["a.py:W"]}, {"env.wrappers": ["b.py:W"]}, ['wrappers=["a.py:W"]', 'wrappers=["b.py:W"]']),
+        (
+            {"env.normalize.norm_obs": True, "env.normalize.clip_obs": 10},
+            {"env.normalize": False},
+            ["normalize=true", "normalize=false"],
+        ),
+        (
+            {"algo.use_sde": True, "train.engine": "sb3"},
+            {"algo.use_sde": False, "train.engine": "fused"},
+            ["use_sde=true", "use_sde=false"],
+        ),
+        ({"train.engine": "sb3"}, {"train.engine": "fused"}, ["engine=sb3", "engine=fused"]),
+    ],
+)
+def test_a_label_names_the_cause_of_a_difference(one, other, labels):
+    assert list(config_labels([config("a", **one), config("b", **other)]).values()) == [f"ppo {x}" for x in labels]
+
+
+def test_a_method_has_one_label_on_every_task_and_another_for_each_version_of_its_code():
+    def variant(key, n_steps, version, **settings):
+        return replace(config(key, **{"algo.n_steps": n_steps}, **settings), code={"method.py": version})
+
+    tasks = [[variant("a", 32, "old")], [variant("b", 2048, "old")]]  # a preset gives each env its own n_steps
+    assert method_labels(tasks) == {"a": "ppo", "b": "ppo"}
+    tasks[1] = [variant("b", 2048, "new")]
+    assert method_labels(tasks) == {"a": "ppo method.py@old", "b": "ppo method.py@new"}
+
+
+def test_a_gap_that_chance_could_explain_is_not_called_a_tie():
+    assert verdict(ranked(a=[5, 9], b=[4, 8])).endswith("but chance could explain its lead over b (6).")
+    assert verdict(ranked(a=[5, 9], b=[9, 5])).endswith("a has a test mean of 7 over 2 seeds, and so does b.")

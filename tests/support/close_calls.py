@@ -1,5 +1,6 @@
 """Envs on which a careless comparison picks the wrong agent. Name them as `tests.support.close_calls:Class`."""
 
+import os
 from pathlib import Path
 
 import gymnasium as gym
@@ -53,9 +54,9 @@ class RewardingZero(Rewarding):
 class Priced(Steady):
     """Pays for each action the price that `prices.txt` in the current folder gives it, and some noise."""
 
-    def __init__(self):
+    def __init__(self, file=None):
         super().__init__(length=1)
-        self.prices = [float(word) for word in Path("prices.txt").read_text().split()]
+        self.prices = [float(word) for word in Path(file or "prices.txt").read_text().split()]
 
     def observe(self):
         return np.ones(2, np.float32)
@@ -77,6 +78,22 @@ class Windy(Guess):
 class Calm(gym.RewardWrapper):
     def reward(self, reward):
         return reward - self.unwrapped.wind
+
+
+class Easy(Steady):
+    """Pays for repeating the last action, so that even an untrained agent beats random play."""
+
+    def observe(self):
+        return np.ones(2, np.float32)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        reward, self.last = float(self.steps > 1 and action == self.last), action
+        return observation, reward + float(os.environ.get("BONUS", "0")), *rest
+
+
+class Easier(Easy):
+    pass
 
 
 UP, DOWN = (f"[{CLOSE_CALLS}:{name}]" for name in ("Rewarding", "RewardingZero"))

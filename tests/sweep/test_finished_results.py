@@ -8,6 +8,7 @@ import pytest
 
 import pipeline
 from pipeline.records import Selection
+from pipeline.selection.wording.verdict import best_agent
 from pipeline.storage import store
 from pipeline.sweep import driver, layout
 from tests.support.boards import BOARDS
@@ -57,7 +58,7 @@ def test_a_checkpoint_that_lost_takes_neither_the_alias_nor_a_merged_report(runn
     assert lucky.validation_mean > task.best.validation_mean  # over its few episodes
     assert "The champion is still version 1" in runner("evaluate", close / lucky.source, "name=look").out
     runner("report", "outputs/look", close, "--out", "both.html")
-    assert f"It is outputs/sweep/{task.best.source} " in Path("both.html").read_text()
+    assert best_agent(task).partition(". ")[0] in Path("both.html").read_text()
 
 
 def test_a_result_stays_when_its_env_cannot_be_built_and_changes_with_its_data(runner, workdir, monkeypatch):
@@ -79,6 +80,15 @@ def test_a_result_stays_when_its_env_cannot_be_built_and_changes_with_its_data(r
     assert "since compare.margin changed. The winner is the same." in runner("resume", folder).out
     write(workdir / "prices.txt", "0 5")
     assert "has changed, since prices.txt changed" in runner("resume", folder).out
+
+
+def test_a_task_that_cannot_be_scored_again_keeps_its_result_beside_another_on_the_same_env(runner, workdir):
+    for name in ("one.txt", "two.txt"):
+        write(workdir / name, f"0 {len(name) + ord(name[0])}")
+    before = Selection.read(folder := runner.sweep(*PRICED, "env.kwargs.file=one.txt,two.txt"))
+    write(workdir / "one.txt", "n/a")
+    assert "The earlier result and its winner stay" in runner("resume", folder, expect=1).err
+    assert Selection.read(folder) == before and len(list(folder.glob("best/*"))) == 2
 
 
 def test_an_extension_is_complete_or_absent_whenever_it_is_stopped(runner, close, warm_server, monkeypatch):

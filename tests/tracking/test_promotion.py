@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.records import Selection
+from pipeline.selection.merge import merge
 from tests.support.close_calls import CLOSE_CALLS, DOWN, TAUGHT, UP
 from tests.support.config import write
 from tests.support.sweeps import mlflow_client, only_task
@@ -66,9 +68,29 @@ def test_another_rule_decides_again_but_a_resume_leaves_an_alias_that_the_user_h
     write(workdir / "prices.txt", "5.5 5.0")
     folder = runner.sweep(*PRICED, *TAUGHT, f"env.wrappers={DOWN}", "tracking.model=plant")
     assert "The champion is still version 1" in runner.last.out
-    assert "It replaces version 1" in runner("resume", folder, "tracking.promote=higher").out
+    assert "would become" in runner("resume", folder, "tracking.promote=higher", "tracking.register=false").out
+    assert "It replaces version 1" in runner("resume", folder, "tracking.register=true").out
     mlflow_client(workdir / "outputs").set_registered_model_alias("plant", "champion", "1")
     assert "the alias stays as it was set" in runner("resume", folder).out
+
+
+def test_a_champion_is_not_compared_on_code_that_has_since_been_edited(runner, workdir):
+    write(workdir / "prices.txt", "0 5")
+    write(workdir / "plant.py", code := f"from {CLOSE_CALLS} import Priced\n")
+    runner.sweep("env.id=plant.py:Priced", *TAUGHT, "tracking.model=plant")
+    write(workdir / "plant.py", f"{code}EDITION = 2\n")
+    runner("extend", "outputs/sweep", "train.total_timesteps=160", "name=longer")
+    promotion = only_task(runner.folder("longer")).promotion
+    assert (promotion.reason, promotion.champion) == ("not_compared", 1)
+    assert "with env.id=plant.py:Priced" in promotion.message
+
+
+def test_means_that_were_played_under_other_variables_are_not_compared(runner):
+    words = (f"env.id={CLOSE_CALLS}:Easy", "algo=a2c", "train.total_timesteps=32")
+    plain, bonus = runner.sweep(*words, name="plain"), runner.sweep(*words, "seed=1", "+hydra.job.env_set.BONUS=10")
+    comparison = only_task(bonus).promotion.comparison
+    assert (comparison.winner_mean, comparison.champion_mean) == (54, 54)
+    assert len(merge({each.name: Selection.read(each) for each in (plain, bonus)}).tasks) == 2
 
 
 def test_one_name_cannot_stand_for_several_envs(runner):
