@@ -53,7 +53,7 @@ def test_a_droq_agent_exports_as_sac(workdir, engine, observations):
 def test_maskable_ppo_never_plays_an_illegal_move(runner, workdir, in_info, vec):
     words = (f"env.id={OWN}:Strict", f"env.kwargs.in_info={in_info}", "env.n_envs=2", f"env.vec={vec}")
     folder = runner.sweep("algo=MaskablePPO", *words, f"eval.deterministic={in_info}")
-    assert "A random policy scores 5" in runner.last.out
+    assert "Random play scores 5" in runner.last.out
     runner("play", folder, "--video", "legal.gif", "--episodes", "5")
 
     agent = pipeline.load_agent(folder)

@@ -21,7 +21,7 @@ def test_a_sweep_leaves_jobs_a_leaderboard_and_a_winner(runner):
     assert [float(row["mean"]) for row in rows] == sorted((sum(m) / 2 for m in means.values()), reverse=True)
     winner = pipeline.load_agent(folder)
     assert winner.manifest == pipeline.load_agent(folder / task.best.source).manifest
-    assert "Winner: outputs/sweep/best/CartPole-v1" in runner.last.out
+    assert "The best agent is saved in outputs/sweep/best/CartPole-v1" in runner.last.out
     assert not (folder / "launcher.log").exists()
     assert "-m pipeline ui" in runner.last.out
     assert "\x1b" not in runner.last.out and runner.last.err == ""
