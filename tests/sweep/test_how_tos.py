@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,26 @@ from tests.support.sweeps import only_task
 
 BRIEF = ("train.total_timesteps=120", "train.checkpoint_every=1000", "n_jobs=1")
 BRIEF += ("eval.episodes=2", "eval.max_episodes=2", "eval.test_episodes=2")
+
+
+def test_the_tutorial(runner, workdir, capsys):
+    *listings, use = blocks("tutorial.md", "python")
+    for name, listing in zip(("tank.py", "controller.py"), listings, strict=True):
+        assert Path(shutil.copy(ROOT / "docs/examples" / name, workdir)).read_text().endswith(listing)
+    check, train, extend, more_seeds, export = commands("tutorial.md")
+    assert "Warning" not in runner(*check).out
+
+    runner(*train, *BRIEF, "algo=sac", "seed=0")
+    (pi,) = only_task(runner.folder("tank")).baselines
+    assert pi.outcome == "worse" and -10 < pi.test_mean < 0  # the agent has hardly trained, and the PI controller works
+    runner(*extend, "train.total_timesteps=130")
+    runner(*more_seeds)
+    assert only_task(runner.folder("tank")).configs[0].seeds == (0, 3, 4)
+
+    exec(use, {})
+    assert capsys.readouterr().out.splitlines()[-1].startswith("59 ")
+    runner(*export)
+    assert (workdir / "tank_agent/model_card.md").exists()
 
 
 def test_comparing_two_ideas(runner, workdir):
