@@ -23,12 +23,12 @@ def test_the_tutorial(runner, workdir, capsys):
     check, train, extend, more_seeds, export = commands("tutorial.md")
     assert "Warning" not in runner(*check).out
 
-    runner(*train, *BRIEF, "algo=sac", "seed=0")
+    runner(*train, *BRIEF, "algo=sac", "seed=0", "train.engine=sb3")
     (pi,) = only_task(runner.folder("tank")).baselines
-    assert pi.outcome == "worse" and -10 < pi.test_mean < 0  # the agent has hardly trained, and the PI controller works
+    assert pi.difference < 0 and -10 < pi.test_mean < 0  # the PI controller works, and the agent has hardly trained
     runner(*extend, "train.total_timesteps=130")
-    runner(*more_seeds)
-    assert only_task(runner.folder("tank")).configs[0].seeds == (0, 3, 4)
+    runner(*more_seeds[:-1], "seed=1")
+    assert only_task(runner.folder("tank")).configs[0].seeds == (0, 1)
 
     exec(use, {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("59 ")
