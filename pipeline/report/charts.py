@@ -1,7 +1,9 @@
 """The report's charts, as SVG. They hold numbers only: names are in the page, where they stay text."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import matplotlib
@@ -10,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, TaskSelection
 from pipeline.search.record import SearchRecord
+from pipeline.tracking.appearance import PALETTE
 
-# After Okabe and Ito's colours, which stay distinct for colour-blind readers. These show on white and on black.
-COLOURS = ("#1f86c8", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9467bd", "#8a8a8a")
 _INK = "#010101"  # becomes the page's text colour, which follows the reader's dark mode
 _STYLE = {
     **dict.fromkeys(
@@ -29,7 +31,10 @@ _STYLE = {
     "axes.grid": True,
     "grid.alpha": 0.1,
     "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
 }
+_BASELINE_LINES = [(_INK, "solid"), ("#888888", "solid"), (_INK, "dotted"), (_INK, "dashed"), ("#888888", "dotted")]
+_RANDOM_LINE = "#888888", "dashed"
 
 
 class Curve(NamedTuple):
@@ -37,11 +42,42 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-def learning_curves(configs: Sequence[Sequence[Curve]], task: TaskSelection) -> str:
-    """For each config, the mean over its seeds and a band from the lowest to the highest."""
+class Reference(NamedTuple):
+    """A baseline or random play, with its test score and its line. Matplotlib and CSS share the names of styles."""
+
+    name: str
+    score: float
+    colour: str
+    style: str
+
+
+def baselines(task: TaskSelection) -> list[Reference]:
+    lines = zip(task.baselines, cycle(_BASELINE_LINES))
+    return [Reference(each.name, each.test_mean, *line) for each, line in lines]
+
+
+def references(task: TaskSelection | None, in_training: bool = False) -> list[Reference]:
+    """Returns the level lines for a chart of validation scores, or of training returns.
+
+    Baselines and random play are scored on the test episodes, so they are left out if those may be on another scale.
+    """
+    if (
+        not task
+        or task.eval.test_env_kwargs
+        or task.eval.test_scenarios
+        or (in_training and task.eval.metric != "return")
+    ):
+        return []
+    if task.random_mean is None or RANDOM in task.eval.baselines.values():
+        return baselines(task)
+    return [*baselines(task), Reference("random play", task.random_mean, *_RANDOM_LINE)]
+
+
+def learning_curves(by_colour: Mapping[str, Sequence[Curve]], task: TaskSelection) -> str:
+    """Draws each config's mean over its seeds, in a band from the lowest to the highest. The last config is on top."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("training return", task if task.eval.metric == "return" else None)
-        for colour, curves in zip(COLOURS, configs, strict=False):
+        axes = _axes("reward per training episode", references(task, in_training=True))
+        for colour, curves in by_colour.items():
             if curves:
                 steps = np.linspace(max(c.steps[0] for c in curves), min(c.steps[-1] for c in curves), 100)
                 scores = np.array([np.interp(steps, *curve) for curve in curves])
@@ -50,63 +86,80 @@ def learning_curves(configs: Sequence[Sequence[Curve]], task: TaskSelection) -> 
         return _svg(axes)
 
 
-def ratings_over_training(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> str:
-    """A line for each run."""
+def rating(candidate: CandidateScore, task: TaskSelection) -> float | None:
+    """Returns a finalist's rating in the tournament, and any other checkpoint's against the common opponents."""
+    finalists = task.tournament.finalists if task.tournament else ()
+    place = PurePosixPath(candidate.source).parts[-3:]  # a report on several sweeps puts their folders in front
+    return next((each.rating for each in finalists if PurePosixPath(each.source).parts[-3:] == place), candidate.rating)
+
+
+def ratings_over_training(by_colour: Mapping[str, Sequence[CandidateScore]], task: TaskSelection) -> str:
+    """Draws a line for each run, and a ring round the best agent."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("rating", None)
-        for colour, own in zip(COLOURS, configs, strict=False):
-            for job in sorted({candidate.job for candidate in own}):
-                points = sorted((c.step, c.rating) for c in own if c.job == job and c.rating is not None)
-                axes.plot(*zip(*points, strict=True), color=colour, marker="o", markersize=3, alpha=0.8)
+        axes = _axes("rating")
+        for colour, own in by_colour.items():
+            for job in sorted({c.job for c in own}, key=lambda job: (job == task.best.job, job)):
+                points = sorted((c.step, rating(c, task)) for c in own if c.job == job and c.rating is not None)
+                axes.plot(*zip(*points, strict=True), color=colour, marker="o", markersize=3)
+            for best in (c for c in own if c.source == task.best.source):
+                _ring(axes, best.step, rating(best, task) or 0)
         return _svg(axes)
 
 
-def checkpoint_scores(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> str:
-    """A dot for each checkpoint, larger where it played more episodes."""
+def checkpoint_scores(by_colour: Mapping[str, Sequence[CandidateScore]], task: TaskSelection) -> str:
+    """Draws a dot for each checkpoint, larger where it played more episodes, and a ring round the best agent."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("validation score", task)
-        for colour, own in zip(COLOURS, configs, strict=False):
+        axes = _axes("validation score", references(task))
+        for colour, own in by_colour.items():
             sizes = [12 + 40 * c.episodes / task.eval.max_episodes for c in own]
             points = [c.step for c in own], [c.validation_mean for c in own]
-            axes.scatter(*points, sizes, color=colour, alpha=0.55, linewidths=0)
-        if has_best_agent(configs, task):
-            axes.scatter(task.best.step, task.best.validation_mean, 170, facecolors="none", edgecolors=_INK)
+            axes.scatter(*points, sizes, color=colour, alpha=0.7, linewidths=0, zorder=2)
+            if any(c.source == task.best.source for c in own):
+                _ring(axes, task.best.step, task.best.validation_mean)
+        return _svg(axes)
+
+
+def scenario_scores(task: TaskSelection, colour: str, noun: str) -> str:
+    """Draws the score of each baseline in each test scenario, and the best agent's on top of them."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes("test score", along=f"test {noun}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        numbers, marker = [each.number for each in task.scenarios], "o" if len(task.scenarios) <= 30 else ""
+        for line in baselines(task):
+            scores = [each.baselines[line.name] for each in task.scenarios]
+            axes.plot(numbers, scores, color=line.colour, linestyle=line.style, lw=1, marker=marker, markersize=3)
+        axes.plot(numbers, [each.score for each in task.scenarios], color=colour, marker=marker, markersize=4)
         return _svg(axes)
 
 
 def search_progress(record: SearchRecord, task: TaskSelection | None) -> str:
-    """A mark for each trial, and a line along the best finished one so far."""
+    """Draws a mark for each trial, and a line along the best finished one so far."""
     trials, sign = record.trials, record.space.start.eval.sign
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("validation score", task, along="trial")
+        axes = _axes("validation score", references(task), along="trial")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         numbers = {status: [t.number for t in trials if t.status == status] for status in ("pruned", "finished")}
         scores = {status: [record.best_of(t) for t in trials if t.status == status] for status in numbers}
-        axes.scatter(numbers["pruned"], scores["pruned"], 24, facecolors="none", edgecolors=COLOURS[-1], linewidths=0.8)
-        axes.scatter(numbers["finished"], scores["finished"], 30, color=COLOURS[0], linewidths=0, zorder=3)
+        axes.scatter(numbers["pruned"], scores["pruned"], 24, facecolors="none", edgecolors=PALETTE[-1], linewidths=0.8)
+        axes.scatter(numbers["finished"], scores["finished"], 30, color=PALETTE[0], linewidths=0, zorder=3)
         if len(best := sign * np.maximum.accumulate(sign * np.array(scores["finished"]))):
-            axes.step([*numbers["finished"], len(trials)], [*best, best[-1]], where="post", color=COLOURS[0], lw=1)
+            axes.step([*numbers["finished"], len(trials)], [*best, best[-1]], where="post", color=PALETTE[0], lw=1)
         failed = [trial.number for trial in trials if trial.status == "failed"]
-        axes.plot(failed, [0.03] * len(failed), "x", color=COLOURS[1], transform=axes.get_xaxis_transform())
+        axes.plot(failed, [0.03] * len(failed), "x", color=PALETTE[1], transform=axes.get_xaxis_transform())
         axes.set_xlim(right=len(trials) + 1)
         return _svg(axes)
 
 
-def has_best_agent(configs: Sequence[Sequence[CandidateScore]], task: TaskSelection) -> bool:
-    return any(each.source == task.best.source for own in configs for each in own)
+def _ring(axes: Axes, step: int, score: float) -> None:
+    axes.scatter(step, score, 170, facecolors="none", edgecolors=_INK, zorder=3, clip_on=False)
 
 
-def has_random_line(task: TaskSelection) -> bool:
-    """Random play is scored on the test episodes, which may be on another scale than validation's."""
-    return task.random_mean is not None and not (task.eval.test_env_kwargs or task.eval.test_scenarios)
-
-
-def _axes(quantity: str, task: TaskSelection | None, along: str = "env steps") -> Axes:
-    figure = Figure(figsize=(5.2, 3.1))
-    axes = figure.add_axes((0.14, 0.16, 0.83, 0.81), xlabel=along, ylabel=quantity)
+def _axes(quantity: str, lines: Sequence[Reference] = (), along: str = "training steps") -> Axes:
+    figure = Figure(figsize=(4.8, 3.0))
+    axes = figure.add_axes((0.19, 0.16, 0.77, 0.78), xlabel=along, ylabel=quantity)  # with room for the longest ticks
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if task and task.random_mean is not None and has_random_line(task):
-        axes.axhline(task.random_mean, color="#888888", linestyle="--", linewidth=1)
+    for line in lines:
+        axes.axhline(line.score, color=line.colour, linestyle=line.style, linewidth=1)
     return axes
 
 

@@ -1,7 +1,7 @@
 """Fills the report's template from sweeps' folders."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from pipeline.errors import InputError
+from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, Job, Selection, SweepRecord, TaskSelection
 from pipeline.report import charts
 from pipeline.search import outcome
@@ -16,9 +17,11 @@ from pipeline.search.record import SearchRecord
 from pipeline.selection.merge import merge
 from pipeline.selection.wording import tables, verdict
 from pipeline.storage import store
+from pipeline.tracking import appearance
 
 REPORT = "report.html"
 _CHECKPOINTS_LISTED, _TRIALS_LISTED, _SCENARIOS_LISTED = 10, 10, 5
+_IN_A_PLOT = len(appearance.PALETTE)
 
 
 def write_report(folders: Sequence[Path], file: Path) -> None:
@@ -28,14 +31,17 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
     else:
         home = file.parent
         selection = merge({store.relative(folder, home): own for folder, own in selections.items()})
+    colours = appearance.colours(selection.tasks)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = environment.get_template("page.html").render(
         title=", ".join(folder.name for folder in selections),
         selection=selection,
-        sections=[_section(task, home) for task in selection.tasks],
+        overall=verdict.overall(selection),
+        sections=[_section(task, home, colours) for task in selection.tasks],
         searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
         across_tasks=tables.across_tasks(selection),
-        colours=charts.COLOURS,
+        tables=tables,
+        colours=colours,
         commands=[command for folder in selections for command in _commands(folder)],
     )
     store.write_text(file, page)
@@ -50,7 +56,7 @@ def _selection(folder: Path) -> Selection:
 
 
 def _commands(folder: Path) -> list[str]:
-    """Without its name, a command makes a new sweep. One that was added to can be repeated only as a whole."""
+    """Returns the commands that run the sweep again as a new one. If it was added to, only `rerun` does that."""
     record = SweepRecord.read(folder)
     typed = [word for word in record.command if not word.lstrip("+").startswith("name=")]
     commands = [
@@ -60,63 +66,61 @@ def _commands(folder: Path) -> list[str]:
     return [shlex.join(["python", "-m", "pipeline", *words]) for words in commands]
 
 
-def _section(task: TaskSelection, home: Path) -> dict[str, Any]:
+def _section(task: TaskSelection, home: Path, colours: Mapping[str, str]) -> dict[str, Any]:
     by_job: dict[str, list[CandidateScore]] = {}
     for candidate in task.candidates:
         by_job.setdefault(candidate.job, []).append(candidate)
+    noun, colour = tables.scenario_noun(task), colours.get(task.best.label, appearance.PALETTE[0])
     return {
         "task": task,
         "figures": list(_key_figures(task)),
-        "leaderboard": tables.leaderboard(task),
         "checkpoints": tables.checkpoints(task, _CHECKPOINTS_LISTED),
-        "baselines": tables.baselines(task),
+        "scenarios": charts.scenario_scores(task, colour, noun) if task.baselines else None,
+        "colour": colour,
+        "baseline_lines": charts.baselines(task),
         "losses": list(tables.hardest_scenarios(task, _SCENARIOS_LISTED)),
         "winner": verdict.best_agent(task),
-        "plots": [_plots(task, first, by_job, home) for first in range(0, len(task.configs), len(charts.COLOURS))],
-        "tournament": tables.tournament(task),
-        "games": tables.games(task),
+        "plots": [_plots(task, first, by_job, home, colours) for first in range(0, len(task.configs), _IN_A_PLOT)],
     }
 
 
 def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
-    """What the first screen has beside the verdict: each with its title, its value, and how sure that is."""
+    """Yields the large numbers below the verdict, each as its title, its value and a line of detail."""
     best, (leader, *rivals) = task.best, task.configs
-    spread = f"95% interval {verdict.span(best.test_interval)}" if best.test_interval else "no interval"
-    who = f"{best.label}, step {best.step:,}"
-    yield (
-        "Best agent's test mean",
-        verdict.number(best.test_mean),
-        f"{'unreliable' if best.unreliable else spread}; {who}",
-    )
-    for rival in rivals[:1]:
-        gap = f"interval {verdict.span(rival.gap_interval)}" if rival.gap_interval else "no interval"
-        sure = {False: "more than chance explains", True: "could be chance", None: "too few seeds to tell"}
-        title = f"{leader.label} minus {rival.label}"
-        yield title, verdict.number(leader.mean - rival.mean), f"{gap}; {sure[rival.tied_with_leader]}"
+    spread = f"95% interval {verdict.span(best.test_interval)}" if best.test_interval else ""
+    yield "The best agent scores", verdict.number(best.test_mean), "unreliable" if best.unreliable else spread
+    for rival in (each for each in rivals[:1] if each.gap_interval and each.mean != leader.mean):
+        sure = "could be chance" if rival.tied_with_leader else "more than chance explains"
+        detail = f"{sure} (interval {verdict.span(rival.gap_interval)})"
+        yield f"{leader.label} minus {rival.label}", verdict.number(leader.mean - rival.mean), detail
     for each in task.games:
         yield f"Wins against {each.name}", verdict.percent(each.shares["wins"]), f"of {each.games:,} test games"
     for baseline in task.baselines:
-        yield (
-            f"The baseline {baseline.name}",
-            verdict.number(baseline.test_mean),
-            f"the best agent is {baseline.outcome}",
-        )
-    if task.random_mean is not None and not task.games:
-        yield "A random policy", verdict.number(task.random_mean), "on the same episodes"
+        detail = f"the agent wins {tables.wins(task, baseline.name)}"
+        yield f"The baseline {baseline.name} scores", verdict.number(baseline.test_mean), detail
+    if task.random_mean is not None and not task.games and RANDOM not in task.eval.baselines.values():
+        yield "Random play scores", verdict.number(task.random_mean), "on the same episodes"
 
 
-def _plots(task: TaskSelection, first: int, by_job: dict[str, list[CandidateScore]], home: Path) -> dict[str, Any]:
-    """Of as many configs as there are colours, from that place in the ranking."""
-    configs = task.configs[first : first + len(charts.COLOURS)]
-    jobs = [[Job((home / by_job[name][0].source).parents[1]) for name in each.jobs] for each in configs]
-    curves = [list(filter(None, map(_curve, own))) for own in jobs]
-    checkpoints = [[candidate for name in each.jobs for candidate in by_job[name]] for each in configs]
+def _plots(
+    task: TaskSelection, first: int, by_job: dict[str, list[CandidateScore]], home: Path, colours: Mapping[str, str]
+) -> dict[str, Any]:
+    """Returns the charts of the configs from that place in the ranking on, as many as fit in one."""
+    configs = task.configs[first : first + _IN_A_PLOT]
+    winner_last = sorted(configs[::-1], key=lambda config: config.label == task.best.label)
+    jobs = {colours[config.label]: [by_job[name] for name in config.jobs] for config in winner_last}
+    curves = {
+        colour: list(filter(None, (_curve(Job((home / each[0].source).parents[1])) for each in own)))
+        for colour, own in jobs.items()
+    }
+    checkpoints = {colour: [candidate for each in own for candidate in each] for colour, own in jobs.items()}
     return {
         "first": first + 1,
         "labels": [each.label for each in configs],
-        "has_random_line": charts.has_random_line(task),
-        "has_best_agent": charts.has_best_agent(checkpoints, task),
-        "curves": charts.learning_curves(curves, task) if any(curves) and not task.games else None,
+        "training_lines": charts.references(task, in_training=True),
+        "lines": charts.references(task),
+        "has_best_agent": any(task.best.job in config.jobs for config in configs),
+        "curves": charts.learning_curves(curves, task) if any(curves.values()) and not task.games else None,
         "ratings": charts.ratings_over_training(checkpoints, task) if task.tournament else None,
         "dots": charts.checkpoint_scores(checkpoints, task),
     }
@@ -128,7 +132,7 @@ def _search(record: SearchRecord, name: str, selection: Selection) -> dict[str, 
         "record": record,
         "tally": " ".join(outcome.tally(record)),
         "progress": charts.search_progress(record, next(iter(selection.tasks), None)),
-        "has_random_line": any(map(charts.has_random_line, selection.tasks[:1])),
+        "lines": charts.references(next(iter(selection.tasks), None)),
         "keys": sorted(record.space.dimensions, key=lambda dimension: -record.importance.get(dimension.key, 0)),
         "trials": outcome.trials_table(record, _TRIALS_LISTED),
     }

@@ -1,51 +1,85 @@
-"""How a sweep's runs look in MLflow's UI: their names, colours and groups, and the parent's description."""
+"""How a sweep's runs look in MLflow's UI: their names, colours and groups, and the parent's description.
+
+The report takes its colours from here too, so that a config looks the same in both.
+"""
 
 import colorsys
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pipeline.records import Selection
+from pipeline.records import Selection, TaskSelection
 from pipeline.spec import JobSpec, short_id
 
 NAME, COLOUR, DESCRIPTION = "mlflow.runName", "mlflow.runColor", "mlflow.note.content"
+# After Okabe and Ito's colours, which stay distinct for colour-blind readers. These show on white and on black.
+PALETTE = ("#1f86c8", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9467bd", "#8a8a8a")
 _GOLDEN_RATIO = 0.618034  # steps of it round the hues stay as far apart as any can
-_SETTINGS_IN_A_NAME, _CONFIGS_DESCRIBED = 3, 20
+_SETTINGS_IN_A_NAME, _CONFIGS_DESCRIBED, _FAILURES_DESCRIBED, _LONGEST_ERROR = 3, 20, 10, 150
 
 
-def job_tags(spec: JobSpec, label: str, place: int, command: Sequence[str]) -> dict[str, str]:
-    """`place` is that of its config in the sweep. `config` is the same only for runs that differ in seed alone."""
+def colours(tasks: Sequence[TaskSelection], other_labels: Iterable[str] = ()) -> dict[str, str]:
+    """Returns a colour for each config's label. They are given in alphabetical order, so rank does not change them.
+
+    If there are more configs than the palette has colours, the ones that lead on some task have the first claim.
+    """
+    leading = sorted(config.label for task in tasks for config in task.configs[: len(PALETTE)])
+    labels = dict.fromkeys([*leading, *sorted(c.label for task in tasks for c in task.configs), *other_labels])
+    return {label: _colour(place) for place, label in enumerate(labels)}
+
+
+def run_colours(labels: Mapping[str, str], tasks: Sequence[TaskSelection] = ()) -> dict[str, str]:
+    """Returns the colours by config key. `labels` has the label of every config that has a run, also by its key."""
+    labels = {**labels, **{config.key: config.label for task in tasks for config in task.configs}}
+    by_label = colours(tasks, labels.values())
+    return {key: by_label[label] for key, label in labels.items()}
+
+
+def _colour(place: int) -> str:
+    if place < len(PALETTE):
+        return PALETTE[place]
+    channels = colorsys.hsv_to_rgb(place * _GOLDEN_RATIO % 1, 0.8, (0.8, 0.6, 0.95)[place // 5 % 3])
+    return "#" + "".join(f"{round(255 * each):02x}" for each in channels)
+
+
+def job_tags(spec: JobSpec, label: str, colour: str, command: Sequence[str]) -> dict[str, str]:
+    """Returns a run's name, colour and group. The tag `config` is the same only for runs that differ in seed alone."""
     name = " ".join([label, f"seed={spec.seed}", *list(_typed_settings(command, label))[:_SETTINGS_IN_A_NAME]])
-    channels = colorsys.hsv_to_rgb((0.57 + place * _GOLDEN_RATIO) % 1, 0.8, (0.8, 0.6, 0.95)[place // 5 % 3])
-    return {
-        NAME: name[:240],
-        COLOUR: "#" + "".join(f"{round(255 * each):02x}" for each in channels),
-        "config": f"{label} on {short_id(spec.env.id)} ({spec.config_key[:8]})",
-    }
+    return {NAME: name[:240], COLOUR: colour, "config": f"{label} on {short_id(spec.env.id)} ({spec.config_key[:8]})"}
 
 
 def _typed_settings(command: Sequence[str], label: str) -> Iterator[str]:
-    """What all the sweep's jobs have, and those of another sweep may not."""
+    """Yields the typed settings that all this sweep's jobs share, which may tell them from another sweep's."""
     for word in command:
         found = re.fullmatch(r"\+*(?:(?:algo|env)\.(?:\w+\.)*|(?=env=|experiment=))(\w+)=([^,$()]{1,30})", word)
         if found and f" {found[1]}=" not in label and found[1] != "name":
             yield short_id(found[2]) if found[1] in ("id", "env") else f"{found[1]}={found[2]}"
 
 
-def description(selection: Selection, report: str) -> str:
-    """Markdown. `report` is the link to the report among the run's artifacts."""
-    lines = [f"[Open the report]({report})"]
+def description(selection: Selection, overall: str, report: str) -> str:
+    """Returns the parent run's description in Markdown. `report` is the link to the report among its artifacts.
+
+    The winners and the failures come before the tables, since a long description is cut off.
+    """
+    lines = [as_text(overall), "", f"[Open the report]({report})", ""]
+    for task in selection.tasks:
+        best = task.best
+        winner = f"{best.label}, after {best.step:,} steps, with a test score of {best.test_mean:.6g} ({best.source})"
+        lines += [f"**Best agent on {as_text(task.name)}:** {as_text(winner)}.", ""]
+    if selection.failed:
+        lines += [f"**Failures: {len(selection.failed)}.**", ""]
+    for each in selection.failed[:_FAILURES_DESCRIBED]:
+        lines.append("- " + as_text(f"{each.label or each.source}: {each.error[:_LONGEST_ERROR]}"))
     for task in selection.tasks:
         lines += ["", f"**{as_text(task.heading)}.** {as_text(task.verdict)}", ""]
         lines += [f"{as_text(note)}\n" for note in task.notes if note.startswith("Warning:")]
-        lines += ["| Rank | Config | Test mean | Interval | Seeds |", "|---|---|---|---|---|"]
+        lines += ["| Rank | Config | Test score | Interval | Seeds | Failed seeds |", "|---" * 6 + "|"]
         for rank, config in enumerate(task.configs[:_CONFIGS_DESCRIBED], 1):
-            interval = " to ".join(f"{end:.4g}" for end in config.interval or ())
-            lines.append(
-                f"| {rank} | {as_text(config.label)} | {config.mean:.4g} | {interval} | {len(config.scores)} |"
-            )
-    return "\n".join(lines)
+            interval = " to ".join(f"{end:.6g}" for end in config.interval or ())
+            seeds = f"{len(config.scores)} | {len(config.failed_seeds)}"
+            lines.append(f"| {rank} | {as_text(config.label)} | {config.mean:.6g} | {interval} | {seeds} |")
+    return "\n".join(lines).lstrip()
 
 
 def as_text(text: str) -> str:
-    """As character references, which no Markdown reader takes for markup or for a link."""
+    """Escapes punctuation as character references, which no Markdown reader takes for markup or for a link."""
     return re.sub(r"[][\\`*_<>|&~!#:@$\n]", lambda match: f"&#{ord(match[0])};", text)

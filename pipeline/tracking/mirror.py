@@ -31,20 +31,23 @@ _DESCRIBED = "pipeline.described"  # the same for a description, as its hash
 
 
 class MlflowMirror:
-    """It works in a thread of its own, so a slow or absent server holds up nothing else.
+    """The mirror works in a thread of its own, so a slow or absent server holds up nothing else.
 
-    Runs that MLflow has of this sweep are taken up where they were left. Set `selection` before leaving the block.
+    Runs that MLflow has of this sweep are taken up where they were left. Before leaving the block, set `selection`,
+    and `overall` to the sentences that open a suite's description.
     """
 
     def __init__(self, connection: Connection, folder: Path, record: SweepRecord, warn: Warn) -> None:
         self.selection: Selection | None = None
+        self.overall = ""
         self.is_complete = False
         self._connection, self._client = connection, connection.client
         self._folder, self._record, self._warn = folder, record, warn
         self._jobs: dict[Job, tuple[str, bool]] = {}  # each with its label, and whether it was over already
         self._known: dict[str | None, Any] = {}  # runs by job name, with the parent under None
         self._parent: Any = None
-        self._places: dict[str, int] = {}  # by config key
+        self._labels: dict[str, str] = {}  # by config key, like the colours
+        self._colours: dict[str, str] = {}
         self._children: dict[Job, JobRun] = {}
         self._warned: set[str] = set()
         self._ending = threading.Event()
@@ -60,7 +63,7 @@ class MlflowMirror:
 
     @property
     def run_id(self) -> str:
-        """The id of the sweep's own run, once the block has ended. It raises `RunError` if that run cannot be used."""
+        """Returns the id of the sweep's own run after the block, or raises `RunError` if that run cannot be used."""
         if self._parent is None:
             raise RunError("MLflow could not be reached.")
         if self._parent.info.lifecycle_stage != "active":
@@ -77,8 +80,9 @@ class MlflowMirror:
     def follow(self, labels: Mapping[Job, str]) -> None:
         """Adds jobs, each with its config's label, before they are launched."""
         added = {job: (label, job.is_over) for job, label in labels.items()}
-        for job in labels:
-            self._places.setdefault(job.spec.config_key, len(self._places))
+        for job in sorted(labels, key=labels.__getitem__):
+            self._labels.setdefault(job.spec.config_key, labels[job])
+        self._colours = appearance.run_colours(self._labels)
         self._jobs = added | self._jobs  # a new dict, as the thread may be going through the old
 
     def _work(self) -> None:
@@ -108,7 +112,7 @@ class MlflowMirror:
         self._known = {run.data.tags.get(JOB): run for run in self._connection.runs_of(self._record.id)}
 
     def _sync(self, timeout: float) -> bool:
-        """Whether all is sent. Every job's metrics go before any artifact."""
+        """Sends every job's metrics and then its artifacts, and returns whether everything was sent."""
         if self._parent is None:
             self._look_up()
             self._parent = self._open_parent()
@@ -152,7 +156,7 @@ class MlflowMirror:
         return run
 
     def _open_child(self, job: Job, label: str) -> Any:
-        looks = appearance.job_tags(job.spec, label, self._places[job.spec.config_key], self._record.first_command)
+        looks = appearance.job_tags(job.spec, label, self._colours[job.spec.config_key], self._record.first_command)
         own = {_SET: json.dumps(looks)}
         if (run := self._known.get(job.name)) is None:
             tags = {JOB: job.name, "mlflow.parentRunId": self._parent.info.run_id, **own, **looks}
@@ -180,6 +184,7 @@ class MlflowMirror:
         parent, tasks = self._parent.info.run_id, selection.tasks if selection else ()
         suffixes = {task.name: f"/{task.name}" if len(tasks) > 1 else "" for task in tasks}
         if selection:
+            self._recolour(selection)
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
@@ -194,13 +199,21 @@ class MlflowMirror:
         self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
         return self._has_sent(uploads) and is_sent
 
+    def _recolour(self, selection: Selection) -> None:
+        """Gives the runs the report's colours, which may differ from those that they had before the ranking."""
+        if (final := appearance.run_colours(self._labels, selection.tasks)) != appearance.run_colours(self._labels):
+            self._colours = final
+            self._look_up()
+            for job in self._children:
+                self._open_child(job, self._jobs[job][0])
+
     def _describe(self, selection: Selection) -> None:
-        """Unless the user has written a description of their own."""
+        """Writes the parent run's description, unless the user has written one of their own."""
         run = self._client.get_run(self._parent.info.run_id)
         present = run.data.tags.get(DESCRIPTION)
         if present is None or store.sha256(present.encode()) == run.data.tags.get(_DESCRIBED):
             link = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/report.html"
-            text = values.text(appearance.description(selection, link))
+            text = values.text(appearance.description(selection, self.overall, link))
             self._update(run, {DESCRIPTION: text, _DESCRIBED: store.sha256(text.encode())})
 
     def _log_winner(self, task: TaskSelection, suffix: str) -> None:
@@ -213,7 +226,7 @@ class MlflowMirror:
 
 
 def _unless_edited(run: Any, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    """The `new` values of the tags that still have the `old` ones, or that are new."""
+    """Returns the `new` values of the tags that still have the `old` ones, or that are new."""
     tags = run.data.tags
     return {
         key: value for key, value in new.items() if tags.get(key) == (values.text(old[key]) if key in old else None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pipeline import stats
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.successive_halving import TIE_RULE
-from pipeline.records import BaselineScore, ConfigScore, Interval, TaskSelection
+from pipeline.records import BaselineScore, ConfigScore, Interval, Selection, TaskSelection
 from pipeline.selection.ranking import sample_of
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import MOST_SEEDS, needs_more_episodes, seeds_to_settle
@@ -110,6 +110,10 @@ def _measure(settings: EvalSpec) -> Iterator[str]:
             else f"the {settings.metric} of"
         )
         yield f"A score is {what} an episode, and {'higher' if settings.direction == 'max' else 'lower'} is better."
+
+
+def overall(selection: Selection) -> str:
+    return ""
 
 
 def best_agent(task: TaskSelection) -> str:
