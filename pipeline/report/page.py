@@ -70,12 +70,12 @@ def _section(task: TaskSelection, home: Path, colours: Mapping[str, str]) -> dic
     by_job: dict[str, list[CandidateScore]] = {}
     for candidate in task.candidates:
         by_job.setdefault(candidate.job, []).append(candidate)
-    noun, colour = tables.scenario_noun(task), colours.get(task.best.label, appearance.PALETTE[0])
+    colour = colours.get(task.best.label, appearance.PALETTE[0])
     return {
         "task": task,
         "figures": list(_key_figures(task)),
         "checkpoints": tables.checkpoints(task, _CHECKPOINTS_LISTED),
-        "scenarios": charts.scenario_scores(task, colour, noun) if task.baselines else None,
+        "scenarios": charts.scenario_scores(task, colour, tables.scenario_noun(task)) if task.baselines else None,
         "colour": colour,
         "baseline_lines": charts.baselines(task),
         "losses": list(tables.hardest_scenarios(task, _SCENARIOS_LISTED)),
@@ -87,7 +87,11 @@ def _section(task: TaskSelection, home: Path, colours: Mapping[str, str]) -> dic
 def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
     """Yields the large numbers below the verdict, each as its title, its value and a line of detail."""
     best, (leader, *rivals) = task.best, task.configs
-    spread = f"95% interval {verdict.span(best.test_interval)}" if best.test_interval else ""
+    spread = (
+        f"95% interval {verdict.span(best.test_interval)}"
+        if best.test_worst != best.test_mean and best.test_interval
+        else ""
+    )
     yield "The best agent scores", verdict.number(best.test_mean), "unreliable" if best.unreliable else spread
     for rival in (each for each in rivals[:1] if each.gap_interval and each.mean != leader.mean):
         sure = "could be chance" if rival.tied_with_leader else "more than chance explains"
@@ -107,7 +111,7 @@ def _plots(
 ) -> dict[str, Any]:
     """Returns the charts of the configs from that place in the ranking on, as many as fit in one."""
     configs = task.configs[first : first + _IN_A_PLOT]
-    winner_last = sorted(configs[::-1], key=lambda config: config.label == task.best.label)
+    winner_last = sorted(configs, key=lambda config: config.label != task.best.label)[::-1]
     jobs = {colours[config.label]: [by_job[name] for name in config.jobs] for config in winner_last}
     curves = {
         colour: list(filter(None, (_curve(Job((home / each[0].source).parents[1])) for each in own)))

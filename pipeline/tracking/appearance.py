@@ -1,7 +1,4 @@
-"""How a sweep's runs look in MLflow's UI: their names, colours and groups, and the parent's description.
-
-The report takes its colours from here too, so that a config looks the same in both.
-"""
+"""How a sweep's runs look in MLflow's UI: their names, colours and groups. The report uses the same colours."""
 
 import colorsys
 import re
@@ -27,11 +24,10 @@ def colours(tasks: Sequence[TaskSelection], other_labels: Iterable[str] = ()) ->
     return {label: _colour(place) for place, label in enumerate(labels)}
 
 
-def run_colours(labels: Mapping[str, str], tasks: Sequence[TaskSelection] = ()) -> dict[str, str]:
-    """Returns the colours by config key. `labels` has the label of every config that has a run, also by its key."""
+def run_colour(config_key: str, labels: Mapping[str, str], tasks: Sequence[TaskSelection]) -> str:
+    """Returns the colour of a config's runs. `labels`, by config key, stand in where `tasks` have no ranking yet."""
     labels = {**labels, **{config.key: config.label for task in tasks for config in task.configs}}
-    by_label = colours(tasks, labels.values())
-    return {key: by_label[label] for key, label in labels.items()}
+    return colours(tasks, labels.values())[labels[config_key]]
 
 
 def _colour(place: int) -> str:

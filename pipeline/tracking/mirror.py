@@ -46,8 +46,7 @@ class MlflowMirror:
         self._jobs: dict[Job, tuple[str, bool]] = {}  # each with its label, and whether it was over already
         self._known: dict[str | None, Any] = {}  # runs by job name, with the parent under None
         self._parent: Any = None
-        self._labels: dict[str, str] = {}  # by config key, like the colours
-        self._colours: dict[str, str] = {}
+        self._labels: dict[str, str] = {}  # by config key
         self._children: dict[Job, JobRun] = {}
         self._warned: set[str] = set()
         self._ending = threading.Event()
@@ -80,9 +79,8 @@ class MlflowMirror:
     def follow(self, labels: Mapping[Job, str]) -> None:
         """Adds jobs, each with its config's label, before they are launched."""
         added = {job: (label, job.is_over) for job, label in labels.items()}
-        for job in sorted(labels, key=labels.__getitem__):
-            self._labels.setdefault(job.spec.config_key, labels[job])
-        self._colours = appearance.run_colours(self._labels)
+        methods = {job.spec.config_key: label.partition(" id=")[0] for job, label in labels.items()}  # as on every env
+        self._labels = self._labels | dict(sorted(methods.items(), key=lambda item: item[1]))
         self._jobs = added | self._jobs  # a new dict, as the thread may be going through the old
 
     def _work(self) -> None:
@@ -156,7 +154,9 @@ class MlflowMirror:
         return run
 
     def _open_child(self, job: Job, label: str) -> Any:
-        looks = appearance.job_tags(job.spec, label, self._colours[job.spec.config_key], self._record.first_command)
+        tasks = self.selection.tasks if self.selection else ()
+        colour = appearance.run_colour(job.spec.config_key, self._labels, tasks)
+        looks = appearance.job_tags(job.spec, label, colour, self._record.first_command)
         own = {_SET: json.dumps(looks)}
         if (run := self._known.get(job.name)) is None:
             tags = {JOB: job.name, "mlflow.parentRunId": self._parent.info.run_id, **own, **looks}
@@ -184,7 +184,9 @@ class MlflowMirror:
         parent, tasks = self._parent.info.run_id, selection.tasks if selection else ()
         suffixes = {task.name: f"/{task.name}" if len(tasks) > 1 else "" for task in tasks}
         if selection:
-            self._recolour(selection)
+            self._look_up()
+            for job in self._children:  # each takes the report's colour, if its own was another
+                self._open_child(job, self._jobs[job][0])
             marks = [(t.best.job, f"winning_checkpoint{suffixes[t.name]}", f"checkpoints/{t.best.step}") for t in tasks]
             is_sent &= self._for_each_run(lambda child: child.mark_winner(marks))
         if self._parent.info.lifecycle_stage != "active":
@@ -198,14 +200,6 @@ class MlflowMirror:
             self._describe(selection)
         self._client.set_terminated(parent, "KILLED" if selection is None else "FINISHED" if tasks else "FAILED")
         return self._has_sent(uploads) and is_sent
-
-    def _recolour(self, selection: Selection) -> None:
-        """Gives the runs the report's colours, which may differ from those that they had before the ranking."""
-        if (final := appearance.run_colours(self._labels, selection.tasks)) != appearance.run_colours(self._labels):
-            self._colours = final
-            self._look_up()
-            for job in self._children:
-                self._open_child(job, self._jobs[job][0])
 
     def _describe(self, selection: Selection) -> None:
         """Writes the parent run's description, unless the user has written one of their own."""

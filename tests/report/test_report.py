@@ -1,4 +1,5 @@
 import csv
+import re
 from html.parser import HTMLParser
 
 from pipeline.selection.wording.tables import leaderboard
@@ -30,6 +31,14 @@ def test_the_page_stands_alone_and_has_the_verdict_charts_failures_and_command(r
     assert page.tags.count("svg") == 2
     assert all(link.startswith("#") for link in page.links)
 
+    task, runs = only_task(folder), [run.data.tags for run in mlflow_runs(folder.parent)]
+    (described,) = (tags["mlflow.note.content"] for tags in runs if "mlflow.note.content" in tags)
+    assert f"**Best agent on {task.name}:** {task.best.label}, after {task.best.step} steps" in described
+    assert "**Failures: 2.**" in described and described.count("the gearbox jammed") == 2
+    keys = re.findall(r'background: (#\w+)"></span>([^<]+)', (folder / "report.html").read_text())
+    in_mlflow = {(tags["mlflow.runColor"], tags["config"].partition(" on ")[0]) for tags in runs if "config" in tags}
+    assert len(set(keys)) == 1 and set(keys) < in_mlflow and len(dict(in_mlflow)) == 2
+
 
 def test_a_report_on_several_sweeps_pools_the_seeds_of_a_config_once(runner, workdir):
     first, second = runner.sweep("seed=0,1", name="a"), runner.sweep("algo=a2c,ppo", "seed=1,2", name="b")
@@ -37,7 +46,7 @@ def test_a_report_on_several_sweeps_pools_the_seeds_of_a_config_once(runner, wor
     runner("report", first, second)
 
     text = Page(workdir / "report.html").text
-    assert "".join(leaderboard(only_task(whole))[1][0][1:5]) in text
+    assert "".join(leaderboard(only_task(whole))[1][0][1:3]) in text and leaderboard(only_task(whole))[1][0][-1] in text
     assert "a2c" in text
     assert "not a sweep" in runner("report", "outputs", expect=2).err
     assert "Name it r.html" in runner("report", first, "--out", "r.pdf", expect=2).err

@@ -156,4 +156,4 @@ def test_more_episodes_are_advised_where_more_seeds_would_not_help(seeds):
 
 def test_a_failed_seed_keeps_its_place_in_the_leaderboard():
     header, (row,) = leaderboard(result_of([run_of("a", *pair) for pair in enumerate([None, 1.0, None, 2.0])]))
-    assert row[header.index("each seed")] == "failed 1 failed 2"
+    assert row[header.index("each seed")] == "failed, 1, failed, 2"

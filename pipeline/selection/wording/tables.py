@@ -1,76 +1,65 @@
 """A selection's tables as text, and the sentences that explain their columns, for the terminal and the report alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterator, Mapping
 
-from pipeline.records import BaselineScore, ConfigScore, OpponentScore, ScenarioScore, Selection, TaskSelection
+from pipeline.records import ConfigScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
 from pipeline.selection.wording.verdict import counted, number, percent, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 ACROSS_TASKS_LEGEND = (
-    "On each env, scores are scaled so that random play is 0 and the best run is 1. The overall score is the mean "
+    "On each task, scores are scaled so that random play is 0 and the best run is 1. The overall score is the mean "
     "of the middle half of a config's scaled scores, which is known as the interquartile mean (IQM)."
 )
 TOURNAMENT_LEGEND = (
     "The ratings average 0, and a lead of 400 means odds of ten to one. A percentage is the row's share of the points "
     "against that rival: a draw is a half, and a smaller win counts for less where the stakes vary."
 )
-_SAME_LENGTH = 0.95  # a rollout may end a little after the budget, which is not worth a column
+_MEANINGS = {  # by a pattern for the name of a leaderboard's column
+    "test score": "is the mean of a config's seeds (its training runs), on episodes not used to choose any agent",
+    ".* interval": "is the range in which the config's true mean probably lies",
+    "p": "is how often luck alone would give a gap to #1 as large as this one",
+    "checkpoint average": "is the mean score of the agents saved during training, so it favours quick learners",
+    "steps to .*": "is how long the seeds trained, on average, before they first reached that score",
+}
 
 
-class _Column(NamedTuple):
-    name: str
-    cells: Sequence[str]
-    meaning: str = ""  # the rest of a sentence that starts with the name
-
-
-def _rows(columns: Sequence[_Column]) -> Rows:
-    shown = [column for column in columns if any(column.cells)]
-    return [column.name for column in shown], [list(row) for row in zip(*(c.cells for c in shown), strict=True)]
+def _rows(columns: Mapping[str, list[str]]) -> Rows:
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    return list(shown), [list(row) for row in zip(*shown.values(), strict=True)]
 
 
 def leaderboard(task: TaskSelection) -> Rows:
     """Returns a row for each config, best first, without the columns that would say nothing."""
-    return _rows(list(_leaderboard(task)))
+    configs, level = task.configs, 100 * (1 - alpha_per_look(task.compare.max_seeds))
+    columns = {
+        "#": [str(rank) for rank, _ in enumerate(configs, 1) if len(configs) > 1],
+        "config": [c.label for c in configs],
+        "test score": [number(c.mean) for c in configs],
+        f"{level:g}% interval": [span(c.interval) if len(set(c.interval or ())) > 1 else "" for c in configs],
+        "vs #1": ["", *(_standing(c, configs[0]) for c in configs[1:])],
+        "p": ["" if c.p_value is None else f"{c.p_value:.2g}" for c in configs],
+    }
+    if any(len(c.seeds) + len(c.failed_seeds) > 1 for c in configs):
+        columns["each seed"] = [_each_seed(c) for c in configs]
+    steps = [c.timesteps or c.total_timesteps for c in configs]
+    if min(steps) < 0.95 * max(c.total_timesteps for c in configs):  # budgets differ, or a config stopped early
+        columns["steps trained"] = [f"{each:,}" for each in steps]
+    if len({c.curve_mean for c in configs}) > 1:
+        columns["checkpoint average"] = ["" if c.curve_mean is None else number(c.curve_mean) for c in configs]
+    if task.threshold is not None and len(set(reached := [c.steps_to_reach for c in configs])) > 1:
+        columns[f"steps to {number(task.threshold)}"] = ["not all seeds" if n is None else f"{n:,}" for n in reached]
+    return _rows(columns)
 
 
 def leaderboard_legend(task: TaskSelection) -> list[str]:
     """Returns a sentence for each column of the leaderboard whose name does not explain it."""
-    return [f'"{each.name}" {each.meaning}.' for each in _leaderboard(task) if each.meaning and any(each.cells)]
-
-
-def _leaderboard(task: TaskSelection) -> Iterator[_Column]:
-    configs, (leader, *rivals) = task.configs, task.configs
-    yield _Column("#", [str(rank) for rank, _ in enumerate(configs, 1)] if rivals else [])
-    yield _Column("config", [c.label for c in configs])
-    yield _Column(
-        "test score",
-        [number(c.mean) for c in configs],
-        "is the mean of a config's seeds (its training runs), on episodes that were not used to choose an agent",
-    )
-    level = 100 * (1 - alpha_per_look(task.compare.max_seeds))
-    yield _Column(f"{level:.3g}% interval", [span(c.interval) for c in configs], "is where the true mean probably lies")
-    yield _Column("vs #1", ["", *(_standing(c, leader) for c in rivals)])
-    p_values = ["" if c.p_value is None else f"{c.p_value:.2g}" for c in configs]
-    yield _Column("p", p_values, "is how often luck alone would give a gap to #1 as large as this one")
-    if any(len(c.seeds) + len(c.failed_seeds) > 1 for c in configs):
-        yield _Column("each seed", [_each_seed(c) for c in configs])
-    steps = [c.timesteps or c.total_timesteps for c in configs]
-    if min(steps) < _SAME_LENGTH * max(c.total_timesteps for c in configs):
-        yield _Column("steps trained", [f"{each:,}" for each in steps])
-    if len({c.curve_mean for c in configs}) > 1:
-        curve_means = ["" if c.curve_mean is None else number(c.curve_mean) for c in configs]
-        yield _Column(
-            "training average", curve_means, "is the score averaged over training, so it favours quick learners"
-        )
-    if task.threshold is not None and len({c.steps_to_reach for c in configs}) > 1:
-        yield _Column(
-            f"steps to {number(task.threshold)}",
-            ["not always" if c.steps_to_reach is None else f"{c.steps_to_reach:,}" for c in configs],
-            "is how long a seed trained, on average, before it first reached that score",
-        )
+    header, _ = leaderboard(task)
+    return [
+        f'"{name}" {text}.' for name in header for pattern, text in _MEANINGS.items() if re.fullmatch(pattern, name)
+    ]
 
 
 def _standing(config: ConfigScore, leader: ConfigScore) -> str:
@@ -110,47 +99,28 @@ def tournament(task: TaskSelection) -> Rows:
 
 def games(task: TaskSelection) -> Rows:
     """Returns a row for each opponent, with the results of the best agent's test games against it."""
-
-    def share(each: OpponentScore, outcome: str) -> str:
-        return f"{percent(each.shares[outcome])} ({' to '.join(map(percent, each.intervals[outcome]))})"
-
-    outcomes = "wins", "draws", "losses"
-    rows = [
-        [
-            each.name,
-            f"{each.games:,}",
-            *(share(each, o) for o in outcomes),
-            number(each.mean_return),
-            span(each.return_interval),
-        ]
-        for each in task.games
-    ]
-    return ["opponent", "test games", "wins (95% interval)", "draws", "losses", "mean score", "95% interval"], rows
+    columns = {"opponent": [g.name for g in task.games]}
+    for name, outcome in {"wins (95% interval)": "wins", "draws": "draws", "losses": "losses"}.items():
+        spans = (" to ".join(map(percent, g.intervals[outcome])) for g in task.games)
+        columns[name] = [f"{percent(g.shares[outcome])} ({ends})" for g, ends in zip(task.games, spans, strict=True)]
+    columns["test games"] = [f"{g.games:,}" for g in task.games]
+    columns["mean score"] = [number(g.mean_return) for g in task.games]
+    return _rows(columns | {"95% interval": [span(g.return_interval) for g in task.games]})
 
 
 def baselines(task: TaskSelection) -> Rows:
-    """Returns a row for the best agent and one for each baseline, or no rows if there is no baseline."""
-    others, players = task.baselines, (task.best, *task.baselines)
-    keys = dict.fromkeys(key for each in players for key in each.test_info)
-    columns = [
-        _Column("played by", ["the best agent", *(each.name for each in others)]),
-        _Column("test score", [number(each.test_mean) for each in players]),
-        _Column("the agent is", ["", *map(outcome, others)]),
-        _Column("the agent wins", ["", *(wins(task, each.name) for each in others)]),
-        _Column("agent minus baseline", ["", *(number(each.difference) for each in others)]),
-        _Column("95% interval", ["", *(span(each.interval) for each in others)]),
-        *(_Column(f"mean {key}", [_mean_of(key, each.test_info) for each in players]) for key in keys),
-    ]
-    return _rows(columns if others else [])
-
-
-def _mean_of(key: str, means: Mapping[str, float]) -> str:
-    return number(means[key]) if key in means else ""
-
-
-def outcome(baseline: BaselineScore) -> str:
-    """Returns the words that complete "the agent is"."""
-    return "not clearly different" if baseline.outcome == "tied" and baseline.difference else baseline.outcome
+    """Returns a row for the best agent and one for each baseline, with the means of `env.info_keys` for all."""
+    players = task.best, *task.baselines
+    columns = {
+        "played by": ["the best agent", *(each.name for each in task.baselines)],
+        "test score": [number(each.test_mean) for each in players],
+        "the agent wins": ["", *(wins(task, each.name) for each in task.baselines)],
+        "agent minus baseline": ["", *(number(each.difference) for each in task.baselines)],
+        "95% interval": ["", *(span(each.interval) for each in task.baselines)],
+    }
+    for key in dict.fromkeys(key for each in players for key in each.test_info):
+        columns[f"mean {key}"] = [number(each.test_info[key]) if key in each.test_info else "" for each in players]
+    return _rows(columns)
 
 
 def scenario_noun(task: TaskSelection) -> str:
@@ -191,20 +161,24 @@ def across_tasks(selection: Selection) -> Rows:
     ranked = {each.label: each for each in selection.across_tasks}
     labels = dict.fromkeys([*ranked, *(c.label for task in selection.tasks for c in task.configs)] if ranked else [])
     blanks = [""] * (len(labels) - len(ranked))
-    columns = [
-        _Column("#", [*(str(rank) for rank, _ in enumerate(ranked, 1)), *blanks]),
-        _Column("config", list(labels)),
-        _Column("overall score", [f"{ranked[label].iqm:.3f}" if label in ranked else "none" for label in labels]),
-        _Column("95% interval", [*(span(each.interval) for each in ranked.values()), *blanks]),
-        _Column("failed seeds", [_failed_seeds(label, selection) for label in labels]),
-    ]
+    columns = {
+        "#": [*(str(rank) for rank, _ in enumerate(ranked, 1)), *blanks],
+        "config": list(labels),
+        "overall score": [f"{ranked[label].iqm:.2f}" if label in ranked else "none" for label in labels],
+        "95% interval": [
+            *("{:.2f} to {:.2f}".format(*a.interval) if a.interval else "" for a in ranked.values()),
+            *blanks,
+        ],
+        "failed seeds": [_failed_seeds(label, selection) for label in labels],
+    }
     return _rows(columns)
 
 
 def _failed_seeds(label: str, selection: Selection) -> str:
-    """Counts a config's failed seeds on all envs. A task's ranking lacks a config whose seeds all failed there."""
+    """Counts a config's failed seeds on all tasks. Where all its seeds failed, only `selection.failed` has them."""
     own = [config for task in selection.tasks for config in task.configs if config.label == label]
-    jobs = {each.source for each in selection.failed if (each.label or "").rpartition(" seed=")[0] == label}
-    jobs = {source for source in jobs if "/checkpoints/" not in source}
-    failed = max(len(jobs), sum(len(config.failed_seeds) for config in own))
+    titled = (f for f in selection.failed if re.fullmatch(rf"{re.escape(label)}( id=\S+)? seed=\d+", f.label or ""))
+    failed = max(
+        len({f.label for f in titled if "/checkpoints/" not in f.source}), sum(len(c.failed_seeds) for c in own)
+    )
     return f"{failed} of {failed + sum(len(config.seeds) for config in own)}"
