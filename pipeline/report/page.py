@@ -96,7 +96,7 @@ def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
     for rival in (each for each in rivals[:1] if each.gap_interval and each.mean != leader.mean):
         sure = "could be chance" if rival.tied_with_leader else "more than chance explains"
         detail = f"{sure} (interval {verdict.span(rival.gap_interval)})"
-        yield f"{leader.label} minus {rival.label}", verdict.number(leader.mean - rival.mean), detail
+        yield "The leading config minus the next", verdict.number(leader.mean - rival.mean), detail
     for each in task.games:
         yield f"Wins against {each.name}", verdict.percent(each.shares["wins"]), f"of {each.games:,} test games"
     for baseline in task.baselines:

@@ -1,1 +1,1 @@
-"""The only importer of MLflow, which mirrors what the job folders record. Use it within `mlflow_settings`."""
+"""Mirrors the job folders in MLflow, which no other package imports. Use this one within `mlflow_settings`."""

@@ -1,4 +1,4 @@
-"""How a sweep's runs look in MLflow's UI: their names, colours and groups. The report uses the same colours."""
+"""Gives a sweep's runs their names, colours and descriptions in MLflow's UI. The report uses the same colours."""
 
 import colorsys
 import re

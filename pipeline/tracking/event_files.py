@@ -1,4 +1,4 @@
-"""`tracking.tensorboard`: copies each job's curves into an event file, while the sweep runs."""
+"""Copies each job's curves into an event file while the sweep runs, if `tracking.tensorboard` is set."""
 
 import io
 import threading
@@ -88,7 +88,7 @@ class EventFiles:
 
 
 def _file_to_continue(run: Path, records: bytes) -> Path:
-    """The run's file that holds the start of `records`, or else a new one, whose name sorts last."""
+    """Returns the run's file that holds the start of `records`, or else a new one, whose name sorts last."""
     found = next((file for file in run.glob(f"{_NAME}*") if records.startswith(file.read_bytes())), None)
     (file := found or run / f"{_NAME}.{time.time_ns()}").touch()
     return file

@@ -29,7 +29,7 @@ class ArtifactFetcher:
             self._client = open_client(self._uri)
 
     def folder(self, source: str) -> Path:
-        """The one folder that a run or a model stands for. A sweep's run has its winners, but not its jobs."""
+        """Returns the folder that a run or a model stands for. A sweep's run has its winners, but not its jobs."""
         with self._explained(source):
             if found := re.fullmatch(r"models:/([^/@]+)([/@])([^/@]+)", source):
                 return self._local(files_of(self._client, self._model_version(*found.groups()))) / "data" / AGENT_FOLDER
@@ -38,7 +38,7 @@ class ArtifactFetcher:
         raise InputError(f"{source} names no single agent. Write runs:/ID, models:/NAME@ALIAS or models:/NAME/1.")
 
     def folders(self, source: str) -> dict[str, Path]:
-        """By its own URI, each job but trials of an experiment or of a sweep's run; or else the one `folder`."""
+        """Returns the folders of an experiment's or a sweep's jobs by URI, without trials. Other sources give one."""
         with self._explained(source):
             runs = (run for run in self._runs(source) if JOB in run.data.tags and TRIAL not in run.data.tags)
             jobs = {f"runs:/{run.info.run_id}": run for run in runs}

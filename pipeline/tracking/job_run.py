@@ -1,4 +1,4 @@
-"""One job's run in MLflow. Each call sends what the job's folder has gained since the last."""
+"""Keeps one job's run in MLflow up to date. Each call sends what the job's folder has gained since the last."""
 
 import time
 from typing import Any
@@ -79,7 +79,7 @@ class JobRun:
         self._is_closed = True
 
     def mark_winner(self, marks: list[tuple[str, str, str]]) -> None:
-        """`marks` has each task's winning job, with a tag's key and value. Those of an earlier selection go."""
+        """Replaces the run's tags as a winner. `marks` has each task's winning job, with a tag's key and value."""
         checkpoints = {key: value for job, key, value in marks if job == self._job.name}
         if not self._is_active:
             return
@@ -97,7 +97,7 @@ class JobRun:
 
 
 def start_time(job: Job) -> int:
-    """In milliseconds. A run may be made long after its job ran."""
+    """Returns when the job started, in milliseconds. Its run may be made long after that."""
     times = [line["time"] for line in job.metrics()[0][:1]]
     return round(1000 * min([time.time(), *times, *(file.stat().st_mtime for file in job.folder.glob("*.json"))]))
 

@@ -1,4 +1,4 @@
-"""An agent as a pyfunc model that loads wherever its requirements are installed."""
+"""Saves an agent as a pyfunc model that loads wherever its requirements are installed."""
 
 import re
 import sys
@@ -50,7 +50,7 @@ def save_model(agent: Path, folder: Path) -> None:
 
 
 def _sources() -> dict[str, str]:
-    """By relative path: the loader, and the modules of ours that it imports."""
+    """Returns the source of the loader and of our modules that it imports, by relative path."""
     found, pending = {"__init__.py": ""}, [_LOADER.removeprefix("pipeline")]
     while pending:
         if path := pending.pop().strip(".").replace(".", "/"):
@@ -73,7 +73,7 @@ def _requirements(agent: Path) -> list[str]:
 
 
 def _network_imports(manifest: Manifest, agent: Path) -> Iterator[str]:
-    """The modules of the networks' classes, and what those in the user's own files import."""
+    """Yields the modules of the networks' classes, and those that the user's own network files import."""
     for policy in manifest.policies.values():
         classes = (policy.policy_kwargs.get(key) for key in ("activation_fn", "features_extractor_class"))
         for reference in filter(None, (policy.policy_class, *classes)):

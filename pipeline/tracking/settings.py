@@ -1,4 +1,4 @@
-"""How MLflow is set while the pipeline uses it. This module does not import MLflow, which reads some at import."""
+"""Sets MLflow's variables while the pipeline uses it. MLflow reads some on import, so it is not imported here."""
 
 import logging
 import os

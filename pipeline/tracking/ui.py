@@ -36,7 +36,7 @@ def free_port(wanted: int | None) -> int:
 
 
 def first_page(uri: str, record: SweepRecord | None) -> str:
-    """The path of the page with the curves of that sweep, or else of the latest, where the store is a file."""
+    """Returns the path of the page with that sweep's curves, or the latest's, if the store is a file."""
     if (file := sqlite_file(uri)) is None:
         return ""
     if not file.exists():

@@ -1,4 +1,4 @@
-"""A run's artifacts. They are in another store than its metrics, and the two fail separately."""
+"""Uploads a run's artifacts. They are in another store than its metrics, and the two fail separately."""
 
 import time
 from collections.abc import Iterable

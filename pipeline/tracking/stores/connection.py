@@ -44,11 +44,11 @@ class Connection:
     registry: str
 
     def runs_of(self, sweep_id: str) -> Iterator[Any]:
-        """Those that the user has deleted too."""
+        """Yields the sweep's runs, including those that the user has deleted."""
         return search_runs(self.client, [self.experiment_id], f"tags.`{SWEEP}` = '{sweep_id}'", ViewType.ALL)
 
     def sweep_id(self, record: SweepRecord, folder: Path) -> str | None:
-        """The id of the folder's runs. None for a copy of a sweep that is still there, and still uses them."""
+        """Returns the sweep id of the folder's runs, or None if the folder is a copy and the original still exists."""
         if not record.id:  # it was lost with the record
             runs = search_runs(self.client, [self.experiment_id], view=ViewType.ALL)
             return next((run.data.tags.get(SWEEP) for run in runs if run.data.tags.get(FOLDER) == str(folder)), None)
@@ -63,7 +63,7 @@ class Connection:
 def search_runs(
     client: MlflowClient, experiments: Sequence[str], condition: str = "", view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[Any]:
-    """The latest first."""
+    """Yields the runs that meet the condition, the latest first."""
     token = None
     while True:
         page = client.search_runs(list(experiments), condition, view, page_token=token)
@@ -81,7 +81,7 @@ def open_client(uri: str) -> MlflowClient:
 
 @contextmanager
 def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) -> Iterator[Connection]:
-    """`earlier` is the record of the sweep that goes on."""
+    """Opens the store and the experiment. `earlier` is the sweep's record, if the sweep is being continued."""
     uri = tracking_uri(sweep)
     try:
         if uri == default_uri(sweep) and sqlite.set_aside_if_damaged(file := sweep.root / "mlflow.db"):
@@ -106,7 +106,7 @@ def connect(sweep: SweepSpec, warn: Warn, earlier: SweepRecord | None = None) ->
 
 
 def cause(error: BaseException) -> str:
-    """The innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph."""
+    """Returns the innermost error's first line. MLflow, requests and urllib3 each wrap it in a paragraph."""
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
     return secrets.masked(without_password(first_line(error)))[:300].rstrip(".") + "."
@@ -162,7 +162,7 @@ def _name_from_id(client: MlflowClient, is_default_store: bool, warn: Warn) -> s
 
 
 def _home_of(client: MlflowClient, sweep_id: str, name: str) -> Any:
-    """The experiment that has a sweep's runs. It may have been renamed since it was called `name`."""
+    """Returns the experiment that has a sweep's runs. It may have been renamed since it was called `name`."""
 
     def candidates() -> Iterator[Any]:
         yield from filter(None, [client.get_experiment_by_name(name)])

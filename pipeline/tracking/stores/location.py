@@ -1,4 +1,4 @@
-"""Where the tracking store and the registry are. This module does not import MLflow."""
+"""Finds the tracking store and the registry. This module does not import MLflow."""
 
 import os
 import re
@@ -51,7 +51,7 @@ def _usable(uri: str, key: str) -> str:
 
 
 def _quoted(match: re.Match[str]) -> str:
-    """Or a library would take part of the password for the host. In `host:5000/a@b`, there is no password."""
+    """Quotes a password, so that no library takes part of it for the host. `host:5000/a@b` has no password."""
     return match[0] if re.match(r"\d+/", match[2]) else match[1] + quote(match[2], safe="%")
 
 

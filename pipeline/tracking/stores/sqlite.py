@@ -1,4 +1,4 @@
-"""The embedded store's file. MLflow's own way to create it breaks for good if interrupted, or done twice at once."""
+"""Creates and repairs the SQLite store. MLflow's own way leaves it broken if interrupted, or done twice at once."""
 
 import shutil
 import sqlite3
