@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from pipeline.records import ConfigScore, ScenarioScore, Selection, TaskSelection
+from pipeline.records import BaselineScore, Best, ConfigScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
 from pipeline.selection.wording.verdict import counted, number, percent, span
@@ -110,7 +110,7 @@ def games(task: TaskSelection) -> Rows:
 
 def baselines(task: TaskSelection) -> Rows:
     """Returns a row for the best agent and one for each baseline, with the means of `env.info_keys` for all."""
-    players = task.best, *task.baselines
+    players: list[Best | BaselineScore] = [task.best, *task.baselines]
     columns = {
         "played by": ["the best agent", *(each.name for each in task.baselines)],
         "test score": [number(each.test_mean) for each in players],
