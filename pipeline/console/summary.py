@@ -73,12 +73,15 @@ def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
 
 
 def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:
+    explained = set[str]()  # each column is explained under the first table that has it
     for task in selection.tasks:
-        _show_task(task, folder, terminal)
+        explained.update(legend := [each for each in tables.leaderboard_legend(task) if each not in explained])
+        _show_task(task, legend, folder, terminal)
     if selection.across_tasks:
         terminal.say()
         terminal.say("All tasks", "bold")
         terminal.show(_table(*tables.across_tasks(selection), terminal))
+        terminal.say(tables.ACROSS_TASKS_LEGEND, "dim")
     if sentences := overall(selection):
         terminal.say()
         terminal.say(sentences, "bold")
@@ -93,16 +96,22 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         terminal.say("There is no winner, since nothing could be scored.", "bold red")
 
 
-def _show_task(task: TaskSelection, folder: Path, terminal: Terminal) -> None:
+def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(task.heading, "bold")
     header, rows = tables.leaderboard(task)
     terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
     if len(rows) > _MOST_CONFIGS:
         terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
+    for sentence in legend:
+        terminal.say(sentence, "dim")
     if task.tournament:
         terminal.say()
         terminal.show(_table(*tables.tournament(task), terminal))
+        terminal.say(tables.TOURNAMENT_LEGEND, "dim")
+    if task.baselines:
+        terminal.say()
+        terminal.show(_table(*tables.baselines(task), terminal))
     if task.games:
         terminal.say()
         terminal.show(_table(*tables.games(task), terminal))
