@@ -1,1 +1,1 @@
-"""The algorithms on offer, and how one is built from a job's spec."""
+"""The algorithms that are ours, and the checks of any algorithm's arguments and spaces."""

@@ -83,7 +83,7 @@ class ACKTR(OnPolicyAlgorithm):
 
 
 def _linear_layers(policy: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
-    """The linear layers of the actor, and of the critic."""
+    """Returns the linear layers of the actor, and of the critic."""
     hidden = policy.mlp_extractor
     networks = nn.Sequential(hidden.policy_net, policy.action_net), nn.Sequential(hidden.value_net, policy.value_net)
     actor, critic = ([layer for layer in each.modules() if isinstance(layer, nn.Linear)] for each in networks)

@@ -81,14 +81,14 @@ class KFAC:
         return size
 
     def _natural_gradient(self, layer: nn.Linear, eigen: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-        """(F + damping)^-1 times the layer's gradient. In the factors' eigenbases, F is diagonal."""
+        """Returns (F + damping)^-1 times the layer's gradient. In the factors' eigenbases, F is diagonal."""
         (a_values, a_basis), (g_values, g_basis) = eigen
         gradient = torch.column_stack([_gradient(layer.weight), _gradient(layer.bias)])
         scaled = g_basis.T @ gradient @ a_basis / (torch.outer(g_values, a_values) + self._damping)
         return g_basis @ scaled @ a_basis.T
 
     def _curvature(self, matrices: Sequence[Tensor], others: Sequence[Tensor]) -> float:
-        """d' (F + damping) d, from how d changes each sample's log-likelihood.
+        """Returns d' (F + damping) d, from how d changes each sample's log-likelihood.
 
         The factors would miss that the layers' changes add up, and allow several times the divergence.
         """

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeline.agent.preprocessing import parts_of
+from pipeline.algos.registry import names_with
 from pipeline.envs.spaces import JointSpace, is_image
 from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import Problem
@@ -32,14 +33,15 @@ def selfplay_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
 
 def critic_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     algo, key = spec.algo, "algo.critic"
-    if algo.critic == "own" or ":" in algo.name:
+    if algo.critic == "own" or algo.is_users:
         return
     if algo.critic != "central":
         yield Problem(key, f"must be own or central, not {algo.critic!r:.80}.")
     elif not _has_several(envs.action_space):
         yield Problem(key, _ONE_AGENT)
-    elif algo.name not in ("a2c", "ppo"):
-        yield Problem(key, f"{algo.name} has no central critic. Use a2c or ppo.")
+    elif not algo.traits.takes_central_critic:
+        able = names_with(lambda traits: traits.takes_central_critic, " or ")
+        yield Problem(key, f"{algo.name} has no central critic. Use {able}.")
     elif any(map(is_image, parts_of(envs.observation_space).values())):
         yield Problem(key, "a central critic is an MLP, and the agents see images. Remove it.")
 

@@ -21,6 +21,7 @@ from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.result import CheckResult
+from pipeline.checks.subclass import argument_problems, with_subclass
 from pipeline.engines.choice import ENGINES, choose_engine
 from pipeline.engines.torch.engine import cuda_graphs_obstacle
 from pipeline.envs.actions import MixedSpace
@@ -68,10 +69,12 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         for key, other in others.items():
             with collecting(problems):
                 _check_evaluation_spaces(envs.own_spaces, key, other)
-        for settle in (settle_batch, needs.settle_masks):
-            with collecting(problems):
-                spec, own = settle(spec, envs)
-                hints += own
+        with collecting(problems):
+            spec, hints = settle_batch(spec, envs)
+        spec = with_subclass(spec, envs, code)
+        with collecting(problems):
+            spec, own = needs.settle_masks(spec, envs)
+            hints += own
         memory = needs.buffer_bytes(spec, envs.observation_space)
         problems += [
             *needs.instance_problems(spec, envs),
@@ -84,7 +87,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         with collecting(problems):
             check_score(spec.eval.score, policy_agents)
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
-            check_multi_agent(spec.algo.name, [actions for _, actions in networks])
+            check_multi_agent(spec.algo, [actions for _, actions in networks])
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
         hints += needs.action_scale_warnings(spec, envs.action_space)
         hints += needs.update_ratio_warnings(spec)
@@ -98,7 +101,10 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
             problems.append(
                 Problem("train.cuda_graphs", f"it does not work with {obstacle}. Change that, or remove it.")
             )
-        if not any(problem.key in ("algo.use_masks", "algo.critic", "selfplay") for problem in problems):
+        # The trial cannot shrink a buffer whose size is the default of a user's class.
+        untried = {"algo.use_masks", "algo.critic", "selfplay"}
+        untried |= {f"algo.{key}" for key in {needs.buffer_key(spec)} - spec.algo.arguments.keys()}
+        if not any(problem.key in untried for problem in problems):
             hints += _try_model(spec, envs, code)
         memory += _BYTES_PER_ENV_PROCESS * (1 if spec.env.is_native else spec.env.n_envs) * spec.env.needs_own_process
         agents, shapes = policy_agents if is_multi_agent else {}, envs.own_spaces if spec.env.is_native else None
@@ -107,7 +113,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
 
 
 def _naming(env_id: str, problem: Problem) -> Problem:
-    """A sweep may have several envs."""
+    """Adds the env's id to a problem that lacks it, since a sweep may have several envs."""
     is_vague = problem.key == "env" and env_id not in problem.message
     return Problem("env", f"{env_id}: {problem.message}") if is_vague else problem
 
@@ -117,7 +123,7 @@ def _build_env(spec: EnvSpec, code: UserCode) -> SeededVecEnv:
 
 
 def _evaluation_spaces(spec: JobSpec, key: str, code: UserCode) -> Spaces | InputError | None:
-    """None if those kwargs change nothing."""
+    """Returns the env's spaces under the kwargs in `eval.<key>`, or None if there are no such kwargs."""
 
     def own_spaces() -> Spaces:
         with closing(_build_env(spec.task.env_under(spec.env, _SPLITS[key]), code)) as envs:
@@ -143,14 +149,14 @@ def _check_evaluation_spaces(training: Spaces, key: str, evaluation: Spaces | In
 
 
 def _canonical_algo(spec: JobSpec, networks: Sequence[Spaces], code: UserCode, problems: list[Problem]) -> AlgoSpec:
-    """The algorithm's settings with every name in its canonical form. `networks` has each policy's spaces."""
+    """Returns the algorithm's settings with canonical names. `networks` has each policy's spaces."""
     algo = spec.algo
-    problems = [*_unknown_arguments(algo, code), *problems]
+    problems = [*argument_problems(algo, code), *problems]
     canonical: dict[str, Any] = {}
     for observation_space, action_space in networks:
         problems += _incompatible_arguments(spec, action_space)
         with collecting(problems):
-            check_action_space(algo.name, action_space)
+            check_action_space(algo, action_space)
         with collecting(problems):
             name = build.policy_name(algo, observation_space, code)
             canonical["policy"] = name if canonical.get("policy", name) == name else "auto"
@@ -164,16 +170,8 @@ def _canonical_algo(spec: JobSpec, networks: Sequence[Spaces], code: UserCode, p
     return algo.replace(**canonical)
 
 
-def _unknown_arguments(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
-    """For a class of the user's own. The config has checked the others."""
-    with under_key("algo"):
-        takes = policy_kwargs.defaults_of(build.algorithm_class(algo, code))
-    for name in sorted(algo.arguments.keys() - takes.keys() - {"noise_std", "use_sde"}):
-        yield Problem(f"algo.{name}", f"{algo.name} takes no such argument. {errors.suggest(name, takes)}")
-
-
 def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterator[Problem]:
-    """Arguments that are each valid, but not together, or not on this env."""
+    """Reports arguments that are each valid, but not together, or not on this env."""
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
         is_clipped = any(name.endswith("ClipAction") for name, _ in calls(spec.env.wrappers))
@@ -197,7 +195,7 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
     count = given if isinstance(given := spec.algo.policy_kwargs.get("n_quantiles"), int) else _TQC_QUANTILES
     if arguments.get("top_quantiles_to_drop_per_net", 0) >= count > 0:
         yield Problem("algo.top_quantiles_to_drop_per_net", f"would leave none of the {count} quantiles. Lower it.")
-    if spec.algo.name == "crossq" and arguments.get("batch_size", 2) < 2:
+    if spec.algo.traits.base == "crossq" and arguments.get("batch_size", 2) < 2:
         yield Problem("algo.batch_size", "batch normalisation needs two samples or more. Raise it.")
     if spec.workers > 1 and spec.train.callbacks:
         yield Problem("train.callbacks", "they cannot run in asynchronous workers. Remove them, or set algo.workers=1.")
@@ -209,8 +207,7 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
     """SB3 finds the remaining mistakes, on small buffers. Returns the warnings about `train.init_from`."""
-    sizes = [name for name in ("buffer_size", "n_steps") if name in spec.algo.arguments]
-    small: dict[str, int] = dict.fromkeys(sizes[:1], 8)  # beside a replay buffer, n_steps is the length of a return
+    small = dict.fromkeys(spec.algo.arguments.keys() & {needs.buffer_key(spec)}, 8)
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return []
     train = spec.train.replace(device="cpu", engine="sb3", cuda_graphs=False)

@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 from pipeline import errors
 from pipeline.agent.preprocessing import parts_of
-from pipeline.algos.registry import WITH_MASKS
+from pipeline.algos.registry import names_with
 from pipeline.checks.rollout import RandomRollout
 from pipeline.engines.callbacks import unsupported_uses
-from pipeline.envs.actions import choices, is_composite
+from pipeline.envs.actions import MixedSpace, choices, is_composite
 from pipeline.envs.mask_formats import categorical_parts
 from pipeline.envs.masks import NO_MASKS, action_masks, random_action
 from pipeline.envs.spaces import JointSpace, is_image
@@ -26,25 +26,28 @@ from pipeline.spec import JobSpec
 
 _HER_SECONDS = 0.5
 _GOALS = 3
-_UPDATES_PER_STEP = {"droq": 20, "crossq": 1}  # as in their papers, and by default with one env
 _WIDE, _SCALING = 20, {"squash_output", "log_std_init"}
 _TURNS_TO_FIND_MASKS = 50  # since a game may begin with moves that need none
 _JOINT_MODEL_HAS = ("model.learners", "model.policy", "model.gamma", "model.gae_lambda", "model.normalize_advantage")
 
 
 def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]:
-    """With a hint, if masks go unused. `auto` uses them in games, and where SB3's algorithm could not act at all."""
+    """Returns the spec with `algo.use_masks` settled, and a warning if the env's masks go unused.
+
+    `auto` uses masks in games, and where SB3's algorithm could not act at all.
+    """
     algo, key = spec.algo, "algo.use_masks"
-    is_own, can_use = algo.name == "maskable_ppo", algo.name in WITH_MASKS
+    is_own, can_use = algo.traits.masks == "always", algo.traits.masks == "optional"
     if is_own and algo.use_masks is False:
-        raise InputError.of(key, "maskable_ppo always uses them. Use algo=ppo.")
+        raise InputError.of(key, f"{algo.name} always uses them. Use algo=ppo.")
     joint = envs.own_spaces[1] if isinstance(envs.action_space, JointSpace) else None
     has_choices = any(map(categorical_parts, joint.values())) if joint else choices(envs.action_space)  # type: ignore[attr-defined]
     if algo.adds_masks and not can_use:
-        raise InputError.of(key, f"{algo.name} cannot use masks. Use one of {', '.join(WITH_MASKS)}.")
+        able = names_with(lambda traits: traits.masks == "optional")
+        raise InputError.of(key, f"{algo.name} cannot use masks. Use one of {able}.")
     if algo.adds_masks and not has_choices:
         raise InputError.of(key, f"masks need discrete actions, and the env's are {envs.own_spaces[1]}. Remove it.")
-    if algo.use_masks is False or ":" in algo.name or not has_choices:
+    if algo.use_masks is False or algo.traits.masks == "own" or not has_choices:
         return spec, []
     (has_masks,) = envs.apply(_has_masks)
     if has_masks is False and (is_own or algo.adds_masks):
@@ -52,7 +55,9 @@ def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
     if not has_masks or is_own or algo.adds_masks:
         return spec, []
     takes_them_unasked = joint and (spec.selfplay.is_on or envs.apply(lambda env: env.unwrapped.is_adapted)[0])  # type: ignore[attr-defined]
-    if can_use and (takes_them_unasked or is_composite(envs.own_spaces[1])):
+    # Masks would change the identity of a user's class on the envs where earlier releases trained it without them.
+    keeps_identity = algo.is_users and not (joint or isinstance(envs.action_space, MixedSpace))
+    if can_use and not keeps_identity and (takes_them_unasked or is_composite(envs.own_spaces[1])):
         return spec.replace(algo=algo.replace(use_masks=True)), []
     fix = f"Add {key}=true" if can_use else f"Use algo=ppo {key}=true"
     return spec, [
@@ -61,7 +66,10 @@ def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
 
 
 def _has_masks(env: gym.Env) -> bool | None:
-    """None if the env fails or its masks do not fit, which the probe reports. Among several agents, those count."""
+    """Tells whether the env has masks, or returns None if it fails, which the probe reports.
+
+    Masks that do not fit also give None, except among several agents, where they count as masks.
+    """
     with suppress(Exception):
         env.reset(seed=0)
         if isinstance(env.action_space, JointSpace):
@@ -80,10 +88,8 @@ def _has_masks(env: gym.Env) -> bool | None:
 
 
 def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
-    """The off-policy algorithms scale their actions themselves."""
-    is_scaled = (
-        "buffer_size" in spec.algo.arguments or ":" in spec.algo.name or spec.algo.policy_kwargs.keys() & _SCALING
-    )
+    """Warns of actions too wide for an on-policy algorithm to explore. The off-policy ones scale theirs."""
+    is_scaled = spec.algo.traits.family != "on_policy" or spec.algo.policy_kwargs.keys() & _SCALING
     if (
         type(space) is spaces.Box
         and space.is_bounded()
@@ -97,7 +103,7 @@ def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
 
 def update_ratio_warnings(spec: JobSpec) -> Iterator[str]:
     """SB3 counts `gradient_steps` for each step of all the envs together. A value that the user chose is left alone."""
-    arguments, n_envs, meant = spec.algo.arguments, spec.env.n_envs, _UPDATES_PER_STEP.get(spec.algo.name)
+    arguments, n_envs, meant = spec.algo.all_arguments, spec.env.n_envs, spec.algo.traits.updates_per_step
     is_default = arguments.get("gradient_steps", meant) == meant and arguments.get("train_freq", 1) == 1
     if meant and is_default and n_envs > 1:
         fault = f"with env.n_envs={n_envs}, {spec.algo.name} makes {meant / n_envs:.3g} updates for each env step"
@@ -105,7 +111,7 @@ def update_ratio_warnings(spec: JobSpec) -> Iterator[str]:
 
 
 def callback_warnings(callbacks: Sequence[Any]) -> Iterator[str]:
-    """For an env with several agents, where no engine has SB3's collector to fall back on."""
+    """Warns of callbacks that need SB3's collector, which no engine has on an env with several agents."""
     for callback in callbacks:
         if use := next((each for each in unsupported_uses(callback) if each not in _JOINT_MODEL_HAS), None):
             fault = f"{type(callback).__name__} uses {use}, which may fail or have no effect with several agents"
@@ -209,22 +215,28 @@ def _batch_fault(envs: SeededVecEnv, goals: list[np.ndarray], infos: Any) -> str
     return None if np.shape(rewards) == (_GOALS,) else f"for {_GOALS} goals it returned {rewards!r:.80}"
 
 
+def buffer_key(spec: JobSpec) -> str:
+    """Returns the argument that sizes the buffer. Beside a replay buffer, `n_steps` is the length of a return."""
+    return "buffer_size" if spec.algo.traits.has_replay_buffer else "n_steps"
+
+
 def buffer_bytes(spec: JobSpec, observation_space: spaces.Space) -> int:
-    """What the observations in the replay or rollout buffer will come to."""
-    arguments = spec.algo.arguments
+    """Returns the bytes that the observations in the replay or rollout buffer will come to."""
+    arguments = spec.algo.all_arguments
+    size = given if isinstance(given := arguments.get(buffer_key(spec)), int | float) else 1
     parts = parts_of(observation_space).values()
     observation = spec.env.frame_stack * sum(part.sample().nbytes for part in parts)
-    if "buffer_size" in arguments:
+    if spec.algo.traits.has_replay_buffer:
         transition = observation * (1 if arguments.get("optimize_memory_usage") else 2)
         if stores_frames_once(spec, observation_space):
             transition -= (2 * spec.env.frame_stack - 1) * sum(part.sample().nbytes for part in parts if is_image(part))
-        return transition * min(arguments["buffer_size"], spec.train.total_timesteps)
-    return observation * arguments.get("n_steps", 1) * spec.env.n_envs
+        return transition * min(int(size), spec.train.total_timesteps)
+    return observation * int(size) * spec.env.n_envs
 
 
 def memory_problems(spec: JobSpec, needed: int) -> Iterator[Problem]:
     if needed > (memory := total_memory()):
-        key = "buffer_size" if "buffer_size" in spec.algo.arguments else "n_steps"
+        key = buffer_key(spec)
         fault = (
             f"the buffer would grow to {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB of memory"
         )

@@ -22,13 +22,13 @@ Answer = Findings | PipelineError
 
 
 def request_timeout(jobs: Sequence[JobSpec]) -> float | None:
-    """How long a check or an evaluation may take: as long as a whole job."""
+    """Returns how long a check or an evaluation may take, which is as long as a whole job."""
     timeouts = [spec.train.timeout or 0 for spec in jobs]
     return max([*timeouts, _SHORTEST_TIMEOUT]) if all(timeouts) else None
 
 
 def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
-    """The result for each job, short of trying out its env."""
+    """Checks each job's config without trying out its env, and returns a result for each job."""
     keys = [store.fingerprint(spec.plain(exclude={"seed"})) for spec in jobs]
     workers = 1 if any(spec.env.instances == "one" for spec in jobs) else workers
     specs = dict(zip(keys, jobs, strict=True))
@@ -55,7 +55,7 @@ def _allows_others(answer: Answer) -> bool:
 
 
 def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:
-    """The result for each job. Its env is tried out as it trains, as it is validated and as it is tested."""
+    """Returns a result for each job. Its env is tried out as it trains, as it is validated and as it is tested."""
     probes = [Probe(env, spec.eval, spec.sources, spec.variables, kept) for spec in jobs for env in _envs_of(spec)]
     answers = probe_each(probes, address, workers, request_timeout(jobs))
     by_job = [answers[start : start + 3] for start in range(0, len(answers), 3)]
@@ -134,7 +134,7 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
         warnings += [*training.warnings, *filter(None, [training.why_instances])]
         if training.why_instances and any(problem.key in _LIMITED_BY_INSTANCES for problem in problems):
             problems.append(Problem("env.instances", f"{training.why_instances} If that is wrong, set it yourself."))
-        if training.mask_fault and (algo.adds_masks or algo.name == "maskable_ppo"):
+        if training.mask_fault and algo.reads_masks:
             problems.append(Problem("", training.mask_fault))
         for split, answer in zip(("validation", "test"), evaluations, strict=True):
             if isinstance(answer, NotFinite):

@@ -51,7 +51,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Findings:
-    """How an env must be run, and why, where that is unusual. `mask_fault` matters only to those who use its masks."""
+    """Says how an env must be run and, if that is unusual, why. `mask_fault` matters only if its masks are used."""
 
     instances: Instances
     order: Order

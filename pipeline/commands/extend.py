@@ -29,7 +29,7 @@ from pipeline.sweep.results import Sweep
 _BUDGET = "train.total_timesteps"
 _KEYS = (
     *(_BUDGET, "train.checkpoint_every", "train.timeout", "train.stop_at", "train.patience", "train.keep_state"),
-    *("name", "output_dir", "n_jobs", "tracking.*"),
+    *("label", "name", "output_dir", "n_jobs", "tracking.*"),
 )
 _MOST_CHECKPOINTS = 50
 
@@ -134,7 +134,7 @@ def _differences_from_one_run(jobs: Sequence[Job], spec: JobSpec) -> Iterator[st
         yield f"{' and '.join(schedules)} followed the old budget, and from here on the new one"
     if spec.selfplay.is_on and not spec.selfplay.save_every:
         yield "the spacing of self-play's versions follows the old budget"
-    if old.train.callbacks or ":" in old.algo.name:
+    if old.train.callbacks or old.algo.is_users:
         yield "a callback or a class of your own may follow the budget"
     if old.train.can_stop_early or spec.train.can_stop_early:
         yield "stopping early depends on the checkpoints' steps"

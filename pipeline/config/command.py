@@ -19,7 +19,7 @@ class Command:
 
     @property
     def words(self) -> tuple[str, ...]:
-        """What follows `python -m pipeline` to ask for the same again."""
+        """These words, after `python -m pipeline`, ask for the same again."""
         flags = ["-m"] if self.multirun else []
         for folder in self.config_dirs:
             flags += ["--config-dir", folder]

@@ -16,7 +16,7 @@ _FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances", "e
 
 
 class Conditions(NamedTuple):
-    """Values of `EnvSpec` and `EvalSpec` fields, the policy kwargs that zips cannot supply, and Hydra's settings."""
+    """Holds values for `EnvSpec` and `EvalSpec`, the policy kwargs that zips cannot supply, and Hydra's settings."""
 
     env: dict[str, Any]
     eval: dict[str, Any]
@@ -28,7 +28,7 @@ class Conditions(NamedTuple):
         return self.launcher.variables
 
     def keeps(self, own: EnvSpec) -> bool:
-        """Whether this is the agent's own env, wherever its file now is."""
+        """Tells whether this is the agent's own env, wherever its file now is."""
         return self.env.get("id", own.id).rpartition(":")[2] == own.id.rpartition(":")[2]
 
     @property

@@ -37,7 +37,7 @@ def with_our_resolvers(text: str, path: Sequence[Any]) -> str:
 
 
 def with_references(value: Any) -> Any:
-    """An interpolated value, as it is stored."""
+    """Returns an interpolated value as it is stored."""
     return secrets.map_text(value, lambda text: _renamed(text, {ours: typed for typed, ours in _OURS.items()}))
 
 

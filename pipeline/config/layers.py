@@ -60,7 +60,7 @@ def _place(node: Any, part: str, setting: KeyOverride) -> Any:
 
 
 def interpolated(values: Values, problems: list[Problem]) -> Values:
-    """`values` with every `${...}` worked out. A key that fails, or is `???`, is reported and dropped."""
+    """Returns `values` with every `${...}` worked out. A key that fails, or is `???`, is reported and dropped."""
     pending = [path for path, text in _texts(values, ()) if "${" in text or text == "???"]
     if not pending:
         return values  # OmegaConf takes ten times as long as all the rest

@@ -47,7 +47,7 @@ def _words(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _has_settings(key: str, values: Mapping[Any, Any]) -> bool:
-    """As opposed to being one value, whose keys must arrive as they are."""
+    """Tells whether a value holds further settings. Otherwise it is one value, whose keys must stay as they are."""
     name = r"\w+" if "kwargs" in key else r"[\w./]+"
     return not key.endswith(("net_arch", "policies")) and all(
         isinstance(k, str) and re.fullmatch(name, k) for k in values
@@ -67,7 +67,7 @@ def _choices(key: str, value: Any) -> Sequence[Any]:
 
 
 def _spelt(value: Any) -> str:
-    """In Hydra's grammar."""
+    """Writes a value in Hydra's grammar."""
     match value:
         case None:
             return "null"

@@ -25,6 +25,7 @@ from pipeline.config.hydra.overrides import (
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
+from pipeline.spec.traits import is_users_class
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
@@ -84,6 +85,8 @@ class Resolver:
         if any(isinstance(axis[0].value, Interval) for axis in fixed):
             raise InputError.of("seed", "seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
         resolved = self._grid(fixed)
+        if any(job.label for job in resolved.jobs) or any(axis[0].key == "label" for axis in typed):
+            raise InputError.of("label", "a search names its configs itself, by their trials. Set label=null.")
         if resolved.jobs:
             space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.name, {})
             taken = {key for (first, *_) in axes for key in flattened({first.key: first.value or None})}
@@ -138,10 +141,10 @@ class Resolver:
         return key in GROUPS or (key not in schema.defaults() and bool(self.composer.options(key)))
 
     def _split(self, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[Choices, list[KeyOverride]]:
-        """The choices among config groups, and the settings of single values."""
+        """Separates the choices among config groups from the settings of single values."""
         choices, rest = {}, []
         for setting in settings:
-            if setting.key == "algo" and _is_class(setting.value):
+            if setting.key == "algo" and is_users_class(setting.value):
                 rest.append(KeyOverride("algo.name", setting.value))
                 continue
             if not self._is_group(setting.key) or isinstance(setting.value, dict):
@@ -171,8 +174,8 @@ class Resolver:
         return {".".join(key.split(".")[:2]) for key in keys}
 
     def _algorithm(self, typed: Values) -> tuple[str, Values]:
-        """Its name, and its arguments with their defaults."""
-        if _is_class(name := _lookup(typed, "algo", "name")):
+        """Returns the algorithm's name, and its arguments with their defaults."""
+        if is_users_class(name := _lookup(typed, "algo", "name")):
             return name, {}
         library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
         return library["name"], library.get(_LIBRARY, {})
@@ -200,7 +203,7 @@ class Resolver:
             values["selfplay"]["enabled"] = True
         if _keys(problems) & {"algo", "experiment"}:
             values["algo"] = {}  # whose arguments these are is unknown
-        if _is_class(name):  # it takes whatever it is given, until the check has read its signature
+        if is_users_class(name):  # it takes whatever it is given, until the check has read its signature
             arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
         fixed = {"algo": {"name": name}, "preset": preset.name}
         links = {key: text for key, text in flattened(values).items() if "${" in repr(text) or _is_var(key)}
@@ -215,12 +218,12 @@ class Resolver:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
-            resolved.notes += itertools.islice(_flags_as_text(job.plain()), _MOST_FLAGS_NAMED)
+            resolved.notes += itertools.islice(_flags_as_text(job.plain(exclude={"label"})), _MOST_FLAGS_NAMED)
             resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
 
 
 def sweep_settings(words: Sequence[str]) -> SweepSpec:
-    """For commands that train nothing, but must know where a sweep's output is."""
+    """Resolves the sweep's own settings, for a command that trains nothing but must find a sweep's output."""
     resolved = Resolver(Command(tuple(words))).resolve()
     raise_if_any(resolved.problems)
     return resolved.sweep
@@ -239,23 +242,19 @@ def _is_var(key: str) -> bool:
 
 
 def _unused_vars(typed: Sequence[str], links: Values) -> list[Problem]:
-    """Those on the command line. A file may well have some that only other experiments use."""
+    """Reports unused vars on the command line. A file may well have some that only other experiments use."""
     used = " ".join(re.findall(r"\$\{[^}]*", repr(list(links.values()))))
     unused = (key for key in filter(_is_var, typed) if not re.search(rf"\b{re.escape(key.split('.')[1])}\b", used))
     return [Problem(key, f"nothing refers to it. Use it as ${{{key}}}, or remove it.") for key in unused]
 
 
 def _flags_as_text(value: Any, key: str = "") -> Iterator[str]:
-    """YAML 1.1 had them for false. `NO` is more often Norway."""
+    """Yields a note for each `no` or `off`, which YAML 1.1 read as false. `NO` is more often Norway."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flags_as_text(item, f"{key}.{name}".lstrip("."))
     elif value in ("no", "No", "off", "Off", "OFF"):
         yield f"{key} is the text {value!r}, which Python takes for true. For a flag, write false."
-
-
-def _is_class(algo: Any) -> bool:
-    return isinstance(algo, str) and ":" in algo
 
 
 def _is_ram(typed: Values) -> bool:
@@ -275,7 +274,7 @@ def _traced(problem: Problem, preset: Preset, typed: Values) -> Problem:
 
 
 def _is_set(values: Any, path: Sequence[str]) -> bool:
-    """A blank counts, at the key or above it."""
+    """Tells whether the key is set. A blank value counts, at the key or above it."""
     return not (path and isinstance(values, dict)) or (path[0] in values and _is_set(values[path[0]], path[1:]))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pipeline.config.arguments import check_argument
+from pipeline.algos.arguments import check_argument
 from pipeline.config.files.scenarios import with_scenarios
 from pipeline.config.layers import Values, interpolated, merged
 from pipeline.errors import InputError, Problem, suggest
@@ -38,7 +38,7 @@ def defaults() -> Values:
 
 
 def specs(values: Values, arguments: Mapping[str, Any], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
-    """The last step for typed and stored settings alike. `arguments` are the algorithm's own, with their defaults."""
+    """Builds the specs from typed or stored settings. `arguments` are the algorithm's own, with their defaults."""
     base = merged(defaults(), {"algo": {key: value for key, value in arguments.items() if key in values["algo"]}})
     values = merged(base, interpolated(merged(base, values), problems))
     if not isinstance(values.pop(VARS, None) or {}, dict):
@@ -52,6 +52,7 @@ def _job_spec(values: Values, arguments: Mapping[str, Any], problems: list[Probl
     names = [f"algo.{name}" for name in arguments]
     problems += [_unknown((key,), names) for key in JobSpec.FOUND if values.pop(key, None) is not None]
     algo = values["algo"] = dict(values["algo"])
+    problems += [_unknown(("algo", "subclass"), names)] if algo.pop("subclass", None) is not None else []
     for name in [name for name in algo if name not in AlgoSpec.model_fields]:
         if name not in arguments:
             problems.append(_unknown(("algo", name), names, owner=algo["name"]))

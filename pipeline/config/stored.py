@@ -51,7 +51,7 @@ def refuse_other_keys(verb: str, words: Sequence[str], allowed: Sequence[str], f
 
 
 def words_to_keep(record: SweepRecord) -> list[str]:
-    """Those of Hydra's settings that the record has nowhere else."""
+    """Returns the words of the sweep's command that set those of Hydra's settings that the record lacks."""
     callbacks = () if "callbacks" in record.model_fields_set else ("hydra.callbacks",)  # as from release 9f9f46e
     return [
         word for word in record.command if word.lstrip("+").startswith(("hydra.job.env_", "hydra.job.name", *callbacks))
@@ -59,7 +59,7 @@ def words_to_keep(record: SweepRecord) -> list[str]:
 
 
 def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
-    """The sweep's own launcher, unless `words` choose another. They may also change its settings."""
+    """Returns the sweep's own launcher, unless `words` choose another. They may also change its settings."""
     if idle := [
         word for word in words if word.lstrip("+").startswith(("hydra.mode", "hydra.sweeper", "hydra/sweeper"))
     ]:
@@ -83,6 +83,7 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
 
 
 def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
+    spec = spec.replace(algo=spec.algo.replace(subclass=None))  # the check finds it again
     values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
     for setting in settings:
         with collecting(problems):
@@ -95,7 +96,7 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     ):
         values["env"]["instances"] = "auto"  # the check had settled it for the env as it was
     values = merged(schema.defaults(), values)
-    own = values["algo"] if ":" in spec.algo.name else spec.algo.plain()
+    own = values["algo"] if spec.algo.is_users else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
     sweep, job = schema.specs(values, arguments | _library_defaults(spec), problems)
     # A file that is named again is meant as it is now.
@@ -106,13 +107,13 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:
-    """They tell which values an argument may take, such as `auto` or null, whatever it was set to."""
+    """Returns the algorithm's defaults, which tell whether an argument may take a value such as `auto` or null."""
     file = CONF / "algo" / f"{spec.algo.name}.yaml"
-    return {} if ":" in spec.algo.name or not file.exists() else read_yaml(file)["_library_"]
+    return {} if spec.algo.is_users or not file.exists() else read_yaml(file)["_library_"]
 
 
 def escaped(value: Any) -> Any:
-    """Stored text is already resolved, but for its references to secrets."""
+    """Escapes each `${` in stored text, which is resolved already, apart from its references to secrets."""
 
     def escape(match: re.Match[str]) -> str:
         found = secrets.REFERENCE.match(match.string, match.start())

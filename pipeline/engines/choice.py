@@ -16,35 +16,35 @@ class Engine(Protocol):
     """
 
     def module(self, algorithm: str) -> str:
-        """The fork server imports it once, for all the engine's jobs with that algorithm."""
+        """Returns the module that the fork server imports once, for all the engine's jobs with that algorithm."""
         return "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
 
     def is_compiled(self, algorithm: str) -> bool:
-        """If not, importing its `module` compiles it, which is slow."""
+        """Tells whether the algorithm is compiled. If not, importing its `module` compiles it, which is slow."""
         return True
 
     def has_algorithm(self, name: str) -> bool:
         return True
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
-        """The part of the config that it cannot run."""
+        """Returns the part of the config that the engine cannot run, if there is one."""
         return None
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
-        """Why `auto` takes the next engine, though this one could run the config."""
+        """Returns the reason why `auto` takes the next engine, though this one could run the config."""
         return None
 
     def needs_trial_build(self, spec: JobSpec) -> bool:
-        """Whether the check must build a model to find every mistake."""
+        """Tells whether the check must build a model to find every mistake."""
         return True
 
     def model_class(self, name: str, algorithm: Any) -> Any:
-        """What it trains in place of that SB3 class."""
+        """Returns the class that the engine trains in place of that SB3 class."""
         return algorithm
 
 
 class SB3Engine(Engine):
-    """The algorithms' own classes, as they are."""
+    """This engine trains the algorithms' own classes as they are."""
 
 
 # `auto` takes the first that suits.
@@ -52,7 +52,7 @@ ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "torch": TorchEngine(), "s
 
 
 def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks: Sequence[Any]) -> tuple[str, str]:
-    """The engine for policies with these spaces and, if `auto` passed over all but the last, why not the first.
+    """Returns the engine for policies with these spaces and, if `auto` passed over all but the last, why not the first.
 
     `spec` must have its names in canonical form.
     """
@@ -73,6 +73,6 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
 
 
 def likely_engine(spec: JobSpec) -> Engine:
-    """Before the check has seen the spaces, a guess. After it, the engine."""
+    """Returns the job's engine, which is a guess until the check has seen the spaces."""
     allowed = (engine for name, engine in ENGINES.items() if spec.train.engine in ("auto", name))
     return next((engine for engine in allowed if engine.has_algorithm(spec.algo.name)), ENGINES["sb3"])

@@ -21,7 +21,6 @@ from pipeline.agent.mixed_actions import has_masks, masked_space, policy_class_f
 from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
 from pipeline.agent.preprocessing import moments_of, parts_of, space_of, stack_axis
 from pipeline.agent.snapshot import Preprocessing, Snapshot
-from pipeline.algos.registry import find_algorithm
 from pipeline.engines.choice import ENGINES
 from pipeline.engines.devices import uses_gpu
 from pipeline.envs.actions import action_adapter, choices
@@ -70,7 +69,7 @@ class Learner:
 
 
 def prepare_process(seed: int) -> None:
-    """For one that will train."""
+    """Sets up torch and the global random generators in a process that will train."""
     torch.set_num_threads(1)
     torch.backends.cudnn.deterministic = True  # or a seed would not give the same weights twice on a GPU
     torch.distributions.Distribution.set_default_validate_args(False)  # a tenth of the time, and NaN is caught anyway
@@ -139,13 +138,13 @@ def _silenced(model: BaseAlgorithm) -> BaseAlgorithm:
 
 
 def without_transpose(venv: VecEnv) -> VecEnv:
-    """Channels are first already. This stops SB3 from guessing."""
+    """Stops SB3 from guessing the order of an image's axes, since its channels are first already."""
     has_images = is_image(venv.observation_space) or isinstance(venv.observation_space, spaces.Dict)
     return VecTransposeImage(venv, skip=True) if has_images else venv
 
 
 def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[Spaces]:
-    """The observations and actions of each policy's network, before preprocessing."""
+    """Returns the observation and action spaces of each policy's network, before preprocessing."""
     policy_agents = assign(spec.policies, envs.own_spaces).values()
     return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in policy_agents]
 
@@ -166,14 +165,14 @@ def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
 
 
 def references(env: EnvSpec, algo: AlgoSpec) -> list[str | None]:
-    """Every setting that may name code of the user's own."""
+    """Returns every setting that may name code of the user's own."""
     classes = [algo.policy_kwargs.get(key) for key in CLASS_ARGUMENTS]
     classes += [value for name, value in algo.arguments.items() if name.endswith("_buffer_class")]
     return [env.id if ":" in env.id else None, *dict(calls(env.wrappers)), algo.name, algo.policy, *classes]
 
 
 def algorithm_class(algo: AlgoSpec, code: UserCode) -> Any:
-    return code.load_class(find_algorithm(algo.name).reference, BaseAlgorithm)
+    return code.load_class(algo.traits.reference, BaseAlgorithm)
 
 
 def policy_class(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode) -> type[BasePolicy]:
@@ -184,7 +183,7 @@ def policy_class(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode
 
 
 def policy_name(algo: AlgoSpec, observation_space: spaces.Space, code: UserCode) -> str:
-    """`algo.policy`, with `auto` settled by the observation space."""
+    """Returns `algo.policy`, with `auto` settled by the observation space."""
     if split(algo.policy)[0]:
         return algo.policy
     aliases = algorithm_class(algo, code).policy_aliases

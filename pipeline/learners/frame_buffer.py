@@ -51,7 +51,7 @@ class FrameStore:
         return state | {"_saved": [used[start : start + _CHUNK_BYTES] for start in range(0, len(used), _CHUNK_BYTES)]}
 
     def add(self, images: np.ndarray) -> np.ndarray:
-        """The id of each channel, before and after each env's step. One that this call or the last saw is reused."""
+        """Returns each channel's id before and after each env's step. A frame seen lately keeps its id."""
         self._added += images.shape[1]
         channels, known, new = images.reshape(-1, *self._shape), dict[bytes, int](), dict[int, int]()
         ids = np.empty(len(channels), np.int32)
@@ -125,16 +125,16 @@ class NStepFrameReplayBuffer(_FramesOnce, NStepReplayBuffer):
 
 
 def stores_frames_once(spec: JobSpec, space: spaces.Space) -> bool:
-    """Not where the user's code may look into the buffer, or the config asks for another."""
+    """Frames are stored once, unless the user's code may look into the buffer or the config asks for another."""
     arguments, own = spec.algo.arguments, ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
-    is_plain = "buffer_size" in arguments and not any(map(arguments.get, own))
-    is_ours = not (spec.train.callbacks or ":" in spec.algo.name)
+    is_plain = spec.algo.traits.has_replay_buffer and not any(map(arguments.get, own))
+    is_ours = not (spec.train.callbacks or spec.algo.is_users)
     sb3_has_it = arguments.get("n_steps", 1) == 1 or not isinstance(space, spaces.Dict)
     return is_plain and is_ours and sb3_has_it and any(map(is_image, parts_of(space).values()))
 
 
 def frame_buffer_arguments(spec: JobSpec, space: spaces.Space) -> dict[str, Any]:
-    """To lay over the algorithm's own."""
+    """Returns the arguments that choose this buffer, which replace the algorithm's own."""
     if not stores_frames_once(spec, space):
         return {}
     arguments = spec.algo.arguments

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, PlainValidator
+from pydantic import ConfigDict, Field, PlainValidator, model_serializer, model_validator
 
 from pipeline.fields import (
     Calls,
@@ -18,6 +18,7 @@ from pipeline.fields import (
 )
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
+from pipeline.spec.traits import Subclass, Traits, is_users_class, traits_of
 from pipeline.storage.store import fingerprint, slug
 
 AgentId = int | str
@@ -50,8 +51,16 @@ Policies = Annotated[Any, PlainValidator(_policies)]
 CHECKPOINTS = 10  # of a job, by default
 
 
-class AlgoSpec(Spec):
-    """The algorithm. Its other constructor arguments are extra fields, typed in `config.arguments`."""
+class _Pickled(Spec):
+    """A spec that resume states hold. One from an earlier release gets the defaults of the fields added since."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
+
+class AlgoSpec(_Pickled):
+    """The algorithm. Its other constructor arguments are extra fields, typed in `algos.arguments`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -60,21 +69,60 @@ class AlgoSpec(Spec):
     policy_kwargs: Kwargs = {}
     use_masks: Annotated[Any, PlainValidator(_auto_or_flag)] = "auto"  # the check makes it true, or else it is off
     critic: Any = "own"  # or central; the check sees to that, since a user's class may have such an argument
+    subclass: Subclass | None = None  # the check fills it in for a user's class; earlier releases stored none
+
+    @model_serializer(mode="wrap")
+    def _list_defaults(self, serialize: Any) -> Any:
+        """Writes a subclass's defaults among its arguments, so that a stored config lists them all."""
+        values = serialize(self)
+        if not (found := values.pop("subclass", None)):
+            return values
+        return values | {k: v for k, v in found.get("defaults", {}).items() if k not in values} | {"subclass": found}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_defaults(cls, values: Any) -> Any:
+        """Undoes `_list_defaults`. A value that was edited in the file stays, as one that the user has set."""
+        if not (isinstance(values, dict) and isinstance(found := values.get("subclass"), dict)):
+            return values
+        defaults = found.get("defaults", {})
+        return {
+            key: value for key, value in values.items() if key not in defaults or repr(value) != repr(defaults[key])
+        }
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.name, self.subclass)
+
+    @property
+    def is_users(self) -> bool:
+        return is_users_class(self.name)
 
     @property
     def arguments(self) -> dict[str, Any]:
-        unset = {"use_masks": "auto", "critic": "own"}  # a user's class may have such arguments
-        its_own = {key: getattr(self, key) for key in unset if ":" in self.name and getattr(self, key) != unset[key]}
-        return dict(self.model_extra or {}) | its_own
+        """The arguments that are passed to the constructor. For a user's class, those are the ones that were set."""
+        arguments = dict(self.model_extra or {})
+        if self.is_users and self.use_masks != "auto" and self.traits.masks == "own":
+            arguments["use_masks"] = self.use_masks
+        return arguments | ({"critic": self.critic} if self.is_users and self.critic != "own" else {})
+
+    @property
+    def all_arguments(self) -> dict[str, Any]:
+        """The values that the algorithm trains with, which include the defaults of a user's class."""
+        return (self.subclass.defaults if self.subclass else {}) | self.arguments
 
     @property
     def has_central_critic(self) -> bool:
-        return self.critic == "central" and ":" not in self.name
+        return self.critic == "central" and not self.is_users
 
     @property
     def adds_masks(self) -> bool:
-        """To an algorithm that has none of its own."""
-        return self.use_masks is True and ":" not in self.name and self.name != "maskable_ppo"
+        """Whether the pipeline is to add masks to an algorithm that has none of its own."""
+        return self.use_masks is True and self.traits.masks not in ("always", "own")
+
+    @property
+    def reads_masks(self) -> bool:
+        return self.adds_masks or self.traits.masks == "always"
 
 
 class TrainSpec(Spec):
@@ -111,7 +159,7 @@ class SelfPlaySpec(Spec):
         return self.enabled is True or (self.enabled == "auto" and self != SelfPlaySpec())
 
 
-class JobSpec(Spec):
+class JobSpec(_Pickled):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
     FOUND: ClassVar = (
@@ -122,6 +170,7 @@ class JobSpec(Spec):
         "start",
     )  # the user sets none of them under these names
 
+    label: Text | None = None  # the config's name in tables; it is no part of the identity
     seed: Natural = 0
     preset: Text = "auto"
     algo: AlgoSpec
@@ -137,9 +186,9 @@ class JobSpec(Spec):
     start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
 
     def config(self, **options: Any) -> dict[str, Any]:
-        """The values that affect the weights, less the seed."""
+        """Returns the values that affect the weights, apart from the seed."""
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
-        unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own"}
+        unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own", "subclass": True}
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
         return {
             "algo": self.algo.plain(exclude={key for key, is_unset in unset.items() if is_unset}),
@@ -166,13 +215,13 @@ class JobSpec(Spec):
 
     @property
     def name(self) -> str:
-        """Readable, and unique to the config and the seed."""
+        """The job's name is readable, and unique to its config and its seed."""
         return f"{slug(short_id(self.algo.name))}-{slug(short_id(self.env.id))}-{self.config_key[:8]}-seed{self.seed}"
 
     @property
     def workers(self) -> int:
-        """How many processes compute its gradients."""
-        return 1 if ":" in self.algo.name else self.algo.arguments.get("workers", 1)
+        """The number of processes that compute the job's gradients. A user's class always trains in one."""
+        return 1 if self.algo.is_users else self.algo.arguments.get("workers", 1)
 
     def with_timeout(self, timeout: float | None) -> "JobSpec":
         return self.replace(train=self.train.replace(timeout=timeout))
@@ -185,7 +234,7 @@ class JobSpec(Spec):
 
 
 def flattened(values: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under the dotted keys that people type."""
+    """Returns nested settings under the dotted keys that people type."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"

@@ -11,19 +11,19 @@ Content = dict[str, Any]
 
 
 def _unchanged(content: Content) -> Content:
-    """For a version that only adds fields, whose defaults are right for earlier files."""
+    """Migrates to a version that only adds fields, whose defaults are right for earlier files."""
     return content
 
 
 # The first function of a format turns the content of version 1 into that of version 2, and so on.
 # They are applied as a file is read, so that what is stored never changes.
 MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
-    "agent": (_unchanged,),
-    "config": (_unchanged,),
+    "agent": (_unchanged, _unchanged),
+    "config": (_unchanged, _unchanged),
     "result": (_unchanged,),
     "resume": (),
     "scores": (_unchanged,),
-    "search": (_unchanged,),
+    "search": (_unchanged, _unchanged),
     "selection": (_unchanged, _unchanged),
     "sweep": (_unchanged, _unchanged),
 }
@@ -38,7 +38,7 @@ def stamp(kind: str, content: Content) -> Content:
 
 
 def unstamp(kind: str, document: Any, path: Path, verify: Callable[[Content], None] = lambda _: None) -> Content:
-    """The content of a stamped document, in the latest version. `verify` sees it as it was written."""
+    """Returns the content of a stamped document, in the latest version. `verify` sees it as it was written."""
     if not isinstance(document, dict) or document.get("format") != kind or not _is_version(document.get("version")):
         raise DamagedFile(f"{path} is not in the {kind} format. Restore it from a copy.")
     if (version := document["version"]) > version_of(kind):

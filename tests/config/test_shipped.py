@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import pytest
 
-from pipeline.algos.registry import ALGORITHMS
 from pipeline.checks.model import check_config
 from pipeline.config.command import CONF
 from pipeline.config.files.yaml_files import read_yaml
 from pipeline.spec import env_family
+from pipeline.spec.traits import ALGORITHMS
 from pipeline.usercode import UserCode
 from tests.support.config import job, resolved
 

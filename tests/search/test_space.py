@@ -2,11 +2,11 @@
 
 import pytest
 
-from pipeline.algos.registry import ALGORITHMS
 from pipeline.errors import InputError
 from pipeline.search import sampler
 from pipeline.search.record import Score, SearchRecord, Trial
 from pipeline.search.space import make_space
+from pipeline.spec.traits import ALGORITHMS
 from tests.support.config import job, problem, resolved, write
 
 RATE = "algo.learning_rate=tag(log,interval(1e-5,1e-2))"

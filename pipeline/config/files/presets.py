@@ -91,7 +91,7 @@ def _translate(entry: Any, where: str) -> dict[str, dict[str, Any]]:
 
 
 def _parse_expression(text: str, where: str) -> Any:
-    """A Python expression made of literals, `dict(k=v)` and names. Names become text; nothing is run."""
+    """Parses a Python expression made of literals, `dict(k=v)` and names. Names become text; nothing is run."""
 
     def value(node: ast.expr | None, depth: int) -> Any:
         if depth > MAX_DEPTH:

@@ -28,7 +28,7 @@ def with_scenarios(settings: EvalSpec, problems: list[Problem]) -> EvalSpec:
 
 
 def refreshed(settings: EvalSpec) -> tuple[EvalSpec, list[str]]:
-    """With its files as they are now, and those of them that have changed. One that has gone keeps its stored copy."""
+    """Returns the settings with their files read again, and the changed files. A missing file keeps its copy."""
     changed = []
     for key in _KEYS:
         if (stored := getattr(settings, key)) and stored.file and Path(stored.file).expanduser().is_file():
@@ -40,7 +40,7 @@ def refreshed(settings: EvalSpec) -> tuple[EvalSpec, list[str]]:
 
 
 def unfit(settings: EvalSpec) -> Iterator[Problem]:
-    """Settings that are each valid, but not together."""
+    """Reports settings that are each valid, but not together."""
     most = max(len(settings.scenarios_of("validation")), len(settings.scenarios_of("test")))
     if settings.repeats > 1 and not most:
         yield Problem("eval.repeats", "it applies to scenarios. Set eval.scenarios, or eval.episodes instead.")
@@ -51,7 +51,7 @@ def unfit(settings: EvalSpec) -> Iterator[Problem]:
 
 
 def overruled(settings: EvalSpec, typed: Collection[str]) -> Iterator[str]:
-    """Warnings about counts of episodes that scenarios replace."""
+    """Yields warnings about counts of episodes that scenarios replace."""
     splits = {"episodes": "validation", "max_episodes": "validation", "test_episodes": "test"}
     for key, split in splits.items():
         if key in typed and settings.scenarios_of(split):  # type: ignore[arg-type]

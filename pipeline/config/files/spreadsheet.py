@@ -30,7 +30,7 @@ class _Row(NamedTuple):
 
 
 def read_table(text: str) -> list[dict[str, Any]]:
-    """A map for each row, without its empty cells. Errors start with their line."""
+    """Returns a map for each row, without its empty cells. Errors start with their line."""
     separator, (header, *rows), has_bare_title = _table(text)
     rows = [row for row in rows if not _repeats(header, row)]
     if len(rows) > 1 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells))):
@@ -62,7 +62,7 @@ def read_table(text: str) -> list[dict[str, Any]]:
 
 
 def _table(text: str) -> tuple[str, list[_Row], bool]:
-    """The separator, the rows from the header on, and whether the line just above that could be the header itself.
+    """Returns the separator, the rows from the header on, and whether the line above could be the header itself.
 
     The separator is the one under which most rows are as wide as the first that it splits. Rows before that are titles.
     """
@@ -90,7 +90,7 @@ def _table(text: str) -> tuple[str, list[_Row], bool]:
 
 
 def _past_narrow_titles(rows: list[_Row], start: int) -> int:
-    """The index of the header, where titles such as `Exported by,Anna` have several cells, but fewer than it has.
+    """Returns the header's index. A title such as `Exported by,Anna` has several cells, but fewer than the header.
 
     The first of the widest rows is the header if it has only names, and the row beneath it has a value.
     """
@@ -102,7 +102,7 @@ def _past_narrow_titles(rows: list[_Row], start: int) -> int:
 
 
 def _repeats(header: _Row, row: _Row) -> bool:
-    """Whether the row is the header again, as where two files were joined."""
+    """Tells whether the row is the header again, as where two files were joined."""
     names, cells = ([cell.casefold() for cell in each.cells if cell] for each in (header, row))
     if sorted(names) == sorted(cells) and (names != cells or len(names) == 1):
         raise InputError(f"line {row.line}: this seems to repeat the header. Keep one, with its order of columns.")
@@ -110,13 +110,13 @@ def _repeats(header: _Row, row: _Row) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    """Whether it is a flag, a number, a date or a time, which no column is named."""
+    """Tells whether it is a flag, a number, a date or a time, which no column is named."""
     is_digits = re.fullmatch(r"[-+\N{MINUS SIGN}.]*\d[\W\d]*([eET][\W\d]+Z?)?", cell)
     return cell.casefold() in _FLAGS or bool(is_digits) or any(_day(cell, spelling) for spelling in _DAYS)
 
 
 def _is_like_any(name: str, cells: Iterable[str]) -> bool:
-    """Whether one of the cells differs from the name in its numbers at most, as `site_2` does from `site_1`."""
+    """Tells whether one of the cells differs from the name in its numbers at most, as `site_2` does from `site_1`."""
     return re.sub(r"\d+", "0", name) in {re.sub(r"\d+", "0", cell) for cell in cells}
 
 
@@ -134,7 +134,7 @@ def _rows(text: str, separator: str) -> list[_Row]:
 
 
 def _decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those that some cell shows beyond doubt, as 1,5 does and 1,500 does not."""
+    """Returns the decimal marks that some cell shows beyond doubt, as 1,5 does and 1,500 does not."""
     fits = ((bool(_POINT.fullmatch(cell)), bool(_COMMA.fullmatch(cell))) for cell in cells)
     return {"." if point else "," for point, comma in fits if point != comma}
 
@@ -180,7 +180,7 @@ def _day(cell: str, spelling: str) -> str | None:
 
 
 def _dates(name: str, cells: dict[int, str]) -> dict[int, Any] | None:
-    """As YYYY-MM-DD, which a spreadsheet will have turned into its own spelling."""
+    """Spells a date as YYYY-MM-DD, since a spreadsheet will have turned it into its own spelling."""
     texts = list(cells.values())
     spellings = [each for each in _DAYS if any(_day(cell, each) for cell in texts[:1] + texts[-1:])]
     readings = [{line: day for line, cell in cells.items() if (day := _day(cell, each))} for each in spellings]

@@ -66,7 +66,7 @@ class Composer:
         self._composed = cache(self._compose)
 
     def choose(self, group: str, name: str | None) -> str | None:
-        """The option that `name` stands for, in any letter case."""
+        """Returns the option that `name` stands for, in any letter case."""
         if name is None and group not in ("algo", "env"):
             return None
         if group == "experiment" and str(name).casefold().endswith((".yaml", ".yml")):
@@ -83,7 +83,7 @@ class Composer:
         raise InputError.of(group, f"there is no {group} {name}. {near} {_OTHERWISE.get(group, '').format(name)}")
 
     def group_words(self, choices: Choices) -> list[str]:
-        """The overrides that make Hydra compose these choices."""
+        """Returns the overrides that make Hydra compose these choices."""
         chosen = {group: _quoted(name) for group, name in choices.items() if name is not None}
         return [f"{'' if group in GROUPS else '+'}{group}={name}" for group, name in chosen.items()]
 
@@ -91,13 +91,13 @@ class Composer:
         return self.group_words(choices) + [word for word in self.command.overrides if is_for_hydra(word)]
 
     def config(self, choices: Choices, extra: Sequence[str] = (), mode: RunMode = RunMode.RUN) -> DictConfig:
-        """Hydra's whole config, its own `hydra` node included."""
+        """Returns Hydra's whole config, its own `hydra` node included."""
         with _explained():
             words = [*self.words(choices), *extra]
             return self.loader.load_configuration(self.command.config_name, words, mode)
 
     def values(self, choices: Choices) -> dict[str, Any]:
-        """What the files say, unresolved. A compose is slow, so each is done once."""
+        """Returns what the files say, unresolved. A compose is slow, so each is done once."""
         return copy.deepcopy(self._composed(tuple(sorted(choices.items()))))
 
     def _compose(self, choices: tuple[tuple[str, str | None], ...]) -> Any:
@@ -114,7 +114,7 @@ def _explained() -> Iterator[None]:
 
 
 def _search_path(command: Command, folders: Sequence[Path]) -> Iterator[Path]:
-    """The folders of `hydra.searchpath`, which Hydra would read as YAML 1.1, and list no options from."""
+    """Returns the folders of `hydra.searchpath`, which Hydra would read as YAML 1.1, and list no options from."""
     files = (folder / f"{command.config_name}.yaml" for folder in folders)
     hydra = next((nested(read_yaml(file)).get("hydra") for file in files if file.is_file()), None)
     entries = hydra.get("searchpath") or [] if isinstance(hydra, dict) else []

@@ -53,7 +53,7 @@ class CheckedFiles(FileConfigSource):
 
 
 def _choose_groups(content: dict[Any, Any]) -> None:
-    """`algo: ppo`, as on the command line."""
+    """Lets a file choose a group with `algo: ppo`, as the command line does."""
     for group in ("algo", "env", "hydra/launcher"):
         if isinstance(content.get(group), str) and ":" in content[group]:
             content[group] = {"name" if group == "algo" else "id": content[group]}
@@ -63,7 +63,7 @@ def _choose_groups(content: dict[Any, Any]) -> None:
 
 
 def nested(values: dict[Any, Any], section: str = "") -> dict[Any, Any]:
-    """`algo.gamma: 0.5`, as on the command line."""
+    """Lets a file use dotted keys such as `algo.gamma: 0.5`, as the command line does."""
     result: dict[Any, Any] = {}
     for key, value in values.items():
         name, *rest = key.split(".") if isinstance(key, str) and all(key.split(".")) else [key]

@@ -31,7 +31,7 @@ class KeyOverride(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """As a setting's value: any number from one end to the other, for a search to choose."""
+    """An interval lets a search choose any number from one end to the other for a setting."""
 
     low: float
     high: float
@@ -51,7 +51,7 @@ def is_for_hydra(word: str) -> bool:
 
 
 def parse_axes(words: Sequence[str], loader: ConfigLoader, multirun: bool) -> list[Axis]:
-    """The values of each word."""
+    """Returns the values of each word."""
     parser, axes, problems = OverridesParser.create(loader), [], list[Problem]()
     for word in words:
         with collecting(problems):

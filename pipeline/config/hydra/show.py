@@ -12,7 +12,7 @@ from pipeline.spec import JobSpec
 
 
 def config_text(command: Command, part: str, package: str | None) -> str:
-    """A YAML document for each job. `part` is `job`, `hydra` or `all`."""
+    """Returns a YAML document for each job. `part` is `job`, `hydra` or `all`."""
     resolver, resolved = _resolve(command)
     hydra = {"hydra": OmegaConf.to_container(resolver.composer.config(resolved.choices).hydra)}
     sweep = resolved.sweep.plain(exclude={"search": {"spaces"}})

@@ -85,7 +85,7 @@ class FusedEngine:
     def needs_trial_build(self, spec: JobSpec) -> bool:
         """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
         arguments, names_keys = spec.algo.arguments, spec.env.normalize and spec.env.normalize.norm_obs_keys
-        has_n_step_returns = "buffer_size" in arguments and arguments.get("n_steps", 1) > 1
+        has_n_step_returns = spec.algo.traits.has_replay_buffer and arguments.get("n_steps", 1) > 1
         has_own_buffer = has_n_step_returns or any(map(arguments.get, _BUFFER_ARGUMENTS))
         is_unusual = has_own_buffer or names_keys or spec.env.frame_stack > 1 or spec.start
         return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
@@ -103,7 +103,7 @@ def is_wide(spec: JobSpec, observation_space: Any) -> bool:
 
 
 def _hidden_layers(spec: JobSpec) -> list[list[int]]:
-    """The actor's and the critic's. Any algorithm's default network counts as small."""
+    """Returns the widths of the actor's and the critic's layers. Any algorithm's default network counts as small."""
     arch = spec.algo.policy_kwargs.get("net_arch", [64, 64])
     return list(arch.values()) if isinstance(arch, dict) else [arch, arch]
 

@@ -20,7 +20,6 @@ from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
 from pipeline.agent.policy_kwargs import with_classes
 from pipeline.agent.preprocessing import FrameStacker, Parts, load_statistics, space_of
-from pipeline.algos.registry import find_algorithm
 from pipeline.envs.actions import MixedSpace, is_composite
 from pipeline.envs.spaces import Batch, unbatch
 from pipeline.envs.vec_env.seeded import spaces_only_env
@@ -123,8 +122,8 @@ def _loaded(folder: Path, algorithm: Any) -> Any:
 
 
 def _stock_class(agent: Agent, policy: Policy) -> Any:
-    name = agent.manifest.job.algo.name if agent.manifest.job else policy.manifest.algo
-    own = algorithm_class(AlgoSpec(name=find_algorithm(name).exported_as or name), agent.code)
+    algo = agent.manifest.job.algo if agent.manifest.job else AlgoSpec(name=policy.manifest.algo)
+    own = algorithm_class(AlgoSpec(name=algo.traits.exported_as or algo.name), agent.code)
     return next(kind for kind in own.__mro__ if kind.__module__.startswith(_LIBRARIES))
 
 
@@ -137,7 +136,7 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
     network: Any = policy.network
     job, kind = agent.manifest.job, type(network)
     algo = job.algo if job else AlgoSpec(name=policy.manifest.algo)
-    if stock := find_algorithm(algo.name).exported_as:
+    if stock := algo.traits.exported_as:
         algo = AlgoSpec.model_validate({"name": stock, **algo.plain(include={"gamma", "gae_lambda", "ent_coef"})})
     kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
     arguments = constructor_arguments(algo, policy.actions.space, agent.code)

@@ -8,14 +8,14 @@ from pipeline.spec import JobSpec, SweepSpec
 
 
 def changed_data(specs: Sequence[JobSpec], hasher: DataHasher) -> tuple[list[str], list[str]]:
-    """The paths of the training data that has changed or gone, and those of the evaluation data."""
+    """Returns the paths of the training data that has changed or gone, and those of the evaluation data."""
     training = {name for spec in specs for name in hasher.changed(spec.data.training, spec.env)}
     evaluation = {name for spec in specs for name in hasher.changed(spec.data.evaluation, spec.env)}
     return sorted(training), sorted(evaluation)
 
 
 def known_outputs(sweep: SweepSpec) -> tuple[str, ...]:
-    """What the env was seen to write by a sweep that is being joined. It may write a cache only the first time."""
+    """Returns what the env wrote in the sweep that is being joined, since it may write a cache only once."""
     record = SweepRecord.find_intact(sweep.root / sweep.name) if sweep.name else None
     jobs = [Job(sweep.root / (sweep.name or "") / "jobs" / name) for name in (record.jobs if record else ())]
     return jobs[-1].spec.env.outputs if jobs and jobs[-1].config_file.exists() else ()

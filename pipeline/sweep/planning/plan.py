@@ -22,6 +22,7 @@ from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, Sweep
 from pipeline.sweep import folders
 from pipeline.sweep.planning.data_changes import known_outputs, with_outputs
 from pipeline.sweep.planning.identities import with_earlier_engines, with_released_identities
+from pipeline.sweep.planning.labels import with_labels
 from pipeline.sweep.planning.stored_opponents import with_pinned_opponents
 from pipeline.tracking.stores.location import tracking_uri
 
@@ -89,7 +90,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     evaluations: dict[str, dict[str, EvalSpec]] = {}
     specs, kept_engines = with_earlier_engines(specs, resolved.jobs, resolved.sweep)
     specs, kept_identities = with_released_identities(specs, resolved.sweep)
-    notes += kept_engines + kept_identities
+    specs, notes = with_labels(specs, resolved.sweep), notes + kept_engines + kept_identities
     if (
         resolved.sweep.compare != CompareSpec()
         and len({spec.config_key for spec in specs}) < 2
@@ -151,7 +152,7 @@ def _unlike_wrappers(results: Sequence[CheckResult]) -> Iterator[Problem]:
 
 
 def _with_starts(resolved: Resolved, problems: list[Problem]) -> list[JobSpec]:
-    """Each job, with the agent that its `train.init_from` stands for now."""
+    """Returns each job with the agent that its `train.init_from` stands for now."""
     starts = {}
     for source in {spec.train.init_from for spec in resolved.jobs if spec.train.init_from and not spec.start}:
         try:

@@ -73,7 +73,7 @@ def _earlier(plan: Plan) -> SearchRecord | None:
 
 
 def _try_extremes(space: Space, plan: Plan, address: str) -> tuple[list[str], int]:
-    """Warnings, and the largest buffer. A key is a mistake only if none of its values can be built."""
+    """Returns warnings and the largest buffer. A key is a mistake only if none of its values can be built."""
     specs = [spec for dimension in space.dimensions for spec in space.extremes(dimension)]
     results = check_each(specs, address, plan.capacity.at_once(), None)
     problems, warnings, rest = list[Problem](), [], iter(results)

@@ -12,7 +12,7 @@ from pipeline.sweep.references import references_in
 
 
 def with_pinned_opponents(settings: EvalSpec, sweep: SweepSpec, problems: list[Problem]) -> EvalSpec:
-    """One that cannot be found is left out."""
+    """Returns the settings with each stored opponent pinned. One that cannot be found is reported and left out."""
     opponents = dict(settings.opponents)
     for name, reference in settings.opponents.items():
         try:

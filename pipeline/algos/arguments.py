@@ -11,7 +11,7 @@ from pipeline.fields import Count, Fraction, Kwargs, Natural, NonNegative, Posit
 
 
 def _number(value: Any) -> float:
-    """NaN for whatever is not a finite number, so that every comparison fails."""
+    """Returns NaN for whatever is not a finite number, so that every comparison fails."""
     try:
         return float(value) if not isinstance(value, bool) and math.isfinite(float(value)) else math.nan
     except (TypeError, ValueError, OverflowError):
@@ -111,11 +111,11 @@ _TYPES: dict[str, Any] = {
 
 
 def check_argument(name: str, value: Any, default: Any) -> Any:
-    """The value in its one canonical form, so that two spellings of it make the same job."""
+    """Returns the value in its one canonical form, so that two spellings of it make the same job."""
     if value is None and default is None:
         return None
     try:
-        return _adapter(name, default == "auto", isinstance(default, bool)).validate_python(value)
+        return _adapter(name, str(default).startswith("auto"), isinstance(default, bool)).validate_python(value)
     except ValidationError as error:
         raise InputError.of(f"algo.{name}", explain(error.errors()[0])) from None
 
