@@ -107,7 +107,7 @@ def test_the_stored_config_lists_the_defaults_outside_of_the_identity(tmp_path):
     assert listed.items() >= expected.items() and not listed.keys() & {"api_key", "seed", "verbose"}
 
     spec = stored.spec
-    assert (spec.name, spec.preset, spec.train.engine) == ("RELEASED", "none", "sb3")
+    assert (spec.name, spec.preset, spec.train.engine) == ("Small-CartPole-v1-fcfeafbb-seed0", "none", "sb3")
     assert spec.algo.arguments == {"batch_size": 32} and learner_of(spec).model.gamma == 0.5
     released = spec.replace(algo=spec.algo.replace(subclass=None))
     assert settled(laid_over(released, [], [])[1]) == settled(laid_over(spec, [], [])[1]) == spec

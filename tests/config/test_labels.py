@@ -3,10 +3,11 @@ import pytest
 from pipeline.config.hydra.overrides import KeyOverride
 from pipeline.config.stored import laid_over
 from pipeline.errors import InputError
-from pipeline.spec import SweepSpec
+from pipeline.records import Job
+from pipeline.spec import Source, SweepSpec
+from pipeline.sweep.folders import new_record
 from pipeline.sweep.planning.labels import with_labels
 from tests.support.config import job, problem, resolved, write
-from tests.support.sweeps import jobs_of
 
 RATES = "algo.learning_rate=0.1,0.2"
 
@@ -45,10 +46,13 @@ def test_a_search_takes_no_label(word):
     assert "a search names its configs itself" in problem("-m", "search=default", word)
 
 
-def test_jobs_that_join_a_sweep_follow_its_labels(runner):
-    folder = runner.sweep("train.engine=sb3", "label=mine")
-    first, sweep = jobs_of(folder)[0].spec, SweepSpec(name="sweep")
-    assert with_labels([first.replace(seed=1, label=None)], sweep)[0].label == "mine"
-    for spec in (first.replace(label="other"), first.replace(algo=first.algo.replace(gamma=0.5))):
+def test_jobs_that_join_a_sweep_follow_its_labels(workdir):
+    first, sweep = job("label=mine"), SweepSpec(name="sweep")
+    Job(sweep.root / "sweep/jobs" / first.name).write_config(first)
+    new_record(sweep, (), "labels").replace(jobs={first.name: (first.eval,)}).write(sweep.root / "sweep")
+    assert with_labels([job("seed=1")], sweep)[0].label == "mine"
+    for spec in (job("label=other"), job("label=mine", "algo.gamma=0.5")):
         with pytest.raises(InputError, match="label: 'mine' "):
             with_labels([spec], sweep)
+    edited = job("label=mine", "algo=own.py:Mine").replace(sources={"own.py:Mine": Source(path="own.py", sha256="1")})
+    assert with_labels([edited], sweep) == [edited]  # the unfinished job had other code
