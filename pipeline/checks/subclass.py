@@ -24,7 +24,7 @@ from pipeline.usercode import UserCode
 
 _FAMILIES: dict[type, Family] = {OnPolicyAlgorithm: "on_policy", OffPolicyAlgorithm: "off_policy"}
 _NOT_SETTINGS = {
-    *("self", "policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"),
+    *("self", "policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log"),
     *("monitor_wrapper", "sde_support", "support_multi_env", "supported_action_spaces"),
 }
 
@@ -42,7 +42,7 @@ def with_subclass(spec: JobSpec, envs: VecEnv, code: UserCode) -> JobSpec:
     received = _received_by(base, algo, stand_in, code)
     values = takes if received is None else defaults_of(base) | takes | received
     values = values | ({"use_sde": values.get("use_sde", False)} if "sde_sample_freq" in values else {})
-    unset = values.keys() - algo.arguments.keys() - _NOT_SETTINGS
+    unset = {name for name in values if not name.startswith("_")} - algo.arguments.keys() - _NOT_SETTINGS
     found = found.replace(
         parent=None if received is None else found.parent,
         family=next((family for kind, family in _FAMILIES.items() if issubclass(own, kind)), None),
