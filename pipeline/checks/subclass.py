@@ -103,7 +103,7 @@ def _received_by(base: type, algo: AlgoSpec, envs: VecEnv, code: UserCode) -> di
         return None if root.called else {}
     values = spy.call_args.args
     values = values[1:] if values and isinstance(values[0], base) else values  # as in `PPO.__init__(self, ...)`
-    return dict(zip(list(signature.parameters)[1:], values, strict=False)) | spy.call_args.kwargs
+    return dict(zip(list(signature.parameters)[1:], values, strict=False)) | dict(spy.call_args.kwargs)
 
 
 def _plain(value: Any) -> Any:

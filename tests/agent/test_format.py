@@ -53,8 +53,8 @@ def test_the_manifest_writes_out_sb3s_defaults(folder):
         ("manifest.json", lambda data: data.replace(b"Tanh", b"ReLU"), "does not match its checksum"),
         (
             "manifest.json",
-            lambda data: data.replace(b'"version": 2', b'"version": 3'),
-            "is in agent format version 3, and this release reads up to version 2",
+            lambda data: data.replace(b'"version": 3', b'"version": 4'),
+            "is in agent format version 4, and this release reads up to version 3",
         ),
     ],
 )

@@ -13,7 +13,7 @@ from tests.support.config import problem, problems, write
         ("gamma=0.9", "Did you mean algo.gamma?"),
         ("algo.seed=1", "Did you mean seed?"),
         ("algo.lr=0.1", "Did you mean algo.learning_rate?"),
-        ("tracking.server=x", "Choose from: experiment, tensorboard, uri."),
+        ("tracking.server=x", "Choose from: experiment, model, promote, register, tensorboard, uri."),
         ("env.normalize.norm_ob=true", "Did you mean norm_obs?"),
         ("sources.x=1", "sources: there is no such key"),
         ("algo=ppo2", "Did you mean ppo?"),

@@ -62,7 +62,7 @@ def test_tuning_does_not_help_where_actions_do_not_matter_and_failed_trials_end_
         *("diverged", "two samples", "two samples")
     ]
     assert "batch_size: 64" in (folder / "best.yaml").read_text()
-    assert json.loads((folder / "search.json").read_text())["version"] == 2
+    assert json.loads((folder / "search.json").read_text())["version"] == 3
 
     assert "holds another search" in runner("-m", *TINY, *words, "seed=1", "name=sweep", expect=2).err
     assert "no job can join" in runner(*TINY, "name=sweep", expect=2).err
