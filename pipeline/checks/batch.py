@@ -70,7 +70,7 @@ def batch_problems(spec: JobSpec, code: UserCode, single: Spaces) -> list[Proble
             problems = [*_unlike_spaces(single, envs.own_spaces), *_lacking_attributes(spec, envs)]
             problems += _reset_step_problems(spec, code, envs)
             if not problems:
-                _play(envs, is_masked=spec.algo.adds_masks or spec.algo.name == "maskable_ppo")
+                _play(envs, is_masked=spec.algo.reads_masks)
     except InputError as error:
         problems = list(error.problems)
     except Exception as error:
@@ -102,10 +102,10 @@ def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> I
     if is_recurrent or not (is_on_policy or issubclass(kind, OffPolicyAlgorithm)):
         fix = "Use another algorithm, single envs, or the mode SameStep."
         yield Problem("algo", f"{why}, which {spec.algo.name} cannot leave out. {fix}")
-    elif is_on_policy and spec.algo.arguments.get("n_steps", _FEWEST_STEPS) < _FEWEST_STEPS:
+    elif is_on_policy and spec.algo.all_arguments.get("n_steps", _FEWEST_STEPS) < _FEWEST_STEPS:
         fix = f"Set it to {_FEWEST_STEPS} or more."
         yield Problem("algo.n_steps", f"{why}, so a rollout might hold nothing else. {fix}")
-    elif spec.algo.arguments.get("buffer_size", np.inf) < (fewest := _FEWEST_STEPS * envs.num_envs):
+    elif spec.algo.all_arguments.get("buffer_size", np.inf) < (fewest := _FEWEST_STEPS * envs.num_envs):
         yield Problem("algo.buffer_size", f"{why}, so the buffer might hold nothing else. Set it to {fewest} or more.")
     if is_on_policy and spec.train.cuda_graphs:
         yield Problem("train.cuda_graphs", f"{why}, so rollouts differ in size. Use the mode SameStep, or remove it.")

@@ -41,7 +41,7 @@ class Config:
         }
         code = {name: file.digest[:_VERSION_DIGITS] for name, file in files.items()}
         edited = tuple(name for name, file in files.items() if is_edited(file))
-        return cls(key, settings, (labels or {}).get(key) or getattr(spec, "label", None), code, edited)
+        return cls(key, settings, (labels or {}).get(key) or spec.label, code, edited)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class JobRun:
             self._reopen()
         lines, offset = job.metrics(self._offset)
         points = [point for line in lines for point in _points(line)]
-        settings = [] if self._params else values.params(flattened(job.spec.plain(exclude=set(JobSpec.FOUND))))
+        settings = [] if self._params else values.params(_settings(job.spec))
         if points or settings:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
         self._offset, self._params = offset, self._params | {param.key for param in settings}
@@ -105,3 +105,9 @@ def start_time(job: Job) -> int:
 def _points(line: dict[str, Any]) -> list[Any]:
     measured = {name: value for name, value in line.items() if name not in ("step", "time")}
     return values.metrics(measured, line["time"], line["step"])
+
+
+def _settings(spec: JobSpec) -> dict[str, Any]:
+    """Returns the values that a user can set. A subclass's defaults are among the algorithm's arguments already."""
+    flat = flattened(spec.plain(exclude=set(JobSpec.FOUND)))
+    return {key: value for key, value in flat.items() if not key.startswith("algo.subclass.")}

@@ -37,7 +37,8 @@ def method_labels(tasks: Iterable[Iterable[Config]]) -> dict[str, str]:
     A label has the algorithm, and the settings that differ among that algorithm's configs on some task. So it leaves
     out what a preset sets for each env. It ends with the version of each of the user's files that has changed.
     """
-    groups = [list({config.key: config for config in own}.values()) for own in tasks]
+    by_label = (sorted(own, key=lambda config: bool(config.label)) for own in tasks)  # some seeds may have none
+    groups = [list({config.key: config for config in own}.values()) for own in by_label]
     labels: dict[str, str] = {}
     for algo in dict.fromkeys(config.settings["algo.name"] for own in groups for config in own):
         rivals = [[config for config in own if config.settings["algo.name"] == algo] for own in groups]
