@@ -84,7 +84,7 @@ class JobRecorder:
         return self._stopped_by(step) is not None
 
     def _stopped_by(self, step: int) -> Literal["stop_at", "patience"] | None:
-        """By the curve on disk, which a resumed job has too."""
+        """Returns the setting that ends training at this step. It reads the stored curve, as a resumed job must."""
         train = self._job.spec.train
         if not train.can_stop_early or step >= train.total_timesteps:
             return None

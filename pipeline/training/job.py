@@ -15,15 +15,16 @@ from pipeline.envs.stalls import stalls_reported_in
 from pipeline.envs.vec_env.seeded import SeededVecEnv, make_vec
 from pipeline.errors import RunError, Warn, describe
 from pipeline.evaluation.score_cache import Scores
-from pipeline.learners.build import Learner, build_learner, policy_spaces, prepare_process
+from pipeline.learners.build import build_learner, policy_spaces, prepare_process
 from pipeline.learners.warm_start import warm_start
 from pipeline.records import Job, JobResult
 from pipeline.spec import JobSpec
 from pipeline.storage import store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
-from pipeline.training.loop import train
-from pipeline.training.resume_state import LoopState, StartingPoint
+from pipeline.training.loop import Schedule, Trainer, train
+from pipeline.training.resume_state import LoopState
+from pipeline.training.trainers import trainer_class
 from pipeline.usercode import UserCode
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def run_job(job: Job, cores: int = 1) -> None:
 
 
 def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
-    """None if it has paused."""
+    """Returns the job's result, or None if the job has paused."""
     has_scores, total = Scores.file(job.folder).exists(), job.spec.train.total_timesteps
     is_trained = job.checkpoints and (has_scores or int(job.checkpoints[-1].name) >= total)
     if is_trained and not job.state_file.exists():
@@ -65,22 +66,24 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
         unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
         return recorder.conclude(0, exact=False).replace(**unknown)
     with _training_envs(job.spec, code, cores) as envs:
-        start = _starting_point(job, build_learner(job.spec, envs, code), recorder.on_warning)
-        log.info("Training on %s:\n%s", start.learner.model.device, start.learner.model.policy)
-        for reason in dict.fromkeys(start.loop.inexact_reasons):
+        trainer = trainer_class(job.spec)(build_learner(job.spec, envs, code))
+        loop = _restore_or_start(job, trainer, recorder.on_warning)
+        model = trainer.learner.model
+        log.info("Training on %s:\n%s", model.device, model.policy)
+        for reason in dict.fromkeys(loop.inexact_reasons):
             recorder.on_warning(f"it was not resumed exactly: {reason}.")
-        train_seconds = train(start, recorder, job.state_file, stop, job.pause_step)
+        train_seconds = train(trainer, Schedule(trainer, loop, recorder, job.state_file, stop, job.pause_step))
     recorder.on_envs_closed(envs.closing_fault)
     if train_seconds is None:
         return None
-    returns = [episode["r"] for episode in start.learner.model.ep_info_buffer or ()]
-    return recorder.conclude(train_seconds, not start.loop.inexact_reasons, returns)
+    returns = [episode["r"] for episode in model.ep_info_buffer or ()]
+    return recorder.conclude(train_seconds, not loop.inexact_reasons, returns)
 
 
 @contextmanager
 def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
-    """With a place on a GPU, if their spaces call for one. Workers build their own, and need only the spaces."""
-    env = spec.env if spec.workers == 1 else spec.env.replace(n_envs=1, vec="dummy")
+    """Yields the job's envs, and holds a place on a GPU if their spaces call for one."""
+    env = spec.env if trainer_class(spec).steps_envs else spec.env.replace(n_envs=1, vec="dummy")
     with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
         networks = policy_spaces(spec, envs)
         gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
@@ -109,18 +112,19 @@ def _held(job: Job) -> Iterator[Event]:
 
 
 def _seconds_until(job: Job, step: int) -> float:
-    """Of training, by its curves."""
+    """Returns the seconds of training up to that step, according to the job's curves."""
     rates = [line["time/fps"] for line in job.metrics()[0] if line["step"] <= step and line.get("time/fps")]
     return step / rates[-1] if rates else 0.0
 
 
-def _starting_point(job: Job, learner: Learner, warn: Warn) -> StartingPoint:
-    reason = "its resume state was missing"
+def _restore_or_start(job: Job, trainer: Trainer, warn: Warn) -> LoopState:
+    """Restores the resume state, or else the last checkpoint's weights, or else those of `train.init_from`."""
+    learner, reason = trainer.learner, "its resume state was missing"
     if job.state_file.exists():
         try:
-            restored = resume_state.restore(job.state_file, learner)
-            log.info("Resuming from step %d.", restored.learner.model.num_timesteps)
-            return restored
+            loop = trainer.restore(job.state_file)
+            log.info("Resuming from step %d.", trainer.learner.model.num_timesteps)
+            return loop
         except Exception as error:
             if is_out_of_memory(error):  # the state is sound
                 raise
@@ -136,8 +140,8 @@ def _starting_point(job: Job, learner: Learner, warn: Warn) -> StartingPoint:
         learner.model.num_timesteps = int(last.name)
         resume_state.start_new_episodes(learner)
         reason += f", so only the weights of step {last.name} were kept"
-        return StartingPoint(learner, LoopState(_seconds_until(job, int(last.name)), inexact_reasons=[reason]))
+        return LoopState(_seconds_until(job, int(last.name)), inexact_reasons=[reason])
     if job.spec.start:
         warm_start(learner, job.start)
         log.info("Starting from %s", job.spec.train.init_from)
-    return StartingPoint(learner, LoopState())
+    return LoopState()

@@ -22,7 +22,7 @@ class MetricsFile:
 
     @property
     def last_validated(self) -> int:
-        """The step, as the file had it when the job started."""
+        """Returns the last step that had been validated when the job started."""
         return self._reached.get(True, -1)
 
     def append(self, step: int, values: Mapping[str, Any]) -> None:
@@ -37,7 +37,7 @@ def _is_validation(values: Mapping[str, Any]) -> bool:
 
 
 class DumpedValues(KVWriter):
-    """What a callback writes with `logger.dump`, at the step where it does. Dumps within `interval` steps are averaged.
+    """Collects what a callback writes with `logger.dump`, by step. Dumps within `interval` steps are averaged.
 
     It is saved with the model's logger, so a resume loses none.
     """
@@ -62,7 +62,7 @@ class DumpedValues(KVWriter):
         self._pending[now // self.interval] = now, values
 
     def take(self) -> dict[int, dict[str, float]]:
-        """By step."""
+        """Returns the pending values by step, and forgets them."""
         pending, self._pending = self._pending.values(), {}
         return {step: {key: stats.mean(own) for key, own in values.items()} for step, values in pending if values}
 
@@ -71,7 +71,7 @@ class DumpedValues(KVWriter):
 
 
 def training_metrics(model: BaseAlgorithm) -> dict[str, Any]:
-    """What the algorithm has logged since the last call, and means over the latest training episodes."""
+    """Returns what the algorithm has logged since the last call, and means over the latest training episodes."""
     values = dict(model.logger.name_to_value)
     for pending in (model.logger.name_to_value, model.logger.name_to_count, model.logger.name_to_excluded):
         pending.clear()

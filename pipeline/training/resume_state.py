@@ -21,7 +21,6 @@ from stable_baselines3.common.utils import get_parameters_by_name
 from stable_baselines3.common.vec_env import VecEnv
 
 from pipeline import secrets
-from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.envs.wrappers.wrapper_state import learnable_state
 from pipeline.errors import DamagedFile, PipelineError
 from pipeline.learners.build import Learner
@@ -74,7 +73,7 @@ def save(file: Path, learner: Learner, loop: LoopState) -> None:
 
 
 def _read(file: Path, fresh: Learner) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The named fields, and the objects."""
+    """Returns the named fields, and the objects."""
     with file.open("rb") as whole:
         if whole.peek(1).startswith(pickle.PROTO):  # release 9f9f46e wrote one pickle, with no version
             objects = _Unpickler(whole, fresh).load()
@@ -86,7 +85,7 @@ def _read(file: Path, fresh: Learner) -> tuple[dict[str, Any], dict[str, Any]]:
             return fields, _Unpickler(stream, fresh).load()
 
 
-def restore(file: Path, fresh: Learner) -> StartingPoint:
+def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint:
     """`fresh` is a learner just built from the same spec. Its envs and wrappers take on the saved state."""
     fields, state = _read(file, fresh)
     model, versions = state["model"], fields.pop("versions")
@@ -100,9 +99,7 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
         reasons.append("an earlier release resumed it without updating the target network's BatchNorm statistics")
     if versions != environment()["versions"]:
         reasons.append("library versions have changed")
-    if fresh.spec.workers > 1:
-        reasons.append(f"{NOT_REPRODUCIBLE}, and they continued from new episodes")
-    elif not fresh.envs.load(state["envs"]):
+    if with_envs and not fresh.envs.load(state["envs"]):
         reasons.append("the env's state cannot be restored, so it continued from new episodes")
         start_new_episodes(replace(fresh, model=model))
         for index, own in enumerate(state.get("wrappers", ())):
@@ -121,7 +118,7 @@ def restore(file: Path, fresh: Learner) -> StartingPoint:
 
 
 def why_not_here(error: Exception) -> str | None:
-    """Explains an error of `restore` that this machine has caused, so that the state can still be used. Else None."""
+    """Explains an error of `restore` that this machine has caused. It returns None if the state itself is at fault."""
     if "Attempting to deserialize object on" in str(error):  # torch has no class for this error
         return "it was saved on a GPU, and torch sees none here. Resume on a machine with a GPU."
     if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EIO, errno.ESTALE):
@@ -159,7 +156,7 @@ def _distribution(model: Any) -> Any:
 
 
 def _layers(learner: Learner) -> Iterator[VecEnv]:
-    """Each model's vec wrappers from the outside in, and then its vec env itself."""
+    """Yields each model's vec wrappers from the outside in, and then its vec env itself."""
     for model in dict.fromkeys([learner.model, *(each.model for each in learner.learners.values())]):
         layer = model.env
         while layer is not None:

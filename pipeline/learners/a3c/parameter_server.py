@@ -1,14 +1,12 @@
-"""The job's side: it applies each worker's gradient as it comes, and replaces workers that die."""
+"""In the job's process, applies each worker's gradient as it comes, and replaces workers that die."""
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-
-from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.errors import NotFinite, PipelineError, RunError, Warn
 from pipeline.learners.a3c.worker import Report, Worker, open_shared_gradients
@@ -22,31 +20,31 @@ RESTARTS = 3  # of each worker
 _WAIT_SECONDS, _CLOSE_SECONDS = 0.5, 2.0
 
 
-def learn_asynchronously(learner: Learner, steps: int, callbacks: Sequence[BaseCallback], warn: Warn) -> None:
-    """What the model's own `learn` does, with the rollouts and gradients left to workers."""
+@contextmanager
+def asynchronous_updates(learner: Learner, steps: int, warn: Warn) -> Iterator[Callable[[], None]]:
+    """Starts the workers, and yields a function that waits briefly for gradients and applies those that have come."""
     model: Any = learner.model
-    total, callback = model._setup_learn(steps, list(callbacks), reset_num_timesteps=False)
+    total, _ = model._setup_learn(steps, reset_num_timesteps=False)
     model._last_obs = None  # this process plays no env
-    callback.on_training_start({}, {})
+
+    def apply_gradients() -> None:
+        for worker, report in _reports(workers):
+            model.num_timesteps += report.steps
+            model._update_current_progress_remaining(model.num_timesteps, total)
+            _update(learner, report)
+            worker.ask()
+
     with ExitStack() as stack:
         address = stack.enter_context(nearest_server([Worker.__module__, "torch._dynamo"]))
         folder = Path(stack.enter_context(TemporaryDirectory(dir=Path(address).parent)))
         started = (RemoteWorker(learner, number, address, folder, warn) for number in range(learner.spec.workers))
         workers = [stack.enter_context(closing(worker)) for worker in started]
-        while model.num_timesteps < total:
-            callback.on_rollout_start()
-            for worker, report in _reports(workers):
-                model.num_timesteps += report.steps
-                model._update_current_progress_remaining(model.num_timesteps, total)
-                _update(learner, report)
-                worker.ask()
-            callback.on_step()
+        yield apply_gradients
     model.policy.zero_grad()
-    callback.on_training_end()
 
 
 def _reports(workers: Sequence["RemoteWorker"]) -> Iterator[tuple["RemoteWorker", Report]]:
-    """Those that are ready. Each is yielded with its gradient in place."""
+    """Yields each worker that is ready, with its report, while its gradient is in place."""
     ready = ready_among([worker.child for worker in workers], _WAIT_SECONDS)
     return ((worker, report) for worker in workers if worker.child in ready and (report := worker.receive()))
 
@@ -89,7 +87,7 @@ class RemoteWorker:
         self.child.ask(False)
 
     def receive(self) -> Report | None:
-        """None if the worker has failed, and a new one is on its way."""
+        """Returns the worker's report, or None if the worker has failed and a new one has been started."""
         try:
             report = self.child.answer()
         except NotFinite as error:  # a new worker would only hide the env's fault

@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 
 
 class SharedGradients:
-    """One process's end. With the other end's `layout` it opens `file`, and otherwise it makes it."""
+    """One process's end of the shared memory. Given the other end's `layout`, it opens `file`. Else it makes it."""
 
     def __init__(
         self, network: torch.nn.Module, moments: Mapping[str, RunningMeanStd], file: Path, layout: Layout | None = None
@@ -63,7 +63,7 @@ class SharedGradients:
             moments.update_from_moments(mean, variance, count.flat[0])
 
     def _buffers(self) -> dict[str, np.ndarray]:
-        """Looked up anew each time, since a module may replace its buffer rather than write into it."""
+        """Looks the buffers up anew, since a module may replace its buffer rather than write into it."""
         found = _by_name(self._network.named_buffers(remove_duplicate=False))
         return {name: buffer.detach().numpy() for name, buffer in found.items()}
 
@@ -99,7 +99,7 @@ def _table(moments: RunningMeanStd) -> np.ndarray:
 
 
 def _added(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The moments of the samples that led from one table to the other: Chan et al.'s merge (1979), undone."""
+    """Returns the moments of the samples that led from one table to the other, by undoing Chan et al.'s merge."""
     (old_mean, old_variance, old_count), (mean, variance, count) = before, after
     added = count - old_count
     if not added.any():

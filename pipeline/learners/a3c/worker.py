@@ -1,4 +1,4 @@
-"""A worker's side: an ordinary learner, whose optimiser leaves each gradient where it is."""
+"""A worker runs an ordinary learner, whose optimiser leaves each gradient where it is."""
 
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,7 +16,7 @@ from pipeline.usercode import UserCode
 
 
 class Report(NamedTuple):
-    """What goes with a gradient. `without_gradient` names the parameters that have none."""
+    """A worker sends this with each gradient. `without_gradient` names the parameters that have none."""
 
     steps: int
     without_gradient: list[str]
@@ -76,7 +76,7 @@ class _NoStep:
     param_groups: list[Any] = []
 
     def zero_grad(self) -> None:
-        """The worker has done it."""
+        """Does nothing, since the worker has cleared the gradients."""
 
     def step(self) -> None:
-        """The shared optimiser will."""
+        """Does nothing, since the job's own optimiser takes the step."""
