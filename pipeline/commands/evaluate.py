@@ -22,7 +22,7 @@ from pipeline.evaluation.baseline import is_rule
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Evaluate, Request
 from pipeline.launch.capacity import Capacity
-from pipeline.launch.evaluation import evaluating
+from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
 from pipeline.records import Selection
@@ -66,14 +66,15 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     raise_if_any([*problems, *folders.problems(sweep, may_join=False), *launcher.problems()])
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
     session.export(grid[0].variables)
-    if launcher.is_submitit:  # its nodes must see the agents that are fetched or converted
+    if launcher.kind.needs_shared_disk:  # its nodes must see the agents that are fetched or converted
         sweep.root.mkdir(parents=True, exist_ok=True)
 
     def playing(entries: Sequence[RunEntry]) -> AbstractContextManager[Evaluate]:
-        return evaluating(launcher, Capacity(sweep.n_jobs), folder, session, [entry.task for entry in entries], None)
+        runner = JobRunner(launcher, Capacity(sweep.n_jobs), folder, session)
+        return runner.evaluating([entry.task for entry in entries], None)
 
     with ExitStack() as stack:
-        place = sweep.root if launcher.is_submitit else None
+        place = sweep.root if launcher.kind.needs_shared_disk else None
         scratch = stack.enter_context(TemporaryDirectory(prefix=".pipeline-", dir=place))
         found = sources.all_agents(named, sweep, folder, Path(scratch))
         for home in {agent.parents[3] for agent in found.agents if agent.match("*/jobs/*/checkpoints/*")}:
@@ -123,7 +124,7 @@ def _stored_runs(
 
 
 def _is_typed(key: str, command: Command) -> bool:
-    """As opposed to coming with a named env."""
+    """Returns whether the user typed the key, which may instead have come with a named env."""
     return any(word.lstrip("+").startswith(key) for word in command.overrides)
 
 

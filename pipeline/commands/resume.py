@@ -100,7 +100,7 @@ def _is_seed(word: str) -> bool:
 def _added_seeds(
     jobs: dict[str, JobSpec], words: Sequence[str], folder: Path, record: SweepRecord
 ) -> list[tuple[JobSpec, str]]:
-    """For each config, a job for each seed that it lacks, with the name of one that it has."""
+    """Returns a job for each seed that a config lacks, with the name of a job that the config has."""
     if not words:
         return []
     if SearchRecord.file(folder).exists():

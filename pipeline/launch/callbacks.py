@@ -11,7 +11,7 @@ from hydra.experimental.callback import Callback
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.stored import escaped
 from pipeline.errors import InputError, PipelineError, RunError, Warn, describe
 from pipeline.processes import Child
@@ -62,7 +62,7 @@ def _method(callback: Any, hook: str) -> Any:
     return getattr(callback, hook) if is_its_own else None
 
 
-def check_callbacks(launcher: Launcher, address: str, fix: str = "") -> None:
+def check_callbacks(launcher: LauncherConfig, address: str, fix: str = "") -> None:
     if launcher.callbacks:
         with Child(address, lambda settings: len(_built(settings))) as child:
             try:
@@ -73,7 +73,7 @@ def check_callbacks(launcher: Launcher, address: str, fix: str = "") -> None:
 
 @contextmanager
 def around_sweep(
-    launcher: Launcher, spec: JobSpec, folder: Path, is_grid: bool, address: str, warn: Warn
+    launcher: LauncherConfig, spec: JobSpec, folder: Path, is_grid: bool, address: str, warn: Warn
 ) -> Iterator[None]:
     """`spec` is the first job's. The last hook comes when the winner and the report are there."""
     if not launcher.callbacks:

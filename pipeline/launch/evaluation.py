@@ -1,4 +1,4 @@
-"""Has selection's episodes played where the launcher puts its jobs, so that a login node does not play them.
+"""Has selection's episodes played in submitit's jobs, so that a login node does not play them.
 
 Selection goes in rounds, and a wait in the queue for each would add up. So a few workers are launched once, and answer
 the requests that the driver leaves as files, for as long as it holds the lock on their folder.
@@ -8,11 +8,10 @@ import itertools
 import os
 import pickle
 import shutil
-import subprocess
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,14 +19,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.pool import evaluation_pool
-from pipeline.evaluation.score_cache import Evaluate, Request
-from pipeline.launch import slurm_queue
-from pipeline.launch.batches import cpus_per_task, logging_in
-from pipeline.launch.capacity import Capacity
-from pipeline.launch.hydra_launcher import launch
+from pipeline.evaluation.score_cache import Request
+from pipeline.launch.hydra_launcher import launch_on_nodes, logging_in
+from pipeline.launch.launcher import LOG
 from pipeline.launch.session import Session
 from pipeline.launch.supervision import server_on_node
 from pipeline.processes import Child
@@ -35,34 +32,27 @@ from pipeline.records import Job
 from pipeline.spec import Task
 from pipeline.storage import store
 
-_JOBS_IN_SLURM = 8  # unless `n_jobs` is set
-_POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0
+_POLL_SECONDS, CLOSE_SECONDS = 0.1, 30.0
 
 
-@contextmanager
-def evaluating(
-    launcher: Launcher, capacity: Capacity, sweep: Path, session: Session, tasks: Sequence[Task], timeout: float | None
-) -> Iterator[Evaluate]:
-    """Here or, under submitit, in jobs that are launched when an episode is first needed. `tasks` has each run's."""
-    most = (capacity.n_jobs or _JOBS_IN_SLURM) if launcher.is_slurm else capacity.at_once()
-    exclusive = [task for task in tasks if task.instances == "one"][:1]
-    workers = 1 if exclusive else min(most, len(tasks))  # each builds envs of its own
-    play: Evaluate
-    with ExitStack() as stack:
-        if launcher.is_submitit:
-            work = partial(_serve, tasks=exclusive, cores=cpus_per_task(launcher), timeout=timeout)
-            place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
-            play = _Workers(launcher, place, session, work, workers, stack)
-        else:
-            play = stack.enter_context(evaluation_pool(session.address, tasks, workers, timeout)).map
-        yield stack.enter_context(session.terminal.counting(play))
+class NodeWorkers(ExitStack):
+    """Call it with requests to have them played. It launches `count` workers when an episode is first needed."""
 
-
-class _Workers:
-    def __init__(self, launcher: Launcher, place: Path, session: Session, work: Any, count: int, stack: ExitStack):
-        self._launcher, self._place, self._session, self._stack = replace(launcher, callbacks={}), place, session, stack
-        self._work, self._count, self._folder = work, count, place / "requests"
-        self._numbers, self._next_look = itertools.count(), 0.0
+    def __init__(
+        self,
+        config: LauncherConfig,
+        sweep: Path,
+        session: Session,
+        count: int,
+        tasks: Sequence[Task],
+        timeout: float | None,
+    ) -> None:
+        super().__init__()
+        self._place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
+        self._config, self._folder = logging_in(self._place, replace(config, callbacks={})), self._place / "requests"
+        exclusive = [task for task in tasks if task.instances == "one"][:1]
+        self._work = partial(_serve, tasks=exclusive, cores=config.cpus_per_task, timeout=timeout)
+        self._session, self._count, self._numbers = session, count, itertools.count()
         self._child: Child | None = None
 
     def __call__(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
@@ -71,56 +61,44 @@ class _Workers:
             self._start()
         for name, request in waiting.items():
             _write(self._folder / f"{name}.request", request)
-        while waiting:
+        while waiting and self._child:
             time.sleep(_POLL_SECONDS)
-            self._require_workers()
+            if fault := self._fault(self._child):
+                see = f"See {store.shown(self._place)}."
+                raise RunError(f"the jobs that play the selection's episodes failed: {fault}. {see}")
             for name in sorted(_names(self._folder, ".answer") & waiting.keys()):
                 yield waiting.pop(name), pickle.loads((self._folder / f"{name}.answer").read_bytes())
 
     def _start(self) -> None:
         self._folder.mkdir(parents=True)
-        self._stack.callback(self._stop)
-        self._stack.enter_context(store.claim(self._folder))
-        self._child = Child(self._session.address, launch, self._place / "launcher.log")
-        self._child.ask(logging_in(self._place, self._launcher), [self._folder] * self._count, self._work)
+        self.callback(self._stop)
+        self.enter_context(store.claim(self._folder))
+        self._child = Child(self._session.address, launch_on_nodes, self._place / LOG)
+        self._child.ask(self._config, [self._folder] * self._count, self._work)
 
-    def _slurm_ids(self) -> set[str]:
-        return {file.parent.name for file in self._place.glob("*/*_submitted.pkl") if self._launcher.is_slurm}
-
-    def _require_workers(self) -> None:
-        assert self._child is not None
-        fault = None
-        if len(ids := self._slurm_ids()) == self._count:  # a lost one then leaves its requests to the others
-            if time.monotonic() >= self._next_look:
-                if not self._next_look:
-                    self._session.terminal.say(f"Slurm has the selection, as {slurm_queue.arrays(ids)}", "dim")
-                self._next_look = time.monotonic() + _LOOK_SECONDS
-                with suppress(RunError):  # it will be asked again
-                    fault = None if ids & slurm_queue.queue() else "they were cancelled or lost"
-        elif self._child.ready(0):
-            fault = "the launcher exited"
-            try:
-                self._child.answer()
-            except PipelineError as error:
-                fault = str(error).strip().splitlines()[0].rstrip(".")
-        if fault:
-            raise RunError(
-                f"the jobs that play the selection's episodes failed: {fault}. See {store.shown(self._place)}."
-            )
+    def _fault(self, child: Child) -> str | None:
+        """Returns why no worker is left, or None while one is. `child` runs Hydra's launcher."""
+        if not child.ready(0):
+            return None
+        try:
+            child.answer()
+        except PipelineError as error:
+            return str(error).strip().splitlines()[0].rstrip(".")
+        return "the launcher exited"
 
     def _stop(self) -> None:
-        """The lock has just been released, on which each worker closes its envs and ends."""
-        if ids := self._slurm_ids():
-            with suppress(OSError, subprocess.SubprocessError):
-                subprocess.run(["scancel", "--state=PENDING", *ids], capture_output=True, timeout=_CLOSE_SECONDS)
         if self._child:
             with self._child, suppress(PipelineError):
-                self._child.ready(0 if self._launcher.is_slurm else _CLOSE_SECONDS)
+                self._dismiss(self._child)
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _dismiss(self, child: Child) -> None:
+        """Waits for the workers. The lock has just been released, on which each closes its envs and ends."""
+        child.ready(CLOSE_SECONDS)
 
 
 def _serve(place: Job, tasks: Sequence[Task], cores: int, timeout: float | None) -> None:
-    """On a node. A request's lock dies with its worker, and another then takes it."""
+    """Answers requests on a node. A request's lock dies with its worker, and another then takes it."""
     folder, held = place.folder, dict[int, FileLock]()
 
     def unanswered() -> Iterator[Request]:

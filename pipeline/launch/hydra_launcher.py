@@ -7,7 +7,7 @@ process group, and end with it however the driver ends.
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from pipeline import secrets
 from pipeline.config.command import Command
 from pipeline.config.hydra.compose import Composer
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.errors import RunError
 from pipeline.launch.callbacks import around_job
 from pipeline.records import Job
@@ -35,20 +35,11 @@ _NO_FILES = (
 )
 
 
-def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], None]) -> None:
+def launch(launcher: LauncherConfig, folders: Sequence[Path], work: Callable[[Job], None]) -> None:
     """Returns when the launcher has had `work` done on each job."""
     # joblib's tracker frees what its workers leave when this process is ended, and need not say so.
     os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), "ignore:resource_tracker"]))
-    composer, choices = Composer(launcher.command), launcher.choices
-    config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
-    HydraConfig.instance().set_config(config)
-    if launcher.is_submitit:  # a node composes again, perhaps days later, and must need none of the user's files
-        os.environ.update({name: str(value) for name, value in config.hydra.job.env_set.items()})
-        composer, choices = Composer(Command()), {}
-        config = composer.config(choices, _NO_FILES, RunMode.MULTIRUN)
-        HydraConfig.instance().set_config(config)  # it is pickled, and hydra.job.env_copy may have put secrets there
-        if setup := launcher.settings.get("setup"):
-            launcher = launcher.with_settings(setup=_for_shell(setup))
+    config = _hydra_config(composer := Composer(launcher.command), launcher)
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
     context, task = (
@@ -56,19 +47,41 @@ def launch(launcher: Launcher, folders: Sequence[Path], work: Callable[[Job], No
         _Task(tuple(map(str, folders)), work, launcher.callbacks),
     )
     plugin = Plugins.instance().instantiate_launcher(config=config, hydra_context=context, task_function=task)
+    for outcome in plugin.launch([composer.group_words(launcher.choices)] * len(folders), initial_job_idx=0):
+        outcome.return_value  # noqa: B018 (reading it raises what the task raised)
+
+
+def launch_on_nodes(launcher: LauncherConfig, folders: Sequence[Path], work: Callable[[Job], None]) -> None:
+    """Launches through submitit, with none of the user's config.
+
+    A node composes again, perhaps days later, and must need none of the user's files. Hydra's config is also pickled,
+    and `hydra.job.env_copy` may have put secrets there.
+    """
+    variables = _hydra_config(Composer(launcher.command), launcher).hydra.job.env_set
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    if setup := launcher.settings.get("setup"):
+        launcher = launcher.with_settings(setup=_for_shell(setup))
     try:
-        returns = plugin.launch([composer.group_words(choices)] * len(folders), initial_job_idx=0)
+        launch(replace(launcher, command=Command(), choices={}), folders, work)
     except Exception as error:
         if not str(error).startswith("sbatch:"):
             raise
         refusal = " ".join(str(error).replace("sbatch: error: ", "").split()).rstrip(".")
         raise RunError(f"sbatch refused it: {refusal}. Change hydra.launcher.*, which resume takes too.") from error
-    for outcome in returns:
-        outcome.return_value  # noqa: B018 (reading it raises what the task raised)
+
+
+def logging_in(place: Path, launcher: LauncherConfig) -> LauncherConfig:
+    """Returns the settings with which submitit gives each of its jobs a folder in `place`."""
+    return launcher.with_settings(submitit_folder=f"{place}/%j".replace("${", "\\${"))
+
+
+def _hydra_config(composer: Composer, launcher: LauncherConfig) -> DictConfig:
+    HydraConfig.instance().set_config(config := composer.config(launcher.choices, _NO_FILES, RunMode.MULTIRUN))
+    return config
 
 
 def _for_shell(lines: Any) -> Any:
-    """They are written into the sweep's folder, so a secret is left for the node's shell, which has the variable."""
+    """Set-up lines are written into the sweep's folder, so a secret becomes a variable of the node's shell."""
 
     def variable(match: re.Match[str]) -> str:
         return f"${match[2]}" if secrets.is_reference(match) else match[0]

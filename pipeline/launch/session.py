@@ -22,7 +22,7 @@ class Session:
     _undo: ExitStack
 
     def keep(self, child: Child) -> Child:
-        """Until the command ends."""
+        """Keeps the child open until the command ends."""
         return self._undo.enter_context(child)
 
     def export(self, variables: Mapping[str, str]) -> None:

@@ -22,7 +22,7 @@ _LOG_LINES = 20
 
 
 class SlurmQueue:
-    """`waiting` has the Slurm id of each job that is queued or running. At first, those of an earlier driver."""
+    """`waiting` has the Slurm id of each job that is queued or running. It starts with an earlier driver's."""
 
     def __init__(self, folder: Path, warn: Warn) -> None:
         self._folder, self._home, self._warn = folder, folder / ".submitit", warn
@@ -43,7 +43,7 @@ class SlurmQueue:
         return place
 
     def ids(self, place: Path) -> dict[Job, str]:
-        """Of the jobs that have been submitted from there. A copy of a sweep has no claim on the original's."""
+        """Returns the Slurm ids of the jobs submitted from there. A copy of a sweep gets none of the original's."""
         folders = [Path(folder) for folder in json.loads((place / "jobs.json").read_text(encoding="utf-8"))]
         names = [file.parent.name for file in place.glob("*/*_submitted.pkl")]
         found = {folders[int(name.partition("_")[2] or 0)]: name for name in names}
@@ -77,12 +77,12 @@ class SlurmQueue:
 
 
 def arrays(names: Collection[str]) -> str:
-    """These Slurm jobs, as `scancel` takes them."""
+    """Returns these Slurm jobs as `scancel` takes them."""
     return " ".join(sorted({name.partition("_")[0] for name in names}))
 
 
 def queue() -> set[str]:
-    """squeue needs no accounting database, unlike the sacct that submitit asks."""
+    """Returns the ids of the user's jobs. Unlike the sacct that submitit asks, squeue needs no accounting database."""
     command = ["squeue", "--noheader", "--all", "--array", "--format=%i", f"--user={getpass.getuser()}"]
     try:
         return set(subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.split())

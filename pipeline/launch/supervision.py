@@ -43,7 +43,7 @@ class _Terminated(BaseException):
 
 
 def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
-    """Under submitit, far from the driver's fork server. Each start continues from what the last one saved.
+    """Runs a job under submitit, with a fork server of its own. Each start continues from what the last one saved.
 
     A signal makes the job save, and leaves it without a result: whether it runs again is for Slurm to say. Ahead
     of the time limit that signal is SIGUSR2, on which submitit has the job requeued, and exits.

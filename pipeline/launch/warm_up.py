@@ -14,7 +14,7 @@ from pipeline.storage import store
 
 
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
-    """So that the server can work while the driver imports MLflow."""
+    """Has the server start on its imports while the driver imports MLflow."""
     preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
     for module, is_compiled in _modules(jobs).items():
         if is_compiled:
@@ -22,7 +22,7 @@ def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
 
 
 def start_compiling(jobs: Collection[JobSpec], session: Session) -> dict[str, Child]:
-    """On a core that the checks leave idle. `before_launch` then waits only for what is left."""
+    """Compiles the engines on a core that the checks leave idle. `before_launch` then waits only for what is left."""
     children = {module: session.keep(Child(session.address, _import, os.devnull)) for module in _uncompiled(jobs)}
     for module, child in children.items():
         child.ask(module)
@@ -30,13 +30,13 @@ def start_compiling(jobs: Collection[JobSpec], session: Session) -> dict[str, Ch
 
 
 def stop_compiling(children: Mapping[str, Child], but_for: Collection[JobSpec]) -> None:
-    """Once the checks have settled each job's engine."""
+    """Stops compiling the engines that, after the checks, no job needs."""
     for module in children.keys() - _uncompiled(but_for):
         children[module].hang_up()
 
 
 def _modules(jobs: Collection[JobSpec]) -> dict[str, bool]:
-    """Those that the jobs' engines are likely to need, each with whether it is compiled."""
+    """Returns the modules that the jobs' engines are likely to need, each with whether it is compiled."""
     likely = dict.fromkeys((likely_engine(spec), spec.algo.name) for spec in jobs)
     return {engine.module(name): engine.is_compiled(name) for engine, name in likely}
 
@@ -53,7 +53,7 @@ def before_launch(jobs: Collection[JobSpec], session: Session) -> None:
 
 
 def _compile(engine: str, algorithm: str, session: Session) -> None:
-    """In a child, since a server that is busy importing cannot be stopped."""
+    """Compiles in a child, since a server that is busy importing cannot be stopped."""
     session.terminal.say(
         f"Compiling {algorithm} for the {engine} engine. This happens once, into {store.cache_folder()}"
     )

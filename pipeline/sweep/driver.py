@@ -1,4 +1,4 @@
-"""One sweep from start to end: plan, launch, watch, select. Jobs that have finished are left as they are."""
+"""Plans, launches, watches and concludes one sweep. Jobs that have finished are left as they are."""
 
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +17,6 @@ from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
 from pipeline.launch.callbacks import around_sweep, check_callbacks
-from pipeline.launch.evaluation import evaluating
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
@@ -130,7 +129,7 @@ def _run(
     from pipeline.sweep.promotion import promote
     from pipeline.tracking.mirror import MlflowMirror
 
-    warn, playing = session.terminal.warn, partial(_evaluating, plan, folder, session)
+    warn, playing = session.terminal.warn, partial(_evaluating, plan, runner)
     settings = plan.sweep.replace(compare=record.compare, tracking=plan.sweep.tracking.after(record.tracking))
     first, is_grid = next(iter(plan.jobs.values())), "-m" in record.command or len(record.jobs) > 1
     with around_sweep(plan.launcher, first, folder, is_grid, session.address, warn):
@@ -152,7 +151,7 @@ def _run(
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
     if record.compare.max_seeds:
-        return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, folder, session))
+        return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, runner))
     if plan.search is None:
         return GridScheduler(record, folder, session.terminal, plan)
     from pipeline.sweep.schedulers.search import SearchScheduler  # Optuna is an extra
@@ -173,8 +172,5 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror", 
     return jobs
 
 
-def _evaluating(
-    plan: Plan, folder: Path, session: Session, entries: Sequence[RunEntry]
-) -> AbstractContextManager[Evaluate]:
-    tasks, timeout = [entry.task for entry in entries], request_timeout(list(plan.jobs.values()))
-    return evaluating(plan.launcher, plan.capacity, folder, session, tasks, timeout)
+def _evaluating(plan: Plan, runner: JobRunner, entries: Sequence[RunEntry]) -> AbstractContextManager[Evaluate]:
+    return runner.evaluating([entry.task for entry in entries], request_timeout(list(plan.jobs.values())))

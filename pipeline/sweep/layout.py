@@ -77,7 +77,7 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
 
 
 def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Warn) -> Iterator[tuple[Job, _Evals]]:
-    """The earlier jobs, less those that the user has deleted, and unfinished ones whose code or data has changed."""
+    """Yields the earlier jobs, except deleted ones and unfinished ones whose code or data has changed."""
     now = {k: source for spec in plan.jobs.values() for k, source in spec.sources.items()}
     hasher, stale, outputs = (
         DataHasher(),
@@ -130,7 +130,7 @@ def write_job(job: Job, spec: JobSpec, kept: Path | None) -> None:
 
 
 def copy_progress(original: Job, job: Job, spec: JobSpec) -> None:
-    """So that `job` stands where `original` would have, had it been stopped at its end."""
+    """Copies the checkpoints, metrics and final state of `original`, so that `job` resumes from its end."""
     for checkpoint in (each for each in original.checkpoints if not damage_in(each)):
         with store.staged(job.checkpoint(int(checkpoint.name))) as draft:
             shutil.copytree(checkpoint, draft)
@@ -144,7 +144,7 @@ def copy_progress(original: Job, job: Job, spec: JobSpec) -> None:
 
 @contextmanager
 def kept_code(jobs: Iterable[Job]) -> Iterator[Path]:
-    """A temporary folder with the user's code as `jobs` kept it, for new jobs to copy."""
+    """Yields a temporary folder with the user's code as `jobs` kept it, for new jobs to copy."""
     with tempfile.TemporaryDirectory(prefix="pipeline-") as folder:
         for job in jobs:
             UserCode(job.spec.sources, kept=job.folder).keep(Path(folder))
@@ -152,5 +152,5 @@ def kept_code(jobs: Iterable[Job]) -> Iterator[Path]:
 
 
 def with_kept_start(spec: JobSpec, job: Job) -> JobSpec:
-    """With the agent that it starts from, if any, as `job` has kept it since the launch."""
+    """Returns the spec, with its starting agent (if any) replaced by the copy that `job` keeps."""
     return spec.replace(start=spec.start and spec.start.replace(path=str(job.start)))

@@ -2,14 +2,17 @@
 
 import os
 import signal
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from pipeline.config.stored import launcher_over
+from pipeline.console.terminal import Terminal
 from pipeline.errors import InputError, RunError
 from pipeline.launch import capacity, slurm_queue
-from pipeline.launch.batches import batches
+from pipeline.launch.runner import JobRunner
+from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.records import Job, SweepRecord
 from tests.support.config import resolved, write
@@ -68,7 +71,9 @@ def test_workers_count_against_the_cores(tmp_path, monkeypatch, words, key, expe
     monkeypatch.setattr(capacity, "usable_cores", lambda: 6)
     monkeypatch.setattr(capacity, "usable_memory", lambda: 2**40)
     jobs, plan = planned(tmp_path, "algo=a3c", "algo.workers=2,1,8", "seed=range(6)", *words)
-    assert [batch.launcher.settings[key] for batch in batches(jobs, *plan, "")] == expected
+    launcher = JobRunner(*plan, tmp_path, Session("", Terminal(True), ExitStack()))._launcher
+    launcher.submit(jobs)
+    assert [batch.config.settings[key] for batch in launcher._pending] == expected
 
 
 def test_under_submitit_a_lost_job_fails_alone_and_a_timed_out_one_is_requeued(runner, workdir):

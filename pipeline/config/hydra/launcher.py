@@ -1,9 +1,9 @@
-"""Which of Hydra's launchers runs the jobs, and how it is set."""
+"""Says which of Hydra's launchers runs the jobs, and how it is set."""
 
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +21,52 @@ from pipeline.usercode.extras import install_hint, is_installed
 
 
 @dataclass(frozen=True)
-class Launcher:
+class LauncherKind:
+    """Names the class that implements `Launcher`, and says what a command must know of it before any job runs."""
+
+    implementation: str
+    problems: Callable[[dict[str, Any]], Iterable[Problem]] = lambda _: ()  # given the settings
+    is_remote: bool = False  # so what this machine lacks, such as a GPU, is no obstacle
+    needs_shared_disk: bool = False
+    allots_gpus: bool = False  # a job gets a GPU only if the settings ask for one
+
+
+def _submitit_problems(settings: dict[str, Any]) -> Iterator[Problem]:
+    if not is_installed("hydra_plugins.hydra_submitit_launcher"):
+        yield Problem("hydra/launcher", f"it needs Hydra's submitit launcher. {install_hint('submitit')}")
+    for key in ("nodes", "tasks_per_node"):
+        if settings.get(key, 1) != 1:
+            yield Problem(f"hydra.launcher.{key}", "must be 1: a job is one task. Raise cpus_per_task instead.")
+    for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
+        value = settings.get(key)
+        if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
+            yield Problem(f"hydra.launcher.{key}", f"must be a whole number of at least 1, not {value!r}.")
+
+
+def _slurm_problems(settings: dict[str, Any]) -> Iterator[Problem]:
+    if not shutil.which("sbatch"):
+        yield Problem("hydra/launcher", "there is no sbatch here. Use a login node, or hydra/launcher=joblib.")
+    yield from _submitit_problems(settings)
+
+
+_SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
+_LOCAL = LauncherKind("pipeline.launch.local:LocalLauncher")
+KINDS = {  # by `hydra.launcher._target_`; any other is local
+    f"{_SUBMITIT}.LocalLauncher": LauncherKind(
+        "pipeline.launch.submitit:SubmititLauncher", _submitit_problems, needs_shared_disk=True, allots_gpus=True
+    ),
+    f"{_SUBMITIT}.SlurmLauncher": LauncherKind(
+        "pipeline.launch.submitit:SlurmLauncher",
+        _slurm_problems,
+        is_remote=True,
+        needs_shared_disk=True,
+        allots_gpus=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class LauncherConfig:
     """`settings` is the node `hydra.launcher`. The rest of Hydra's config comes from `command` and `choices`.
 
     `env_set` is `hydra.job.env_set` as it was typed.
@@ -35,7 +80,7 @@ class Launcher:
     unsupported: tuple[Problem, ...] = ()
 
     @classmethod
-    def composed(cls, composer: Composer, choices: Choices) -> "Launcher":
+    def composed(cls, composer: Composer, choices: Choices) -> "LauncherConfig":
         hydra = composer.values(choices)["hydra"]
         typed = {
             name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
@@ -48,7 +93,7 @@ class Launcher:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those of `env_set` that need no job to be worked out. Hydra itself sets the others, in each job."""
+        """Returns the variables of `env_set` that are known without a job. Hydra sets the others in each job."""
         found = {}
         for name, text in self.env_set.items():
             with suppress(OmegaConfBaseException):
@@ -63,7 +108,7 @@ class Launcher:
 
         return {name: value for name, value in self.variables.items() if not is_secret(name, value)}
 
-    def with_settings(self, **settings: Any) -> "Launcher":
+    def with_settings(self, **settings: Any) -> "LauncherConfig":
         return replace(self, settings=self.settings | settings)
 
     @property
@@ -71,12 +116,16 @@ class Launcher:
         return self.settings["_target_"].endswith(".JoblibLauncher")
 
     @property
-    def is_submitit(self) -> bool:
-        return ".hydra_submitit_launcher." in self.settings["_target_"]
+    def kind(self) -> LauncherKind:
+        return KINDS.get(self.settings["_target_"], _LOCAL)
 
     @property
-    def is_slurm(self) -> bool:
-        return self.settings["_target_"].endswith(".SlurmLauncher")
+    def is_submitit(self) -> bool:
+        return self.kind.allots_gpus
+
+    @property
+    def cpus_per_task(self) -> int:
+        return asked if isinstance(asked := self.settings.get("cpus_per_task"), int) else 1
 
     @property
     def asks_for_gpu(self) -> bool:
@@ -84,23 +133,14 @@ class Launcher:
         return any("gpu" in setting for setting in given)
 
     def blocking(self, problems: Iterable[Problem]) -> list[Problem]:
-        """Of those that a check found here, the ones that hold where the jobs will run."""
-        return [problem for problem in problems if not (self.is_slurm and problem.code == "this_machine")]
+        """Returns those of the problems found on this machine that also hold where the jobs will run."""
+        return [problem for problem in problems if not (self.kind.is_remote and problem.code == "this_machine")]
 
-    def problems(self) -> Iterator[Problem]:
-        if not self.is_submitit:
-            return
-        if not is_installed("hydra_plugins.hydra_submitit_launcher"):
-            yield Problem("hydra/launcher", f"it needs Hydra's submitit launcher. {install_hint('submitit')}")
-        if self.is_slurm and not shutil.which("sbatch"):
-            yield Problem("hydra/launcher", "there is no sbatch here. Use a login node, or hydra/launcher=joblib.")
-        for key in ("nodes", "tasks_per_node"):
-            if self.settings.get(key, 1) != 1:
-                yield Problem(f"hydra.launcher.{key}", "must be 1: a job is one task. Raise cpus_per_task instead.")
-        for key in ("timeout_min", "cpus_per_task", "array_parallelism"):
-            value = self.settings.get(key)
-            if value is not None and not (type(value) is int and value > 0) and "${" not in str(value):
-                yield Problem(f"hydra.launcher.{key}", f"must be a whole number of at least 1, not {value!r}.")
+    def problems(self) -> Iterable[Problem]:
+        return self.kind.problems(self.settings)
+
+
+Launcher = LauncherConfig
 
 
 def _references(text: str) -> list[str]:

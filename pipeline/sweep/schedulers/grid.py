@@ -16,7 +16,7 @@ from pipeline.sweep.planning.plan import Plan
 
 
 class Round(NamedTuple):
-    """Jobs, each with its config's label, and those of them that must run now.
+    """`labels` has each job with its config's label, and `due` has those that must run now.
 
     Trials are not announced one by one, and a fault from outside ends the command rather than count against them.
     """
@@ -52,7 +52,7 @@ class GridScheduler:
         return Round(job_labels({job: job.spec for job in jobs}, self.labels), due)
 
     def entries(self, last: Round) -> tuple[list[RunEntry], list[Failure], list[str]]:
-        """What selection chooses among, the jobs that failed, and everything that was warned of."""
+        """Returns what selection chooses among, the jobs that failed, and everything that was warned of."""
         entries, failures, notes = [], list[Failure](), list(self.record.warnings)
         for job in last.labels:
             notes += [f"{last.title(job)}: {warning}" for warning in (job.result.warnings if job.result else ())]

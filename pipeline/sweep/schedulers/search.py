@@ -178,7 +178,7 @@ class SearchScheduler(GridScheduler):
         summary.show_finalists(self._search, self.terminal)
 
     def conclude(self, selection: Selection) -> Selection:
-        """The selection, with the search's verdict and its failed trials."""
+        """Returns the selection, with the search's verdict and its failed trials."""
         record, selection = outcome.decided(self._search, selection)
         outcome.write_best(record, self.folder)
         self._save(record)
