@@ -14,10 +14,6 @@ def usable_cores() -> int:
     return joblib.cpu_count()
 
 
-def cores_for_each(jobs_at_once: int) -> int:
-    return max(1, usable_cores() // jobs_at_once)
-
-
 class Capacity(NamedTuple):
     """`n_jobs` is what the user asked for, and `buffer_bytes` the largest job's buffer."""
 

@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import shutil
+import subprocess
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,8 +24,8 @@ from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.pool import evaluation_pool
 from pipeline.evaluation.score_cache import Request
-from pipeline.launch.hydra_launcher import launch_on_nodes, logging_in
-from pipeline.launch.launcher import LOG
+from pipeline.launch import slurm_queue
+from pipeline.launch.hydra_launcher import launch_on_nodes
 from pipeline.launch.session import Session
 from pipeline.launch.supervision import server_on_node
 from pipeline.processes import Child
@@ -32,7 +33,7 @@ from pipeline.records import Job
 from pipeline.spec import Task
 from pipeline.storage import store
 
-_POLL_SECONDS, CLOSE_SECONDS = 0.1, 30.0
+_POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0
 
 
 class NodeWorkers(ExitStack):
@@ -48,11 +49,12 @@ class NodeWorkers(ExitStack):
         timeout: float | None,
     ) -> None:
         super().__init__()
-        self._place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
-        self._config, self._folder = logging_in(self._place, replace(config, callbacks={})), self._place / "requests"
+        self._place, self._is_slurm = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}", config.kind.is_remote
+        self._config, self._session = replace(config, callbacks={}).logging_in(self._place), session
         exclusive = [task for task in tasks if task.instances == "one"][:1]
         self._work = partial(_serve, tasks=exclusive, cores=config.cpus_per_task, timeout=timeout)
-        self._session, self._count, self._numbers = session, count, itertools.count()
+        self._count, self._folder = count, self._place / "requests"
+        self._numbers, self._next_look = itertools.count(), 0.0
         self._child: Child | None = None
 
     def __call__(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
@@ -61,11 +63,9 @@ class NodeWorkers(ExitStack):
             self._start()
         for name, request in waiting.items():
             _write(self._folder / f"{name}.request", request)
-        while waiting and self._child:
+        while waiting:
             time.sleep(_POLL_SECONDS)
-            if fault := self._fault(self._child):
-                see = f"See {store.shown(self._place)}."
-                raise RunError(f"the jobs that play the selection's episodes failed: {fault}. {see}")
+            self._require_workers()
             for name in sorted(_names(self._folder, ".answer") & waiting.keys()):
                 yield waiting.pop(name), pickle.loads((self._folder / f"{name}.answer").read_bytes())
 
@@ -73,28 +73,42 @@ class NodeWorkers(ExitStack):
         self._folder.mkdir(parents=True)
         self.callback(self._stop)
         self.enter_context(store.claim(self._folder))
-        self._child = Child(self._session.address, launch_on_nodes, self._place / LOG)
+        self._child = Child(self._session.address, launch_on_nodes, self._place / "launcher.log")
         self._child.ask(self._config, [self._folder] * self._count, self._work)
 
-    def _fault(self, child: Child) -> str | None:
-        """Returns why no worker is left, or None while one is. `child` runs Hydra's launcher."""
-        if not child.ready(0):
-            return None
-        try:
-            child.answer()
-        except PipelineError as error:
-            return str(error).strip().splitlines()[0].rstrip(".")
-        return "the launcher exited"
+    def _slurm_ids(self) -> set[str]:
+        return {file.parent.name for file in self._place.glob("*/*_submitted.pkl") if self._is_slurm}
+
+    def _require_workers(self) -> None:
+        assert self._child is not None
+        fault = None
+        if len(ids := self._slurm_ids()) == self._count:  # a lost one then leaves its requests to the others
+            if time.monotonic() >= self._next_look:
+                if not self._next_look:
+                    self._session.terminal.say(f"Slurm has the selection, as {slurm_queue.arrays(ids)}", "dim")
+                self._next_look = time.monotonic() + _LOOK_SECONDS
+                with suppress(RunError):  # it will be asked again
+                    fault = None if ids & slurm_queue.queue() else "they were cancelled or lost"
+        elif self._child.ready(0):
+            fault = "the launcher exited"
+            try:
+                self._child.answer()
+            except PipelineError as error:
+                fault = str(error).strip().splitlines()[0].rstrip(".")
+        if fault:
+            raise RunError(
+                f"the jobs that play the selection's episodes failed: {fault}. See {store.shown(self._place)}."
+            )
 
     def _stop(self) -> None:
+        """The lock has just been released, on which each worker closes its envs and ends."""
+        if ids := self._slurm_ids():
+            with suppress(OSError, subprocess.SubprocessError):
+                subprocess.run(["scancel", "--state=PENDING", *ids], capture_output=True, timeout=_CLOSE_SECONDS)
         if self._child:
             with self._child, suppress(PipelineError):
-                self._dismiss(self._child)
+                self._child.ready(0 if self._is_slurm else _CLOSE_SECONDS)
         shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _dismiss(self, child: Child) -> None:
-        """Waits for the workers. The lock has just been released, on which each closes its envs and ends."""
-        child.ready(CLOSE_SECONDS)
 
 
 def _serve(place: Job, tasks: Sequence[Task], cores: int, timeout: float | None) -> None:

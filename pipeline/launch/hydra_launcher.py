@@ -42,10 +42,8 @@ def launch(launcher: LauncherConfig, folders: Sequence[Path], work: Callable[[Jo
     config = _hydra_config(composer := Composer(launcher.command), launcher)
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
-    context, task = (
-        HydraContext(composer.loader, Callbacks()),
-        _Task(tuple(map(str, folders)), work, launcher.callbacks),
-    )
+    context = HydraContext(composer.loader, Callbacks())
+    task = _Task(tuple(map(str, folders)), work, launcher.callbacks)
     plugin = Plugins.instance().instantiate_launcher(config=config, hydra_context=context, task_function=task)
     for outcome in plugin.launch([composer.group_words(launcher.choices)] * len(folders), initial_job_idx=0):
         outcome.return_value  # noqa: B018 (reading it raises what the task raised)
@@ -68,11 +66,6 @@ def launch_on_nodes(launcher: LauncherConfig, folders: Sequence[Path], work: Cal
             raise
         refusal = " ".join(str(error).replace("sbatch: error: ", "").split()).rstrip(".")
         raise RunError(f"sbatch refused it: {refusal}. Change hydra.launcher.*, which resume takes too.") from error
-
-
-def logging_in(place: Path, launcher: LauncherConfig) -> LauncherConfig:
-    """Returns the settings with which submitit gives each of its jobs a folder in `place`."""
-    return launcher.with_settings(submitit_folder=f"{place}/%j".replace("${", "\\${"))
 
 
 def _hydra_config(composer: Composer, launcher: LauncherConfig) -> DictConfig:

@@ -3,8 +3,9 @@
 import pkgutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.console.progress import ProgressDisplay
@@ -12,7 +13,6 @@ from pipeline.errors import PipelineError
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
 from pipeline.launch.capacity import Capacity
-from pipeline.launch.launcher import LOG, Launcher
 from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue, arrays
 from pipeline.processes.server import GRACE_SECONDS
@@ -20,6 +20,28 @@ from pipeline.records import Job
 from pipeline.selection.wording.verdict import counted
 from pipeline.spec import Task
 from pipeline.storage import store
+
+LOG = "launcher.log"  # in the sweep's folder
+Ended = tuple[Sequence[Job], PipelineError]  # jobs that a launcher is done with, and the error of any without a result
+
+
+class Launcher(Protocol):
+    """Runs jobs and a selection's episodes. `JobRunner` builds the class that a row of `KINDS` names."""
+
+    def submit(self, jobs: Sequence[Job]) -> str:
+        """Takes the jobs on. Returns the words that follow "Running 6 jobs" in the terminal."""
+
+    def is_busy(self) -> bool:
+        """Returns whether any submitted job still needs `poll`."""
+
+    def poll(self) -> list[Ended]:
+        """Starts the jobs for which there is room, and waits a moment for any to end."""
+
+    def cancel(self) -> None:
+        """Stops the jobs that cannot go on without the driver."""
+
+    def run_episodes(self, tasks: Sequence[Task], timeout: float | None) -> AbstractContextManager[Evaluate]:
+        """Yields a function that plays a selection's requests. `tasks` has the task of each run."""
 
 
 class JobRunner:
@@ -29,8 +51,8 @@ class JobRunner:
         self._folder, self._session, self._terminal = folder, session, session.terminal
         self._failure: str | None = None
         self.slurm = SlurmQueue(folder, session.terminal.warn)
-        implementation: type[Launcher] = pkgutil.resolve_name(config.kind.implementation)
-        self._launcher = implementation(config, capacity, folder, session, self.slurm)
+        implementation = pkgutil.resolve_name(config.kind.implementation)
+        self._launcher: Launcher = implementation(config, capacity, folder, session, self.slurm)
         if waiting := self.slurm.waiting:
             self._terminal.say(f"Picking up {counted(len(waiting), 'job')} still in Slurm: {arrays(waiting.values())}")
 

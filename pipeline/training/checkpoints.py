@@ -73,6 +73,7 @@ class JobRecorder:
         self._report(warnings=(*self._progress.warnings, secrets.concealed(message)))
 
     def on_checkpoint(self, snapshot: Snapshot) -> bool:
+        """Stores and validates a checkpoint, and returns whether training is to end at it."""
         spec, step = self._job.spec, snapshot.step
         folder = self._job.checkpoint(step)
         snapshot.save(folder, spec.env, self._code, spec)

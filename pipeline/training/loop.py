@@ -6,18 +6,21 @@ Each further call would move the end of the learning rate's schedule, reset the 
 
 import logging
 import time
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import torch
 
-from pipeline.agent.snapshot import Snapshot
 from pipeline.engines.devices import is_out_of_memory
 from pipeline.envs.vec_env.seeded import NaNAction
 from pipeline.errors import RunError, Stopped, describe
 from pipeline.learners.build import Learner
+from pipeline.training import resume_state
+from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.identical_envs import IdenticalEnvsDetector
 from pipeline.training.metrics import DumpedValues, training_metrics
 from pipeline.training.resume_state import LoopState
@@ -30,33 +33,25 @@ HEARTBEAT_SECONDS = 0.5
 _SAVE_SECONDS, _SAVE_SHARE = 30.0, 0.01
 
 
-class Trainer(Protocol):
+@dataclass
+class Trainer(ABC):
     """A way of training a learner. It counts its steps in the model's `num_timesteps`."""
 
     learner: Learner
+    restore_rng: Callable[[], None] = lambda: None  # `train` calls it once, just before it first draws a number
     steps_envs: ClassVar[bool]  # if False, the job's own process needs only the env's spaces
 
-    def __init__(self, learner: Learner) -> None: ...
-
+    @abstractmethod
     def train(self, steps: int, schedule: "Schedule") -> None:
         """Trains for that many more steps, and calls the schedule's `between_updates`, `after_steps` and `finish`."""
 
     def save(self, file: Path, loop: LoopState) -> None:
-        """Writes all that training depends on. The schedule calls it from `between_updates` and `finish`."""
+        resume_state.save(file, self.learner, loop)
 
     def restore(self, file: Path) -> LoopState:
-        """Takes on the saved state, which may replace `learner`, and returns what was saved of the loop."""
-
-
-class Observer(Protocol):
-    def on_heartbeat(self, step: int) -> None: ...
-
-    def on_metrics(self, step: int, values: dict[str, Any]) -> None: ...
-
-    def on_checkpoint(self, snapshot: Snapshot) -> bool:
-        """Returns whether training is to end at this checkpoint."""
-
-    def on_warning(self, message: str) -> None: ...
+        start = resume_state.restore(file, self.learner, with_envs=self.steps_envs)
+        self.learner, self.restore_rng = start.learner, start.restore_rng
+        return start.loop
 
 
 class _Paused(Exception):
@@ -99,16 +94,16 @@ def _diverged(learner: Learner) -> RunError:
 
 
 class Schedule:
-    """Decides when the observer hears of progress, metrics and checkpoints, and when the state is saved to `file`.
+    """Decides when the recorder hears of progress, metrics and checkpoints, and when the state is saved to `file`.
 
     Training pauses at the first checkpoint from the step `pause` on. Once `stop` is set, it saves and raises `Stopped`.
     """
 
     def __init__(
-        self, trainer: Trainer, loop: LoopState, observer: Observer, file: Path, stop: Event, pause: int | None
+        self, trainer: Trainer, loop: LoopState, recorder: JobRecorder, file: Path, stop: Event, pause: int | None
     ) -> None:
         self._trainer, self._learner, self._model = trainer, trainer.learner, trainer.learner.model
-        self._loop, self._observer, self.warn = loop, observer, observer.on_warning
+        self._loop, self._recorder, self.warn = loop, recorder, recorder.on_warning
         self._state_file, self._stop, self._pause_step = file, stop, pause
         settings, step = self._learner.spec.train, self._model.num_timesteps
         self._point_every = max(1, settings.total_timesteps // POINTS_PER_CURVE)
@@ -129,7 +124,7 @@ class Schedule:
     def heartbeat(self, step: int) -> None:
         if (now := time.monotonic()) >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_SECONDS
-            self._observer.on_heartbeat(step)
+            self._recorder.on_heartbeat(step)
 
     def after_steps(self) -> None:
         """Reports progress, and a point of the curves if one is due."""
@@ -161,7 +156,7 @@ class Schedule:
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
         values = self.report_dumps(but_for=step) | training_metrics(self._model)
-        self._observer.on_metrics(step, values | {"time/fps": step / self.train_seconds})
+        self._recorder.on_metrics(step, values | {"time/fps": step / self.train_seconds})
         self._next_point = _next_multiple(step, self._point_every)
         if warning := self._identical_envs.look():
             self.warn(warning)
@@ -171,7 +166,7 @@ class Schedule:
         by_step = self._dumped.take()
         held = {} if but_for is None else by_step.pop(but_for, {})
         for step, values in by_step.items():
-            self._observer.on_metrics(step, values)
+            self._recorder.on_metrics(step, values)
         return held
 
     def _save(self) -> None:
@@ -191,13 +186,13 @@ class Schedule:
         self._paused += spent
         self._next_save = time.monotonic() + max(_SAVE_SECONDS, spent / _SAVE_SHARE)
         if self._stop.is_set():
-            self._observer.on_heartbeat(self._model.num_timesteps)
+            self._recorder.on_heartbeat(self._model.num_timesteps)
             log.info("Stopped at step %d.", self._model.num_timesteps)
             raise Stopped("it was stopped by SIGTERM.")
 
     def _checkpoint(self) -> bool:
         paused_at = time.monotonic()
-        is_last = self._observer.on_checkpoint(self._learner.snapshot())
+        is_last = self._recorder.on_checkpoint(self._learner.snapshot())
         self._paused += time.monotonic() - paused_at
         self._next_checkpoint = _next_multiple(self._model.num_timesteps, self._checkpoint_every)
         return is_last

@@ -8,9 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
 from pipeline.learners.a3c.parameter_server import asynchronous_updates
-from pipeline.learners.build import Learner
 from pipeline.spec import JobSpec
-from pipeline.training import resume_state
 from pipeline.training.loop import Schedule, StoppedEarly, Trainer
 from pipeline.training.resume_state import LoopState
 
@@ -24,25 +22,14 @@ class RolloutTrainer(Trainer):
 
     steps_envs = True
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self._restore_rng = learner, lambda: None
-
     def train(self, steps: int, schedule: Schedule) -> None:
-        callbacks = [_ScheduleCallback(schedule, self._restore_rng), *self.learner.callbacks]
+        callbacks = [_ScheduleCallback(schedule, self.restore_rng), *self.learner.callbacks]
         try:
             self.learner.model.learn(steps, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         except StoppedEarly:
             for callback in self.learner.callbacks:
                 callback.on_training_end()
             raise
-
-    def save(self, file: Path, loop: LoopState) -> None:
-        resume_state.save(file, self.learner, loop)
-
-    def restore(self, file: Path) -> LoopState:
-        start = resume_state.restore(file, self.learner, with_envs=self.steps_envs)
-        self.learner, self._restore_rng = start.learner, start.restore_rng
-        return start.loop
 
 
 class _ScheduleCallback(BaseCallback):
@@ -67,14 +54,14 @@ class _ScheduleCallback(BaseCallback):
         self._schedule.finish()
 
 
-class AsynchronousTrainer(RolloutTrainer):
+class AsynchronousTrainer(Trainer):
     """Trains as A3C does: workers collect the rollouts, and this process applies their gradients."""
 
     steps_envs = False
 
     def train(self, steps: int, schedule: Schedule) -> None:
         with asynchronous_updates(self.learner, steps, schedule.warn) as apply_gradients:
-            self._restore_rng()
+            self.restore_rng()
             while self.learner.model.num_timesteps < self.learner.spec.train.total_timesteps:
                 schedule.between_updates()
                 apply_gradients()

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -50,13 +51,13 @@ def _slurm_problems(settings: dict[str, Any]) -> Iterator[Problem]:
 
 
 _SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
-_LOCAL = LauncherKind("pipeline.launch.local:LocalLauncher")
+_LOCAL = LauncherKind("pipeline.launch.launchers:LocalLauncher")
 KINDS = {  # by `hydra.launcher._target_`; any other is local
     f"{_SUBMITIT}.LocalLauncher": LauncherKind(
-        "pipeline.launch.submitit:SubmititLauncher", _submitit_problems, needs_shared_disk=True, allots_gpus=True
+        "pipeline.launch.launchers:SubmititLauncher", _submitit_problems, needs_shared_disk=True, allots_gpus=True
     ),
     f"{_SUBMITIT}.SlurmLauncher": LauncherKind(
-        "pipeline.launch.submitit:SlurmLauncher",
+        "pipeline.launch.launchers:SlurmLauncher",
         _slurm_problems,
         is_remote=True,
         needs_shared_disk=True,
@@ -110,6 +111,10 @@ class LauncherConfig:
 
     def with_settings(self, **settings: Any) -> "LauncherConfig":
         return replace(self, settings=self.settings | settings)
+
+    def logging_in(self, place: Path) -> "LauncherConfig":
+        """Returns the config with which submitit gives each of its jobs a folder in `place`."""
+        return self.with_settings(submitit_folder=f"{place}/%j".replace("${", "\\${"))
 
     @property
     def is_joblib(self) -> bool:
