@@ -155,3 +155,14 @@ def test_a_login_node_needs_sbatch_but_no_gpu(runner, workdir, monkeypatch):
     write(workdir / "bin/sbatch", "").chmod(0o755)
     assert "asks for no GPU" in runner(*words).out
     assert "Warning" not in runner(*words, "hydra.launcher.gres=gpu:1").out
+
+
+def test_jobs_go_to_slurm_as_an_array_and_are_followed_there(runner, workdir, squeue, monkeypatch):
+    write(workdir / "bin/sbatch", "#!/bin/sh\necho Submitted batch job 7\n").chmod(0o755)
+    write(workdir / "bin/srun", "").chmod(0o755)  # by which submitit knows a cluster
+    monkeypatch.setenv("PATH", f"{workdir / 'bin'}:{os.environ['PATH']}")
+    squeue("true")
+    output = runner("-m", *TINY, SLURM, "seed=0,1", "name=lost", expect=1).out
+    assert "Running 2 jobs through Slurm" in output and "Slurm has 2 jobs, as 7" in output
+    errors = [job.result.error.partition(".")[0] for job in jobs_of(runner.folder("lost"))]
+    assert errors == [f"Slurm's job 7_{index} ended without a result" for index in (0, 1)]
