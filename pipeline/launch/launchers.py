@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -130,8 +130,11 @@ class SubmititLauncher(LocalLauncher):
         work = partial(supervise_on_node, cores=cores, is_slurm=False)
         return (Batch([job], config, work, Fraction(1, at_once)) for job in alike)
 
-    def run_episodes(self, tasks: Sequence[Task], timeout: float | None) -> AbstractContextManager[Evaluate]:
-        return NodeWorkers(self._config, self._folder, self._session, self._episode_workers(tasks), tasks, timeout)
+    @contextmanager
+    def run_episodes(self, tasks: Sequence[Task], timeout: float | None) -> Iterator[Evaluate]:
+        count = self._episode_workers(tasks)
+        with NodeWorkers(self._config, self._folder, self._session, count, tasks, timeout) as play:
+            yield play
 
 
 class SlurmLauncher(SubmititLauncher):

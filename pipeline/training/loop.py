@@ -49,7 +49,7 @@ class Trainer(ABC):
         resume_state.save(file, self.learner, loop)
 
     def restore(self, file: Path) -> LoopState:
-        start = resume_state.restore(file, self.learner, with_envs=self.steps_envs)
+        start = resume_state.restore(file, self.learner, self.steps_envs)
         self.learner, self.restore_rng = start.learner, start.restore_rng
         return start.loop
 
