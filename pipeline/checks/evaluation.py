@@ -20,7 +20,7 @@ from pipeline.envs.masks import random_action
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import AgentError, InputError, MetricError, NotFinite, PipelineError, Problem, describe
-from pipeline.evaluation.baseline import is_rule, pinned_folder
+from pipeline.evaluation.baseline import RANDOM, is_rule, pinned_folder
 from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, run_episodes
 from pipeline.evaluation.evaluator import check_fit
@@ -45,7 +45,7 @@ class _OutOfTime(Exception):
 
 class _RandomActions:
     def reset(self, number: int | None = None) -> None:
-        """It remembers nothing."""
+        """Random actions have nothing to forget."""
 
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
         self._next = {number % BLOCK: random_action(env)}
@@ -148,7 +148,7 @@ class _Trials:
             return
         try:
             if isinstance(actions, JointSpace):
-                rule, other = Contestant.of_rule(reference, envs.code), Contestant.at_random(actions)
+                rule, other = (Contestant.named(each, actions, envs.code) for each in (reference, RANDOM))
                 for side in sides_of(actions):
                     self._play(seated(rule, side, other, actions), envs, "test", _GAMES_TO_TRY)
             else:
@@ -161,7 +161,7 @@ class _Trials:
 
     def _stored_agent(self, key: str, folder: Path) -> list[str]:
         def fit(envs: EvaluationEnvs) -> Iterator[str]:
-            check_fit(agent, [], envs, self._task)
+            check_fit(agent, envs, self._task)
             yield from ()
 
         try:
@@ -185,7 +185,7 @@ class _Trials:
 
 
 def _are_ignored(envs: EvaluationEnvs, scenarios: tuple[dict[str, Any], ...]) -> bool:
-    """One seed and the same actions, under the first few scenarios that differ."""
+    """Returns whether the first few distinct scenarios play alike, given one seed and the same actions."""
     distinct = list({repr(options): options for options in scenarios}.values())[:_SCENARIOS_TO_COMPARE]
     find_statistics(env := envs.instance(0)).whole_episodes = False
     traces = []

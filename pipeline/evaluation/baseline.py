@@ -1,4 +1,4 @@
-"""What an entry of `eval.baselines` or `eval.opponents` stands for."""
+"""Works out what an entry of `eval.baselines` or `eval.opponents` stands for."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _PINNED = re.compile(rf"(/.+)@([0-9a-f]{{{_DIGITS}}})")
 
 
 def is_rule(reference: str) -> bool:
-    """Otherwise it is `RANDOM`, or a stored agent."""
+    """Returns whether the reference names a rule, rather than `RANDOM` or a stored agent."""
     is_uri = reference.startswith(("runs:", "models:", "mlflow:"))
     return bool(re.fullmatch(r".+:\w+", reference)) and not (is_uri or Path(reference).exists())
 

@@ -1,4 +1,4 @@
-"""The env instances that evaluation episodes are played in, and the result that each episode leaves there."""
+"""Keeps the env instances that evaluation episodes are played in, and reads each episode's result from them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from pipeline.agent.agent import Agent
-from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
+from pipeline.agent.mapping import PolicyAgents
 from pipeline.envs.closing import close_all
 from pipeline.envs.finite import not_finite, observation_fault
 from pipeline.envs.make import EnvFactory
-from pipeline.envs.multi_agent.adapter import RETURNS, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, layout, readable_parts
 from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics, find_statistics
 from pipeline.envs.wrappers.isolated_rng import RNGUsage
@@ -21,8 +20,9 @@ from pipeline.envs.wrappers.wrapper_state import FrozenStatistics, State, initia
 from pipeline.errors import AgentError, NotFinite
 from pipeline.evaluation.episode_log import EpisodeLog
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
+from pipeline.evaluation.scoring import Ending, scoring_for
 from pipeline.seeds import derive
-from pipeline.spec import AgentId, EvalSpec
+from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
 _OWN_INSTANCES = 3  # of a user's env, which may take seconds to build; more would share a forward pass more widely
@@ -37,7 +37,7 @@ class RunningEpisode(NamedTuple):
 
 
 class EvaluationEnvs:
-    """`width` instances, which are built when first needed and then reused. Scores do not depend on `width`.
+    """Holds `width` instances, which are built when first needed and reused. Scores do not depend on `width`.
 
     Set `wrapper_state` and `is_sampled` for the agent that is to play.
     """
@@ -47,15 +47,15 @@ class EvaluationEnvs:
     ) -> None:
         self._factory, self._settings, self._policy_agents = factory, settings, policy_agents
         just_one = just_one or factory.spec.needs_own_process or settings.is_sequential
-        self._is_own = not factory.is_from_known_libraries  # theirs draw each episode anew, even where two coincide
-        self._tells_repeats = self._is_own or bool(settings.opponents)  # but two fixed players may repeat a game
+        is_own = not factory.is_from_known_libraries  # theirs draw each episode anew, even where two coincide
         self.code = factory.code
-        self.width = 1 if just_one else _OWN_INSTANCES if self._is_own else BLOCK
+        self.width = 1 if just_one else _OWN_INSTANCES if is_own else BLOCK
         self.wrapper_state: State = {}
         self.is_sampled = not settings.deterministic
         self._instances: list[gym.Env] = []
         self._usage, self._is_seeded = RNGUsage(), False
-        env = self.instance(0)
+        self.scoring = scoring_for(settings, env := self.instance(0))
+        self._tells_repeats = is_own or self.scoring.players_add_chance
         self._spaces, self._initial_state = (env.observation_space, env.action_space), initial_state(env)
         self._parts = list(readable_parts(env.observation_space).values())
         self.cap = settings.max_episode_steps or (math.inf if find_statistics(env).has_time_limit else DEFAULT_CAP)
@@ -66,15 +66,15 @@ class EvaluationEnvs:
             self._instances.append(self._factory(derive(self._settings.seed, "evaluation env 0"), self._usage))
         return self._instances[index]
 
-    def check_fit(self, agent: Agent) -> None:
+    def check_fit(self, agent: Agent, preface: str = "") -> None:
         own = agent.observation_space, agent.action_space
         ids = [sorted(map(repr, each)) if isinstance(each, JointSpace) else [] for each in (own[1], self._spaces[1])]
         if ids[0] != ids[1]:
             ours_, theirs_ = (f"the agents {', '.join(each)}" if each else "one agent" for each in ids)
-            raise AgentError(f"it plays {ours_}, but {self._factory.spec.id} has {theirs_}.")
+            raise AgentError(f"{preface}it plays {ours_}, but {self._factory.spec.id} has {theirs_}.")
         for what, ours, theirs in zip(("observations", "actions"), own, self._spaces, strict=True):
             if layout(ours) != layout(theirs):
-                raise AgentError(f"its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
+                raise AgentError(f"{preface}its {what} are {ours}, but those of {self._factory.spec.id} are {theirs}.")
 
     def start(self, index: int, seed: int, options: dict[str, Any] | None, name: str = "an episode") -> RunningEpisode:
         statistics = find_statistics(env := self.instance(index))
@@ -109,25 +109,18 @@ class EvaluationEnvs:
         """`observation` and `info` are those of its last step."""
         (env, statistics, log, _, _), settings = episode, self._settings
         score, length = statistics.completed or (statistics.score, statistics.length)
-        extras, returns = {}, dict[AgentId, float]()
-        if isinstance(env.unwrapped, MultiAgentAdapter):
-            info = env.unwrapped.summary()
-            extras = mean_returns(info[RETURNS], self._policy_agents)
-            score = extras.get(score_key(settings.score), 0.0)
-            returns = {agent: info[RETURNS].get(agent, 0.0) for agent in env.unwrapped.inner.possible_agents}
-            if log and settings.info_metric:
-                scored = self._policy_agents.get(settings.score)
-                log.add_own_step(0, env.unwrapped.info_means([settings.metric], scored))  # only its last counts
+        keys = [settings.info_metric] if settings.info_metric else []
+        ending = self.scoring.ending(env, Ending(score, info), keys, settings.score, self._policy_agents)
+        score, extras, returns = ending.score, dict(ending.means), ending.returns
+        if log:
+            log.add_own_step(0, ending.values)
         if log and (fault := log.metric_fault()):
             raise self._not_finite(f"{fault.value} in info[{settings.metric!r}], the eval.metric,", episode, fault.step)
         if settings.metric != "return":
-            extras["return"], score = score, log.metric(info) if log and settings.info_metric else float(length)
-        identity = (
-            log.identity(env, self.is_sampled, observation, length, score, *returns.values())
-            if log and self._tells_repeats
-            else None
-        )
-        reported = numbers_in(info, self._factory.spec.info_keys) | extras
+            extras["return"], score = score, log.metric(ending.info) if log and settings.info_metric else float(length)
+        is_sampled, outcome = self.is_sampled or self.scoring.players_add_chance, (length, score, *returns.values())
+        identity = log.identity(env, is_sampled, observation, *outcome) if log and self._tells_repeats else None
+        reported = numbers_in(ending.info, self._factory.spec.info_keys) | extras
         is_capped = statistics.completed is None
         return EpisodeResult(score, is_capped, reported, tuple(returns.values()), identity, agents=tuple(returns))
 
@@ -136,7 +129,7 @@ class EvaluationEnvs:
 
 
 def numbers_in(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
-    """Those of `keys` that hold a finite number."""
+    """Returns the values of those `keys` that hold a finite number."""
     found = {}
     for key in keys:
         with suppress(KeyError, TypeError, ValueError):

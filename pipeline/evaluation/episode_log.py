@@ -1,4 +1,4 @@
-"""What is noted during an episode: the values of `eval.metric`, and enough to tell whether it repeats another."""
+"""Notes the values of `eval.metric` during an episode, and enough to tell whether it repeats another."""
 
 import hashlib
 import pickle
@@ -67,24 +67,24 @@ class EpisodeLog:
         return values[-1:] if self._settings.reduce == "last" else values
 
     def metric_fault(self) -> MetricFault | None:
-        """The first NaN or inf among the values that make up the metric."""
+        """Returns the first NaN or inf among the values that make up the metric."""
         return next((MetricFault(step, text) for step, value in self._counted() if (text := not_finite(value))), None)
 
     def metric(self, last_info: Mapping[str, Any]) -> float:
-        """Over the steps that had the key."""
+        """Returns the metric, reduced over the steps that had the key."""
         if not (values := [value for _, value in self._counted()]):
             fix = suggest(str(self._key), [*map(str, last_info), "return", "length"])
             raise MetricError(f"eval.metric: no step of an episode had {self._key!r} in its info. {fix}")
         return _REDUCTIONS[self._settings.reduce](values)
 
     def identity(self, env: gym.Env, is_sampled: bool, *outcome: Any) -> tuple[str | None, str]:
-        """Hashes of how it started, if chance had a part after that, and of how it went."""
+        """Returns a hash of the episode's start, if chance had a part after it, and a hash of the whole episode."""
         had_chance = is_sampled or _generators(env) != self._generators
         return self._start if had_chance else None, _digest((self._start, self._checksum, outcome))
 
 
 def _generators(env: gym.Env) -> str:
-    """The states of those that the env and its wrappers hold."""
+    """Returns a hash of the states of the random generators that the env and its wrappers hold."""
     own = env.unwrapped
     holders = [own, getattr(getattr(own, "unshaped", own), "unwrapped", own), vars(own).get("inner"), *layers(env)]
     values = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())

@@ -1,4 +1,4 @@
-"""The one loop that plays episodes: for validation, tests, baselines and `play`."""
+"""Holds the one loop that plays episodes, for validation, tests, baselines and `play`."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy

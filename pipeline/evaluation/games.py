@@ -1,4 +1,4 @@
-"""Games. An episode is one seed, which the candidate plays on every side against every opponent."""
+"""Seats the players of a game, and works out who has won it."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from pipeline.agent.agent import Agent
 from pipeline.envs.mask_formats import sample_legal
 from pipeline.envs.spaces import JointSpace
 from pipeline.errors import AgentError
+from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.players import Lineup, MultiAgentPlayer, Player, PolicyPlayer
 from pipeline.evaluation.rules import RulePlayer
 from pipeline.evaluation.score_cache import BLOCK, OUTCOMES, EpisodeResult, info_means
@@ -20,7 +21,7 @@ from pipeline.usercode import UserCode
 
 
 class Contestant(NamedTuple):
-    """`player` makes one for any of the env's agents. A rule plays one game at a time."""
+    """`player` makes a player for any of the env's agents. A rule plays one game at a time."""
 
     player: Callable[[AgentId], Player]
     is_rule: bool = False
@@ -30,16 +31,14 @@ class Contestant(NamedTuple):
         return cls(lambda agent: PolicyPlayer(stored.policy_of(agent), deterministic, agent, samples_in_numpy=True))
 
     @classmethod
-    def of_rule(cls, reference: str, code: UserCode) -> "Contestant":
+    def named(cls, reference: str, actions: Any, code: UserCode) -> "Contestant":
+        if reference == RANDOM:
+            return cls(lambda agent: _RandomMoves(actions[agent], agent))
         return cls(lambda agent: RulePlayer(reference, agent, code), is_rule=True)
-
-    @classmethod
-    def at_random(cls, actions: Any) -> "Contestant":
-        return cls(lambda agent: _RandomMoves(actions[agent], agent))
 
 
 class _RandomMoves:
-    """Legal ones, from a generator for each game."""
+    """Plays random legal moves, from a generator for each game."""
 
     def __init__(self, space: Any, agent: AgentId) -> None:
         self._space, self._agent = space, agent
@@ -59,7 +58,7 @@ class _RandomMoves:
 
 
 def require_same_wrappers(agent: Agent, opponent: Agent) -> None:
-    """Both play in the first one's env."""
+    """Raises unless the opponent can play in the agent's env."""
     if agent.manifest.wrappers_key != opponent.manifest.wrappers_key:
         raise AgentError(f"{opponent.folder} was trained under other env.wrappers, so the two cannot share a game.")
 
@@ -75,7 +74,7 @@ def side_returns(result: EpisodeResult, sides: Sequence[Sequence[AgentId]]) -> l
 
 
 def margin(returns: Sequence[float], side: int) -> float:
-    """Over the mean of the others, so that it averages zero between equal players however many sides there are."""
+    """Returns the side's lead over the mean of the others, which averages zero between equal players."""
     return returns[side] - stats.mean([each for other, each in enumerate(returns) if other != side])
 
 
@@ -84,14 +83,12 @@ def outcome(returns: Sequence[float], side: int) -> str:
     return "draws" if min(returns) == max(returns) else "wins" if returns[side] == max(returns) else "losses"
 
 
-def combined(
-    games: Sequence[Sequence[EpisodeResult]], names: Sequence[str], sides: Sequence[Sequence[AgentId]]
-) -> EpisodeResult:
-    """One episode's `games`, by opponent and side. The first opponents have the `names`."""
+def combined(every: Sequence[EpisodeResult], names: Sequence[str], sides: Sequence[Sequence[AgentId]]) -> EpisodeResult:
+    """Joins an episode's games, which are in order of opponent and then side. The first opponents have the `names`."""
+    games = [every[first : first + len(sides)] for first in range(0, len(every), len(sides))]
     returns = [[side_returns(game, sides) for game in own] for own in games]
     scores = [stats.mean([each[side] for side, each in enumerate(own)]) for own in returns]
     margins = tuple(tuple(margin(each, side) for side, each in enumerate(own)) for own in returns)
-    every = [game for own in games for game in own]
     info = {key: value for key, value in info_means(every).items() if not key.startswith("mean_per_agent/")}
     for name, score, own in zip(names, scores, returns, strict=False):
         outcomes = [outcome(each, side) for side, each in enumerate(own)]

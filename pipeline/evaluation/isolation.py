@@ -11,7 +11,7 @@ from pipeline.envs.closing import CLOSE_SECONDS
 from pipeline.envs.stalls import watch_for_stalls
 from pipeline.errors import PipelineError
 from pipeline.evaluation.evaluator import Evaluator, env_factory, envs_key
-from pipeline.evaluation.score_cache import EpisodeResult, Request
+from pipeline.evaluation.score_cache import EpisodeResult, ReplayRequest, Request
 from pipeline.processes import Child, in_fork, nearest_server
 
 
@@ -31,7 +31,7 @@ class IsolatingEvaluator:
             self.close()
             return []
         try:
-            if request.alone or request.task.needs_isolation:
+            if isinstance(request, ReplayRequest) or request.task.needs_isolation:
                 return self._in_child(request)
             self._close_child()
             return self._here(request)
@@ -41,7 +41,7 @@ class IsolatingEvaluator:
 
     def _in_child(self, request: Request) -> list[EpisodeResult]:
         key = envs_key(read_manifest(request.candidate.folder)[0], request)
-        if self._child is None or request.alone or key != self._key:
+        if self._child is None or isinstance(request, ReplayRequest) or key != self._key:
             self._close_envs()
             self._address = self._address or self._server.enter_context(nearest_server([__name__]))
             self._child = Child(self._address, _Host())
@@ -66,7 +66,7 @@ class IsolatingEvaluator:
 
 
 class _Host:
-    """The handler in the child. A sequential env is played in a fork if it can be, which leaves the original unused."""
+    """Answers requests in the child. It plays a sequential env in a fork if it can, so the original stays unused."""
 
     def __init__(self) -> None:
         self._evaluator = Evaluator()
@@ -76,8 +76,8 @@ class _Host:
         if request is None:
             return self._evaluator.close()
         os.environ.update(request.task.variables)
-        if request.alone or not request.task.eval.is_sequential:
-            return self._evaluator(request), not request.alone
+        if (is_replay := isinstance(request, ReplayRequest)) or not request.task.eval.is_sequential:
+            return self._evaluator(request), not is_replay
         if self._can_fork is None:
             self._can_fork = request.task.instances != "one" and self._is_all_in_memory(request)
         if self._can_fork:

@@ -1,4 +1,4 @@
-"""What chooses the actions in an episode: a policy, random play, or one of those for each of several agents."""
+"""Players choose an episode's actions: by a policy, at random, or with a player for each of several agents."""
 
 import copy
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
-from pipeline.agent.agent import Agent
 from pipeline.agent.policy import Policy, PolicyRunner
 from pipeline.envs.actions import choices
 from pipeline.envs.mask_formats import sample_legal
@@ -15,11 +14,11 @@ from pipeline.envs.masks import masks_for
 from pipeline.envs.multi_agent.adapter import ACTS_NEXT, TERMINATED, TRUNCATED
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.evaluation.score_cache import BLOCK
-from pipeline.spec import AgentId, EvalSpec
+from pipeline.spec import AgentId
 
 
 class Player(Protocol):
-    """It plays a block of episodes at once. Episode `number` has the slot `number % BLOCK`."""
+    """A player plays a block of episodes at once. Episode `number` has the slot `number % BLOCK`."""
 
     def reset(self, number: int | None = None) -> None:
         """Forgets one episode so far, or all."""
@@ -28,7 +27,7 @@ class Player(Protocol):
         """This comes straight after the env's step, since another instance may reuse the observation's buffer."""
 
     def act(self, observed: Any = ...) -> Any:
-        """By slot, an action for each episode that was observed. Where only some were, `observed` is their mask."""
+        """Returns an action for each observed episode, by slot. If only some were, `observed` is their mask."""
 
 
 Lineup = dict[AgentId, Player]
@@ -36,11 +35,8 @@ Lineup = dict[AgentId, Player]
 
 class PolicyPlayer:
     def __init__(self, policy: Policy, deterministic: bool, agent: Any = None, samples_in_numpy: bool = False) -> None:
-        self._runner, self._deterministic = (
-            PolicyRunner(policy, BLOCK, samples_in_numpy=samples_in_numpy),
-            deterministic,
-        )
-        self._agent = agent
+        self._runner = PolicyRunner(policy, BLOCK, samples_in_numpy=samples_in_numpy)
+        self._deterministic, self._agent = deterministic, agent
 
     def reset(self, number: int | None = None) -> None:
         self._runner.reset(... if number is None else number % BLOCK)
@@ -55,7 +51,7 @@ class PolicyPlayer:
 
 
 class RandomPlayer:
-    """It has the policy's action space, and keeps to the masks if the policy does."""
+    """Takes random actions from the policy's action space, and keeps to the masks if the policy does."""
 
     def __init__(self, policy: Policy, deterministic: bool, agent: Any = None) -> None:
         self._agent = agent
@@ -102,17 +98,3 @@ class MultiAgentPlayer:
         actions = {each: each.act(slots) for each, slots in observed.items() if slots.any() or not self._deterministic}
         waiting, self._waiting = self._waiting, {}
         return {slot: {agent: actions[each][slot] for agent, each in own.items()} for slot, own in waiting.items()}
-
-
-def player_for(agent: Agent, settings: EvalSpec, opponents: Sequence[Agent] = (), at_random: bool = False) -> Player:
-    """`agent`, or random play in its place, plays those who are scored. `opponents` take turns to play the others."""
-    kind, deterministic = RandomPlayer if at_random else PolicyPlayer, settings.deterministic
-    if not agent.is_multi_agent:
-        return kind(agent.policy, deterministic)
-    scored = agent.manifest.policy_agents.get(settings.score, agent.mapping)
-    own = {each: kind(agent.policy_of(each), deterministic, each) for each in scored}
-    lineups: list[Lineup] = [
-        {each: own.get(each) or PolicyPlayer(other.policy_of(each), deterministic, each) for each in agent.mapping}
-        for other in opponents or [agent]
-    ]
-    return MultiAgentPlayer(lineups, deterministic)

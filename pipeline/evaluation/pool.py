@@ -1,4 +1,4 @@
-"""The driver's children that play episodes."""
+"""Starts the driver's children that play episodes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A user's rule as a player: a function from an observation to an action, or a class with `act`."""
+"""Makes a player of a user's rule, which is a function from an observation to an action, or a class with `act`."""
 
 import inspect
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _EXTRAS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class RulePlayer:
-    """It plays one episode at a time. A class gets a new instance for each, which is then `reset` if it can be."""
+    """A rule plays one episode at a time. A class gets a new instance for each, which is then `reset` if it can be."""
 
     def __init__(self, reference: str, agent: Any = None, code: UserCode | None = None) -> None:
         self._reference, self._rule, self._agent = reference, (code or UserCode()).load(reference), agent

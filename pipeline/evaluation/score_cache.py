@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline import stats
 from pipeline.errors import PipelineError
@@ -41,21 +41,42 @@ class EpisodeResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """Episodes to play. With `at_random`, random actions are taken in the agent's env.
-
-    A `rule` plays there too, without the agent's wrappers. `alone` means one at a time, in a new process.
-    In a game, `opponents` are played after those of `eval.opponents` or, with `is_pairing`, in their place.
-    """
+    """The candidate plays these episodes, against `eval.opponents` and `opponents`. A subclass changes who plays."""
 
     candidate: Candidate
     task: Task
     split: Split
     episodes: range
-    at_random: bool = False
     opponents: tuple[Candidate, ...] = ()
-    alone: bool = False
-    rule: str | None = None
-    is_pairing: bool = False
+
+    @property
+    def named_opponents(self) -> dict[str, str]:
+        return {} if isinstance(self, PairingRequest) else self.task.eval.opponents
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases queued requests with a field for each of the subclasses, and a node may still load one."""
+        types = {"at_random": RandomRequest, "rule": RuleRequest, "alone": ReplayRequest, "is_pairing": PairingRequest}
+        vars(self).update(state)
+        object.__setattr__(self, "__class__", next((types[name] for name in types if state.get(name)), type(self)))
+
+
+class RandomRequest(Request):
+    """Random actions take the candidate's place, in its env."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleRequest(Request):
+    """A rule takes the candidate's place, in its env but without its wrappers."""
+
+    rule: str
+
+
+class ReplayRequest(Request):
+    """The candidate plays one episode at a time, in a new process."""
+
+
+class PairingRequest(Request):
+    """The candidate plays a game against `opponents` only, and not against `eval.opponents`."""
 
 
 Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, list[EpisodeResult] | PipelineError]]]
@@ -72,7 +93,7 @@ class Scores(Document):
 
     @property
     def may_mix_up_agents(self) -> bool:
-        """Whether it has games from a release that stored no ids, and could give one agent another's return."""
+        """Returns whether it has games from a release that stored no ids, and so could mix up agents' returns."""
         results = (each for by_step in self.outcomes.values() for own in by_step.values() for each in own)
         return any(each.margins and not each.agents for each in results)
 
@@ -91,7 +112,7 @@ class ScoreCache:
         # Loading an agent costs about as much as a few episodes, so work is cut up only when it is scarce.
         size = BLOCK * -(-episodes * len(behind) // (BLOCK * _REQUESTS_TO_SHARE))
         chunks = ((c, chunk) for c in behind for chunk in self._chunks(len(self.results(c, split)), episodes, size))
-        requests = (Request(each, self.task, split, chunk, opponents=self.opponents) for each, chunk in chunks)
+        requests = (Request(each, self.task, split, chunk, self.opponents) for each, chunk in chunks)
         for request, answer in sorted(self.evaluate(requests), key=lambda pair: pair[0].episodes.start):
             if isinstance(answer, PipelineError):
                 self.failed.setdefault(request.candidate, str(answer))
@@ -100,18 +121,18 @@ class ScoreCache:
         return [candidate for candidate in wanted if candidate not in self.failed]
 
     def test_baseline(
-        self, candidate: Candidate, at_random: bool = False, rule: str | None = None
+        self, candidate: Candidate, request: Callable[..., Request] = Request
     ) -> list[EpisodeResult] | PipelineError:
-        """The test episodes of one who cannot win, and is not remembered."""
+        """Returns the test episodes of a player that cannot win, and does not cache them. `request` says who plays."""
         chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
-        requests = (Request(candidate, self.task, "test", c, at_random, self.opponents, rule=rule) for c in chunks)
+        requests = (request(candidate, self.task, "test", chunk, self.opponents) for chunk in chunks)
         answers = [answer for _, answer in sorted(self.evaluate(requests), key=lambda pair: pair[0].episodes.start)]
         errors = (answer for answer in answers if isinstance(answer, PipelineError))
         return next(errors, None) or [result for answer in answers if isinstance(answer, list) for result in answer]
 
     def replay(self, candidate: Candidate, episodes: range) -> list[float] | PipelineError:
-        """The scores of those test episodes when they are played alone."""
-        ((_, answer),) = self.evaluate([Request(candidate, self.task, "test", episodes, False, self.opponents, True)])
+        """Returns the scores of those test episodes when they are played alone."""
+        ((_, answer),) = self.evaluate([ReplayRequest(candidate, self.task, "test", episodes, self.opponents)])
         return answer if isinstance(answer, PipelineError) else [result.score for result in answer]
 
     def _chunks(self, start: int, stop: int, size: int) -> list[range]:

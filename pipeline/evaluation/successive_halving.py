@@ -9,7 +9,7 @@ RATE = 3  # each round keeps a third of the candidates, and triples its episodes
 
 
 def rounds(settings: EvalSpec) -> list[int]:
-    """The episodes played by the end of each round: 10, 30 and 100 by default."""
+    """Returns how many episodes have been played by the end of each round: 10, 30 and 100 by default."""
     episodes = [settings.episodes]
     while episodes[-1] < settings.max_episodes:
         more = episodes[-1] * RATE
@@ -33,7 +33,7 @@ def rank_by_halving(group: Sequence[Candidate], cache: ScoreCache, exempt: Seque
 
 
 def pick_each(groups: Sequence[Sequence[Candidate]], cache: ScoreCache) -> list[Candidate | None]:
-    """The best of each group, judged within that group alone. None where every candidate failed.
+    """Returns the best of each group, judged within that group alone, or None where every candidate failed.
 
     A pick needs no precise score, so a group stops playing once one more cut would leave a single candidate.
     """

@@ -1,11 +1,12 @@
 """Has rules and stored agents play the winner's test episodes, and compares them pair by pair."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.evaluation.baseline import RANDOM, is_rule
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, ScoreCache, info_means
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, RuleRequest, ScoreCache, info_means
 from pipeline.records import BaselineScore, Failure, ScenarioScore
 from pipeline.selection.entries import read_candidate
 from pipeline.selection.statistics.repeats import clusters, shared_clusters
@@ -33,7 +34,7 @@ def _play(
     reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec
 ) -> list[EpisodeResult] | PipelineError:
     if is_rule(reference):
-        return cache.test_baseline(winner, rule=reference)
+        return cache.test_baseline(winner, partial(RuleRequest, rule=reference))
     try:
         return cache.test_baseline(read_candidate(agent_folder(reference, sweep), reference))
     except PipelineError as error:

@@ -7,6 +7,7 @@ from pipeline.agent.manifest import damage_in
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
 from pipeline.records import CandidateScore, TaskSelection, Tournament
+from pipeline.selection.contest import contest_for
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.games import tournament
 
@@ -32,15 +33,14 @@ def choose(
     sources = {candidate.source for candidate in owners}
     has_lost_some = earlier and any(each.source not in sources for each in earlier.candidates)
     exempt = [each for each in owners if earlier and has_lost_some and each.source == earlier.best.source]
+    names = {each: _checkpoint_label(each, entry, labels) for each, entry in owners.items()}
+    lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
     while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = picks_of(entries, cache, earlier)
         ranking = rank_by_halving(list(owners), cache, exempt)
-        failures_before, final = len(cache.failed), None
-        if cache.task.eval.opponents and ranking:
-            names = {each: _checkpoint_label(each, entry, labels) for each, entry in owners.items()}
-            lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
-            final = tournament.hold(tournament.finalists_of(ranking, lasts), names, cache)
-            ranking = list(dict.fromkeys([final.winner if final else ranking[0], *ranking]))
+        failures_before = len(cache.failed)
+        if final := contest_for(cache.task.eval).final(ranking, lasts, names, cache):
+            ranking = list(dict.fromkeys([final.winner, *ranking]))
         chosen = [*filter(None, picks), *ranking[:1]]
         cache.failed |= {each: damage for each in chosen if (damage := damage_in(each.folder))}  # scores are cached
         cache.play(chosen, "test", cache.task.eval.test_episodes)

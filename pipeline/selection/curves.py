@@ -1,4 +1,4 @@
-"""How quickly each run learned, from the validation episodes that all its checkpoints played."""
+"""Works out how quickly each run learned, from the validation episodes that all its checkpoints played."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ Curve = list[tuple[int, float]]  # each checkpoint's step and mean
 
 
 class Learning(NamedTuple):
-    """Of one run, or the mean of a config's."""
+    """Says how quickly one run learned, or a config's runs on average."""
 
     timesteps: float
     curve_mean: float
@@ -33,12 +33,12 @@ def validation_curve(entry: RunEntry, cache: ScoreCache) -> Curve:
 
 
 def is_whole(entry: RunEntry, cache: ScoreCache) -> bool:
-    """Whether its curve has every checkpoint that it once had."""
+    """Returns whether the run's curve has every checkpoint that it once had."""
     return not (entry.played and entry.removed_steps) or cache.can_adopt(entry.played)
 
 
 def threshold(entries: Sequence[RunEntry], curves: Sequence[Curve], task: Task) -> float:
-    """`train.stop_at`, if all have the same. Else 95% of the way from the worst checkpoint to the best config."""
+    """Returns the runs' common `train.stop_at`, or else 95% of the way from the worst checkpoint to the best config."""
     targets, sign = {entry.config.settings.get("train.stop_at") for entry in entries}, task.eval.sign
     is_as_trained = all(entry.played and entry.played.task == task.key for entry in entries if entry.candidates)
     if is_as_trained and len(targets) == 1 and (target := targets.pop()) is not None:

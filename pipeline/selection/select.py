@@ -1,21 +1,20 @@
-"""From entries to a selection. Validation episodes make every choice, and test episodes only measure it."""
+"""Makes a selection from entries. Validation episodes make every choice, and test episodes only measure it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import get_args
 
 from pipeline import stats
 from pipeline.agent.manifest import damage_in
 from pipeline.errors import NotFinite, PipelineError, RunError
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, ScoreCache, info_means
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, RandomRequest, ScoreCache, info_means
 from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
 from pipeline.seeds import Split
 from pipeline.selection import baselines, changes, curves
 from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
+from pipeline.selection.contest import draw_opponents
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.games import tournament
-from pipeline.selection.games.opponents import draw_opponents
 from pipeline.selection.ranking import Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
 from pipeline.selection.statistics import repeats
@@ -63,12 +62,12 @@ def select(
 
 
 def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareSpec) -> Iterator[Sequence[ConfigScore]]:
-    """Each task's configs as a selection would rank them, with no race for the best agent."""
+    """Yields each task's configs as a selection would rank them, with no race for the best agent."""
     for own in by_task(entries).values():
         picks = picks_of(own, cache := score_cache(own, evaluate))
         tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
         runs = [_run(entry, pick if pick in tested else None, cache) for entry, pick in zip(own, picks, strict=True)]
-        at_random = _mean(cache.test_baseline(tested[0], at_random=True)) if tested and compare.margin else None
+        at_random = _mean(cache.test_baseline(tested[0], RandomRequest)) if tested and compare.margin else None
         labels = config_labels(entry.config for entry in own)
         yield rank_configs(runs, labels, cache.task.eval.sign, compare, at_random, _clusters(tested, cache))
 
@@ -85,7 +84,7 @@ def by_task(entries: Sequence[RunEntry]) -> dict[str, list[RunEntry]]:
 def score_cache(entries: Sequence[RunEntry], evaluate: Evaluate) -> ScoreCache:
     """Returns a cache for one task's entries, which starts with the scores that their jobs have left."""
     task = common_task([entry.task for entry in entries])
-    cache = ScoreCache(task, evaluate, draw_opponents([replace(entry, task=task) for entry in entries], evaluate))
+    cache = ScoreCache(task, evaluate, draw_opponents(entries, task, evaluate))
     for entry in entries:
         if entry.played:
             cache.adopt(entry.played, entry.candidates)
@@ -126,7 +125,7 @@ def _select_task(
         return kept
     cache = score_cache(entries, evaluate)
     choice = choose_as_before(entries, cache, kept) if kept else choose(entries, labels, cache, before)
-    at_random = cache.test_baseline(choice.winner, at_random=True) if choice else PipelineError("nothing was scored.")
+    at_random = cache.test_baseline(choice.winner, RandomRequest) if choice else PipelineError("nothing was scored.")
     failed += [Failure(source=candidate.source, error=error) for candidate, error in cache.failed.items()]
     if before and (cause := _why_no_longer_scored(before, choice, at_random, cache)):
         raise _would_lose(before, cause)
@@ -214,12 +213,8 @@ def _clusters(picks: Sequence[Candidate], cache: ScoreCache) -> tuple[int, ...]:
 def _run(entry: RunEntry, pick: Candidate | None, cache: ScoreCache) -> Run:
     if pick is None:
         return Run(entry.name, entry.config, entry.seed, None)
-    score, episodes, info = (
-        cache.mean(pick, "test"),
-        cache.scores(pick, "test"),
-        info_means(cache.results(pick, "test")),
-    )
-    return Run(entry.name, entry.config, entry.seed, score, None, info, episodes, pick.source)
+    episodes, info = cache.scores(pick, "test"), info_means(cache.results(pick, "test"))
+    return Run(entry.name, entry.config, entry.seed, stats.mean(episodes), None, info, episodes, pick.source)
 
 
 def _runs(entries: Sequence[RunEntry], picks: Sequence[Candidate | None], cache: ScoreCache) -> tuple[list[Run], float]:
@@ -247,6 +242,6 @@ def _best(choice: Choice, cache: ScoreCache, agent: str, label: str) -> Best:
         test_interval=stats.clustered_interval(scores, repeats.clusters(settings, cache.results(winner, "test"))),
         test_worst=min(scores, key=lambda score: settings.sign * score),
         test_info=info_means(cache.results(winner, "test")),
-        ties=() if settings.opponents else tuple(each.source for each in ties),
+        ties=() if choice.tournament else tuple(each.source for each in ties),
         unreliable=why_unreliable(winner, cache),
     )

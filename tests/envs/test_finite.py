@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from pipeline.checks.result import Probe
 from pipeline.envs.finite import not_finite
 from pipeline.errors import AgentError, NotFinite
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.score_cache import Candidate, Request
+from pipeline.evaluation.score_cache import Candidate, RandomRequest, Request, RuleRequest
 from pipeline.records import Job
 from pipeline.training.job import run_job
 from tests.support.gaps import GAPS
@@ -77,13 +78,15 @@ def test_training_with_several_agents_checks_it_too(tmp_path, part, what):
         finished_job(tmp_path, nim(env=env, algo={"critic": "central"}))
 
 
-def played(folder, spec, **request):
+def played(folder, spec, request=Request):
     task = stored_agent(folder, spec).spec.task
     with closing(Evaluator()) as evaluator:
-        return evaluator(Request(Candidate(folder, "agent", 0, ""), task, "test", range(2), **request))
+        return evaluator(request(Candidate(folder, "agent", 0, ""), task, "test", range(2)))
 
 
-@pytest.mark.parametrize("player", [{}, {"at_random": True}, {"rule": f"{GAPS}:idle"}], ids=["agent", "random", "rule"])
+@pytest.mark.parametrize(
+    "player", [Request, RandomRequest, partial(RuleRequest, rule=f"{GAPS}:idle")], ids=["agent", "random", "rule"]
+)
 @pytest.mark.parametrize(
     ("kwargs", "expected"),
     [
@@ -97,7 +100,7 @@ def played(folder, spec, **request):
 def test_evaluation_names_the_env_the_scenario_and_the_step(tmp_path, player, kwargs, expected):
     spec = tiny_spec(env={"id": GAP, "kwargs": kwargs}, eval=SCENARIOS | {"metric": "cost", "reduce": "max"})
     with pytest.raises(NotFinite, match=f"{GAP}: the env returned {re.escape(expected)} {IN_SCENARIO}"):
-        played(tmp_path, spec, **player)
+        played(tmp_path, spec, player)
 
 
 def test_a_batched_env_is_evaluated_alike(tmp_path):
@@ -119,7 +122,11 @@ def test_a_value_that_the_metric_does_not_use_may_be_missing(tmp_path):
 
 def test_a_rule_that_gave_the_env_a_nan_shares_the_blame(tmp_path):
     with pytest.raises(NotFinite, match="after it was given an action that holds NaN, at step 1"):
-        played(tmp_path, tiny_spec(env={"id": GAP, "kwargs": {"at": 1, "always": True}}), rule=f"{GAPS}:lost")
+        played(
+            tmp_path,
+            tiny_spec(env={"id": GAP, "kwargs": {"at": 1, "always": True}}),
+            partial(RuleRequest, rule=f"{GAPS}:lost"),
+        )
 
 
 def test_the_check_plays_each_scenario():

@@ -1,3 +1,4 @@
+import pickle
 from contextlib import closing
 
 import pytest
@@ -6,7 +7,14 @@ from pipeline.agent.agent import Agent
 from pipeline.errors import AgentError, RunError
 from pipeline.evaluation.envs import DEFAULT_CAP, numbers_in
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.score_cache import Candidate, Request
+from pipeline.evaluation.score_cache import (
+    Candidate,
+    PairingRequest,
+    RandomRequest,
+    ReplayRequest,
+    Request,
+    RuleRequest,
+)
 from pipeline.seeds import GlobalState, env_seed
 from tests.support.jobs import ENVS, stored_agent, tiny_spec
 
@@ -21,7 +29,7 @@ def player(tmp_path):
             candidate = Candidate(tmp_path / "agent", "agent", 0, "")
 
             def play(episodes, split="validation", task=own_task, at_random=False):
-                return evaluator(Request(candidate, task, split, episodes, at_random))
+                return evaluator((RandomRequest if at_random else Request)(candidate, task, split, episodes))
 
             return play
 
@@ -112,6 +120,24 @@ def test_a_nan_score_is_an_error(player):
 def test_an_agent_is_refused_on_a_task_with_other_spaces(player):
     with pytest.raises(AgentError, match="its observations are .* but those of Acrobot-v1 are"):
         player(tiny_spec())(range(1), task=tiny_spec(env={"id": "Acrobot-v1"}).task)
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ({}, Request),
+        ({"at_random": True}, RandomRequest),
+        ({"rule": "rules.py:idle"}, RuleRequest),
+        ({"alone": True}, ReplayRequest),
+        ({"is_pairing": True}, PairingRequest),
+    ],
+)
+def test_a_request_that_an_earlier_release_queued_gets_the_type_of_its_mode(mode, expected):
+    queued = Request(None, None, "test", range(2))
+    vars(queued).update({"at_random": False, "alone": False, "rule": None, "is_pairing": False} | mode)
+    loaded = pickle.loads(pickle.dumps(queued))
+    assert loaded == expected(None, None, "test", range(2), **(mode if "rule" in mode else {}))
+    assert pickle.loads(pickle.dumps(loaded)) == loaded
 
 
 def test_only_finite_numbers_are_taken_from_info():

@@ -1,4 +1,4 @@
-"""A person at the terminal, as a player."""
+"""Lets a person at the terminal play."""
 
 import json
 from contextlib import suppress
@@ -33,11 +33,10 @@ class HumanPlayer:
         legal = None
         if isinstance(space, spaces.Discrete):
             legal = (space.start + np.flatnonzero(np.ones(space.n) if masks is None else masks)).tolist()
+        choices = " ".join(map(str, legal)) if legal else f"JSON, in {space}"
         while True:
             try:
-                text = input(
-                    f"Your move as {self._agent} ({' '.join(map(str, legal)) if legal else f'JSON, in {space}'}): "
-                )
+                text = input(f"Your move as {self._agent} ({choices}): ")
             except EOFError:
                 raise InputError("the input ended before the game did.") from None
             with suppress(ValueError, TypeError, LookupError, OverflowError):
@@ -48,15 +47,11 @@ class HumanPlayer:
 
 
 def position(game: Any, observation: Any) -> str:
-    """As the env renders it in text. Otherwise the observation, with a board's planes laid over one another."""
+    """Returns the env's own text rendering, or else the observation, with a board's planes laid over one another."""
     if game.render_mode == "ansi":
         return str(game.render())
     seen = observation.get("observation", observation) if isinstance(observation, dict) else observation
-    if (
-        isinstance(seen, np.ndarray)
-        and seen.ndim == 3
-        and seen.shape[2] <= len(_PIECES)
-        and np.isin(seen, (0, 1)).all()
-    ):
+    has_planes = isinstance(seen, np.ndarray) and seen.ndim == 3 and seen.shape[2] <= len(_PIECES)
+    if has_planes and np.isin(seen, (0, 1)).all():
         return "\n".join(" ".join(_PIECES[cell.argmax()] if cell.any() else "." for cell in row) for row in seen)
     return str(seen)

@@ -18,7 +18,6 @@ from pipeline.evaluation.episodes import Episode, pass_over_validation, run_epis
 from pipeline.evaluation.games import Contestant, outcome, require_same_wrappers, seated, side_returns
 from pipeline.evaluation.playback import video
 from pipeline.evaluation.playback.human import HUMAN, HumanPlayer
-from pipeline.evaluation.players import player_for
 from pipeline.fields import Kwargs
 from pipeline.seeds import derive, seed_globals
 from pipeline.spec import AgentId, EvalSpec
@@ -37,7 +36,7 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
         envs = stack.enter_context(closing(_rendering_envs(agent, settings, kwargs)))
         envs.check_fit(agent)
         envs.wrapper_state = agent.wrapper_state
-        env, player = envs.instance(0), player_for(agent, settings)
+        env, player = envs.instance(0), envs.scoring.player([agent], settings)
         pass_over_validation(player, envs, settings)
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):
@@ -47,7 +46,7 @@ def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs
 
 
 class Game(NamedTuple):
-    """How it went for the stored agent, which played `side`."""
+    """Says how a game went for the stored agent, which played `side`."""
 
     side: Sequence[AgentId]
     outcome: str
@@ -94,9 +93,7 @@ def play_against(
 def _contestant(opponent: str | Agent, actions: Any, settings: EvalSpec) -> Contestant:
     if isinstance(opponent, Agent):
         return Contestant.of_agent(opponent, settings.deterministic)
-    if opponent == HUMAN:
-        return Contestant(HumanPlayer)
-    return Contestant.at_random(actions) if opponent == RANDOM else Contestant.of_rule(opponent, UserCode())
+    return Contestant(HumanPlayer) if opponent == HUMAN else Contestant.named(opponent, actions, UserCode())
 
 
 def _game_envs(agent: Agent, settings: EvalSpec, kwargs: Kwargs, file: Path | None, has_human: bool) -> EvaluationEnvs:

@@ -1,1 +1,1 @@
-"""Chooses opponents for a game's agents, and ranks the agents by a tournament."""
+"""Ranks a game's agents by a tournament."""

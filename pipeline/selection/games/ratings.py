@@ -22,19 +22,19 @@ class Pairing(NamedTuple):
 
 
 class Ratings(NamedTuple):
-    """Their mean is zero."""
+    """The ratings have a mean of zero."""
 
     values: np.ndarray
     covariance: np.ndarray
 
     def interval(self, weights: np.ndarray, alpha: float = stats.ALPHA) -> tuple[float, float]:
-        """Of the weighted sum of the ratings."""
+        """Returns the interval of the weighted sum of the ratings."""
         half = special.ndtri(1 - alpha / 2) * math.sqrt(max(0, weights @ self.covariance @ weights))
         return float(weights @ self.values - half), float(weights @ self.values + half)
 
 
 def fit(pairings: Sequence[Pairing], players: int) -> Ratings:
-    """With the penalty of Firth (1993), under which a player who never loses still has a finite rating.
+    """Fits ratings with the penalty of Firth (1993), under which a player who never loses still has a finite rating.
 
     The covariance is the sandwich estimate, with an episode's number as the cluster, since all pairings share its seed.
     It allows for draws, and for results that the model does not fit. Each pairing adds its leverage to the variance
@@ -62,7 +62,7 @@ def fit(pairings: Sequence[Pairing], players: int) -> Ratings:
 
 
 def performance(points: np.ndarray, opponents: np.ndarray) -> float:
-    """The rating that expects these `points`, by episode and opponent, against those ratings."""
+    """Returns the rating that expects these `points`, by episode and opponent, against those ratings."""
     wanted, low, high = (points.sum() + 0.5) / (points.size + 1), -_WIDEST * ELO, _WIDEST * ELO
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

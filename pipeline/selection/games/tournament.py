@@ -9,7 +9,15 @@ import numpy as np
 
 from pipeline import stats
 from pipeline.errors import PipelineError
-from pipeline.evaluation.score_cache import BLOCK, OUTCOMES, Candidate, EpisodeResult, Request, ScoreCache
+from pipeline.evaluation.score_cache import (
+    BLOCK,
+    OUTCOMES,
+    Candidate,
+    EpisodeResult,
+    PairingRequest,
+    Request,
+    ScoreCache,
+)
 from pipeline.records import Finalist, OpponentScore, Tournament
 from pipeline.selection.games import ratings
 from pipeline.selection.games.ratings import Pairing
@@ -28,17 +36,19 @@ class Outcome(NamedTuple):
     ratings: dict[Candidate, float]
 
 
-def finalists_of(ranking: Sequence[Candidate], favoured: Sequence[Candidate | None]) -> list[Candidate]:
-    """The leader and the `favoured` come first, or one run's checkpoints might take all the places."""
+def hold_among_best(
+    ranking: Sequence[Candidate], favoured: Sequence[Candidate], labels: Mapping[Candidate, str], cache: ScoreCache
+) -> Outcome | None:
+    """The leader and the `favoured` get their places first, or one run's checkpoints might take them all."""
     ordered = sorted(ranking, key=lambda candidate: candidate != ranking[0] and candidate not in favoured)
     distinct: dict[str, Candidate] = {}
     for each in ordered:
         distinct.setdefault(each.weights_sha256, each)
-    return list(distinct.values())[:FINALISTS]
+    return hold(list(distinct.values())[:FINALISTS], labels, cache)
 
 
 def hold(finalists: Sequence[Candidate], labels: Mapping[Candidate, str], cache: ScoreCache) -> Outcome | None:
-    """None if there is nobody to play, or if one has failed, which `cache` then knows."""
+    """Returns None if there is nobody to play, or if a finalist has failed, which `cache` then records."""
     if len(finalists) < 2 or not (results := _round_robin(finalists, cache)):
         return None
     largest = _largest_margin([each for own in results.values() for each in own])
@@ -75,7 +85,7 @@ def _round_robin(finalists: Sequence[Candidate], cache: ScoreCache) -> Results:
     episodes, pairs = range(cache.task.eval.max_episodes), combinations(range(len(finalists)), 2)
     chunks = [episodes[start : start + _EPISODES_PER_REQUEST] for start in episodes[::_EPISODES_PER_REQUEST]]
     requests = [
-        Request(finalists[first], cache.task, "validation", chunk, opponents=(finalists[second],), is_pairing=True)
+        PairingRequest(finalists[first], cache.task, "validation", chunk, (finalists[second],))
         for first, second in pairs
         for chunk in chunks
     ]
@@ -84,9 +94,8 @@ def _round_robin(finalists: Sequence[Candidate], cache: ScoreCache) -> Results:
         if isinstance(answer, PipelineError):
             cache.failed |= _failed_players(request, answer, cache)
             return {}
-        results.setdefault((finalists.index(request.candidate), finalists.index(request.opponents[0])), []).extend(
-            answer
-        )
+        pair = finalists.index(request.candidate), finalists.index(request.opponents[0])
+        results.setdefault(pair, []).extend(answer)
     return dict(sorted(results.items()))
 
 
@@ -104,7 +113,7 @@ def _largest_margin(results: Sequence[EpisodeResult]) -> float:
 
 
 def _points(results: Sequence[EpisodeResult], largest: float) -> np.ndarray:
-    """By episode and opponent. A win by the largest margin is 1 and a draw a half, so that stakes count."""
+    """Returns points by episode and opponent. A win by the largest margin is 1 and a draw a half, so stakes count."""
     return 0.5 + np.mean([each.margins for each in results], axis=2) / (2 * largest)
 
 
@@ -116,7 +125,7 @@ def _distinct_points(results: Sequence[EpisodeResult], largest: float, cache: Sc
 
 
 def _cycles(pairings: Sequence[Pairing], size: int) -> Iterator[tuple[int, ...]]:
-    """Three of which each beats the next by more than chance explains, or in the only game that they ever play."""
+    """Yields each three players who beat one another in a circle, by more than chance or in their only game."""
     beats = set()
     for first, second, points in pairings:
         sample = points[np.isfinite(points)].tolist()
