@@ -29,7 +29,7 @@ from pipeline.records import Selection
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import common_task, select
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.verdict import counted, overall
 from pipeline.spec import Source, SweepSpec
 from pipeline.storage import store
 from pipeline.sweep import folders
@@ -99,6 +99,7 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
                     with playing(entries) as play:
                         selection = select(entries, play, runs.failures, runs.notes, sweep)
                     mirror.selection = conclude(selection, entries, folder, session.terminal)
+                    mirror.overall = overall(selection)
                 selection, messages = promote(selection, entries, folder, sweep, connection, mirror, playing)
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")

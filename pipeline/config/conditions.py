@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pipeline.config.command import Command
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.resolve import Resolver
 from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
@@ -21,7 +21,7 @@ class Conditions(NamedTuple):
     env: dict[str, Any]
     eval: dict[str, Any]
     policy_kwargs: dict[str, Any]
-    launcher: Launcher
+    launcher: LauncherConfig
 
     @property
     def variables(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pipeline.config.command import Command
 from pipeline.config.files.presets import Preset, Presets
 from pipeline.config.files.scenarios import overruled, refreshed
 from pipeline.config.hydra.compose import GROUPS, Choices, Composer
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.hydra.overrides import (
     Axis,
     Interval,
@@ -49,7 +49,7 @@ class Resolved:
     sweep: SweepSpec = field(default_factory=SweepSpec)
     jobs: list[JobSpec] = field(default_factory=list)
     choices: Choices = field(default_factory=dict)  # the first job's, from which Hydra's own settings come
-    launcher: Launcher | None = None  # None only beside `problems`
+    launcher: LauncherConfig | None = None  # None only beside `problems`
     given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
     searched: list[Axis] = field(default_factory=list)  # in a search, `jobs` is its starting config on each seed
     links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`, and vars
@@ -109,7 +109,7 @@ class Resolver:
 
     def _apply_hydra_settings(self, resolved: Resolved) -> None:
         """Some of Hydra's settings have counterparts among our keys."""
-        resolved.launcher = Launcher.composed(self.composer, resolved.choices)
+        resolved.launcher = LauncherConfig.composed(self.composer, resolved.choices)
         resolved.problems += resolved.launcher.unsupported
         stored = resolved.launcher.stored_variables
         resolved.jobs = [job.replace(variables=stored) for job in resolved.jobs]

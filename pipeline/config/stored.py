@@ -11,7 +11,7 @@ from pipeline.config import schema
 from pipeline.config.command import CONF, Command
 from pipeline.config.files.yaml_files import read_yaml
 from pipeline.config.hydra.compose import Composer
-from pipeline.config.hydra.launcher import Launcher, is_for_launcher
+from pipeline.config.hydra.launcher import LauncherConfig, is_for_launcher
 from pipeline.config.hydra.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.layers import apply, merged
 from pipeline.config.resolve import Resolved
@@ -31,7 +31,7 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
         raise InputError.of(choices[0], "a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
         raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
-    launcher = Launcher.composed(composer, {})
+    launcher = LauncherConfig.composed(composer, {})
     resolved, variables = Resolved(launcher=launcher, problems=[*launcher.unsupported]), launcher.stored_variables
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == schema.VARS]:
         raise InputError.of(keys[0], "a stored config has no vars, only the values that they gave. Set those.")
@@ -58,7 +58,7 @@ def words_to_keep(record: SweepRecord) -> list[str]:
     ]
 
 
-def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
+def launcher_over(record: SweepRecord, words: Sequence[str]) -> LauncherConfig:
     """Returns the sweep's own launcher, unless `words` choose another. They may also change its settings."""
     if idle := [
         word for word in words if word.lstrip("+").startswith(("hydra.mode", "hydra.sweeper", "hydra/sweeper"))
@@ -68,7 +68,7 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     words = [word for word in words if not word.startswith(_NO_CALLBACK)]
     is_new = not record.launcher or any(word.lstrip("+").startswith("hydra/launcher") for word in words)
     kept = [word for word in words if is_for_hydra(word) and (is_new or not is_for_launcher(word))]
-    launcher = Launcher.composed(composer := Composer(Command((*words_to_keep(record), *kept))), {})
+    launcher = LauncherConfig.composed(composer := Composer(Command((*words_to_keep(record), *kept))), {})
     callbacks = {name: each for name, each in (record.callbacks | launcher.callbacks).items() if name not in removed}
     raise_if_any(launcher.unsupported)
     launcher = replace(launcher, callbacks=callbacks)

@@ -22,7 +22,7 @@ from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.verdict import counted, overall
 from pipeline.storage import store
 from pipeline.sweep import folders, layout
 from pipeline.sweep.conclusion import conclude
@@ -144,6 +144,7 @@ def _run(
             with playing(entries) as evaluate:
                 selection = select(entries, evaluate, failures, notes, settings, earlier, not plan.is_resumed)
             mirror.selection = selection = conclude(scheduler.conclude(selection), entries, folder, session.terminal)
+            mirror.overall = overall(selection)
         selection, messages = promote(selection, entries, folder, settings, connection, mirror, playing)
     if not mirror.is_complete:
         warn(f"MLflow lacks part of this sweep. To bring it up to date: {_resume_command(folder)}")

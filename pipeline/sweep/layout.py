@@ -41,7 +41,10 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
     present = (Job(lock.parent) for lock in folder.glob("*/*/.lock"))
     await_release(job for job in present if job not in busy)  # those of a driver just killed may still be saving
     store.remove_drafts(folder, but_for={job.folder for job in busy})
+    labels = {spec.config_key: spec.label for spec in plan.jobs.values() if spec.label}
     for job in (Job(folder / "jobs" / name) for name in evaluations):
+        if labels and job.config_file.exists() and (label := labels.get(job.spec.config_key)) and not job.spec.label:
+            Job(job.folder).write_config(job.spec.replace(label=label))
         if job not in busy and not (job.has_finished and job.config_file.exists()):
             if plan.is_resumed and job.name in plan.jobs and job.config_file.exists():
                 job.write_config(plan.jobs[job.name])  # train.timeout may have changed

@@ -97,7 +97,8 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint
         buffer.set_env(model.env)  # type: ignore[union-attr]
     if not _link_batch_norm_lists(model):
         reasons.append("an earlier release resumed it without updating the target network's BatchNorm statistics")
-    if versions != environment()["versions"]:
+    ours = {"rl-pipeline": None}  # every release of this package continues an earlier one's job as that would have
+    if versions | ours != environment()["versions"] | ours:
         reasons.append("library versions have changed")
     if with_envs and not fresh.envs.load(state["envs"]):
         reasons.append("the env's state cannot be restored, so it continued from new episodes")

@@ -24,7 +24,7 @@ def score_gap(
     mean, low, high = stats.mean(training), float(np.quantile(training, 0.05)), max(training)
     size = max(abs(mean), high - low)
     floor, ceiling = low - _BELOW * size, high + _ABOVE * size
-    can_sample = spec.algo.name not in _WITHOUT_SAMPLING
+    can_sample = spec.algo.traits.base not in _WITHOUT_SAMPLING
     is_below, is_above = max(validation) < floor, validation[-1] > ceiling and can_sample
     if not (is_below or is_above):
         return None

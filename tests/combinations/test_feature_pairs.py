@@ -207,7 +207,7 @@ def test_the_winners_printed_and_stored_score_is_that_of_a_plain_loop(case, runn
     task = only_task(folder := runner.folder("sweep"))
     expected = PlainLoop(case).score(folder, [folder / source for source in task.opponents])
     assert task.best.test_mean == close_to(expected)
-    printed = re.findall(r"-?\d+\.?\d*(?:e-\d+)?", out.partition("Winner:")[2].partition("Report")[0])
+    printed = re.findall(r"-?\d+\.?\d*(?:e-\d+)?", out.partition("Best agent:")[2].partition("\n")[0])
     assert any(float(each) == pytest.approx(expected, rel=5e-3, abs=1e-5) for each in printed), out
 
 

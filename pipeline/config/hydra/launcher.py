@@ -125,10 +125,6 @@ class LauncherConfig:
         return KINDS.get(self.settings["_target_"], _LOCAL)
 
     @property
-    def is_submitit(self) -> bool:
-        return self.kind.allots_gpus
-
-    @property
     def cpus_per_task(self) -> int:
         return asked if isinstance(asked := self.settings.get("cpus_per_task"), int) else 1
 
@@ -143,9 +139,6 @@ class LauncherConfig:
 
     def problems(self) -> Iterable[Problem]:
         return self.kind.problems(self.settings)
-
-
-Launcher = LauncherConfig
 
 
 def _references(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from pipeline.checks.preflight import preflight, request_timeout, try_evaluation
 from pipeline.checks.result import CheckResult, Probe
 from pipeline.config.command import Command
 from pipeline.config.files.scenarios import unfit
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.resolve import Resolved
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any
@@ -35,7 +35,7 @@ class Plan:
     """
 
     words: tuple[str, ...]
-    launcher: Launcher
+    launcher: LauncherConfig
     sweep: SweepSpec
     jobs: dict[str, JobSpec]
     evaluations: dict[str, tuple[EvalSpec, ...]]
@@ -63,7 +63,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     if launcher:
         problems += launcher.blocking(problem for found in results for problem in found.problems)
         problems += launcher.problems()
-        if launcher.is_submitit and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
+        if launcher.kind.allots_gpus and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
     problems += [
         *_unlike_scores(results),
