@@ -23,7 +23,8 @@ EXTENDED_IN_CI = ("selfplay",)
 
 def assert_weights(job, expected):
     assert job.result.status == "finished", job.result.error
-    np.testing.assert_allclose(make.final_weights(job.folder), expected, atol=1e-4, err_msg=job.name)
+    tolerance = 2e-3 if job.spec.algo.name == "crossq" else 1e-4  # its weights differ by 1e-4 between kinds of CPU
+    np.testing.assert_allclose(make.final_weights(job.folder), expected, atol=tolerance, err_msg=job.name)
 
 
 def assert_continued(job, expected):
