@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pipeline.config.command import Command
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.resolve import Resolver
 from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
@@ -16,19 +16,19 @@ _FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances", "e
 
 
 class Conditions(NamedTuple):
-    """Values of `EnvSpec` and `EvalSpec` fields, the policy kwargs that zips cannot supply, and Hydra's settings."""
+    """Holds values for `EnvSpec` and `EvalSpec`, the policy kwargs that zips cannot supply, and Hydra's settings."""
 
     env: dict[str, Any]
     eval: dict[str, Any]
     policy_kwargs: dict[str, Any]
-    launcher: Launcher
+    launcher: LauncherConfig
 
     @property
     def variables(self) -> dict[str, str]:
         return self.launcher.variables
 
     def keeps(self, own: EnvSpec) -> bool:
-        """Whether this is the agent's own env, wherever its file now is."""
+        """Tells whether this is the agent's own env, wherever its file now is."""
         return self.env.get("id", own.id).rpartition(":")[2] == own.id.rpartition(":")[2]
 
     @property

@@ -11,7 +11,7 @@ from pipeline.config import schema
 from pipeline.config.command import CONF, Command
 from pipeline.config.files.yaml_files import read_yaml
 from pipeline.config.hydra.compose import Composer
-from pipeline.config.hydra.launcher import Launcher, is_for_launcher
+from pipeline.config.hydra.launcher import LauncherConfig, is_for_launcher
 from pipeline.config.hydra.overrides import KeyOverride, grid, is_for_hydra, parse_axes
 from pipeline.config.layers import apply, merged
 from pipeline.config.resolve import Resolved
@@ -31,7 +31,7 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
         raise InputError.of(choices[0], "a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
         raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
-    launcher = Launcher.composed(composer, {})
+    launcher = LauncherConfig.composed(composer, {})
     resolved, variables = Resolved(launcher=launcher, problems=[*launcher.unsupported]), launcher.stored_variables
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == schema.VARS]:
         raise InputError.of(keys[0], "a stored config has no vars, only the values that they gave. Set those.")
@@ -51,15 +51,15 @@ def refuse_other_keys(verb: str, words: Sequence[str], allowed: Sequence[str], f
 
 
 def words_to_keep(record: SweepRecord) -> list[str]:
-    """Those of Hydra's settings that the record has nowhere else."""
+    """Returns the words of the sweep's command that set those of Hydra's settings that the record lacks."""
     callbacks = () if "callbacks" in record.model_fields_set else ("hydra.callbacks",)  # as from release 9f9f46e
     return [
         word for word in record.command if word.lstrip("+").startswith(("hydra.job.env_", "hydra.job.name", *callbacks))
     ]
 
 
-def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
-    """The sweep's own launcher, unless `words` choose another. They may also change its settings."""
+def launcher_over(record: SweepRecord, words: Sequence[str]) -> LauncherConfig:
+    """Returns the sweep's own launcher, unless `words` choose another. They may also change its settings."""
     if idle := [
         word for word in words if word.lstrip("+").startswith(("hydra.mode", "hydra.sweeper", "hydra/sweeper"))
     ]:
@@ -68,7 +68,7 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
     words = [word for word in words if not word.startswith(_NO_CALLBACK)]
     is_new = not record.launcher or any(word.lstrip("+").startswith("hydra/launcher") for word in words)
     kept = [word for word in words if is_for_hydra(word) and (is_new or not is_for_launcher(word))]
-    launcher = Launcher.composed(composer := Composer(Command((*words_to_keep(record), *kept))), {})
+    launcher = LauncherConfig.composed(composer := Composer(Command((*words_to_keep(record), *kept))), {})
     callbacks = {name: each for name, each in (record.callbacks | launcher.callbacks).items() if name not in removed}
     raise_if_any(launcher.unsupported)
     launcher = replace(launcher, callbacks=callbacks)
@@ -83,6 +83,7 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> Launcher:
 
 
 def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
+    spec = spec.replace(algo=spec.algo.replace(subclass=None))  # the check finds it again
     values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
     for setting in settings:
         with collecting(problems):
@@ -95,7 +96,7 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     ):
         values["env"]["instances"] = "auto"  # the check had settled it for the env as it was
     values = merged(schema.defaults(), values)
-    own = values["algo"] if ":" in spec.algo.name else spec.algo.plain()
+    own = values["algo"] if spec.algo.is_users else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
     sweep, job = schema.specs(values, arguments | _library_defaults(spec), problems)
     # A file that is named again is meant as it is now.
@@ -106,13 +107,13 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:
-    """They tell which values an argument may take, such as `auto` or null, whatever it was set to."""
+    """Returns the algorithm's defaults, which tell whether an argument may take a value such as `auto` or null."""
     file = CONF / "algo" / f"{spec.algo.name}.yaml"
-    return {} if ":" in spec.algo.name or not file.exists() else read_yaml(file)["_library_"]
+    return {} if spec.algo.is_users or not file.exists() else read_yaml(file)["_library_"]
 
 
 def escaped(value: Any) -> Any:
-    """Stored text is already resolved, but for its references to secrets."""
+    """Escapes each `${` in stored text, which is resolved already, apart from its references to secrets."""
 
     def escape(match: re.Match[str]) -> str:
         found = secrets.REFERENCE.match(match.string, match.start())

@@ -1,4 +1,4 @@
-"""Has selection's episodes played where the launcher puts its jobs, so that a login node does not play them.
+"""Has selection's episodes played in submitit's jobs, so that a login node does not play them.
 
 Selection goes in rounds, and a wait in the queue for each would add up. So a few workers are launched once, and answer
 the requests that the driver leaves as files, for as long as it holds the lock on their folder.
@@ -12,7 +12,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,14 +20,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.config.hydra.launcher import Launcher
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.pool import evaluation_pool
-from pipeline.evaluation.score_cache import Evaluate, Request
+from pipeline.evaluation.score_cache import Request
 from pipeline.launch import slurm_queue
-from pipeline.launch.batches import cpus_per_task, logging_in
-from pipeline.launch.capacity import Capacity
-from pipeline.launch.hydra_launcher import launch
+from pipeline.launch.hydra_launcher import launch_on_nodes
 from pipeline.launch.session import Session
 from pipeline.launch.supervision import server_on_node
 from pipeline.processes import Child
@@ -35,33 +33,27 @@ from pipeline.records import Job
 from pipeline.spec import Task
 from pipeline.storage import store
 
-_JOBS_IN_SLURM = 8  # unless `n_jobs` is set
 _POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0
 
 
-@contextmanager
-def evaluating(
-    launcher: Launcher, capacity: Capacity, sweep: Path, session: Session, tasks: Sequence[Task], timeout: float | None
-) -> Iterator[Evaluate]:
-    """Here or, under submitit, in jobs that are launched when an episode is first needed. `tasks` has each run's."""
-    most = (capacity.n_jobs or _JOBS_IN_SLURM) if launcher.is_slurm else capacity.at_once()
-    exclusive = [task for task in tasks if task.instances == "one"][:1]
-    workers = 1 if exclusive else min(most, len(tasks))  # each builds envs of its own
-    play: Evaluate
-    with ExitStack() as stack:
-        if launcher.is_submitit:
-            work = partial(_serve, tasks=exclusive, cores=cpus_per_task(launcher), timeout=timeout)
-            place = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}"
-            play = _Workers(launcher, place, session, work, workers, stack)
-        else:
-            play = stack.enter_context(evaluation_pool(session.address, tasks, workers, timeout)).map
-        yield stack.enter_context(session.terminal.counting(play))
+class NodeWorkers(ExitStack):
+    """Call it with requests to have them played. It launches `count` workers when an episode is first needed."""
 
-
-class _Workers:
-    def __init__(self, launcher: Launcher, place: Path, session: Session, work: Any, count: int, stack: ExitStack):
-        self._launcher, self._place, self._session, self._stack = replace(launcher, callbacks={}), place, session, stack
-        self._work, self._count, self._folder = work, count, place / "requests"
+    def __init__(
+        self,
+        config: LauncherConfig,
+        sweep: Path,
+        session: Session,
+        count: int,
+        tasks: Sequence[Task],
+        timeout: float | None,
+    ) -> None:
+        super().__init__()
+        self._place, self._is_slurm = sweep / ".submitit" / f"selection-{uuid.uuid4().hex[:8]}", config.kind.is_remote
+        self._config, self._session = replace(config, callbacks={}).logging_in(self._place), session
+        exclusive = [task for task in tasks if task.instances == "one"][:1]
+        self._work = partial(_serve, tasks=exclusive, cores=config.cpus_per_task, timeout=timeout)
+        self._count, self._folder = count, self._place / "requests"
         self._numbers, self._next_look = itertools.count(), 0.0
         self._child: Child | None = None
 
@@ -79,13 +71,13 @@ class _Workers:
 
     def _start(self) -> None:
         self._folder.mkdir(parents=True)
-        self._stack.callback(self._stop)
-        self._stack.enter_context(store.claim(self._folder))
-        self._child = Child(self._session.address, launch, self._place / "launcher.log")
-        self._child.ask(logging_in(self._place, self._launcher), [self._folder] * self._count, self._work)
+        self.callback(self._stop)
+        self.enter_context(store.claim(self._folder))
+        self._child = Child(self._session.address, launch_on_nodes, self._place / "launcher.log")
+        self._child.ask(self._config, [self._folder] * self._count, self._work)
 
     def _slurm_ids(self) -> set[str]:
-        return {file.parent.name for file in self._place.glob("*/*_submitted.pkl") if self._launcher.is_slurm}
+        return {file.parent.name for file in self._place.glob("*/*_submitted.pkl") if self._is_slurm}
 
     def _require_workers(self) -> None:
         assert self._child is not None
@@ -115,12 +107,12 @@ class _Workers:
                 subprocess.run(["scancel", "--state=PENDING", *ids], capture_output=True, timeout=_CLOSE_SECONDS)
         if self._child:
             with self._child, suppress(PipelineError):
-                self._child.ready(0 if self._launcher.is_slurm else _CLOSE_SECONDS)
+                self._child.ready(0 if self._is_slurm else _CLOSE_SECONDS)
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _serve(place: Job, tasks: Sequence[Task], cores: int, timeout: float | None) -> None:
-    """On a node. A request's lock dies with its worker, and another then takes it."""
+    """Answers requests on a node. A request's lock dies with its worker, and another then takes it."""
     folder, held = place.folder, dict[int, FileLock]()
 
     def unanswered() -> Iterator[Request]:

@@ -1,4 +1,4 @@
-"""One job's run in MLflow. Each call sends what the job's folder has gained since the last."""
+"""Keeps one job's run in MLflow up to date. Each call sends what the job's folder has gained since the last."""
 
 import time
 from typing import Any
@@ -37,7 +37,7 @@ class JobRun:
             self._reopen()
         lines, offset = job.metrics(self._offset)
         points = [point for line in lines for point in _points(line)]
-        settings = [] if self._params else values.params(flattened(job.spec.plain(exclude=set(JobSpec.FOUND))))
+        settings = [] if self._params else values.params(_settings(job.spec))
         if points or settings:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
         self._offset, self._params = offset, self._params | {param.key for param in settings}
@@ -79,7 +79,7 @@ class JobRun:
         self._is_closed = True
 
     def mark_winner(self, marks: list[tuple[str, str, str]]) -> None:
-        """`marks` has each task's winning job, with a tag's key and value. Those of an earlier selection go."""
+        """Replaces the run's tags as a winner. `marks` has each task's winning job, with a tag's key and value."""
         checkpoints = {key: value for job, key, value in marks if job == self._job.name}
         if not self._is_active:
             return
@@ -97,7 +97,7 @@ class JobRun:
 
 
 def start_time(job: Job) -> int:
-    """In milliseconds. A run may be made long after its job ran."""
+    """Returns when the job started, in milliseconds. Its run may be made long after that."""
     times = [line["time"] for line in job.metrics()[0][:1]]
     return round(1000 * min([time.time(), *times, *(file.stat().st_mtime for file in job.folder.glob("*.json"))]))
 
@@ -105,3 +105,9 @@ def start_time(job: Job) -> int:
 def _points(line: dict[str, Any]) -> list[Any]:
     measured = {name: value for name, value in line.items() if name not in ("step", "time")}
     return values.metrics(measured, line["time"], line["step"])
+
+
+def _settings(spec: JobSpec) -> dict[str, Any]:
+    """Returns the values that a user can set. A subclass's defaults are among the algorithm's arguments already."""
+    flat = flattened(spec.plain(exclude=set(JobSpec.FOUND)))
+    return {key: value for key, value in flat.items() if not key.startswith("algo.subclass.")}

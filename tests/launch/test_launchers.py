@@ -2,14 +2,17 @@
 
 import os
 import signal
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from pipeline.config.stored import launcher_over
+from pipeline.console.terminal import Terminal
 from pipeline.errors import InputError, RunError
 from pipeline.launch import capacity, slurm_queue
-from pipeline.launch.batches import batches
+from pipeline.launch.runner import JobRunner
+from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.records import Job, SweepRecord
 from tests.support.config import resolved, write
@@ -68,7 +71,9 @@ def test_workers_count_against_the_cores(tmp_path, monkeypatch, words, key, expe
     monkeypatch.setattr(capacity, "usable_cores", lambda: 6)
     monkeypatch.setattr(capacity, "usable_memory", lambda: 2**40)
     jobs, plan = planned(tmp_path, "algo=a3c", "algo.workers=2,1,8", "seed=range(6)", *words)
-    assert [batch.launcher.settings[key] for batch in batches(jobs, *plan, "")] == expected
+    launcher = JobRunner(*plan, tmp_path, Session("", Terminal(True), ExitStack()))._launcher
+    launcher.submit(jobs)
+    assert [batch.config.settings[key] for batch in launcher._pending] == expected
 
 
 def test_under_submitit_a_lost_job_fails_alone_and_a_timed_out_one_is_requeued(runner, workdir):
@@ -150,3 +155,14 @@ def test_a_login_node_needs_sbatch_but_no_gpu(runner, workdir, monkeypatch):
     write(workdir / "bin/sbatch", "").chmod(0o755)
     assert "asks for no GPU" in runner(*words).out
     assert "Warning" not in runner(*words, "hydra.launcher.gres=gpu:1").out
+
+
+def test_jobs_go_to_slurm_as_an_array_and_are_followed_there(runner, workdir, squeue, monkeypatch):
+    write(workdir / "bin/sbatch", "#!/bin/sh\necho Submitted batch job 7\n").chmod(0o755)
+    write(workdir / "bin/srun", "").chmod(0o755)  # by which submitit knows a cluster
+    monkeypatch.setenv("PATH", f"{workdir / 'bin'}:{os.environ['PATH']}")
+    squeue("true")
+    output = runner("-m", *TINY, SLURM, "seed=0,1", "name=lost", expect=1).out
+    assert "Running 2 jobs through Slurm" in output and "Slurm has 2 jobs, as 7" in output
+    errors = [job.result.error.partition(".")[0] for job in jobs_of(runner.folder("lost"))]
+    assert errors == [f"Slurm's job 7_{index} ended without a result" for index in (0, 1)]
