@@ -13,7 +13,12 @@ import pytest
 from tests.support.processes import ROOT, start_script, survivors
 from tests.support.sweeps import TINY, jobs_of, mlflow_runs, start, wait_until
 
-ENDLESS = ("-m", *TINY, "seed=0,1,2", "n_jobs=2", "train.total_timesteps=1e9", "train.checkpoint_every=500")
+# It reaches no checkpoint, so that a signal always finds its jobs in training and never in a validation.
+ENDLESS = ("-m", *TINY, "seed=0,1,2", "n_jobs=2", "train.total_timesteps=1e9", "train.checkpoint_every=1e9")
+
+
+def is_training(job):
+    return (progress := job.progress) is not None and progress.step > 0
 
 
 @pytest.fixture
@@ -23,7 +28,7 @@ def started_sweep():
     def started(folder, *words, **options):
         process = start(folder, *ENDLESS, *words, "name=long", start_new_session=True, **options)
         undo.callback(process.kill)
-        wait_until(lambda: sum(bool(job.checkpoints) for job in jobs_of(folder / "outputs/long")) == 2)
+        wait_until(lambda: sum(map(is_training, jobs_of(folder / "outputs/long"))) == 2)
         return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
 
     with ExitStack() as undo:
@@ -42,7 +47,8 @@ def test_a_signal_leaves_no_process_and_no_open_run(started_sweep, tmp_path, num
     assert [job.result.status for job in jobs_of(tmp_path / "outputs/long")] == ["interrupted"] * 3
     assert [run.info.status for run in mlflow_runs(tmp_path / "outputs")] == ["KILLED"] * 3
     assert "resume outputs/long" in out
-    assert all("Stopped at step" in job.log_file.read_text() for job in jobs_of(tmp_path / "outputs/long")[:2])
+    for job in jobs_of(tmp_path / "outputs/long")[:2]:
+        assert "Stopped at step" in job.log_file.read_text() and job.state_file.exists()
 
 
 @pytest.mark.long
