@@ -115,9 +115,9 @@ def test_a_job_that_is_waiting_in_a_queue_finds_its_functions(golden):
     inspect.signature(supervise_on_node).bind("job", **task.work.keywords)
 
 
-@pytest.mark.parametrize("path", renamed.CLASSES.values())
+@pytest.mark.parametrize("path", renamed.CLASSES)
 def test_each_earlier_name_leads_to_something(path):
-    assert callable(pkgutil.resolve_name(path))
+    assert callable(pkgutil.resolve_name(":".join(renamed.current_name(*path.split(":")))))
 
 
 def test_a_finished_sweep_is_listed_extended_and_cleaned(golden, runner):
