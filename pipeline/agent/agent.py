@@ -168,7 +168,8 @@ class Agent:
             actor.observe(0, observation)
         except (LookupError, TypeError, ValueError) as error:
             whose, usage = ("", "") if agent_id is None else (f" for agent {agent_id!r}", f" {self._usage()}")
-            fault = "it has those of all agents" if _is_keyed_by(agent_id, observation) else str(error)
+            is_keyed_by_agent = isinstance(observation, Mapping) and agent_id in observation
+            fault = "it has those of all agents" if is_keyed_by_agent else str(error)
             expected = f"act takes one observation{whose} from {policy.observations.own_space}"
             if wrappers := ", ".join(name for name, _ in calls(self.manifest.env.wrappers)):
                 usage += f" It is one of make_env(), which has the wrappers {wrappers}."
@@ -179,10 +180,6 @@ class Agent:
         algo = next(iter(self.manifest.policies.values())).algo
         policies = f", policies {', '.join(self.policies)}" if self.is_multi_agent else ""
         return f"<Agent {algo} on {self.manifest.env.id}, step {self.manifest.step}{policies}>"
-
-
-def _is_keyed_by(agent_id: AgentId | None, observation: Any) -> bool:
-    return isinstance(observation, Mapping) and agent_id in observation
 
 
 def _unpacking(observation: Any) -> str:

@@ -5,7 +5,6 @@ and the algorithms need no change.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution, Mul
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
+from pipeline.agent.policy_kwargs import subclass_named_as
 from pipeline.envs.actions import MixedSpace, choices
 
 _MASKS, _LONE = "_action_masks", "_observation"  # `ObservationAdapter` gives no part such a name
@@ -111,10 +111,5 @@ class _MixedActions(ActorCriticPolicy):
 
 def policy_class_for(stock: Any, observation_space: spaces.Space, action_space: spaces.Space) -> Any:
     """Returns the `stock` policy class, which is extended if the spaces have masks or mixed actions."""
-    return _extended(stock) if has_masks(observation_space) or isinstance(action_space, MixedSpace) else stock
-
-
-@cache
-def _extended(stock: type) -> type:
-    """Returns a subclass for masks and mixed actions. It keeps the stock class's name, which manifests record."""
-    return type(stock.__name__, (_MixedActions, stock), {"__module__": stock.__module__})
+    is_extended = has_masks(observation_space) or isinstance(action_space, MixedSpace)
+    return subclass_named_as(stock, _MixedActions, stock) if is_extended else stock

@@ -5,6 +5,7 @@ SB3 accepts several mistakes here without a word, and builds a network other tha
 
 import inspect
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -61,6 +62,12 @@ class ClassChoice(NamedTuple):
 
 def class_path(found: type) -> str:
     return f"{found.__module__}.{found.__name__}"
+
+
+@cache
+def subclass_named_as(stock: type, *bases: type) -> type:
+    """Returns a class with those `bases`. It keeps the stock class's name, which manifests record."""
+    return type(stock.__name__, bases, {"__module__": stock.__module__})
 
 
 def subclasses_in(module: Any, base: type) -> dict[str, type]:

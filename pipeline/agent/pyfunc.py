@@ -22,11 +22,8 @@ class Predictor:
         With several agents, rows and actions are in dicts by agent id. A Dict or Tuple action has rows for each part.
         """
         with self.agent.lock:  # MLflow's server calls from several threads, and each call is an episode
-            return self._by_agent(model_input) if self.agent.is_multi_agent else self._for_one(model_input)
-
-    def _for_one(self, model_input: Any) -> Any:
-        self.agent.reset()
-        return self._actions(model_input, None)
+            self.agent.reset()
+            return self._by_agent(model_input) if self.agent.is_multi_agent else self._actions(model_input, None)
 
     def _actions(self, batch: Any, agent: Any) -> Any:
         masks, policy = itertools.repeat(None), self.agent.policy_of(agent)
@@ -39,7 +36,6 @@ class Predictor:
         ids = {str(agent): agent for agent in self.agent.mapping}  # JSON has only text as keys
         if not isinstance(batches, Mapping) or not ids.keys() >= set(map(str, batches)):
             raise AgentError(f"predict takes a dict of rows by agent id. The ids are {list(ids.values())}.")
-        self.agent.reset()
         return {key: self._actions(batch, ids[str(key)]) for key, batch in batches.items()}
 
 

@@ -1,7 +1,7 @@
 """Instances of an env in processes of their own, and whether one plays the same with another beside it."""
 
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -55,7 +55,7 @@ class _Host:
         return close_all([self._envs.pop(number) for number in numbers or list(self._envs)])
 
 
-class Process:
+class Process(AbstractContextManager["Process"]):
     """Calls `_Host`'s methods in a new process. Its envs are closed at the end, unless it has hung or died."""
 
     def __init__(self, probe: Probe, address: str) -> None:
@@ -70,9 +70,6 @@ class Process:
         except NoAnswer:
             self._has_hung = True
             raise
-
-    def __enter__(self) -> "Process":
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._child, suppress(PipelineError):

@@ -132,8 +132,8 @@ class Resolver:
             typed = {axis[0].key for axis in axes}
             words = [f"{key}={value}" for key, value in params.items() if key.lstrip("+") not in typed] + words
         axes = parse_axes(words, composer.loader, multirun)
-        shared = [axis[0].key for axis in axes if is_swept(axis) and _is_sweep_key(axis[0].key)]
-        if shared:
+        swept = (axis[0].key for axis in axes if is_swept(axis))
+        if shared := [key for key in swept if key.partition(".")[0] in SweepSpec.model_fields]:
             raise InputError(*(Problem(key, "belongs to the whole sweep, so it takes one value.") for key in shared))
         return axes
 
@@ -196,7 +196,8 @@ class Resolver:
         preset, is_game = Preset(), self._is_game(typed)
         with collecting(problems):
             asked = str(_lookup(typed, "preset") or "none")
-            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), _is_ram(typed), is_game)
+            is_ram = _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
+            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), is_ram, is_game)
 
         values = _applied(merged(_GAME_DEFAULTS if is_game else {}, preset.values, files), settings, problems)
         if is_game and values["selfplay"].get("enabled") == "auto":
@@ -257,10 +258,6 @@ def _flags_as_text(value: Any, key: str = "") -> Iterator[str]:
         yield f"{key} is the text {value!r}, which Python takes for true. For a flag, write false."
 
 
-def _is_ram(typed: Values) -> bool:
-    return _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
-
-
 def _keys(problems: Sequence[Problem]) -> set[str]:
     return {problem.key for problem in problems}
 
@@ -276,10 +273,6 @@ def _traced(problem: Problem, preset: Preset, typed: Values) -> Problem:
 def _is_set(values: Any, path: Sequence[str]) -> bool:
     """Tells whether the key is set. A blank value counts, at the key or above it."""
     return not (path and isinstance(values, dict)) or (path[0] in values and _is_set(values[path[0]], path[1:]))
-
-
-def _is_sweep_key(key: str) -> bool:
-    return key.partition(".")[0] in SweepSpec.model_fields
 
 
 def _find(values: Any, path: Sequence[str]) -> Any:

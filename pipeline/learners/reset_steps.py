@@ -1,6 +1,5 @@
 """Keeps the steps that only reset an env out of an SB3 model's count, its buffers' samples and its statistics."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
+from pipeline.agent.policy_kwargs import subclass_named_as
 from pipeline.agent.preprocessing import moments_of
 from pipeline.envs.vec_env.group import RESET_STEP
 
@@ -21,12 +21,7 @@ def skip_reset_steps(model: Any) -> None:
     own = _OnPolicy if isinstance(model, OnPolicyAlgorithm) else _Counting
     for each, mixin in ((model, own), (getattr(model, "replay_buffer", None), _Replay)):
         if each is not None and not getattr(each, "skips_reset_steps", False):
-            each.__class__ = _extended(mixin, each.__class__)
-
-
-@cache
-def _extended(mixin: type, stock: type) -> type:
-    return type(stock.__name__, (mixin, stock), {"__module__": stock.__module__})
+            each.__class__ = subclass_named_as(each.__class__, mixin, each.__class__)
 
 
 class _Counter(BaseCallback):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ class RemoteTraceback(Exception):
     """The cause attached to an error from a child, so that Python prints where it was raised."""
 
 
-class ForkServer:
+class ForkServer(AbstractContextManager["ForkServer"]):
     """Imports `preload` once, in the background. Any process that knows `address` can then start a `Child`.
 
     The server and all its children end when it is closed, or when the process that made it dies.
@@ -74,9 +74,6 @@ class ForkServer:
 
     def close(self) -> None:
         self._stop()
-
-    def __enter__(self) -> "ForkServer":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -110,7 +107,7 @@ def _import_path() -> list[str]:
     return [str(Path(entry).absolute()) for entry in sys.path]
 
 
-class Child:
+class Child(AbstractContextManager["Child"]):
     """A process that answers each `ask(*arguments)` with `handler(*arguments)`.
 
     Its output goes to `log`, or else where this process's goes, which in a job has its secrets masked.
@@ -176,9 +173,6 @@ class Child:
         with self._leash, suppress(OSError):
             while self._leash.recv(64):
                 pass
-
-    def __enter__(self) -> "Child":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from pipeline.errors import PipelineError, RunError
@@ -14,7 +14,7 @@ Request = TypeVar("Request")
 _TELL_SECONDS = 20
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Up to `size` children that each keep a copy of `handler`. They start when they are first needed.
 
     A request that takes more than `timeout` seconds fails.
@@ -60,9 +60,6 @@ class Pool:
             with suppress(PipelineError):
                 if child.ready(_TELL_SECONDS):
                     child.answer()
-
-    def __enter__(self) -> "Pool":
-        return self
 
     def __exit__(self, *_: object) -> None:
         for child in (*self._idle, *self._busy):

@@ -59,8 +59,6 @@ def read_config(file: Path) -> JobSpec:
 
 @dataclass(frozen=True)
 class Job:
-    """A job's folder."""
-
     folder: Path
 
     def write_config(self, spec: JobSpec) -> None:

@@ -190,17 +190,14 @@ class JobSpec(_Pickled):
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own", "subclass": True}
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
+        has_keyed_data = self.data.is_keyed and bool(self.data.training)
         return {
             "algo": self.algo.plain(exclude={key for key, is_unset in unset.items() if is_unset}),
             "env": self.env.plain(exclude=no_effect, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout", "keep_state"}, **options),
             **self.plain(include={"policies", "selfplay", "extended_from"}, exclude_defaults=True),
-            **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),
+            **({"data": fingerprint(in_order(self.data.training))[:8]} if has_keyed_data else {}),
         }
-
-    @property
-    def _has_keyed_data(self) -> bool:
-        return self.data.is_keyed and bool(self.data.training)
 
     @property
     def config_key(self) -> str:

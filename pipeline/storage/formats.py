@@ -39,9 +39,10 @@ def stamp(kind: str, content: Content) -> Content:
 
 def unstamp(kind: str, document: Any, path: Path, verify: Callable[[Content], None] = lambda _: None) -> Content:
     """Returns the content of a stamped document, in the latest version. `verify` sees it as it was written."""
-    if not isinstance(document, dict) or document.get("format") != kind or not _is_version(document.get("version")):
+    version = document.get("version") if isinstance(document, dict) and document.get("format") == kind else None
+    if not isinstance(version, int) or version < 1:
         raise DamagedFile(f"{path} is not in the {kind} format. Restore it from a copy.")
-    if (version := document["version"]) > version_of(kind):
+    if version > version_of(kind):
         fix = f"this release reads up to version {version_of(kind)}. Upgrade rl-pipeline."
         raise PipelineError(f"{path} is in {kind} format version {version}, and {fix}")
     content = {key: value for key, value in document.items() if key not in ("format", "version")}
@@ -49,10 +50,6 @@ def unstamp(kind: str, document: Any, path: Path, verify: Callable[[Content], No
     for migrate in MIGRATIONS[kind][version - 1 :]:
         content = migrate(content)
     return content
-
-
-def _is_version(value: Any) -> bool:
-    return isinstance(value, int) and value >= 1
 
 
 def to_json(kind: str, content: Content) -> str:

@@ -94,16 +94,13 @@ def copy_folder(source: Path, target: Path) -> None:
 @contextmanager
 def claim(folder: Path) -> Iterator[bool]:
     """Holds a folder's lock, or yields False if another process has it. A lock dies with its holder."""
-    lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(timeout=0.5)  # long enough to outlast someone who only looks
+        held = FileLock(folder / ".lock").acquire(timeout=0.5)  # long enough to outlast someone who only looks
     except Timeout:
         yield False
     else:
-        try:
+        with held:
             yield True
-        finally:
-            lock.release()
 
 
 def is_claimed(folder: Path) -> bool:

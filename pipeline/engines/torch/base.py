@@ -66,10 +66,8 @@ class TorchAlgorithm(BaseAlgorithm):
 
     def record(self, **values: Any) -> None:
         for name, value in values.items():
-            self.logger.record(f"train/{name}", value.item() if self._is_at_hand(value) else value)
-
-    def _is_at_hand(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor) and self.device.type == "cpu"
+            is_at_hand = isinstance(value, torch.Tensor) and self.device.type == "cpu"
+            self.logger.record(f"train/{name}", value.item() if is_at_hand else value)
 
 
 def descend(optimizer: Any, loss: torch.Tensor, max_grad_norm: float | None = None) -> None:

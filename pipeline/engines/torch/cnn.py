@@ -8,6 +8,8 @@ import torch
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import NatureCNN
 
+from pipeline.agent.policy_kwargs import subclass_named_as
+
 _SHARD = 128  # images. It does not follow the cores, so neither do the gradients' last bits.
 
 
@@ -32,12 +34,6 @@ class _PassesBytes(BaseModel):
         if isinstance(features_extractor, ShardedNatureCNN) and self.normalize_images and obs.dtype == torch.uint8:
             return features_extractor(obs)
         return super().extract_features(obs, features_extractor)
-
-
-@cache
-def _passing_bytes(stock: type) -> type:
-    """Returns a subclass that passes images as bytes. It keeps the stock class's name, which manifests record."""
-    return type(stock.__name__, (stock, _PassesBytes), {"__module__": stock.__module__})
 
 
 @cache
@@ -75,4 +71,4 @@ def shard_cnns(policy: torch.nn.Module, threads: int) -> None:
             relu.inplace = True
     for module in policy.modules() if cnns else ():
         if isinstance(module, BaseModel) and not isinstance(module, _PassesBytes):
-            module.__class__ = _passing_bytes(module.__class__)  # type: ignore[arg-type]
+            module.__class__ = subclass_named_as(type(module), type(module), _PassesBytes)  # type: ignore[arg-type]

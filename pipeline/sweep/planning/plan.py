@@ -91,11 +91,8 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     specs, kept_engines = with_earlier_engines(specs, resolved.jobs, resolved.sweep)
     specs, kept_identities = with_released_identities(specs, resolved.sweep)
     specs, notes = with_labels(specs, resolved.sweep), notes + kept_engines + kept_identities
-    if (
-        resolved.sweep.compare != CompareSpec()
-        and len({spec.config_key for spec in specs}) < 2
-        and not _is_joining(resolved.sweep)
-    ):
+    is_joining = resolved.sweep.name and SweepRecord.file(resolved.sweep.root / resolved.sweep.name).exists()
+    if resolved.sweep.compare != CompareSpec() and len({spec.config_key for spec in specs}) < 2 and not is_joining:
         raise InputError.of(
             "compare", "it needs two configs or more, as with -m algo=a2c,ppo. For more seeds, list them."
         )
@@ -126,10 +123,6 @@ def several_models(tasks: Sequence[Task]) -> list[Problem]:
         return []
     cause = f"it names one model, but there would be {count} winners: one for each env, version of its code and eval.*"
     return [Problem("tracking.model", f"{cause}. Run each as a sweep of its own, under a new name.")]
-
-
-def _is_joining(sweep: SweepSpec) -> bool:
-    return sweep.name is not None and SweepRecord.file(sweep.root / sweep.name).exists()
 
 
 def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -64,9 +64,13 @@ def search_runs(
     client: MlflowClient, experiments: Sequence[str], condition: str = "", view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[Any]:
     """Yields the runs that meet the condition, the latest first."""
+    return from_every_page(client.search_runs, list(experiments), condition, view)
+
+
+def from_every_page(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
     token = None
     while True:
-        page = client.search_runs(list(experiments), condition, view, page_token=token)
+        page = search(*arguments, page_token=token)
         yield from page
         if not (token := page.token):
             return

@@ -1,13 +1,12 @@
 """Finds the copies of a sweep's checkpoints in a local MLflow store."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mlflow import MlflowClient
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from pipeline.spec import SweepSpec
-from pipeline.tracking.stores.connection import JOB, SWEEP, open_client, search_runs
+from pipeline.tracking.stores.connection import JOB, SWEEP, from_every_page, open_client, search_runs
 from pipeline.tracking.stores.location import default_uri, sqlite_file
 
 
@@ -17,7 +16,8 @@ def unregistered_copies(sweep: SweepSpec, sweep_id: str, checkpoints: Mapping[st
     if not (file and file.exists() and sweep_id):
         return []
     client = open_client(uri)
-    experiments, versions = [each.experiment_id for each in client.search_experiments()], " ".join(_origins(client))
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    versions = " ".join(f"{each.run_id} {each.source}" for each in from_every_page(client.search_model_versions))
     copies = (
         Path(local_file_uri_to_path(run.info.artifact_uri), "checkpoints", each.name)
         for run in search_runs(client, experiments, f"tags.`{SWEEP}` = '{sweep_id}'")
@@ -25,12 +25,3 @@ def unregistered_copies(sweep: SweepSpec, sweep_id: str, checkpoints: Mapping[st
         for each in checkpoints.get(run.data.tags.get(JOB), ())
     )
     return [copy for copy in copies if copy.is_dir()]
-
-
-def _origins(client: MlflowClient) -> Iterator[str]:
-    token = None
-    while True:
-        page = client.search_model_versions(page_token=token)
-        yield from (f"{version.run_id} {version.source}" for version in page)
-        if not (token := page.token):
-            return
