@@ -12,19 +12,6 @@ from pipeline.processes.client import Child, ChildDied, ForkServer, NoAnswer, ne
 from pipeline.processes.fork import in_fork
 from pipeline.processes.pool import Pool
 
-__all__ = [
-    "Child",
-    "ChildDied",
-    "ForkServer",
-    "NoAnswer",
-    "Pool",
-    "deferred",
-    "in_fork",
-    "nearest_server",
-    "preload",
-    "ready_among",
-]
-
 
 def deferred(reference: str) -> Callable[..., Any]:
     """Returns a handler that imports `module:name` only when the child calls it, so the driver never loads torch."""

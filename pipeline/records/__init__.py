@@ -24,31 +24,3 @@ from pipeline.records.selection import (
     outcome_of,
 )
 from pipeline.records.sweep import SweepRecord
-
-__all__ = [
-    "REPLACED",
-    "Aggregate",
-    "BaselineScore",
-    "Basis",
-    "Best",
-    "CandidateScore",
-    "ConfigScore",
-    "Document",
-    "Failure",
-    "Finalist",
-    "Interval",
-    "Job",
-    "JobResult",
-    "Match",
-    "OpponentScore",
-    "Progress",
-    "Promotion",
-    "Reason",
-    "ScenarioScore",
-    "Selection",
-    "SweepRecord",
-    "TaskSelection",
-    "Tournament",
-    "outcome_of",
-    "read_config",
-]

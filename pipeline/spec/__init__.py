@@ -19,35 +19,3 @@ from pipeline.spec.env import (
 from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
 from pipeline.spec.sweep import CompareSpec, PromotionRule, SearchSpec, SweepSpec, TrackingSpec
 from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
-
-__all__ = [
-    "ONLY_FOR_TEST",
-    "REWARDS_CANCEL",
-    "TEAM",
-    "AgentId",
-    "AlgoSpec",
-    "CompareSpec",
-    "DataRecord",
-    "EnvSpec",
-    "EvalSpec",
-    "Instances",
-    "JobSpec",
-    "NormalizeSpec",
-    "Order",
-    "PromotionRule",
-    "Scenarios",
-    "SearchSpec",
-    "SelfPlaySpec",
-    "Source",
-    "SweepSpec",
-    "Task",
-    "TrackingSpec",
-    "TrainSpec",
-    "calls",
-    "env_family",
-    "flattened",
-    "in_order",
-    "short_id",
-    "strictest",
-    "wrappers_key",
-]
