@@ -175,11 +175,8 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
     arguments, n_envs = spec.algo.arguments, spec.env.n_envs
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
         is_clipped = any(name.endswith("ClipAction") for name, _ in calls(spec.env.wrappers))
-        fix = (
-            "ClipAction makes them so. Remove it: actions are clipped anyway."
-            if is_clipped
-            else "Give them finite bounds."
-        )
+        remove_it = "ClipAction makes them so. Remove it: actions are clipped anyway."
+        fix = remove_it if is_clipped else "Give them finite bounds."
         yield Problem("env", f"its actions are unbounded, {action_space}. {fix}")
     if arguments.get("use_sde") and (isinstance(action_space, MixedSpace) or not isinstance(action_space, spaces.Box)):
         yield Problem("algo.use_sde", "needs actions that are all continuous, and the env's are not. Set it to false.")

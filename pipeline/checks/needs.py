@@ -90,12 +90,8 @@ def _has_masks(env: gym.Env) -> bool | None:
 def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
     """Warns of actions too wide for an on-policy algorithm to explore. The off-policy ones scale theirs."""
     is_scaled = spec.algo.traits.family != "on_policy" or spec.algo.policy_kwargs.keys() & _SCALING
-    if (
-        type(space) is spaces.Box
-        and space.is_bounded()
-        and not is_scaled
-        and np.abs([space.low, space.high]).max() > _WIDE
-    ):
+    is_wide = type(space) is spaces.Box and space.is_bounded() and np.abs([space.low, space.high]).max() > _WIDE
+    if is_wide and not is_scaled:
         fault = f"{spec.algo.name} starts with actions of about 0 ± 1, and those of {spec.env.id} are in {space}"
         fix = "'env.wrappers=[{RescaleAction:{min_action:-1,max_action:1}}]'"
         yield f"{fault}. Add {fix}, or it may never explore them."

@@ -77,13 +77,8 @@ def try_evaluations(
     problems, requests = list[Problem](), {}
     for probe in probes:
         settings, agents = probe.eval, {}
-        if (
-            settings.scenarios
-            or settings.test_scenarios
-            or settings.info_metric
-            or settings.baselines
-            or settings.opponents
-        ):
+        has_scenarios = settings.scenarios or settings.test_scenarios
+        if has_scenarios or settings.info_metric or settings.baselines or settings.opponents:
             for name, reference in settings.baselines.items():
                 try:
                     if is_stored_agent(reference):

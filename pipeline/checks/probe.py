@@ -99,10 +99,8 @@ def _order(probe: Probe, found: Survey) -> tuple[Order, str | None]:
     if probe.eval.order != "auto":
         return probe.eval.order, None
     if not found.same_when_used:
-        return (
-            "sequential",
-            f"it keeps state across reset(), so its episodes form a sequence. {effect} (eval.order=sequential).",
-        )
+        fault = "it keeps state across reset(), so its episodes form a sequence"
+        return "sequential", f"{fault}. {effect} (eval.order=sequential)."
     if found.same_for_other_seed and not found.same_without_seed:
         fault = "any seed takes it back to the first of a sequence of episodes"
         return "seeded_once", f"{fault}. {effect} (eval.order=seeded_once)."

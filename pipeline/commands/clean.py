@@ -88,9 +88,7 @@ def _needed(task: TaskSelection) -> Iterator[str]:
     """Yields the agents to keep: each run's best, and the opponents. In a game, all are kept, since all are rated."""
     yield from (task.best.source, *task.opponents, *(pick for config in task.configs for pick in config.picks))
     best_of_job: dict[str, str] = {}
-    yield from (
-        best_of_job.setdefault(each.job, each.source) for each in task.candidates
-    )  # which are in order of merit
+    yield from (best_of_job.setdefault(each.job, each.source) for each in task.candidates)  # the best come first
     yield from (each.source for each in task.candidates if task.games)
 
 

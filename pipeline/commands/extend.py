@@ -67,10 +67,8 @@ def _plan(
     typed = Command(tuple(word for word in words if not (record and is_for_hydra(word))))
     resolved = resolve_over([with_kept_start(job.spec, job) for job in jobs], typed)
     if record:
-        resolved.launcher, resolved.sweep = (
-            launcher_over(record, words),
-            _inheriting(resolved.sweep, record, home, keys),
-        )
+        resolved.launcher = launcher_over(record, words)
+        resolved.sweep = _inheriting(resolved.sweep, record, home, keys)
     raise_if_any(resolved.problems or [p for spec in resolved.jobs for p in _problems(originals[spec.seed], spec)][:1])
     resolved.problems += folders.problems(resolved.sweep, may_join=False)
     reason = next(_differences_from_one_run(jobs, resolved.jobs[0]), None)

@@ -122,10 +122,8 @@ def _added_seeds(
 
 def _under_todays_data(jobs: dict[str, JobSpec], evaluations: _Evaluations, folder: Path, warn: Warn) -> _Evaluations:
     """Says what has changed. A job cannot continue on other data than it began with."""
-    hasher, unfinished = (
-        DataHasher(),
-        [spec for name, spec in jobs.items() if not Job(folder / "jobs" / name).has_finished],
-    )
+    hasher = DataHasher()
+    unfinished = [spec for name, spec in jobs.items() if not Job(folder / "jobs" / name).has_finished]
     if names := ", ".join(changed_data(unfinished, hasher)[0]):
         fix = "Restore it, or run the command again to train on the new data. If the env writes it, set env.outputs."
         raise InputError(f"{names} has changed or gone (looking from {Path.cwd()}), so the jobs cannot continue. {fix}")

@@ -89,11 +89,8 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
         with collecting(problems):
             apply(values, setting)
     keys = [setting.key for setting in settings]
-    if (
-        spec.env.instances == "many"
-        and "env.instances" not in keys
-        and any(key.startswith(_CHANGE_THE_ENV) for key in keys)
-    ):
+    changes_the_env = any(key.startswith(_CHANGE_THE_ENV) for key in keys)
+    if spec.env.instances == "many" and "env.instances" not in keys and changes_the_env:
         values["env"]["instances"] = "auto"  # the check had settled it for the env as it was
     values = merged(schema.defaults(), values)
     own = values["algo"] if spec.algo.is_users else spec.algo.plain()

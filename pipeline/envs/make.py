@@ -212,9 +212,8 @@ def _explained(target: Any, spec: EnvSpec) -> Iterator[None]:
 def _as_parallel(env: Any, limit: int | None) -> Any:
     if (agent_spaces := find_agent_spaces(env := as_known_api(env))) is None:
         return None
-    from pipeline.envs.multi_agent.parallel_api import (
-        ParallelEnvAdapter,  # PettingZoo is imported only where it is used
-    )
+    # PettingZoo is imported only where it is used.
+    from pipeline.envs.multi_agent.parallel_api import ParallelEnvAdapter
 
     return ParallelEnvAdapter(env, agent_spaces, limit)
 

@@ -41,11 +41,7 @@ def survives_pickling(factory: EnvFactory, folder: str | None = None) -> bool:
         return _copy_plays_alike(factory, folder)
     if factory.spec.instances == "one":  # a training env holds it
         return False
-    with (
-        suppress(PipelineError),
-        nearest_server([__name__]) as address,
-        Child(address, _copy_plays_alike) as child,
-    ):
+    with suppress(PipelineError), nearest_server([__name__]) as address, Child(address, _copy_plays_alike) as child:
         return child.call(factory, folder)
     return False
 

@@ -178,12 +178,8 @@ class Job:
         result.write(self.folder)
         for file in (self.folder / ".progress", self.stall_file):
             file.unlink(missing_ok=True)
-        if (
-            result.status == "finished"
-            and self.state_file.exists()
-            and self.spec.train.keep_state
-            and not self.is_trial
-        ):
+        can_be_extended = result.status == "finished" and not self.is_trial
+        if can_be_extended and self.state_file.exists() and self.spec.train.keep_state:
             self.state_file.replace(self.final_state_file)
         if result.status in ("finished", "pruned"):
             self.state_file.unlink(missing_ok=True)

@@ -6,16 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from pipeline.fields import (
-    Calls,
-    Count,
-    Fraction,
-    Kwargs,
-    Names,
-    Positive,
-    Spec,
-    Text,
-)
+from pipeline.fields import Calls, Count, Fraction, Kwargs, Names, Positive, Spec, Text
 from pipeline.seeds import MAX_BATCH
 from pipeline.storage.store import fingerprint
 

@@ -5,17 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, PlainValidator, model_serializer, model_validator
 
-from pipeline.fields import (
-    Calls,
-    Count,
-    Fraction,
-    Kwargs,
-    Natural,
-    Positive,
-    Real,
-    Spec,
-    Text,
-)
+from pipeline.fields import Calls, Count, Fraction, Kwargs, Natural, Positive, Real, Spec, Text
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
 from pipeline.spec.traits import Subclass, Traits, is_users_class, traits_of
@@ -162,13 +152,8 @@ class SelfPlaySpec(Spec):
 class JobSpec(_Pickled):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
-    FOUND: ClassVar = (
-        "variables",
-        "data",
-        "sources",
-        "extended_from",
-        "start",
-    )  # the user sets none of them under these names
+    # The user sets none of these fields under these names.
+    FOUND: ClassVar = ("variables", "data", "sources", "extended_from", "start")
 
     label: Text | None = None  # the config's name in tables; it is no part of the identity
     seed: Natural = 0

@@ -82,11 +82,8 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
 def _still_wanted(plan: Plan, folder: Path, earlier: SweepRecord | None, warn: Warn) -> Iterator[tuple[Job, _Evals]]:
     """Yields the earlier jobs, except deleted ones and unfinished ones whose code or data has changed."""
     now = {k: source for spec in plan.jobs.values() for k, source in spec.sources.items()}
-    hasher, stale, outputs = (
-        DataHasher(),
-        set(),
-        tuple(name for spec in plan.jobs.values() for name in spec.env.outputs),
-    )
+    hasher, stale = DataHasher(), set()
+    outputs = tuple(name for spec in plan.jobs.values() for name in spec.env.outputs)
     for name, evaluations in earlier.jobs.items() if earlier else ():
         job = Job(folder / "jobs" / name)
         if name in plan.jobs:

@@ -65,11 +65,8 @@ class Sweep:
                 for name, seed, score in zip(config.jobs, config.seeds, config.scores, strict=True):
                     row = {"job": name, "config": config.label, "seed": seed, "task": task.model, "test_mean": score}
                     result = jobs[name].result if name in jobs else None
-                    own = (
-                        _OWN_SCORES
-                        if result and (result.test_mean, jobs[name].spec.task.model_name) == (score, task.model)
-                        else []
-                    )
+                    is_own = result and (result.test_mean, jobs[name].spec.task.model_name) == (score, task.model)
+                    own = _OWN_SCORES if is_own else []
                     unranked.pop(name, None)
                     code = _code(Config.of(jobs[name].spec)) if name in jobs else {}
                     yield _fields(result, [*own, *_FACTS]) | row | code | config.settings

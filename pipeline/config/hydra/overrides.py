@@ -16,9 +16,8 @@ from pipeline.errors import InputError, Problem, collecting, raise_if_any
 
 MAX_JOBS = 10_000
 MAX_WORD = 50_000
-_DECIMAL_AMONG_CHOICES = re.compile(
-    r"(^|,)(lin_)?[-+]?(0|[1-9]\d*),0\d+(e-?\d+)?(,|$)"
-)  # such as 0,001, which nobody types for 0 and 1
+# It matches text such as 0,001, which nobody types for 0 and 1.
+_DECIMAL_AMONG_CHOICES = re.compile(r"(^|,)(lin_)?[-+]?(0|[1-9]\d*),0\d+(e-?\d+)?(,|$)")
 _GRAMMAR = re.compile(r"""[\[{'"]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\(""")
 
 

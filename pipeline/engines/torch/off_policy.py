@@ -43,10 +43,8 @@ class TorchDQN(TorchOffPolicy, DQN):
 class TorchSAC(TorchOffPolicy, SAC):
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.actor.optimizer, self.critic.optimizer = (
-            self.fused(self.actor.optimizer),
-            self.fused(self.critic.optimizer),
-        )
+        self.actor.optimizer = self.fused(self.actor.optimizer)
+        self.critic.optimizer = self.fused(self.critic.optimizer)
         if self.ent_coef_optimizer is not None:
             self.ent_coef_optimizer = self.fused(self.ent_coef_optimizer)
 

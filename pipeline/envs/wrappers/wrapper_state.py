@@ -18,9 +18,8 @@ from pipeline.fields import Calls
 from pipeline.spec import calls
 from pipeline.usercode import split
 
-State = dict[
-    str, np.ndarray
-]  # by the wrapper's name and the attribute's path, as in NormalizeObservation#0/obs_rms/mean
+# The keys have the wrapper's name and the attribute's path, as in NormalizeObservation#0/obs_rms/mean.
+State = dict[str, np.ndarray]
 
 _STATISTIC = re.compile(r"mean|var|std|m2|rms|count|sum|^_?n$")
 _WRAPPER_FIELDS = vars(gym.Wrapper(gym.Env())).keys()
@@ -86,11 +85,8 @@ def _learnable(layer: Any) -> dict[str, Any]:
     """
     kind, values = type(layer), vars(layer)
     base = gym.ObservationWrapper
-    if (
-        issubclass(kind, base)
-        and (kind.reset, kind.step) == (base.reset, base.step)
-        and not is_from_known_library(kind)
-    ):
+    only_changes_observations = issubclass(kind, base) and (kind.reset, kind.step) == (base.reset, base.step)
+    if only_changes_observations and not is_from_known_library(kind):
         return {name: value for name, value in values.items() if name not in _WRAPPER_FIELDS}
     moments = {name: value for name, value in values.items() if _has_mean(value)}
     return moments | {name: value for name, value in values.items() if _has_mean(layer) and _STATISTIC.search(name)}

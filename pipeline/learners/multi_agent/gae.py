@@ -25,11 +25,8 @@ def compute_gae(
     """
     advantages, is_known = np.zeros(trajectories.acted.shape, np.float32), np.zeros(trajectories.acted.shape, bool)
     has_next = ~np.isnan(next_values)
-    next_value, advantage, reward_sum = (
-        np.nan_to_num(next_values),
-        np.zeros(len(next_values)),
-        np.zeros(len(next_values)),
-    )
+    next_value = np.nan_to_num(next_values)
+    advantage, reward_sum = np.zeros(len(next_values)), np.zeros(len(next_values))
     for step in reversed(range(len(advantages))):
         acted, value, reward, ended, final_value = (column[step] for column in trajectories)
         next_value[ended], advantage[ended], reward_sum[ended], has_next[ended] = final_value[ended], 0, 0, True

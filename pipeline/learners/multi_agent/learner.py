@@ -44,11 +44,8 @@ class MultiAgentLearner(OnPolicyAlgorithm):
         first = next(iter(learners.values())).model
         arguments = {name: getattr(first, name) for name in _SHARED}
         self.learners, self._algo, self._code = learners, spec.algo, code
-        self._shared = [
-            key
-            for key, is_used in {MASKS: spec.algo.adds_masks, STATE: spec.algo.has_central_critic}.items()
-            if is_used
-        ]
+        uses = {MASKS: spec.algo.adds_masks, STATE: spec.algo.has_central_critic}
+        self._shared = [key for key, is_used in uses.items() if is_used]
         if spec.selfplay.is_on:
             self.selfplay = SelfPlay(spec, env.unwrapped.own_spaces, env.num_envs)  # type: ignore[attr-defined]
         arguments |= {"use_sde": False, "sde_sample_freq": -1, "stats_window_size": first._stats_window_size}

@@ -65,11 +65,8 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         problems += launcher.problems()
         if launcher.kind.allots_gpus and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
-    problems += [
-        *_unlike_scores(results),
-        *_unlike_wrappers(results),
-        *(problem for spec in specs for problem in unfit(spec.eval)),
-    ]
+    problems += [*_unlike_scores(results), *_unlike_wrappers(results)]
+    problems += [problem for spec in specs for problem in unfit(spec.eval)]
     probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
     games = frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto")
     probes = [] if games and resolved.as_games else probes  # it will be resolved again, with a game's defaults
