@@ -5,17 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, PlainValidator, model_serializer, model_validator
 
-from pipeline.fields import (
-    Calls,
-    Count,
-    Fraction,
-    Kwargs,
-    Natural,
-    Positive,
-    Real,
-    Spec,
-    Text,
-)
+from pipeline.fields import Calls, Count, Fraction, Kwargs, Natural, Positive, Real, Spec, Text
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
 from pipeline.spec.traits import Subclass, Traits, is_users_class, traits_of
@@ -162,13 +152,8 @@ class SelfPlaySpec(Spec):
 class JobSpec(_Pickled):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
-    FOUND: ClassVar = (
-        "variables",
-        "data",
-        "sources",
-        "extended_from",
-        "start",
-    )  # the user sets none of them under these names
+    # The user sets none of these fields under these names.
+    FOUND: ClassVar = ("variables", "data", "sources", "extended_from", "start")
 
     label: Text | None = None  # the config's name in tables; it is no part of the identity
     seed: Natural = 0
@@ -190,17 +175,14 @@ class JobSpec(_Pickled):
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own", "subclass": True}
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
+        has_keyed_data = self.data.is_keyed and bool(self.data.training)
         return {
             "algo": self.algo.plain(exclude={key for key, is_unset in unset.items() if is_unset}),
             "env": self.env.plain(exclude=no_effect, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout", "keep_state"}, **options),
             **self.plain(include={"policies", "selfplay", "extended_from"}, exclude_defaults=True),
-            **({"data": fingerprint(in_order(self.data.training))[:8]} if self._has_keyed_data else {}),
+            **({"data": fingerprint(in_order(self.data.training))[:8]} if has_keyed_data else {}),
         }
-
-    @property
-    def _has_keyed_data(self) -> bool:
-        return self.data.is_keyed and bool(self.data.training)
 
     @property
     def config_key(self) -> str:

@@ -65,11 +65,8 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         problems += launcher.problems()
         if launcher.kind.allots_gpus and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
-    problems += [
-        *_unlike_scores(results),
-        *_unlike_wrappers(results),
-        *(problem for spec in specs for problem in unfit(spec.eval)),
-    ]
+    problems += [*_unlike_scores(results), *_unlike_wrappers(results)]
+    problems += [problem for spec in specs for problem in unfit(spec.eval)]
     probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
     games = frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto")
     probes = [] if games and resolved.as_games else probes  # it will be resolved again, with a game's defaults
@@ -91,11 +88,8 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     specs, kept_engines = with_earlier_engines(specs, resolved.jobs, resolved.sweep)
     specs, kept_identities = with_released_identities(specs, resolved.sweep)
     specs, notes = with_labels(specs, resolved.sweep), notes + kept_engines + kept_identities
-    if (
-        resolved.sweep.compare != CompareSpec()
-        and len({spec.config_key for spec in specs}) < 2
-        and not _is_joining(resolved.sweep)
-    ):
+    is_joining = resolved.sweep.name and SweepRecord.file(resolved.sweep.root / resolved.sweep.name).exists()
+    if resolved.sweep.compare != CompareSpec() and len({spec.config_key for spec in specs}) < 2 and not is_joining:
         raise InputError.of(
             "compare", "it needs two configs or more, as with -m algo=a2c,ppo. For more seeds, list them."
         )
@@ -126,10 +120,6 @@ def several_models(tasks: Sequence[Task]) -> list[Problem]:
         return []
     cause = f"it names one model, but there would be {count} winners: one for each env, version of its code and eval.*"
     return [Problem("tracking.model", f"{cause}. Run each as a sweep of its own, under a new name.")]
-
-
-def _is_joining(sweep: SweepSpec) -> bool:
-    return sweep.name is not None and SweepRecord.file(sweep.root / sweep.name).exists()
 
 
 def _unlike_scores(results: Sequence[CheckResult]) -> Iterator[Problem]:
