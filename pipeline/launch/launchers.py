@@ -70,22 +70,22 @@ class LocalLauncher(Launcher):
 
     def poll(self) -> list[Ended]:
         while self._pending and self._has_room_for(self._pending[0]):
-            self._start(self._pending.popleft())
+            self.start(self._pending.popleft())
         if not self._running:  # only jobs in Slurm are left to wait for
             time.sleep(_CLUSTER_POLL_SECONDS)
         ready = ready_among(self._running, _POLL_SECONDS) if self._running else []
-        return [ended for child in list(self._running) if (ended := self._look_at(child, child in ready))]
+        return [ended for child in list(self._running) if (ended := self.look_at(child, child in ready))]
 
     def _has_room_for(self, batch: Batch) -> bool:
         if _takes_turns(batch.jobs[0]) and any(map(_takes_turns, self._slurm.waiting)):
             return False  # Slurm limits each array by itself
         return batch.share + sum(other.share for other in self._running.values()) <= 1
 
-    def _start(self, batch: Batch) -> None:
+    def start(self, batch: Batch) -> None:
         self._running[child := Child(self._session.address, self._launch, self._folder / LOG)] = batch
         child.ask(batch.config, [job.folder for job in batch.jobs], batch.work)
 
-    def _look_at(self, child: Child, is_ready: bool) -> Ended | None:
+    def look_at(self, child: Child, is_ready: bool) -> Ended | None:
         if not is_ready:
             return None
         try:
@@ -93,9 +93,9 @@ class LocalLauncher(Launcher):
             failure = PipelineError("the launcher exited, and the job has no result")
         except PipelineError as error:
             failure = error
-        return self._close(child).jobs, failure
+        return self.close(child).jobs, failure
 
-    def _close(self, child: Child) -> Batch:
+    def close(self, child: Child) -> Batch:
         child.close()
         return self._running.pop(child)
 
@@ -104,7 +104,7 @@ class LocalLauncher(Launcher):
         for child in self._running:
             child.hang_up()
         for child in list(self._running):
-            self._close(child)
+            self.close(child)
 
     @contextmanager
     def run_episodes(self, tasks: Sequence[Task], timeout: float | None) -> Iterator[Evaluate]:
@@ -152,20 +152,20 @@ class SlurmLauncher(SubmititLauncher):
         work = partial(supervise_on_node, cores=cores, is_slurm=True)
         return (Batch(alike[at : at + _LONGEST_ARRAY], config, work) for at in range(0, len(alike), _LONGEST_ARRAY))
 
-    def _start(self, batch: Batch) -> None:
+    def start(self, batch: Batch) -> None:
         self._submission = self._slurm.new_submission(batch.jobs)  # only one batch is submitted at a time
-        super()._start(batch._replace(config=batch.config.logging_in(self._submission)))
+        super().start(batch._replace(config=batch.config.logging_in(self._submission)))
 
-    def _look_at(self, child: Child, is_ready: bool) -> Ended | None:
+    def look_at(self, child: Child, is_ready: bool) -> Ended | None:
         """Closes Hydra's launcher once Slurm has the whole batch, since it would raise at the first lost job."""
         if len(ids := self._slurm.ids(self._submission)) != len(self._running[child].jobs):
-            return super()._look_at(child, is_ready)
-        self._close(child)
+            return super().look_at(child, is_ready)
+        self.close(child)
         self._session.terminal.say(f"Slurm has {counted(len(ids), 'job')}, as {arrays(ids.values())}", "dim")
         return None
 
-    def _close(self, child: Child) -> Batch:
-        batch = super()._close(child)
+    def close(self, child: Child) -> Batch:
+        batch = super().close(child)
         self._slurm.waiting |= self._slurm.ids(self._submission)
         return batch
 

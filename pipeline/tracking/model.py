@@ -4,6 +4,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def save_model(agent: Path, folder: Path) -> None:
         )
 
 
+@cache
 def _sources() -> dict[str, str]:
     """Returns the source of the loader and of our modules that it imports, by relative path."""
     found, pending = {"__init__.py": ""}, [_LOADER.removeprefix("pipeline")]
