@@ -15,7 +15,7 @@ from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
 from pipeline.selection.wording import tables
 from pipeline.selection.wording.labels import job_labels
-from pipeline.selection.wording.verdict import best_agent, counted, overall
+from pipeline.selection.wording.verdict import best_agent, counted, overall, paragraphs
 from pipeline.storage.store import shown
 
 if TYPE_CHECKING:
@@ -117,7 +117,8 @@ def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, termina
         terminal.show(_table(*tables.games(task), terminal))
     terminal.say()
     terminal.say(best_agent(task), "bold green")
-    terminal.say(task.verdict, "bold")
+    for paragraph in paragraphs(task):
+        terminal.say(paragraph, "bold")
     for note in task.notes:
         terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")
     terminal.say(f"The best agent is saved in {shown(folder / task.best.agent)}")

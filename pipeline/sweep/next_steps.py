@@ -11,10 +11,10 @@ from pipeline.console.terminal import command_line
 from pipeline.errors import PipelineError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, deferred
-from pipeline.records import Job, Selection, SweepRecord, TaskSelection
+from pipeline.records import Job, Selection, SweepRecord, TaskSelection, outcome_of
 from pipeline.report.page import REPORT
 from pipeline.search.outcome import BEST
-from pipeline.selection.wording.verdict import ENOUGH_SEEDS
+from pipeline.selection.wording.verdict import ENOUGH_SEEDS, lacks_seeds
 from pipeline.storage.store import shown
 from pipeline.sweep.overview import size_of
 from pipeline.usercode import UserCode
@@ -55,9 +55,10 @@ def _more_training(folder: Path, tasks: Sequence[TaskSelection]) -> Iterator[_St
     jobs, configs = [Job(folder / "jobs" / name) for name in record.jobs], [c for task in tasks for c in task.configs]
     if not jobs:  # evaluate trains nothing
         return
-    is_undecided = any(each.tied_with_leader is not False for task in tasks for each in task.configs[1:])
+    is_undecided = any(lacks_seeds(task) and outcome_of(task.configs) != "clear_winner" for task in tasks)
     can_add = not (record.compare.max_seeds or jobs[0].spec.extended_from or "${seed}" in repr(record.command))
-    if is_undecided and can_add and (missing := ENOUGH_SEEDS - min(len(config.seeds) for config in configs)) > 0:
+    if is_undecided and can_add:
+        missing = ENOUGH_SEEDS - min(len(config.seeds) for config in configs)
         first = 1 + max(seed or 0 for config in configs for seed in config.seeds)
         seeds = ",".join(map(str, range(first, first + missing)))
         yield "Add seeds, for a firmer comparison of the configs", ["resume", shown(folder), f"seed={seeds}"]

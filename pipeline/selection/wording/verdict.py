@@ -36,6 +36,12 @@ def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
     return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
 
 
+def paragraphs(task: TaskSelection) -> list[str]:
+    """Returns the verdict in two parts: how the best agent does against any rivals, and how the configs compare."""
+    against = " ".join(about_the_best_agent(task))
+    return [against, task.verdict.removesuffix(f" {against}")] if against else [task.verdict]
+
+
 def reworded(task: TaskSelection, configs: tuple[ConfigScore, ...], sentence: str) -> TaskSelection:
     """Returns a task that is in words already, with other tests between its configs and another verdict on them."""
     outdated = {*_measure(task.eval), *caveats(task)}
@@ -78,7 +84,7 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
     if not is_tie or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
         return ""
     if leader.steps_to_reach and second.steps_to_reach and leader.steps_to_reach < second.steps_to_reach:
-        steps = f"in about {leader.steps_to_reach:,} steps, against {second.steps_to_reach:,}"
+        steps = f"in {leader.steps_to_reach:,} steps on average, against {second.steps_to_reach:,}"
         return f" {leader.label} is listed first since it gets there sooner: {steps}."
     curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
     return f" {leader.label} is listed first as the quicker learner: its checkpoints average {curves}."
@@ -185,11 +191,20 @@ def best_agent(task: TaskSelection) -> str:
     )
 
 
+def lacks_seeds(task: TaskSelection) -> bool:
+    """Whether too few seeds were compared. More would show nothing where several seeds all got the very same score."""
+    fewest, scores = min(len(c.scores) for c in task.configs), {score for c in task.configs for score in c.scores}
+    return len(task.configs) > 1 and fewest < ENOUGH_SEEDS and (len(scores) > 1 or fewest == 1)
+
+
 def caveats(task: TaskSelection) -> Iterator[str]:
     configs, best, settings = task.configs, task.best, task.eval
     if best.unreliable:
         yield f"Warning: the scores are unreliable: {best.unreliable}"
-    if len(configs) > 1 and min(len(config.scores) for config in configs) < ENOUGH_SEEDS:
+    if best.job not in configs[0].jobs and not task.tournament:
+        why = "The best agent is the best single run, whereas configs are ranked by the mean of all their runs"
+        yield f"{why}. Use that agent as it is, and start from {configs[0].label} if you train again."
+    if lacks_seeds(task):
         yield f"With fewer than {ENOUGH_SEEDS} seeds for each config, this comparison is exploratory. {_advice(task)}"
     elif (rival := _closest_tie(task)) and _lacks_episodes(task, rival):
         yield _advice(task)
