@@ -190,7 +190,7 @@ class Resolver:
         choices, settings = self._split(settings, problems)
         files = self._files(choices)
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
-        resolved.given |= self._given(choices, settings, files)
+        resolved.given |= (given := self._given(choices, settings, files))
         # The preset depends on a few keys, and any of the others may refer to what the preset brings.
         name, arguments = self._algorithm(typed)
         preset, is_game = Preset(), self._is_game(typed)
@@ -218,7 +218,7 @@ class Resolver:
         if not resolved.jobs:
             resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
         if not _keys(problems) & _ESSENTIAL_KEYS:
-            resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True)))
+            resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True), given=tuple(sorted(given))))
             resolved.notes += itertools.islice(_flags_as_text(job.plain(exclude={"label"})), _MOST_FLAGS_NAMED)
             resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
 

@@ -100,7 +100,8 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     named = repr([setting.value for setting in settings])
     sources = {reference: source for reference, source in spec.sources.items() if reference not in named}
     start = None if any(setting.key == "train.init_from" for setting in settings) else spec.start
-    return sweep, job.replace(variables=spec.variables, data=spec.data, sources=sources, start=start)
+    given = None if spec.given is None else tuple(sorted({*spec.given, *(".".join(k.split(".")[:2]) for k in keys)}))
+    return sweep, job.replace(variables=spec.variables, data=spec.data, sources=sources, start=start, given=given)
 
 
 def _library_defaults(spec: JobSpec) -> dict[str, object]:

@@ -33,7 +33,9 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         seeds = counted(len(plan.search.space.seeds if plan.search else names), "seed")
         trials = f"{counted(plan.search.settings.trials or 0, 'trial')}, each " if plan.search else ""
         work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
-        terminal.say(f"{label} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}")
+        terminal.say(
+            f"{label.partition(' id=')[0]} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}"
+        )
         if policy_agents := plan.policy_agents.get(spec.config_key):
             terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
             if spec.eval.opponents:
@@ -73,9 +75,7 @@ def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
 
 
 def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:
-    explained = set[str]()  # each column is explained under the first table that has it
-    for task in selection.tasks:
-        explained.update(legend := [each for each in tables.leaderboard_legend(task) if each not in explained])
+    for task, legend in tables.with_legends(selection):
         _show_task(task, legend, folder, terminal)
     if selection.across_tasks:
         terminal.say()

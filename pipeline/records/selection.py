@@ -225,11 +225,19 @@ class TaskSelection(Spec):
 
     @property
     def heading(self) -> str:
-        """Its name, with the conditions that a hash in the name stands for."""
+        """Returns its name, with the conditions that it was scored under."""
         settings = self.eval.plain(exclude=_UNSHOWN, exclude_defaults=True) if self.name == self.model else {}
         limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         limit |= {f"test {key}": value for key, value in self.eval.test_env_kwargs.items()}
-        conditions = self.env_kwargs | limit | {f"eval.{key}": value for key, value in settings.items()}
+        trained = {f"env.kwargs.{key}": key for key in self.eval.test_env_kwargs if key in self.env_kwargs}
+        periods = {}  # where the test has a kwarg of its own, the heading says which value was used for what
+        for setting, key in trained.items():
+            values = [config.settings.get(setting) for config in self.configs]
+            if values[0] is not None and values.count(values[0]) == len(values):
+                periods[f"training {key}"] = values[0]
+            periods[f"validation {key}"] = self.env_kwargs[key]
+        conditions = {key: value for key, value in self.env_kwargs.items() if key not in trained.values()} | periods
+        conditions |= limit | {f"eval.{key}": value for key, value in settings.items()}
         text = ", ".join(f"{key}={value}" for key, value in conditions.items())
         return f"{self.name} ({text})" if text else self.name
 

@@ -37,7 +37,7 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         title=", ".join(folder.name for folder in selections),
         selection=selection,
         overall=verdict.overall(selection),
-        sections=[_section(task, home, colours) for task in selection.tasks],
+        sections=[_section(task, home, colours) | {"legend": own} for task, own in tables.with_legends(selection)],
         searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
         across_tasks=tables.across_tasks(selection),
         tables=tables,
@@ -79,6 +79,7 @@ def _section(task: TaskSelection, home: Path, colours: Mapping[str, str]) -> dic
         "colour": colour,
         "baseline_lines": charts.baselines(task),
         "losses": list(tables.hardest_scenarios(task, _SCENARIOS_LISTED)),
+        "paragraphs": verdict.paragraphs(task),
         "winner": verdict.best_agent(task),
         "plots": [_plots(task, first, by_job, home, colours) for first in range(0, len(task.configs), _IN_A_PLOT)],
     }
@@ -96,7 +97,11 @@ def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
     for rival in (each for each in rivals[:1] if each.gap_interval and each.mean != leader.mean):
         sure = "could be chance" if rival.tied_with_leader else "more than chance explains"
         detail = f"{sure} (interval {verdict.span(rival.gap_interval)})"
-        yield "The leading config minus the next", verdict.number(leader.mean - rival.mean), detail
+        yield (
+            f"The mean of {leader.label} minus that of {rival.label}",
+            verdict.number(leader.mean - rival.mean),
+            detail,
+        )
     for each in task.games:
         yield f"Wins against {each.name}", verdict.percent(each.shares["wins"]), f"of {each.games:,} test games"
     for baseline in task.baselines:

@@ -47,4 +47,4 @@ def _play(agents: list[Candidate], split: Split, episodes: int, cache: ScoreCach
 def in_words(match: Match) -> str:
     scores = f"{number(match.winner_mean)} against {number(match.champion_mean)}"
     spread = f" (95% interval of the difference {span(match.interval)})" if match.interval else ""
-    return f"the winner scores {scores} on the same {counted(match.episodes, f'{match.split} episode')}{spread}"
+    return f"the best agent scores {scores} on the same {counted(match.episodes, f'{match.split} episode')}{spread}"

@@ -13,7 +13,7 @@ from pipeline.evaluation.score_cache import Candidate, Evaluate, Scores
 from pipeline.records import Failure, Job
 from pipeline.spec import JobSpec, Task, flattened
 from pipeline.storage import store
-from pipeline.usercode import is_edited
+from pipeline.usercode import is_edited, split
 
 _VERSION_DIGITS = 6
 
@@ -23,7 +23,7 @@ class Config:
     """Runs that share a `key` differ in their seed alone. `settings` are flat, and make a label if it has none.
 
     `code` has the version of each of the user's files that the settings name, apart from the env's own reference.
-    `edited` has those files that have changed since.
+    `edited` has those of its files that have changed since. `given` has the keys that the user set, if that is known.
     """
 
     key: str
@@ -31,17 +31,21 @@ class Config:
     label: str | None = None
     code: Mapping[str, str] = field(default_factory=dict)
     edited: tuple[str, ...] = ()
+    given: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, spec: JobSpec, labels: Mapping[str, str] | None = None) -> "Config":
         key, settings = spec.config_key, flattened({"preset": spec.preset, **spec.config()})
-        named = json.dumps(settings | {"env.id": None})
-        files = {
-            Path(file.path).name: file for reference, file in spec.sources.items() if json.dumps(reference) in named
-        }
-        code = {name: file.digest[:_VERSION_DIGITS] for name, file in files.items()}
-        edited = tuple(name for name, file in files.items() if is_edited(file))
-        return cls(key, settings, (labels or {}).get(key) or spec.label, code, edited)
+        named, names = json.dumps(settings | {"env.id": None}), {each: split(each)[0] for each in spec.sources}
+        used = (each for each in spec.sources if json.dumps(each) in named)
+        code = {names[each]: spec.sources[each].digest[:_VERSION_DIGITS] for each in used}
+        edited = tuple(names[each] for each, file in spec.sources.items() if is_edited(file))
+        return cls(key, settings, (labels or {}).get(key) or spec.label, code, edited, spec.given)
+
+    def is_given(self, key: str) -> bool:
+        """Whether the setting may be the user's own choice, as opposed to a default or a preset's value."""
+        is_presets = key.startswith(("algo.", "env.", "selfplay.", "train.total_timesteps"))
+        return self.given is None or not is_presets or ".".join(key.split(".")[:2]) in self.given
 
 
 @dataclass(frozen=True)

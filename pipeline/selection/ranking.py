@@ -12,7 +12,7 @@ from pipeline.selection.statistics.sequential import FIRST_LOOK, alpha_per_look
 from pipeline.selection.statistics.significance import Comparison, compare_with_leader
 from pipeline.spec import CompareSpec
 
-LEFT_OUT = "is left out of the overall score"
+LEFT_OUT = "is left out of the "  # earlier releases went on with "IQM"
 _ONE_LOOK = CompareSpec()
 
 
@@ -150,7 +150,7 @@ def across_tasks(
         scaling = [c for c in task.configs if any(keys[task.model] == c.key for keys in complete)] or task.configs
         top = sign * max(sign * score for config in scaling for score in config.scores)
         if floor is None or sign * top <= sign * floor:
-            notes.append(f"{task.name} {LEFT_OUT}, since no run on it beat random play.")
+            notes.append(f"{task.name} {LEFT_OUT}overall score, since no run on it beat random play.")
         else:
             scaled[task.model] = {c.key: sample_of(c, task.episode_clusters).scaled(floor, top) for c in task.configs}
     if len(scaled) < 2:

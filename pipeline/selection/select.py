@@ -15,7 +15,7 @@ from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.contest import draw_opponents
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.games import tournament
-from pipeline.selection.ranking import Run, across_tasks, rank_configs
+from pipeline.selection.ranking import LEFT_OUT, Run, across_tasks, rank_configs
 from pipeline.selection.replay import why_unreliable
 from pipeline.selection.statistics import repeats
 from pipeline.selection.wording import notes as notes_on
@@ -51,6 +51,8 @@ def select(
     if earlier and not selections:
         raise _would_lose(earlier[0], failed[-1].error if failed else "it has no checkpoint left.")
     aggregates, left_out = across_tasks(selections)
+    unscored = groups.keys() - {task.name for task in selections} if len(groups) > 1 and selections else ()
+    left_out += [f"{name} {LEFT_OUT}results, since none of its jobs could be scored." for name in sorted(unscored)]
     current = {labels[entry.config.key] for entry in entries if not entry.config.edited}
     edits = list(notes_on.edited_code([entry.config for entry in entries]))
     return Selection(

@@ -24,7 +24,7 @@ class Traits:
     takes_central_critic: bool = False
     exported_as: str | None = None  # for one of ours, SB3's algorithm with the same actor
     updates_per_step: int | None = None  # the gradient steps for each env step, if its paper depends on that ratio
-    base: str | None = None  # its own name or its parent's, which is the key to presets and search spaces
+    base: str | None = None  # its own name or, for a user's class, that of its parent
     is_users: bool = False
 
     @property

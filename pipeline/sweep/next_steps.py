@@ -11,7 +11,7 @@ from pipeline.console.terminal import command_line
 from pipeline.errors import PipelineError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, deferred
-from pipeline.records import Job, Selection, SweepRecord, TaskSelection, outcome_of
+from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.report.page import REPORT
 from pipeline.search.outcome import BEST
 from pipeline.selection.wording.verdict import ENOUGH_SEEDS, lacks_seeds
@@ -45,7 +45,7 @@ def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
         yield from _uses(
             folder, task, shown(folder if len(selection.tasks) == 1 else folder / task.best.agent), address
         )
-    yield "Look at the learning curves in MLflow", ["ui", shown(folder)]
+    yield "Browse every run's curves and files in MLflow's web page", ["ui", shown(folder)]
     if (size := sum(size_of(Job(each).final_state_file) for each in folder.glob("jobs/*"))) > _BYTES_TO_MENTION:
         yield f"Free {decimal(size)}, if you will not train these jobs for longer", ["clean", shown(folder), "--yes"]
 
@@ -55,20 +55,29 @@ def _more_training(folder: Path, tasks: Sequence[TaskSelection]) -> Iterator[_St
     jobs, configs = [Job(folder / "jobs" / name) for name in record.jobs], [c for task in tasks for c in task.configs]
     if not jobs:  # evaluate trains nothing
         return
-    is_undecided = any(lacks_seeds(task) and outcome_of(task.configs) != "clear_winner" for task in tasks)
-    can_add = not (record.compare.max_seeds or jobs[0].spec.extended_from or "${seed}" in repr(record.command))
-    if is_undecided and can_add:
+    commands = repr([record.command, record.earlier_commands])
+    can_add = not (record.compare.max_seeds or jobs[0].spec.extended_from or "${seed}" in commands)
+    if can_add and any(map(lacks_seeds, tasks)):
         missing = ENOUGH_SEEDS - min(len(config.seeds) for config in configs)
         first = 1 + max(seed or 0 for config in configs for seed in config.seeds)
         seeds = ",".join(map(str, range(first, first + missing)))
-        yield "Add seeds, for a firmer comparison of the configs", ["resume", shown(folder), f"seed={seeds}"]
-    task, winner = tasks[0], Job(folder / "jobs" / tasks[0].best.job)
-    *earlier, last = [task.eval.sign * score for _, score in winner.validation_curve] or [0]
-    can_extend = winner.final_state_file.exists() and winner.result and not winner.result.stopped_by
-    if len(tasks) == 1 and can_extend and earlier and last > max(earlier):
-        source = folder if winner.name in task.configs[0].jobs else winner.folder
-        words = ["extend", shown(source), f"train.total_timesteps={2 * winner.spec.train.total_timesteps}"]
-        yield "Train for longer, since the best agent's run was still improving at its end", words
+        yield (
+            f"If you need to know which config is better, add seeds: {ENOUGH_SEEDS} each are the least",
+            ["resume", shown(folder), f"seed={seeds}"],
+        )
+    for task in tasks:
+        winner, where = Job(folder / "jobs" / task.best.job), f" on {task.name}" * (len(tasks) > 1)
+        *earlier, last = [task.eval.sign * score for _, score in winner.validation_curve] or [0]
+        if _can_extend(winner) and earlier and last > max(earlier):
+            leading = [Job(folder / "jobs" / name) for name in task.configs[0].jobs]
+            source = folder if not where and winner in leading and all(map(_can_extend, leading)) else winner.folder
+            words = ["extend", shown(source), f"train.total_timesteps={2 * winner.spec.train.total_timesteps}"]
+            yield f"Train for longer, since the best agent's run{where} was still improving at its end", words
+            return
+
+
+def _can_extend(job: Job) -> bool:
+    return job.final_state_file.exists() and bool(job.result and not job.result.stopped_by)
 
 
 def _uses(folder: Path, task: TaskSelection, agent: str, address: str) -> Iterator[_Step]:
@@ -80,13 +89,11 @@ def _uses(folder: Path, task: TaskSelection, agent: str, address: str) -> Iterat
     fits_sb3 = not any(
         own.adds_masks or own.action_space["type"] in ("Dict", "Tuple") for own in manifest.policies.values()
     )
-    if fits_sb3 and not task.games:
-        yield (
-            "Export the best agent for plain Stable-Baselines3",
-            ["export", agent, "--format", "sb3", "--out", "winner"],
-        )
-    elif find_spec("onnxruntime"):
-        yield "Export the best agent as an ONNX file", ["export", agent, "--format", "onnx", "--out", "winner"]
+    export = ["export", agent, "--out", "winner", "--format"]
+    if find_spec("onnxruntime"):
+        yield "Export the best agent as an ONNX file, which runs without this package", [*export, "onnx"]
+    elif fits_sb3 and not task.games:
+        yield "Export the best agent for the Stable-Baselines3 library", [*export, "sb3"]
 
 
 def _can_record_video(env_id: str, code: UserCode, address: str) -> bool:

@@ -92,7 +92,7 @@ class _Contest:
         if version is None and not self._only_looks:
             decision = _Decision("decided_before")
         elif version and (version == before or (registration.is_ranked and not self._asks_again(registration))):
-            decision = _Decision("decided_before", "the winner was compared before, so the alias stays as it was set")
+            decision = _Decision("decided_before", "it was compared before, so the alias stays as it was set")
         else:
             decision = self._decide(champion)
         promoted = decision.reason in _PROMOTES and not self._only_looks
@@ -125,9 +125,9 @@ class _Contest:
         if champion is None:
             return _Decision("first", f"the model had no {CHAMPION}")
         if random and random.outcome == "worse":
-            return _Decision("worse_than_random", "the winner is worse than random play")
+            return _Decision("worse_than_random", "the best agent is worse than random play")
         if self._task.best.unreliable and not champion.is_unreliable:
-            return _Decision("unreliable", "the winner's score is unreliable")
+            return _Decision("unreliable", "the best agent's score is unreliable")
         if champion.is_overwritten:
             return _Decision("champion_unusable", f"the files of version {champion.version} had been overwritten")
         if champion.validation_mean is None and not tracking.model:
@@ -175,11 +175,11 @@ class _Contest:
         if self._only_looks and decision.reason != "decided_before":
             fix = "To register it, repeat the command with tracking.register=true."
             effect = f"{'would' if takes_it else 'would not'} become the {CHAMPION} of {name}"
-            return f"nothing was registered, since tracking.register is false. The winner {effect}: {why}. {fix}"
+            return f"nothing was registered, since tracking.register is false. The best agent {effect}: {why}. {fix}"
         if version is None:
-            return f"the winner was registered as {name} before, and has since been deleted or renamed."
+            return f"the best agent was registered as {name} before, and has since been deleted or renamed."
         if takes_it or version == before:
             replaced = f" It replaces version {before}: {why}." if takes_it and before else ""
-            return f"the winner is models:/{name}@{CHAMPION} (version {version}).{replaced}"
+            return f"the best agent is models:/{name}@{CHAMPION} (version {version}).{replaced}"
         holder = f"The {CHAMPION} is still version {before}" if before else f"The model has no {CHAMPION}"
-        return f"the winner is models:/{name}/{version}. {holder}: {why}."
+        return f"the best agent is models:/{name}/{version}. {holder}: {why}."

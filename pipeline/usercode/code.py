@@ -109,9 +109,12 @@ def folder_after_import(reference: str) -> str | None:
 
 
 def is_edited(source: Source) -> bool:
-    """Whether the file, or one that it imports, now has other content. A file that has gone does not count."""
-    files = ((Path(each.path), each.sha256) for each in (source, *source.imports.values()))
-    return any(path.is_file() and sha256(path.read_bytes()) != then for path, then in files)
+    """Whether the file, or one that it imports, now has other content. One that cannot be read does not count."""
+    for each in (source, *source.imports.values()):
+        with suppress(OSError):
+            if sha256(Path(each.path).read_bytes()) != each.sha256:
+                return True
+    return False
 
 
 def kept_name(source: Source) -> str:

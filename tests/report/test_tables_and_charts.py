@@ -47,7 +47,7 @@ def test_a_leaderboard_has_and_explains_only_the_columns_that_say_something():
     first, second = (task := ranked(a=[5, 6], b=[1, 3])).configs
     configs = first.replace(curve_mean=4, steps_to_reach=1000), second.replace(curve_mean=1)
     task = task.replace(configs=configs, threshold=5)
-    assert column(tables.leaderboard(task), "steps to 5") == ["1,000", "not all seeds"]
+    assert column(tables.leaderboard(task), "steps to 5") == ["1,000", "not reached by all"]
     explained = [sentence.split('"')[1] for sentence in tables.leaderboard_legend(task)]
     assert explained == ["test score", "95% interval", "p", "checkpoint average", "steps to 5"]
 

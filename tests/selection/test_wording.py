@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from pipeline.records import Aggregate, Basis, Selection
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
 from pipeline.selection.wording.labels import config_labels, method_labels
-from pipeline.selection.wording.verdict import number, verdict
+from pipeline.selection.wording.verdict import number, overall, verdict
+from tests.support.scores import result_of, run_of
 
 
 def config(key, **settings):
@@ -60,6 +62,7 @@ def test_numbers_are_brief(value, text):
             {"algo.use_sde": False, "train.engine": "fused"},
             ["use_sde=true", "use_sde=false"],
         ),
+        ({"algo.net_arch": [8]}, {"algo.net_arch.pi": [4]}, ["net_arch=[8]", 'net_arch={"pi":[4]}']),
         ({"train.engine": "sb3"}, {"train.engine": "fused"}, ["engine=sb3", "engine=fused"]),
     ],
 )
@@ -80,3 +83,23 @@ def test_a_method_has_one_label_on_every_task_and_another_for_each_version_of_it
 def test_a_gap_that_chance_could_explain_is_not_called_a_tie():
     assert verdict(ranked(a=[5, 9], b=[4, 8])).endswith("but chance could explain its lead over b (6).")
     assert verdict(ranked(a=[5, 9], b=[9, 5])).endswith("a has a test mean of 7 over 2 seeds, and so does b.")
+
+
+def test_a_method_is_what_the_user_set_and_not_what_each_envs_preset_did():
+    def variant(key, gamma, *given):
+        return replace(config(key, **{"algo.gamma": gamma}), given=given)
+
+    own = "algo.gamma"
+    tasks = [[variant("a", 0.98), variant("b", 0.5, own)], [variant("c", 0.99), variant("d", 0.5, own)]]
+    assert method_labels(tasks) == {"a": "ppo", "b": "ppo gamma=0.5", "c": "ppo", "d": "ppo gamma=0.5"}
+    assert method_labels([[variant("b", 0.5, own)], [variant("c", 0.99)]]) == {"b": "ppo gamma=0.5", "c": "ppo"}
+
+
+@pytest.mark.parametrize(("width", "words"), [(0, "the lead may be luck"), (0.1, "is clear"), (0.3, "is not clear")])
+def test_a_suites_lead_is_clear_only_by_intervals_that_have_a_width(width, words):
+    basis = Basis(task="", procedure="", data={}, reported="")
+    tasks = [result_of([run_of("a", 0, 1.0)]).replace(name=name, basis=basis) for name in "xyz"]
+    scores = [Aggregate(label=k, iqm=v, interval=(v - width, v + width)) for k, v in (("a", 1), ("b", 0.5))]
+    note = "z is left out of the IQM, since no run on it beat a random policy."
+    text = overall(Selection(tasks=tasks, failed=(), across_tasks=scores, notes=(note,)))
+    assert text.startswith("Over 2 tasks, a has") and text.endswith(f"{words}. {note}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from tests.support.envs import Guess, Steady
+from tests.support.envs import Faulty, Guess, Steady
 
 CLOSE_CALLS = "tests.support.close_calls"
 
@@ -94,6 +94,13 @@ class Easy(Steady):
 
 class Easier(Easy):
     pass
+
+
+class Tiring(Faulty):
+    """Passes the check, and then fails in training."""
+
+    def __init__(self):
+        super().__init__("raise", after=1010)
 
 
 UP, DOWN = (f"[{CLOSE_CALLS}:{name}]" for name in ("Rewarding", "RewardingZero"))

@@ -24,3 +24,10 @@ def test_each_version_has_an_overall_score_of_its_own_and_the_current_one_is_mar
     marked = {each.label: each.is_current for each in sweep.selection.across_tasks}
     assert marked == {f"method.py:Mine {current}": True, f"method.py:Mine {earlier}": False}
     assert f"The current version is {current}." in runner.last.out
+
+
+def test_a_suite_names_an_env_on_which_every_job_failed(runner):
+    runner.sweep(
+        "algo=a2c", f"env.id={ENVS[0]},tests.support.close_calls:Tiring", "train.total_timesteps=1024", expect=1
+    )
+    assert "Tiring is left out of the results" in runner.last.out

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pipeline.selection.entries import Config
@@ -34,7 +34,7 @@ def config_labels(configs: Iterable[Config]) -> dict[str, str]:
 def method_labels(tasks: Iterable[Iterable[Config]]) -> dict[str, str]:
     """Returns a label for each config key, given each task's configs. Configs with the same label are one method.
 
-    A label has the algorithm, and the settings that differ among that algorithm's configs on some task. So it leaves
+    A label has the algorithm, and the settings that differ among that algorithm's configs. On several tasks it leaves
     out what a preset sets for each env. It ends with the version of each of the user's files that has changed.
     """
     by_label = (sorted(own, key=lambda config: bool(config.label)) for own in tasks)  # some seeds may have none
@@ -43,8 +43,8 @@ def method_labels(tasks: Iterable[Iterable[Config]]) -> dict[str, str]:
     for algo in dict.fromkeys(config.settings["algo.name"] for own in groups for config in own):
         rivals = [[config for config in own if config.settings["algo.name"] == algo] for own in groups]
         everyone = [config for own in rivals for config in own]
-        keys = list(dict.fromkeys(key for own in rivals for key in _distinguishing_keys(own)))
-        words = [_words(key, everyone, keys) for key in keys]
+        keys = list(dict.fromkeys([*(k for own in rivals for k in _distinguishing_keys(own)), *_uneven_keys(rivals)]))
+        words = [_words(key, everyone, keys, only_given=sum(map(bool, rivals)) > 1) for key in keys]
         versions = Counter(file for file, _ in {pair for config in everyone for pair in config.code.items()})
         for index, config in enumerate(everyone):
             code = [f"{file}@{version}" for file, version in config.code.items() if versions[file] > 1]
@@ -64,8 +64,9 @@ def _distinct(names: dict[str, str], separator: str) -> dict[str, str]:
 
 
 def _setting(config: Config, key: str) -> Any:
-    """A group of settings that is in use, such as `env.normalize`, counts as true."""
-    return config.settings.get(key, any(each.startswith(f"{key}.") for each in config.settings) or None)
+    """Returns a setting's value. That of a group is a map, but `env.normalize` is a switch, and is true if in use."""
+    group = {each.removeprefix(f"{key}."): own for each, own in config.settings.items() if each.startswith(f"{key}.")}
+    return config.settings.get(key, (key == "env.normalize" or group) if group else None)
 
 
 def _distinguishing_keys(configs: Sequence[Config]) -> list[str]:
@@ -89,7 +90,18 @@ def _distinguishing_keys(configs: Sequence[Config]) -> list[str]:
     return chosen
 
 
-def _words(key: str, configs: Sequence[Config], keys: Sequence[str]) -> list[str]:
+def _uneven_keys(tasks: Sequence[Sequence[Config]]) -> Iterator[str]:
+    """Yields the algorithm's arguments to which the user gave other values on one task than on another."""
+    known = [own for own in tasks if own and all(config.given is not None for config in own)]
+    for key in dict.fromkeys(k for own in known for config in own for k in config.settings if k.startswith("algo.")):
+        if (
+            key != "algo.name"
+            and len({frozenset(c.is_given(key) and repr(c.settings.get(key)) for c in own) for own in known}) > 1
+        ):
+            yield key
+
+
+def _words(key: str, configs: Sequence[Config], keys: Sequence[str], only_given: bool) -> list[str]:
     """Returns `name=value` for each config, with the key and the value as short as leaves no doubt."""
     last = key.rpartition(".")[2]
     name = last if sum(each.rpartition(".")[2] == last for each in keys) == 1 else key
@@ -101,6 +113,7 @@ def _words(key: str, configs: Sequence[Config], keys: Sequence[str]) -> list[str
         text if is_clear and isinstance(own, list | tuple) else own for own, text in zip(values, short, strict=True)
     ]
     is_set = [key in config.settings or value is not None for config, value in zip(configs, values, strict=True)]
+    is_set = [has_it and (c.is_given(key) or not only_given) for c, has_it in zip(configs, is_set, strict=True)]
     return [f"{name}={value_text(value)}" if has_it else "" for value, has_it in zip(shown, is_set, strict=True)]
 
 

@@ -63,6 +63,8 @@ def edited_code(configs: Sequence[Config]) -> Iterator[str]:
     for file in dict.fromkeys(file for config in configs for file in config.code):
         versions = {config.code[file]: file not in config.edited for config in configs if file in config.code}
         if len(versions) > 1:
-            current = [f"The current version is {file}@{each}." for each, is_current in versions.items() if is_current]
-            now = current[0] if len(current) == 1 else "It has been edited again since, so no version is current."
-            yield f"{file} changed between jobs, so its {len(versions)} versions are ranked apart. {now}"
+            yield f"{file} changed between jobs, so its {len(versions)} versions are ranked apart."
+            if len(current := [each for each, is_current in versions.items() if is_current]) == 1:
+                yield f"The current version is {file}@{current[0]}."
+            elif not current:
+                yield f"{file} has been edited again since, so none of those versions is current."

@@ -6,23 +6,25 @@ from collections.abc import Iterator, Mapping
 from pipeline.records import BaselineScore, Best, ConfigScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
-from pipeline.selection.wording.verdict import counted, number, percent, span
+from pipeline.selection.wording.verdict import counted, info_name, number, percent, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 ACROSS_TASKS_LEGEND = (
-    "On each task, scores are scaled so that random play is 0 and the best run is 1. The overall score is the mean "
-    "of the middle half of a config's scaled scores, which is known as the interquartile mean (IQM)."
+    "On each task, scores are scaled so that random play is 0 and the best run is 1. The overall score is the mean of "
+    "a config's scaled scores without their best and worst quarters (the interquartile mean, or IQM), so it hides "
+    "rare bad runs. A seed has failed if its run ended with an error; each task's seeds are counted."
 )
 TOURNAMENT_LEGEND = (
     "The ratings average 0, and a lead of 400 means odds of ten to one. A percentage is the row's share of the points "
     "against that rival: a draw is a half, and a smaller win counts for less where the stakes vary."
 )
 _MEANINGS = {  # by a pattern for the name of a leaderboard's column
-    "test score": "is the mean of a config's seeds (its training runs), on episodes not used to choose any agent",
-    ".* interval": "is the range in which the config's true mean probably lies",
-    "p": "is how often luck alone would give a gap to #1 as large as this one",
-    "checkpoint average": "is the mean score of the agents saved during training, so it favours quick learners",
-    "steps to .*": "is how long the seeds trained, on average, before they first reached that score",
+    "test score": "is the mean of a config's seeds (its training runs), each at its best saved agent, on new episodes",
+    ".* interval": "is where the config's true mean probably lies. With few seeds it can reach past any possible score",
+    "p": "is how often luck alone would give so large a gap to #1. A gap is clear if p is below 0.05",
+    "checkpoint average": "is the mean score of all the agents saved in training, so it favours quick, steady learners",
+    "steps to .*": "is how long the seeds trained, on average, until they first reached that score. The score is "
+    "train.stop_at, or else 95% of the way from the worst saved agent to the best config's peak",
 }
 
 
@@ -50,7 +52,9 @@ def leaderboard(task: TaskSelection) -> Rows:
     if len({c.curve_mean for c in configs}) > 1:
         columns["checkpoint average"] = ["" if c.curve_mean is None else number(c.curve_mean) for c in configs]
     if task.threshold is not None and len(set(reached := [c.steps_to_reach for c in configs])) > 1:
-        columns[f"steps to {number(task.threshold)}"] = ["not all seeds" if n is None else f"{n:,}" for n in reached]
+        columns[f"steps to {number(task.threshold)}"] = [
+            "not reached by all" if n is None else f"{n:,}" for n in reached
+        ]
     return _rows(columns)
 
 
@@ -60,6 +64,14 @@ def leaderboard_legend(task: TaskSelection) -> list[str]:
     return [
         f'"{name}" {text}.' for name in header for pattern, text in _MEANINGS.items() if re.fullmatch(pattern, name)
     ]
+
+
+def with_legends(selection: Selection) -> Iterator[tuple[TaskSelection, list[str]]]:
+    """Yields each task with the sentences on those columns that no earlier task's leaderboard had."""
+    explained = set[str]()
+    for task in selection.tasks:
+        explained.update(legend := [each for each in leaderboard_legend(task) if each not in explained])
+        yield task, legend
 
 
 def _standing(config: ConfigScore, leader: ConfigScore) -> str:
@@ -116,10 +128,12 @@ def baselines(task: TaskSelection) -> Rows:
         "test score": [number(each.test_mean) for each in players],
         "the agent wins": ["", *(wins(task, each.name) for each in task.baselines)],
         "agent minus baseline": ["", *(number(each.difference) for each in task.baselines)],
-        "95% interval": ["", *(span(each.interval) for each in task.baselines)],
+        "95% interval of that": ["", *(span(each.interval) for each in task.baselines)],
     }
     for key in dict.fromkeys(key for each in players for key in each.test_info):
-        columns[f"mean {key}"] = [number(each.test_info[key]) if key in each.test_info else "" for each in players]
+        columns[f"mean {info_name(key)}"] = [
+            number(each.test_info[key]) if key in each.test_info else "" for each in players
+        ]
     return _rows(columns)
 
 

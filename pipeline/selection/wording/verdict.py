@@ -91,19 +91,22 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
 
 
 def overall(selection: Selection) -> str:
-    """Says which config leads over all the tasks, and which tasks were left out. It is empty for a single task."""
-    if len(tasks := selection.tasks) < 2:
-        return ""
-    left_out = [note for note in selection.notes if LEFT_OUT in note]
+    """Says which config leads over all the tasks, and which tasks were left out."""
+    tasks, left_out = selection.tasks, [note for note in selection.notes if LEFT_OUT in note]
+    if len(tasks) < 2:
+        return " ".join(left_out)
     if not selection.across_tasks:
         return " ".join([f"The {len(tasks)} tasks are ranked one by one, and there is no overall score.", *left_out])
-    (leader, *rivals), counted_tasks = selection.across_tasks, f"{len(tasks) - len(left_out)} tasks"
+    included = [task for task in tasks if not any(note.startswith(f"{task.name} {LEFT_OUT}") for note in left_out)]
+    (leader, *rivals), counted_tasks = selection.across_tasks, f"{len(included)} tasks"
     score = f"{leader.iqm:.2f}, where 0 is random play and 1 is the best run on each task"
     if not rivals:
         return " ".join([f"Over {counted_tasks}, {leader.label} has an overall score of {score}.", *left_out])
     second, (ours, theirs) = rivals[0], (leader.interval, rivals[0].interval)
-    if not (ours and theirs):
-        doubt = "but with a single seed the lead may be luck"
+    if not (ours and theirs) or (ours[0] == ours[1] and theirs[0] == theirs[1]):
+        doubt = "but these seeds show nothing of how much the scores vary, so the lead may be luck"
+    elif not all(task.basis for task in tasks):
+        doubt = "but an earlier release stored intervals that are too narrow. Resume the sweep to judge the lead"
     elif all(each.interval and each.interval[1] < ours[0] for each in rivals):
         doubt = "and no other config's interval reaches the leader's, so the lead is clear"
     else:
@@ -146,7 +149,7 @@ def _against_baselines(task: TaskSelection) -> Iterator[str]:
         else:
             verb = "beats" if each.outcome == "better" else "is worse than"
             yield f"The best agent {verb} {each.name} by {number(abs(each.difference))} ({spread})."
-            yield f"{each.name} scores {number(each.test_mean)}."
+            yield f"That baseline scores {number(each.test_mean)}."
         if len(task.scenarios) > 1 and each.difference:
             wins = sum(task.eval.sign * (own.score - own.baselines[each.name]) > 0 for own in task.scenarios)
             what = "scenarios" if task.eval.scenarios_of("test") else "episodes"
@@ -163,6 +166,11 @@ def _measure(settings: EvalSpec) -> Iterator[str]:
         yield f"A score is {what} an episode, and {'higher' if settings.direction == 'max' else 'lower'} is better."
 
 
+def info_name(key: str) -> str:
+    """Where `eval.metric` is the score, the return is reported beside it, and must not be mistaken for it."""
+    return "sum of the env's rewards" if key == "return" else key
+
+
 def best_agent(task: TaskSelection) -> str:
     """Says which agent has won, and how good it is."""
     best = task.best
@@ -174,7 +182,7 @@ def best_agent(task: TaskSelection) -> str:
         for key, value in best.test_info.items()
         if key in names and (key == names[key] or not is_lone)
     }
-    extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
+    extras = "".join(f" Mean {info_name(name)}: {number(value)}." for name, value in shown.items())
     episodes = counted(task.eval.test_episodes, "test episode")
     if scenarios := task.eval.scenarios_of("test"):
         each = f", {task.eval.repeats} times each" if task.eval.repeats > 1 else ""
@@ -187,7 +195,7 @@ def best_agent(task: TaskSelection) -> str:
     return (
         f"Best agent: {who}, after {best.step:,} steps. It scores {number(best.test_mean)} on average "
         f"over {episodes}{f' ({joined})' if (joined := ', '.join(spread)) else ''}."
-        f"{' That score is unreliable: see the warning.' if best.unreliable else ''}{floor}{extras}"
+        f"{' That score is unreliable: see the warning.' if best.unreliable else ''}{extras}{floor}"
     )
 
 
@@ -203,9 +211,9 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Warning: the scores are unreliable: {best.unreliable}"
     if best.job not in configs[0].jobs and not task.tournament:
         why = "The best agent is the best single run, whereas configs are ranked by the mean of all their runs"
-        yield f"{why}. Use that agent as it is, and start from {configs[0].label} if you train again."
+        yield f"{why}. That is why the best agent is not from the config that is listed first."
     if lacks_seeds(task):
-        yield f"With fewer than {ENOUGH_SEEDS} seeds for each config, this comparison is exploratory. {_advice(task)}"
+        yield f"With fewer than {ENOUGH_SEEDS} seeds each, the configs' order is only a first hint. {_advice(task)}"
     elif (rival := _closest_tie(task)) and _lacks_episodes(task, rival):
         yield _advice(task)
     if len(configs) > 1 and settings.test_episodes == 1:
@@ -246,7 +254,7 @@ def _lacks_episodes(task: TaskSelection, rival: ConfigScore) -> bool:
 def _advice(task: TaskSelection) -> str:
     """Says what would tell the leader from the first config that is tied with it."""
     if (rival := _closest_tie(task)) is None:
-        return f"Run {ENOUGH_SEEDS} or more to confirm it."
+        return f"Train {ENOUGH_SEEDS} seeds or more to confirm it."
     leader, clusters = task.configs[0], task.episode_clusters
     if _lacks_episodes(task, rival):
         fix = "Add test scenarios." if task.eval.scenarios_of("test") else "Raise eval.test_episodes."

@@ -10,14 +10,15 @@ from pipeline.spec import JobSpec, SweepSpec
 
 def with_labels(specs: Sequence[JobSpec], sweep: SweepSpec) -> list[JobSpec]:
     """Returns the specs, each with its config's label. That may come from a job in the sweep that they join."""
-    labels, configs = dict[str, str](), dict[tuple[str, str], str]()
+    labels, configs = dict[str, str](), dict[tuple[str, ...], str]()
     for spec in (*_staying(specs, sweep), *specs):
         if label := spec.label:
             key = spec.config_key
             if (other := labels.setdefault(key, label)) != label:
                 fix = "A label changes no setting. Give each config one label, which is the same for all its seeds."
                 raise InputError.of("label", f"{other!r} and {label!r} name the same config in this sweep. {fix}")
-            if configs.setdefault((label, spec.task.key), key) != key:
+            versions = sorted(source.digest for source in spec.sources.values())  # a label shows which it has
+            if configs.setdefault((label, spec.task.key, *versions), key) != key:
                 fix = "Give each its own, as in 'label=lr-${algo.learning_rate}', or set label=null."
                 raise InputError.of("label", f"{label!r} names two different configs on {spec.env.id}. {fix}")
     return [spec.replace(label=labels.get(spec.config_key)) for spec in specs] if labels else list(specs)
