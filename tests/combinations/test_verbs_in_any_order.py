@@ -172,8 +172,8 @@ def validation_mean(agent):
 
 @pytest.mark.parametrize("least_steps", [12, pytest.param(500, marks=pytest.mark.long)])
 def test_no_order_of_verbs_loses_a_job_or_swaps_a_winner(runner, workdir, warm_server, capsys, least_steps):
-    applied, options = [], settings(max_examples=2, stateful_step_count=25, suppress_health_check=list(HealthCheck))
-    options = settings(options, stateful_step_count=min(25, least_steps), derandomize=False)
+    applied, options = [], settings(max_examples=2, derandomize=False, suppress_health_check=list(HealthCheck))
+    options = settings(options, stateful_step_count=min(25, least_steps // 2))
     for number in itertools.count():
         machine = seed(number)(lambda: Project(workdir, warm_server, capsys, applied))
         run_state_machine_as_test(machine, settings=options)

@@ -112,7 +112,7 @@ def test_a_terminal_gets_live_bars(tmp_path):
     os.close(ours)
 
     assert process.wait() == 0
-    assert all(part in shown.decode() for part in ("━", "steps/s", " left", "Winner"))
+    assert all(part in shown.decode() for part in ("━", "steps/s", " left", "Best agent"))
 
 
 def test_a_reader_that_goes_away_does_not_end_the_sweep(tmp_path):

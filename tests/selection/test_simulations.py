@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import NotFinite
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult
+from pipeline.evaluation.score_cache import Candidate, EpisodeResult, RandomRequest
 from pipeline.selection.entries import Config, RunEntry
 from pipeline.selection.select import select
 from pipeline.spec import EnvSpec, EvalSpec, Task
@@ -40,9 +40,13 @@ class World:
         return select(self.entries, self.play).tasks[0]
 
 
+TRIALS = [200, pytest.param(1000, marks=pytest.mark.long)]
+
+
+@pytest.mark.parametrize("trials", TRIALS)
 @pytest.mark.parametrize(("configs", "seeds"), [(2, 3), (2, 10), (4, 3), (4, 10)])
-def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds):
-    trials, declared = 1000, 0
+def test_identical_configs_seldom_yield_a_declared_winner(configs, seeds, trials):
+    declared = 0
     for trial in range(trials):
         world = World(trial, episodes=1, max_episodes=1, test_episodes=1)
         for config in "abcd"[:configs]:
@@ -58,7 +62,10 @@ def test_a_nan_that_only_random_play_meets_is_a_failure():
     world.add_run("a", 0, [0.0])
 
     def play(requests):
-        return ((each, NotFinite("NaN at step 3") if each.at_random else own) for each, own in world.play(requests))
+        return (
+            (each, NotFinite("NaN at step 3") if isinstance(each, RandomRequest) else own)
+            for each, own in world.play(requests)
+        )
 
     assert [failure.error for failure in select(world.entries, play).failed] == ["NaN at step 3"]
 
@@ -85,9 +92,10 @@ def sixty_checkpoints(trial, spread):
     return world
 
 
-def test_the_winners_test_interval_covers_the_truth_though_its_validation_score_flatters():
-    covered, flattery = [], []
-    for trial in range(1000):
+@pytest.mark.parametrize("trials", TRIALS)
+def test_the_winners_test_interval_covers_the_truth_though_its_validation_score_flatters(trials):
+    covered, flattery, noise = [], [], (1000 / trials) ** 0.5
+    for trial in range(trials):
         world = sixty_checkpoints(trial, 0.05)
         best = world.select().best
         truth = world.truth[best.source]
@@ -95,11 +103,11 @@ def test_the_winners_test_interval_covers_the_truth_though_its_validation_score_
         flattery.append((best.validation_mean - truth, best.test_mean - truth))
     validation, test = np.mean(flattery, axis=0)
     print(f"coverage {np.mean(covered):.1%}, bias {validation:.3f} on validation and {test:.3f} on test")
-    assert 0.93 <= np.mean(covered) <= 0.97
-    assert abs(test) < 0.01 < validation
+    assert abs(np.mean(covered) - 0.95) <= 0.02 * noise
+    assert abs(test) < 0.01 * noise < validation
 
 
-@pytest.mark.parametrize("spread", [0.05, 0.1, 0.2, 0.5, 1.0])
+@pytest.mark.parametrize("spread", [0.2, *(pytest.param(each, marks=pytest.mark.long) for each in (0.05, 0.1, 0.5, 1))])
 def test_racing_spends_little_and_loses_little(spread):
     shares, regrets = [], []
     for trial in range(300):

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +17,8 @@ def evaluated(runner, *words, name="again", expect=0):
 def essence(task):
     """What does not depend on where the agents are kept."""
     candidates = [(c.job, c.step, c.validation_mean, c.episodes) for c in task.candidates]
-    return task.best.plain(exclude={"source", "ties"}), task.configs, candidates
+    configs = [config.replace(picks=[Path(pick).name for pick in config.picks]) for config in task.configs]
+    return task.best.plain(exclude={"source", "ties"}), configs, candidates
 
 
 def test_the_result_is_the_sweeps_own_whatever_the_workers_and_the_order(runner):

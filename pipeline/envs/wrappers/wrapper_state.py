@@ -61,7 +61,8 @@ def _named(env: gym.Env) -> dict[str, Any]:
 
 
 def is_ours(layer: Any) -> bool:
-    return type(layer).__module__.startswith(__name__.rpartition(".")[0])
+    """Whether the wrapper is from `pipeline.envs`, which has another name in a registered model's copy."""
+    return type(layer).__module__.startswith(__name__.rsplit(".", 2)[0])
 
 
 def learnable_state(env: gym.Env) -> State:
