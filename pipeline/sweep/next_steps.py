@@ -62,13 +62,14 @@ def _more_training(folder: Path, tasks: Sequence[TaskSelection]) -> Iterator[_St
         first = 1 + max(seed or 0 for config in configs for seed in config.seeds)
         seeds = ",".join(map(str, range(first, first + missing)))
         yield (
-            f"If you need to know which config is better, add seeds: {ENOUGH_SEEDS} each are the least",
+            "To learn which config is better, add seeds. The notes above say how many it may take",
             ["resume", shown(folder), f"seed={seeds}"],
         )
     for task in tasks:
         winner, where = Job(folder / "jobs" / task.best.job), f" on {task.name}" * (len(tasks) > 1)
         *earlier, last = [task.eval.sign * score for _, score in winner.validation_curve] or [0]
-        if _can_extend(winner) and earlier and last > max(earlier):
+        has_room = task.best.test_worst != task.best.test_mean  # one score in every episode is likely the highest
+        if _can_extend(winner) and has_room and earlier and last > max(earlier):
             leading = [Job(folder / "jobs" / name) for name in task.configs[0].jobs]
             source = folder if not where and winner in leading and all(map(_can_extend, leading)) else winner.folder
             words = ["extend", shown(source), f"train.total_timesteps={2 * winner.spec.train.total_timesteps}"]

@@ -97,5 +97,5 @@ def test_a_config_dir_adds_named_envs_and_presets(tmp_path):
 def test_keys_of_the_whole_sweep_are_kept_apart_from_the_jobs():
     result = resolved("n_jobs=3", "name=trial", "tracking.experiment=mine")
     assert (result.sweep.n_jobs, result.sweep.name, result.sweep.tracking.experiment) == (3, "trial", "mine")
-    assert result.jobs == [job()]
+    assert [each.replace(given=None) for each in result.jobs] == [job()]
     assert "takes one value" in problem("-m", "n_jobs=1,2")

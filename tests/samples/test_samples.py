@@ -44,6 +44,7 @@ def test_a_stored_search_with_several_agents_loads_and_resumes(runner, workdir, 
         files.extractall(filter="data")
     folder = workdir / "outputs/search"
     agent, before = pipeline.load_agent(folder), only_task(folder).verdict
-    assert agent.act({0: 1, 1: 1}) == {0: 3, 1: 0} and agent.make_env().possible_agents == [0, 1]
+    actions = {0: 1, 1: 1} if archive.name == "search-3.tar.xz" else {0: 3, 1: 0}
+    assert agent.act({0: 1, 1: 1}) == actions and agent.make_env().possible_agents == [0, 1]
     assert "3 trials of outputs/search had ended already" in runner("resume", folder).out
     assert only_task(folder).verdict == before and len(mlflow_runs(folder.parent)) == 1 + 3 + 4

@@ -131,4 +131,4 @@ def test_the_quicker_learner_leads_a_tie(direction):
     task = world.select()
     facts = [(c.label, sign * c.curve_mean, sign * c.final_mean, c.steps_to_reach) for c in task.configs]
     assert facts == [("early", 10, 10, 1), ("dawdler", 7, 10, 2)]  # the checkpoint at step 0 has no weight
-    assert "is listed first since it gets there sooner" in task.verdict and task.threshold == sign * 9.5
+    assert "is listed first since it learns sooner" in task.verdict and task.threshold == sign * 9.5

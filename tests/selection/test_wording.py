@@ -95,11 +95,13 @@ def test_a_method_is_what_the_user_set_and_not_what_each_envs_preset_did():
     assert method_labels([[variant("b", 0.5, own)], [variant("c", 0.99)]]) == {"b": "ppo gamma=0.5", "c": "ppo"}
 
 
-@pytest.mark.parametrize(("width", "words"), [(0, "the lead may be luck"), (0.1, "is clear"), (0.3, "is not clear")])
+@pytest.mark.parametrize(
+    ("width", "words"), [(0, "the lead may be luck"), (0.1, "is clear"), (0.3, "intervals overlap")]
+)
 def test_a_suites_lead_is_clear_only_by_intervals_that_have_a_width(width, words):
     basis = Basis(task="", procedure="", data={}, reported="")
     tasks = [result_of([run_of("a", 0, 1.0)]).replace(name=name, basis=basis) for name in "xyz"]
     scores = [Aggregate(label=k, iqm=v, interval=(v - width, v + width)) for k, v in (("a", 1), ("b", 0.5))]
     note = "z is left out of the IQM, since no run on it beat a random policy."
     text = overall(Selection(tasks=tasks, failed=(), across_tasks=scores, notes=(note,)))
-    assert text.startswith("Over 2 tasks, a has") and text.endswith(f"{words}. {note}")
+    assert text.startswith("Over 2 tasks, ") and text.endswith(f"{words}. {note}")

@@ -19,8 +19,9 @@ def resolved(*words, config_dir=None):
 
 
 def job(*words, config_dir=None):
+    """Returns the command's one job, without the record of which keys were typed."""
     (only,) = resolved(*words, config_dir=config_dir).jobs
-    return only
+    return only.replace(given=None)
 
 
 def problems(*words, config_dir=None):

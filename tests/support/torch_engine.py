@@ -103,6 +103,8 @@ def assert_trains_as_sb3(case, device, tolerance=1e-5, **train):
     )
     assert np.abs(theirs).max() > 10 * tolerance
     np.testing.assert_allclose(ours, theirs, atol=tolerance)
+    if not expected.get("train/clip_range", 1):  # at the end of a schedule, the fraction only counts rounding errors
+        del logged["train/clip_fraction"], expected["train/clip_fraction"]
     assert logged == pytest.approx(expected, rel=100 * tolerance, abs=10 * tolerance)
 
 

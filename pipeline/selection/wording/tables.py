@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pipeline.records import BaselineScore, Best, ConfigScore, ScenarioScore, Selection, TaskSelection
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
-from pipeline.selection.wording.verdict import counted, info_name, number, percent, span
+from pipeline.selection.wording.verdict import counted, number, percent, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 ACROSS_TASKS_LEGEND = (
@@ -23,8 +23,8 @@ _MEANINGS = {  # by a pattern for the name of a leaderboard's column
     ".* interval": "is where the config's true mean probably lies. With few seeds it can reach past any possible score",
     "p": "is how often luck alone would give so large a gap to #1. A gap is clear if p is below 0.05",
     "checkpoint average": "is the mean score of all the agents saved in training, so it favours quick, steady learners",
-    "steps to .*": "is how long the seeds trained, on average, until they first reached that score. The score is "
-    "train.stop_at, or else 95% of the way from the worst saved agent to the best config's peak",
+    "steps to .*": "is how long the seeds trained, on average, until they first reached that score. Unless you set "
+    "train.stop_at, it is a mark just below the best config's peak",
 }
 
 
@@ -131,9 +131,8 @@ def baselines(task: TaskSelection) -> Rows:
         "95% interval of that": ["", *(span(each.interval) for each in task.baselines)],
     }
     for key in dict.fromkeys(key for each in players for key in each.test_info):
-        columns[f"mean {info_name(key)}"] = [
-            number(each.test_info[key]) if key in each.test_info else "" for each in players
-        ]
+        name = "training reward (not the score)" if key == "return" else f"mean {key}"
+        columns[name] = [number(each.test_info[key]) if key in each.test_info else "" for each in players]
     return _rows(columns)
 
 

@@ -85,7 +85,7 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
         return ""
     if leader.steps_to_reach and second.steps_to_reach and leader.steps_to_reach < second.steps_to_reach:
         steps = f"in {leader.steps_to_reach:,} steps on average, against {second.steps_to_reach:,}"
-        return f" {leader.label} is listed first since it gets there sooner: {steps}."
+        return f" {leader.label} is listed first since it learns sooner: it nears that score {steps}."
     curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
     return f" {leader.label} is listed first as the quicker learner: its checkpoints average {curves}."
 
@@ -107,10 +107,12 @@ def overall(selection: Selection) -> str:
         doubt = "but these seeds show nothing of how much the scores vary, so the lead may be luck"
     elif not all(task.basis for task in tasks):
         doubt = "but an earlier release stored intervals that are too narrow. Resume the sweep to judge the lead"
-    elif all(each.interval and each.interval[1] < ours[0] for each in rivals):
+    elif not (overlapping := [each for each in rivals if not each.interval or each.interval[1] >= ours[0]]):
         doubt = "and no other config's interval reaches the leader's, so the lead is clear"
     else:
-        doubt = "but the intervals overlap, so the lead is not clear"
+        lead = f"Over {counted_tasks}, there is no clear winner. {leader.label} has an overall score of {score}."
+        close = f"{overlapping[0].label} has {overlapping[0].iqm:.2f}, and their intervals overlap."
+        return " ".join([lead, close, *left_out])
     lead = f"Over {counted_tasks}, {leader.label} has the best overall score: {score}."
     return " ".join([lead, f"{second.label} follows with {second.iqm:.2f}, {doubt}.", *left_out])
 
@@ -166,23 +168,19 @@ def _measure(settings: EvalSpec) -> Iterator[str]:
         yield f"A score is {what} an episode, and {'higher' if settings.direction == 'max' else 'lower'} is better."
 
 
-def info_name(key: str) -> str:
-    """Where `eval.metric` is the score, the return is reported beside it, and must not be mistaken for it."""
-    return "sum of the env's rewards" if key == "return" else key
-
-
 def best_agent(task: TaskSelection) -> str:
     """Says which agent has won, and how good it is."""
     best = task.best
     names = {key: key.replace("mean_per_agent/", "return per agent, ") for key in best.test_info}
     names = {key: name for key, name in names.items() if key.partition("/")[2] not in task.eval.opponents}
+    names.pop("return", None)  # beside a score in other units, it would be taken for that score
     is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
     shown = {
         names[key]: value
         for key, value in best.test_info.items()
         if key in names and (key == names[key] or not is_lone)
     }
-    extras = "".join(f" Mean {info_name(name)}: {number(value)}." for name, value in shown.items())
+    extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
     episodes = counted(task.eval.test_episodes, "test episode")
     if scenarios := task.eval.scenarios_of("test"):
         each = f", {task.eval.repeats} times each" if task.eval.repeats > 1 else ""
