@@ -33,7 +33,7 @@ def test_a_preset_follows_the_env_id():
 def test_a_preset_never_reaches_another_env():
     tuned, other = resolved("-m", "env.id=CartPole-v1,Blackjack-v1").jobs
     assert (tuned.preset, tuned.env.n_envs) == ("tuned/ppo.yml", 8)
-    assert other == job("env.id=Blackjack-v1", "preset=none")
+    assert other.replace(given=None) == job("env.id=Blackjack-v1", "preset=none")
 
 
 def test_the_recorded_preset_gives_the_same_job_again():
@@ -91,7 +91,7 @@ def test_a_config_dir_adds_named_envs_and_presets(tmp_path):
     write(tmp_path / "tuned/ppo.yml", "FrozenLake-v1: {gamma: 0.5}")
     lake, cartpole = resolved("-m", "env=lake,cartpole", config_dir=tmp_path).jobs
     assert (lake.env.kwargs, lake.algo.arguments["gamma"]) == ({"is_slippery": False}, 0.5)
-    assert cartpole == job()
+    assert cartpole.replace(given=None) == job()
 
 
 def test_keys_of_the_whole_sweep_are_kept_apart_from_the_jobs():
