@@ -12,6 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from pipeline.checks.needs import uses_her
+from pipeline.checks.rollout import StepCount
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.batched.atari import AtariAdapter
 from pipeline.envs.batched.row import BatchRow
@@ -125,5 +126,6 @@ def _play(envs: SeededVecEnv, is_masked: bool) -> None:
             picks = [part.argmax(1) for part in np.split(scores, np.cumsum(sizes)[:-1], axis=1)]
             actions.reshape(envs.num_envs, -1)[:, : len(sizes)] = np.transpose(picks)
         envs.step(actions)
+        StepCount.total += envs.num_envs
         if time.monotonic() > deadline:
             break

@@ -14,7 +14,7 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.roles import sides_of
 from pipeline.checks.games import opponent_problems
 from pipeline.checks.result import Findings, Probe
-from pipeline.checks.rollout import RandomRollout
+from pipeline.checks.rollout import RandomRollout, StepCount, batch_size
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.masks import random_action
 from pipeline.envs.spaces import JointSpace
@@ -66,19 +66,19 @@ class _Trials:
         settings = self._settings
         has_own_test = settings.test_env_kwargs or settings.test_scenarios
         splits: list[Split] = ["validation", "test"] if has_own_test else ["validation"]
-        if settings.opponents and (problems := in_fork(partial(self._with_envs, self._probe.env, self._opponents))):
+        if settings.opponents and (problems := _in_fork(partial(self._with_envs, self._probe.env, self._opponents))):
             yield from problems
             return
         for split in splits:
             if settings.scenarios_of(split) or settings.info_metric:
-                yield from in_fork(partial(self._with_envs, self._env(split), partial(self._split, split)))
+                yield from _in_fork(partial(self._with_envs, self._env(split), partial(self._split, split)))
         for name, reference in settings.baselines.items():
             key = f"eval.baselines.{name}"
             if is_rule(reference):
                 bare = self._env("test").replace(wrappers=())
-                yield from in_fork(partial(self._with_envs, bare, partial(self._rule, key, reference)))
+                yield from _in_fork(partial(self._with_envs, bare, partial(self._rule, key, reference)))
             elif name in agents:
-                yield from in_fork(partial(self._stored_agent, key, agents[name]))
+                yield from _in_fork(partial(self._stored_agent, key, agents[name]))
 
     def _env(self, split: Split, own: EnvSpec | None = None) -> EnvSpec:
         return self._task.env_under(own or self._probe.env, split)
@@ -176,12 +176,19 @@ class _Trials:
     ) -> None:
         deadline = time.monotonic() + (seconds or _SECONDS)
 
-        def keep_time(_: gym.Env) -> None:
+        def keep_time(env: gym.Env) -> None:
+            StepCount.total += batch_size(env) if find_statistics(env).length else 0
             if time.monotonic() > deadline:
                 raise _OutOfTime
 
         for number in range(episodes):
             run_episodes(player, envs, [Episode.of(self._settings, split, number)], keep_time)
+
+
+def _in_fork(trial: Callable[[], list[str]]) -> list[str]:
+    found, steps = in_fork(partial(StepCount.during, trial))
+    StepCount.total += steps
+    return found
 
 
 def _are_ignored(envs: EvaluationEnvs, scenarios: tuple[dict[str, Any], ...]) -> bool:
@@ -199,7 +206,7 @@ def check_evaluation(request: tuple[Probe, dict[str, Path]]) -> Findings:
     """The paths are the folders of the baselines that are stored agents, by name."""
     probe, agents = request
     os.environ.update(probe.variables)
-    found = list(_Trials(probe).run(agents))
+    found, steps = StepCount.during(lambda: list(_Trials(probe).run(agents)))
     problems = [each for each in found if isinstance(each, Problem)]
     warnings = [each for each in found if not isinstance(each, Problem)]
-    return Findings(probe.env.instances, probe.eval.order, problems=problems, warnings=warnings)
+    return Findings(probe.env.instances, probe.eval.order, problems=problems, warnings=warnings, steps=steps)

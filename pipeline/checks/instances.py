@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from pipeline.checks.result import Probe
-from pipeline.checks.rollout import RandomRollout
+from pipeline.checks.rollout import RandomRollout, StepCount
 from pipeline.checks.survey import OTHER_SEED, SEED, Survey, survey
 from pipeline.envs.closing import CLOSE_SECONDS, close_all
 from pipeline.envs.make import EnvFactory
@@ -30,8 +30,8 @@ class _Host:
         self._envs: dict[int, gym.Env] = {}
         self._rollouts: dict[int, RandomRollout] = {}
 
-    def __call__(self, method: str, *arguments: Any) -> Any:
-        return getattr(self, method)(*arguments)
+    def __call__(self, method: str, *arguments: Any) -> tuple[Any, int]:
+        return StepCount.during(lambda: getattr(self, method)(*arguments))
 
     def build(self, number: int, seed: int) -> Built:
         os.environ.update(self._probe.variables)
@@ -66,10 +66,12 @@ class Process(AbstractContextManager["Process"]):
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         try:
-            return self._child.call(method, *arguments, timeout=self.timeout)
+            answer, steps = self._child.call(method, *arguments, timeout=self.timeout)
         except NoAnswer:
             self._has_hung = True
             raise
+        StepCount.total += steps
+        return answer
 
     def __exit__(self, *_: object) -> None:
         with self._child, suppress(PipelineError):

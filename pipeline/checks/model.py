@@ -21,6 +21,7 @@ from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.result import CheckResult
+from pipeline.checks.rollout import StepCount
 from pipeline.checks.subclass import argument_problems, with_subclass
 from pipeline.engines.choice import ENGINES, choose_engine
 from pipeline.engines.torch.engine import cuda_graphs_obstacle
@@ -51,10 +52,11 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
     os.environ.update(spec.variables)
     code = UserCode(spec.sources, kept)
     run: Any = in_fork if spec.env.needs_own_process else lambda check: check()  # this process may get another config
-    found: CheckResult = run(partial(_check_config, spec, code))
+    found, steps = run(partial(StepCount.during, partial(_check_config, spec, code)))
     if found.spec.env.is_native and not found.problems:
-        return run(lambda: replace(found, problems=batch_problems(found.spec, code, found.spaces)))
-    return found
+        problems, more = run(partial(StepCount.during, partial(batch_problems, found.spec, code, found.spaces)))
+        found, steps = replace(found, problems=problems), steps + more
+    return replace(found, steps=steps)
 
 
 def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from pipeline import errors
 from pipeline.agent.preprocessing import parts_of
 from pipeline.algos.registry import names_with
-from pipeline.checks.rollout import RandomRollout
+from pipeline.checks.rollout import RandomRollout, StepCount
 from pipeline.engines.callbacks import unsupported_uses
 from pipeline.envs.actions import MixedSpace, choices, is_composite
 from pipeline.envs.mask_formats import categorical_parts
@@ -80,6 +80,7 @@ def _has_masks(env: gym.Env) -> bool | None:
                         return True
                 except RunError:
                     return True
+                StepCount.total += game.is_adapted
                 if not game.is_adapted or any(env.step(random_action(env))[2:4]):
                     break
             return False
@@ -189,6 +190,7 @@ def _reward_problems(spec: JobSpec, envs: SeededVecEnv, warnings: list[str]) -> 
         steps: list[Any] = [envs.step(np.array([envs.action_space.sample()])) for _ in range(_GOALS)]
     except Exception:  # which the probe reports
         return
+    StepCount.total += _GOALS
     goals = [np.concatenate([step[0][key] for step in steps]) for key in ("achieved_goal", "desired_goal")]
     if fault := _batch_fault(envs, goals, np.array([step[3][0] for step in steps])):
         fix = "It gets a row for each goal and must return a reward for each, as np.linalg.norm(..., axis=-1) would."

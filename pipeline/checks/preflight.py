@@ -62,7 +62,9 @@ def preflight(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | 
     results = check_each(list(map(_settled, jobs, by_job)), address, workers, kept)
     buildable = [own[0] for own, found in zip(by_job, results, strict=True) if found.has_env]
     all_failed = all(isinstance(answer, PipelineError) for answer in buildable)
-    return [_with_findings(found, own, all_failed) for found, own in zip(results, by_job, strict=True)]
+    distinct = {id(each): each for each in [*answers, *results]}.values()
+    steps = sum(each.steps for each in distinct if isinstance(each, Findings | CheckResult))
+    return [_with_findings(found, own, all_failed, steps) for found, own in zip(results, by_job, strict=True)]
 
 
 def _envs_of(spec: JobSpec) -> list[EnvSpec]:
@@ -72,8 +74,11 @@ def _envs_of(spec: JobSpec) -> list[EnvSpec]:
 
 def try_evaluations(
     probes: Sequence[Probe], sweep: SweepSpec, address: str, timeout: float | None
-) -> tuple[list[Problem], list[str]]:
-    """Tries scenarios, metrics and baselines, and returns problems and warnings. Each env is as it trains."""
+) -> tuple[list[Problem], list[str], int]:
+    """Tries scenarios, metrics and baselines, and returns problems, warnings and the env steps that it took.
+
+    Each probe's env is as it trains.
+    """
     problems, requests = list[Problem](), {}
     for probe in probes:
         settings, agents = probe.eval, {}
@@ -90,7 +95,7 @@ def try_evaluations(
     problems += [Problem("eval", f"trying it failed: {each}") for each in answers if isinstance(each, PipelineError)]
     found = [each for each in answers if isinstance(each, Findings)]
     problems += (problem for each in found for problem in each.problems)
-    return problems, [text for each in found for text in each.warnings]
+    return problems, [text for each in found for text in each.warnings], sum(each.steps for each in found)
 
 
 def _answers(
@@ -114,7 +119,7 @@ def _settled(spec: JobSpec, answers: Sequence[Answer]) -> JobSpec:
     return spec.replace(env=env, eval=spec.eval.replace(order=strictest(Order, orders)))
 
 
-def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bool) -> CheckResult:
+def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bool, steps: int) -> CheckResult:
     """An env that breaks down stops the launch only if all do. Otherwise it costs just its own jobs."""
     if not found.has_env:
         return found
@@ -125,6 +130,7 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
         problems += [Problem("env", message)] if all_failed else []
         warnings += [] if all_failed else [message]
     else:
+        found = replace(found, profile=training.profile and training.profile.replace(steps=steps))
         problems += training.problems
         warnings += [*training.warnings, *filter(None, [training.why_instances])]
         if training.why_instances and any(problem.key in _LIMITED_BY_INSTANCES for problem in problems):

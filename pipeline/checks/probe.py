@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipeline.checks.instances import Built, Disturbance, Process, second_instance
 from pipeline.checks.result import Findings, Probe
+from pipeline.checks.rollout import StepCount
 from pipeline.checks.survey import OTHER_SEED, SEED, Survey
 from pipeline.envs.closing import CLOSE_SECONDS
 from pipeline.errors import InputError, Problem
@@ -29,6 +30,11 @@ class _Trials(NamedTuple):
 
 def probe_env(probe: Probe, address: str) -> Findings:
     """Tries the env and returns the findings. An env that raises is reported in them, since others may still run."""
+    findings, steps = StepCount.during(lambda: _findings(probe, address))
+    return replace(findings, steps=steps)
+
+
+def _findings(probe: Probe, address: str) -> Findings:
     name, started = probe.env.id, time.monotonic()
     elsewhere = beside = None
     with Process(probe, address) as first:
@@ -45,7 +51,7 @@ def probe_env(probe: Probe, address: str) -> Findings:
             beside = None if elsewhere else second_instance(first, first, found.trace)
     follows_seed = (is_tried and not elsewhere) or _plays_alike(probe, address, found, SEED)
     if found.same_when_used and not (follows_seed or probe.reseeds):  # only episodes without a seed may have differed
-        return probe_env(replace(probe, reseeds=True), address)
+        return _findings(replace(probe, reseeds=True), address)
     trials = _Trials(elsewhere, beside, follows_seed)
     instances, why_instances = _instances(probe, trials)
     order, why_order = (
@@ -71,6 +77,7 @@ def probe_env(probe: Probe, address: str) -> Findings:
         warnings=[f"{name}: {warning}" for warning in warnings],
         mask_fault=found.mask_fault,
         is_game=found.is_game,
+        profile=found.profile.replace(step_limit=probe.env.max_episode_steps or found.profile.step_limit),
     )
 
 

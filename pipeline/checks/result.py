@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.errors import Problem
 from pipeline.secrets import masked
-from pipeline.spec import AgentId, EnvSpec, EvalSpec, Instances, JobSpec, Order, Source
+from pipeline.spec import AgentId, EnvProfile, EnvSpec, EvalSpec, Instances, JobSpec, Order, Source
 from pipeline.storage import store
 
 
@@ -24,6 +24,8 @@ class CheckResult:
     why_engine: str = ""  # if `auto` could not take the fastest
     is_game: bool = False
     spaces: Any = None  # those of a single env, for its batched form to be compared with
+    profile: EnvProfile | None = None  # of the env as it trains, if random play succeeded
+    steps: int = 0  # the env steps that checking this config took, apart from the probes
 
     def __post_init__(self) -> None:
         """Only the child that used a secret can recognise it, in an error of the user's code."""
@@ -61,3 +63,5 @@ class Findings:
     warnings: Sequence[str] = ()
     mask_fault: str | None = None
     is_game: bool = False
+    profile: EnvProfile | None = None
+    steps: int = 0  # the env steps that it took to find them

@@ -1,24 +1,43 @@
 """Plays an env with random actions, inspects what it answers, and keeps a trace by which plays can be compared."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from pipeline.agent.space_codec import decode_space, encode_space
+from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.finite import not_finite
-from pipeline.envs.masks import legal_action
+from pipeline.envs.masks import action_masks, legal_action
 from pipeline.envs.multi_agent.adapter import REWARD, MultiAgentAdapter
-from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part
+from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part, is_image
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import InputError, NotFinite, PipelineError, RunError, describe
 from pipeline.seeds import env_seed
 from pipeline.storage import store
+
+T = TypeVar("T")
+
+
+class StepCount:
+    """Counts the env steps that the checks take in this process, for budgets that include them."""
+
+    total = 0
+
+    @classmethod
+    def during(cls, function: Callable[[], T]) -> tuple[T, int]:
+        before = cls.total
+        return function(), cls.total - before
+
+
+def batch_size(env: gym.Env) -> int:
+    """Returns how many envs take a step when this one does."""
+    return row.batch.num_envs if isinstance(row := env.unwrapped, BatchRow) else 1
 
 
 class RandomRollout:
@@ -44,11 +63,15 @@ class RandomRollout:
         self.ends: list[int] = []
         self.warnings: dict[str, str] = {}
         self.mask_fault: str | None = None
-        self.rewards: list[list[dict[Any, float]]] = [[]]  # by episode, step and agent, if there are several
+        self.rewards: list[list[dict[Any, float]]] = [[]]  # by episode, step and agent, which is None if it is alone
         self.have_acted: set[Any] = set()
+        self.has_masks, self.observation_peak = False, 0.0
+        self.truncated_at: int | None = None
+        self.step_seconds: list[float] = []
+        self.reset_seconds: list[float] = []
         self._is_over, self._seed = False, seed if reseeds else None
         with self._explained():
-            self._record(env.reset(seed=seed, options=deepcopy(options))[0], 0.0)
+            self._record(_timed(self.reset_seconds, env.reset, seed=seed, options=deepcopy(options))[0], 0.0)
 
     @property
     def steps(self) -> int:
@@ -58,7 +81,7 @@ class RandomRollout:
         with self._explained():
             if self._is_over:
                 seed = None if self._seed is None else env_seed("train", self._seed, len(self.ends))
-                observation = self._env.reset(seed=seed)[0]
+                observation = _timed(self.reset_seconds, self._env.reset, seed=seed)[0]
                 for part in self._parts:
                     _inspect(part, observation, self)
             observation, reward, terminated, truncated, info = self._stepped(
@@ -66,6 +89,9 @@ class RandomRollout:
             )
             if isinstance(game := self._env.unwrapped, MultiAgentAdapter):
                 self.rewards[-1].append({agent: turn[REWARD] for agent, turn in game.turn_by_agent(info).items()})
+            else:
+                self.rewards[-1].append({None: float(reward)})
+            self.truncated_at = max(self.truncated_at or 0, len(self.rewards[-1])) if truncated else self.truncated_at
             self._is_over = bool(terminated or truncated)
             self._record(observation, float(reward))
         if self._is_over:
@@ -88,12 +114,16 @@ class RandomRollout:
 
     def _stepped(self, action: Any) -> Any:
         game: Any = self._env.unwrapped
+        StepCount.total += batch_size(self._env)
         if not isinstance(self._actions, JointSpace):
-            return self._env.step(action)
+            with suppress(RunError):  # which is the mask's fault
+                self.has_masks |= not self.steps and action_masks(self._env) is not None
+            return _timed(self.step_seconds, self._env.step, action)
         self.have_acted.update(action)
         has_masks = not self.mask_fault and any(game.masks_of(agent) is not None for agent in action)
+        self.has_masks |= has_masks
         try:
-            return self._env.step(action)
+            return _timed(self.step_seconds, self._env.step, action)
         except Exception as error:
             if isinstance(error, PipelineError) or not (game.is_adapted or has_masks):
                 raise
@@ -122,6 +152,12 @@ class RandomRollout:
             raise kind(f"at step {len(self.trace)}, {describe(error)}") from error
 
 
+def _timed(seconds: list[float], method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    started, answer = time.perf_counter(), method(*arguments, **options)
+    seconds.append(time.perf_counter() - started)
+    return answer
+
+
 def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray:
     when = f"at step {len(rollout.trace)}" if rollout.trace else "from reset()"
     what = part.name
@@ -134,6 +170,8 @@ def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray
         raise NotFinite(f"it returned {text} in its {what}")
     space = part.space
     if isinstance(space, spaces.Box):
+        if not is_image(space):
+            rollout.observation_peak = np.abs(values).max(initial=rollout.observation_peak)
         slack = 1e-5 * np.maximum(1, np.abs(values))  # float32 bounds round
         if (outside := (values < space.low - slack) | (values > space.high + slack)).any():
             low, value, high = (array[outside].flat[0] for array in (space.low, values, space.high))

@@ -11,12 +11,13 @@ import numpy as np
 
 from pipeline import stats
 from pipeline.agent.roles import sides_of
+from pipeline.checks.profile import profile_of
 from pipeline.checks.rollout import RandomRollout
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.envs.wrappers.wrapper_state import initial_state, layers, restore
 from pipeline.evaluation.envs import DEFAULT_CAP
-from pipeline.spec import REWARDS_CANCEL, TEAM, AgentId, EvalSpec
+from pipeline.spec import REWARDS_CANCEL, TEAM, AgentId, EnvProfile, EvalSpec
 
 SEED, OTHER_SEED = 1, 2
 MOST_STEPS = 800
@@ -35,6 +36,7 @@ class Survey:
     warnings: list[str]
     mask_fault: str | None
     is_game: bool  # zero-sum, in a form for which `selfplay.enabled=auto` stands for true
+    profile: EnvProfile
 
 
 def survey(env: gym.Env, settings: EvalSpec, reseeds: bool = False) -> Survey:
@@ -55,14 +57,15 @@ def survey(env: gym.Env, settings: EvalSpec, reseeds: bool = False) -> Survey:
     same_without_seed = same_for_other_seed and _repeats(rollout, None, episode) and _repeats(rollout, None, episode)
     flags = same_when_used, same_for_other_seed, same_without_seed
     is_game = _rewards_cancel(first) and env.unwrapped.is_adapted  # type: ignore[attr-defined]
-    return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault, is_game)
+    profile = profile_of(env, first, is_game or bool(settings.opponents))
+    return Survey(trace, *flags, list(_warnings(env, first, settings)), first.mask_fault, is_game, profile)
 
 
 def _rewards_cancel(first: RandomRollout, among: Sequence[AgentId] = ()) -> bool:
     """Returns whether the rewards of the agents in `among`, or by default of all agents, sum to zero."""
     episodes = [[[step[agent] for agent in among or step] for step in episode] for episode in first.rewards]
     steps, returns = list(chain(*episodes)), [np.sum(episode, axis=0) for episode in episodes[:-1]]
-    return bool(steps) and (stats.sum_to_zero(steps) or stats.cancel(returns))
+    return bool(first.have_acted) and (stats.sum_to_zero(steps) or stats.cancel(returns))
 
 
 def _repeats(start: Callable[[int | None], RandomRollout], seed: int | None, trace: list[str]) -> bool:

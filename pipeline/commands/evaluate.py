@@ -187,7 +187,7 @@ def _check_settings(
     """Returns warnings."""
     one_each = {entry.task.key: entry for entry in entries}.values()
     raise_if_any([problem for entry in one_each for problem in unfit(entry.task.eval)])
-    problems, warnings = try_evaluations(
+    problems, warnings, _ = try_evaluations(
         [_probe(entry, "validation") for entry in one_each], sweep, session.address, None
     )
     raise_if_any(problems)

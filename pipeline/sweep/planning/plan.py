@@ -18,7 +18,7 @@ from pipeline.launch.capacity import Capacity
 from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
 from pipeline.sources import agent_folder
-from pipeline.spec import AgentId, CompareSpec, EvalSpec, JobSpec, Source, SweepSpec, Task, wrappers_key
+from pipeline.spec import AgentId, CompareSpec, EnvProfile, EvalSpec, JobSpec, Source, SweepSpec, Task, wrappers_key
 from pipeline.sweep import folders
 from pipeline.sweep.planning.data_changes import known_outputs, with_outputs
 from pipeline.sweep.planning.identities import with_earlier_engines, with_released_identities
@@ -48,6 +48,7 @@ class Plan:
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     originals: Mapping[str, Job] = field(default_factory=dict)  # by name: the finished job that each continues
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
+    profiles: Mapping[str, EnvProfile] = field(default_factory=dict)  # by job name, unless the job's env broke down
 
     @property
     def capacity(self) -> Capacity:
@@ -70,7 +71,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
     games = frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto")
     probes = [] if games and resolved.as_games else probes  # it will be resolved again, with a game's defaults
-    faults, hints = try_evaluations(probes, resolved.sweep, address, request_timeout(specs))
+    faults, hints, steps = try_evaluations(probes, resolved.sweep, address, request_timeout(specs))
     problems, notes, hasher = problems + faults, notes + hints, DataHasher(resolved.sweep.root)
     with collecting(problems):
         outputs = known_outputs(resolved.sweep)
@@ -109,6 +110,11 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
         games=games,
+        profiles={
+            spec.name: found.profile.replace(steps=found.profile.steps + steps)
+            for spec, found in zip(specs, results, strict=True)
+            if found.profile
+        },
         why_engines=tuple(dict.fromkeys(found.why_engine for found in results if found.why_engine)),
         policy_agents={spec.config_key: found.policy_agents for spec, found in zip(specs, results, strict=True)},
     )
