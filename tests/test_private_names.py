@@ -84,7 +84,7 @@ ATTRIBUTES = {
     "SAC": (partial(model, SAC), "_episode_num _last_obs"),
     **{f"{kind.__name__}'s policy": (partial(policy, kind), "_predict") for kind in (A2C, DQN, SAC, TD3, MaskablePPO)},
     "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict"),
-    "ActorCriticPolicy": (partial(policy, PPO), "_build"),
+    "ActorCriticPolicy": (partial(policy, PPO), "_build _build_mlp_extractor"),
     "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
     "PettingZoo's AEC envs": (tictactoe, "_cumulative_rewards"),
     "BaseCallback": (lambda: BaseCallback, "_on_rollout_start _on_step _on_training_end"),

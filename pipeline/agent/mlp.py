@@ -113,6 +113,8 @@ def _flattened(module: nn.Module) -> Iterator[nn.Module]:
 def _layer(module: nn.Module) -> Layer | None:
     if type(module) is nn.Linear:
         return partial(_affine, module.weight.detach().numpy().T.copy(), module.bias.detach().numpy())
+    if type(module) is nn.LayerNorm:
+        return partial(_layer_norm, module.weight.detach().numpy(), module.bias.detach().numpy(), module.eps)
     if type(module) is nn.Tanh:
         return np.tanh
     if type(module) is nn.ReLU:
@@ -126,3 +128,8 @@ def _affine(weight: np.ndarray, bias: np.ndarray, x: np.ndarray) -> np.ndarray:
     y = x.dot(weight)
     y += bias
     return y
+
+
+def _layer_norm(weight: np.ndarray, bias: np.ndarray, epsilon: float, x: np.ndarray) -> np.ndarray:
+    x = x - x.sum(1, keepdims=True) / len(weight)  # `mean` and `var` take several times as long
+    return x / np.sqrt((x * x).sum(1, keepdims=True) / len(weight) + epsilon) * weight + bias

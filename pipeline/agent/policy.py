@@ -85,8 +85,9 @@ class Policy:
             kwargs["ortho_init"] = False
         seen, actions = space_of(self.inputs[-1]), self.actions.space
         seen = masked_space(seen, actions) if self.manifest.adds_masks else seen
+        network_class = policy_kwargs.with_layer_norm(policy_class_for(network_class, seen, actions), kwargs)
         with torch.random.fork_rng(devices=[]):
-            return policy_class_for(network_class, seen, actions)(seen, actions, lambda _: 0.0, **kwargs)
+            return network_class(seen, actions, lambda _: 0.0, **kwargs)
 
 
 class PolicyRunner:

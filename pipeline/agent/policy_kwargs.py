@@ -15,12 +15,14 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
+from pipeline.agent.layer_norm import LayerNormPolicy
 from pipeline.errors import InputError, Problem, collecting, folded, raise_if_any, suggest, under_key
 from pipeline.fields import Count, Fraction, Kwargs, Natural, NonNegative, Positive, Real, explain
 from pipeline.secrets import concealed, names_in, revealed
 from pipeline.usercode import UserCode, split
 
 _SET_BY_ALGORITHM = {"self", "observation_space", "action_space", "lr_schedule", "use_sde"}
+_KNOWN_POLICIES = ("stable_baselines3.", "sb3_contrib.", "pipeline.")  # the modules whose layers we can extend
 _TYPES: dict[str, Any] = {
     "log_std_init": Real,
     "clip_mean": NonNegative,
@@ -105,11 +107,18 @@ def defaults_of(built: type) -> dict[str, Any]:
     return {name: default for name, default in found.items() if name not in _SET_BY_ALGORITHM}
 
 
+def with_layer_norm(policy_class: Any, kwargs: Mapping[str, Any]) -> Any:
+    """Returns the policy class, which is extended if the kwargs have a `layer_norm` that it does not take itself."""
+    is_extended = "layer_norm" in kwargs and "layer_norm" not in defaults_of(policy_class)
+    return subclass_named_as(policy_class, LayerNormPolicy, policy_class) if is_extended else policy_class
+
+
 def validate(
     kwargs: Mapping[str, Any], policy_class: type[BasePolicy], action_space: spaces.Space, code: UserCode
 ) -> dict[str, Any]:
     """Returns the kwargs in their canonical form, or raises an `InputError` that lists every mistake."""
-    defaults = defaults_of(policy_class)
+    own = defaults_of(policy_class)
+    defaults = {"layer_norm": False} | own if policy_class.__module__.startswith(_KNOWN_POLICIES) else own
     canonical, problems = {}, list[Problem]()
     for key, value in kwargs.items():
         with collecting(problems), under_key(f"algo.policy_kwargs.{key}"):
@@ -121,8 +130,24 @@ def validate(
                 raise InputError(f"applies only to continuous actions, and the env's are {action_space}.")
             if value is not None:
                 canonical[key] = _canonical(key, value, defaults, code)
+    if "layer_norm" in canonical and "layer_norm" not in own:
+        if not canonical["layer_norm"]:
+            del canonical["layer_norm"]  # so the config is the same as one that does not set it
+        elif obstacle := _layer_norm_obstacle(defaults | canonical):
+            problems.append(Problem("algo.policy_kwargs.layer_norm", obstacle))
     raise_if_any(problems)
     return canonical
+
+
+def _layer_norm_obstacle(kwargs: Mapping[str, Any]) -> str | None:
+    if "batch_norm" in kwargs:
+        return "crossq's networks have batch renormalisation in its place. Remove it, or use algo=sac."
+    if (arch := kwargs["net_arch"]) is None:  # SB3 puts no hidden layer after its CNN, unless there is a Q critic
+        extractor = kwargs["features_extractor_class"]
+        arch = extractor not in (torch_layers.NatureCNN, class_path(torch_layers.NatureCNN)) or "n_critics" in kwargs
+    if not (any(arch.values()) if isinstance(arch, dict) else arch):
+        return "the network has no hidden layer to normalise. Remove it, or set algo.policy_kwargs.net_arch."
+    return None
 
 
 def _canonical(key: str, value: Any, defaults: Mapping[str, Any], code: UserCode) -> Any:

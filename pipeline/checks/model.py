@@ -202,6 +202,8 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
         yield Problem("train.device", "asynchronous workers run on the CPU. Use auto, or set algo.workers=1.")
     if spec.algo.name == "acktr" and (keys := [key for key in spec.algo.policy_kwargs if key.startswith("optimizer")]):
         yield Problem(f"algo.policy_kwargs.{keys[0]}", "acktr's optimiser is K-FAC. Remove it, and see algo.kfac_*.")
+    if spec.algo.traits.base == "acktr" and spec.algo.policy_kwargs.get("layer_norm"):
+        yield Problem("algo.policy_kwargs.layer_norm", "acktr's K-FAC trains only linear layers. Remove it.")
 
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:

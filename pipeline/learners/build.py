@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY, assign, spaces_of
 from pipeline.agent.mixed_actions import has_masks, masked_space, policy_class_for, space_without_masks
-from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes
+from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes, with_layer_norm
 from pipeline.agent.preprocessing import moments_of, parts_of, space_of, stack_axis
 from pipeline.agent.snapshot import Preprocessing, Snapshot
 from pipeline.engines.choice import ENGINES
@@ -101,8 +101,9 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
     venv, preprocessing = _preprocess(envs, spec)
     venv = VecActionMasks(venv) if spec.algo.adds_masks and choices(venv.action_space) else venv
     stock = policy_class(spec.algo, envs.observation_space, code)
+    extended = policy_class_for(stock, venv.observation_space, venv.action_space)
     model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm_class(spec.algo, code))(
-        policy=policy_class_for(stock, venv.observation_space, venv.action_space),
+        policy=with_layer_norm(extended, spec.algo.policy_kwargs),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
         seed=seed,

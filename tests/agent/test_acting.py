@@ -64,6 +64,7 @@ def test_a_stored_agent_acts_as_its_model_did_through_numpy(tmp_path, name, env)
         ("ppo", {"use_sde": True, "policy_kwargs": {"squash_output": True}}, True),
         ("ppo", {"policy_kwargs": {"net_arch": [], "share_features_extractor": False}}, True),
         ("sac", {"use_sde": True}, True),
+        *((name, {"policy_kwargs": {"net_arch": [8], "layer_norm": True}}, True) for name in ("ppo", "td3", "droq")),
         ("a2c", {"policy_kwargs": {"activation_fn": "gelu"}}, False),
         ("td3", {"policy_kwargs": {"activation_fn": "elu", "net_arch": {"pi": [4], "qf": [6]}}}, False),
     ],

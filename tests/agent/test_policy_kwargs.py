@@ -2,7 +2,7 @@ import pytest
 from torch import nn
 
 from pipeline.checks.model import check_config
-from tests.support.jobs import new_learner, settled, tiny_spec
+from tests.support.jobs import ENVS, new_learner, settled, tiny_spec
 
 
 def with_kwargs(name, **kwargs):
@@ -35,6 +35,9 @@ def widths(network):
         ("ppo", "log_std_init", -1, "applies only to continuous actions"),
         ("sac", "use_sde", True, "Set algo.use_sde instead"),
         ("sac", "n_critics", 0, "must be at least 1"),
+        ("sac", "layer_norm", "maybe", "must be true or false"),
+        ("crossq", "layer_norm", True, "have batch renormalisation in its place"),
+        ("acktr", "layer_norm", True, "trains only linear layers"),
     ],
 )
 def test_a_mistake_names_its_key_and_its_fix(name, key, value, message):
@@ -45,6 +48,32 @@ def test_a_mistake_names_its_key_and_its_fix(name, key, value, message):
 
 def test_all_mistakes_are_reported_together():
     assert len(check_config(with_kwargs("ppo", net_arch=[0], activation_fn="rellu", orto_init=1)).problems) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "networks"),
+    [
+        *((name, 2) for name in ("a2c", "maskable_ppo", "recurrent_ppo", "trpo", "a3c", "dqn", "qrdqn")),
+        *(("sac", 5), ("tqc", 5), ("droq", 5), ("td3", 6), ("ddpg", 4)),
+    ],
+)
+def test_layer_norm_follows_each_hidden_layer_once_and_is_trained(name, networks):
+    kwargs = {"net_arch": [5, 6], "activation_fn": "tanh", "layer_norm": True}
+    env = {"id": f"{ENVS}:Masked"} if name == "maskable_ppo" else {}
+    model = new_learner(tiny_spec(name, algo={"policy_kwargs": kwargs}, env=env, train={"engine": "sb3"})).model
+    norms = [each for each in model.learn(32).policy.modules() if isinstance(each, nn.LayerNorm)]
+    assert [len(each.weight) for each in norms] == [5, 6] * networks
+    assert all(each.bias.any() for each in norms[:2])
+
+
+@pytest.mark.parametrize("kwargs", [{"net_arch": {"pi": [], "vf": []}}, {"features_extractor_class": "NatureCNN"}])
+def test_layer_norm_needs_a_hidden_layer(kwargs):
+    (problem,) = check_config(with_kwargs("ppo", layer_norm=True, **kwargs)).problems
+    assert problem.startswith("algo.policy_kwargs.layer_norm: the network has no hidden layer")
+
+
+def test_layer_norm_that_is_off_leaves_the_config_as_it_was():
+    assert settled(with_kwargs("ppo", layer_norm=False)).algo == settled(with_kwargs("ppo")).algo
 
 
 def test_the_old_form_of_net_arch_builds_the_network_that_it_meant():

@@ -69,6 +69,10 @@ FEATURES = {
         "torch": Value({"train.engine": "torch"}),
         "sb3": Value({"train.engine": "sb3"}),
     },
+    "network": {
+        "plain": Value(),
+        "layer_norm": Value({"algo.policy_kwargs.layer_norm": True}),
+    },
     "scenarios": {
         "seeds": Value(),
         "scenarios": Value({"eval.scenarios": GOALS}),

@@ -59,9 +59,10 @@ NORMALIZING = {
 @st.composite
 def configs(draw, name):
     algo, is_discrete = draw(st.fixed_dictionaries(COMMON | OWN[name])), name.endswith("dqn")
-    widths = st.lists(st.integers(4, 20), min_size=1, max_size=2) if name in NORMALIZING else parity.widths
+    layer_norm = name != "crossq" and draw(st.booleans())
+    widths = parity.normalized_widths if layer_norm or name in NORMALIZING else parity.widths
     kwargs = {"net_arch": draw(widths if is_discrete else widths | st.fixed_dictionaries({"pi": widths, "qf": widths}))}
-    kwargs |= draw(st.fixed_dictionaries(NORMALIZING.get(name, {})))
+    kwargs |= draw(st.fixed_dictionaries(NORMALIZING.get(name, {}))) | {"layer_norm": layer_norm}
     algo = {
         key: value for key, value in algo.items() if name != "crossq" or key not in ("tau", "target_update_interval")
     }

@@ -60,9 +60,11 @@ KINDS = {
 @st.composite
 def configs(draw, kind):
     names, actions, arguments = KINDS[kind]
-    name, heads = draw(st.sampled_from(names)), st.fixed_dictionaries({"pi": parity.widths, "vf": parity.widths})
+    name, layer_norm = draw(st.sampled_from(names)), draw(st.booleans())
+    widths = parity.normalized_widths if layer_norm else parity.widths
     kwargs = {
-        "net_arch": draw(parity.widths | heads),
+        "net_arch": draw(widths | st.fixed_dictionaries({"pi": widths, "vf": widths})),
+        "layer_norm": layer_norm,
         "activation_fn": draw(parity.activations),
         **draw(parity.optimisers),
     }

@@ -21,6 +21,7 @@ SPECS = {
     "normalised": tiny_spec("a2c", env=PENDULUM | {"normalize": True}),
     "dqn": tiny_spec("dqn", env={"normalize": True}),
     "gsde": tiny_spec("ppo", algo={"use_sde": True}, env=PENDULUM),
+    "layer_norm": tiny_spec("sac", algo={"policy_kwargs": {"net_arch": [8], "layer_norm": True}}),
 }
 
 pytestmark = pytest.mark.slow
@@ -83,7 +84,7 @@ def test_stock_sb3_loads_and_trains_the_zip_without_this_package_or_the_users_fi
     write(workdir / "softness.py", "def soften(x):\n    return x / (1 + x.abs())")
     source = "import torch, softness\nclass Soft(torch.nn.Module):\n    forward = lambda _, x: softness.soften(x)"
     file = write(workdir / "soft.py", source)
-    algo = {"learning_rate": "lin_0.01", "policy_kwargs": {"activation_fn": "soft.py:Soft"}}
+    algo = {"learning_rate": "lin_0.01", "policy_kwargs": {"activation_fn": "soft.py:Soft", "layer_norm": True}}
     agent = agent_from(workdir, tiny_spec("ppo", algo=algo, env={"normalize": True}))
     export(agent, "sb3", workdir / "out")
     file.unlink()

@@ -13,6 +13,7 @@ from tests.support.jobs import ENVS, learner_of, settled, tiny_spec
 
 examples = settings(max_examples=int(os.environ.get("PARITY_EXAMPLES", 10)))
 widths = st.lists(st.integers(1, 20), max_size=3)
+normalized_widths = st.lists(st.integers(4, 20), min_size=1, max_size=2)  # fewer units magnify rounding
 activations = st.sampled_from(["tanh", "relu"])
 optimisers = st.sampled_from(
     [

@@ -38,7 +38,7 @@ _POLICY_KWARGS = {
     "squash_output": (False,),
 }
 # By policy_kwargs.validate
-_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "n_critics", "n_quantiles"}
+_CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "n_critics", "n_quantiles", "layer_norm"}
 _BUFFER_ARGUMENTS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
 
 

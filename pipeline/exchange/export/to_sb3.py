@@ -16,9 +16,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from pipeline import secrets
 from pipeline.agent.agent import Agent
 from pipeline.agent.droq_policies import DroQPolicy
+from pipeline.agent.layer_norm import LayerNormPolicy
 from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
-from pipeline.agent.policy_kwargs import with_classes
+from pipeline.agent.policy_kwargs import with_classes, with_layer_norm
 from pipeline.agent.preprocessing import FrameStacker, Parts, load_statistics, space_of
 from pipeline.envs.actions import MixedSpace, is_composite
 from pipeline.envs.spaces import Batch, unbatch
@@ -56,6 +57,8 @@ def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Us
         notes.append(f"Warning: the zip holds the value of {whose}, since SB3 builds the network with it.")
     if _is_droq(policy):
         notes.append("It has DroQ's actor. Its critics are untrained, since SB3's have no dropout.")
+    if isinstance(policy.network, LayerNormPolicy):
+        notes.append("The zip holds the code that adds its layer normalisation, so load it with this Python version.")
     if wrappers:
         notes.append(f"Wrap the env in {', then '.join(wrappers)}.")
     if not all(part.is_native for part in policy.observations.parts.values()):
@@ -145,7 +148,7 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
     if kwargs.pop("use_sde", False):
         arguments["use_sde"] = True
     if is_droq := _is_droq(policy):
-        kind = next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES))
+        kind = with_layer_norm(next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)), kwargs)
         del kwargs["dropout_rate"]
     with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
         warnings.simplefilter("ignore")
@@ -178,7 +181,7 @@ def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
 @contextmanager
 def _users_classes_by_value(agent: Agent, policy: Policy) -> Iterator[None]:
     """Pickled by name, a class from the user's file could not be found again."""
-    classes = [type(policy.network), *with_classes(policy.manifest.policy_kwargs, agent.code).values()]
+    classes = [type(policy.network), LayerNormPolicy, *with_classes(policy.manifest.policy_kwargs, agent.code).values()]
     names = {found.__module__ for found in classes if isinstance(found, type)}
     names |= {name for source in agent.manifest.sources.values() for name in source.imports}
     modules = [sys.modules[name] for name in names & sys.modules.keys() if not name.startswith(_LIBRARIES)]

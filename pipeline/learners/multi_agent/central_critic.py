@@ -20,7 +20,7 @@ from pipeline.learners.policy_learner import PolicyLearner
 from pipeline.spec import JobSpec
 
 _INPUT = "critic's input"
-_KEPT_KWARGS = ("activation_fn", "ortho_init", "optimizer_class", "optimizer_kwargs")
+_KEPT_KWARGS = ("activation_fn", "layer_norm", "ortho_init", "optimizer_class", "optimizer_kwargs")
 _OFF_FOR_THE_CRITIC = {"ent_coef": 0.0, "normalize_advantage": False, "use_sde": False, "target_kl": None}
 
 

@@ -1,4 +1,7 @@
-"""DroQ's critic: an MLP with dropout and then layer normalisation (Ba et al., 2016) before each activation."""
+"""DroQ's critic: an MLP with dropout and then layer normalisation (Ba et al., 2016) before each activation.
+
+It sums each row in another order than `layer_norm` does, and the weights of released configs depend on that order.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,9 +10,8 @@ import numpy as np
 
 from pipeline.engines.fused.jit import Array, f32, subroutine
 from pipeline.engines.fused.networks import mlp
+from pipeline.engines.fused.networks.layer_norm import EPSILON, norm_gradient, norm_of
 from pipeline.engines.fused.networks.mlp import activate, activation_backward, layer_of, linear, linear_backward, take
-
-_EPSILON = 1e-5
 
 
 class DropoutMLP(NamedTuple):
@@ -39,7 +41,7 @@ def forward(network: DropoutMLP, inputs: Array) -> list[Array]:
             _standardize(values, factors)
             activations.append(values)
             activations.append(factors)
-            values = _affine(values, _norm_of(network.parameters, network.layers, index))
+            values = _affine(values, norm_of(network.parameters, network.layers, index))
             activate(values, network.is_relu)
         activations.append(values)
     return activations
@@ -54,13 +56,8 @@ def backward(network: DropoutMLP, activations: list[Array], grad_output: Array, 
             standardized, factors, outputs = activations[3 * index - 2 : 3 * index + 1]
             grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
             activation_backward(grad_output, outputs, network.is_relu)
-            grad_norm = _norm_of(gradient, network.layers, index - 1)
-            grad_norm.fill(0)
-            for row in range(len(grad_output)):
-                for unit in range(grad_output.shape[1]):
-                    grad_norm[0, unit] += grad_output[row, unit] * standardized[row, unit]
-                    grad_norm[1, unit] += grad_output[row, unit]
-            _norm_backward(grad_output, standardized, factors, _norm_of(network.parameters, network.layers, index - 1))
+            norm_gradient(grad_output, standardized, norm_of(gradient, network.layers, index - 1))
+            _norm_backward(grad_output, standardized, factors, norm_of(network.parameters, network.layers, index - 1))
 
 
 @mlp.input_gradient.register(DropoutMLP)
@@ -70,15 +67,8 @@ def input_gradient(network: DropoutMLP, activations: list[Array], grad_output: A
         if index > 0:
             standardized, factors, outputs = [take(table, rows) for table in activations[3 * index - 2 : 3 * index + 1]]
             activation_backward(grad_output, outputs, network.is_relu)
-            _norm_backward(grad_output, standardized, factors, _norm_of(network.parameters, network.layers, index - 1))
+            _norm_backward(grad_output, standardized, factors, norm_of(network.parameters, network.layers, index - 1))
     return grad_output
-
-
-@subroutine
-def _norm_of(flat: Array, layers: Array, index: int) -> Array:
-    width = layers[index, 2]
-    start = layers[index, 0] + (layers[index, 1] + 1) * width
-    return flat[start : start + 2 * width].reshape(2, width)
 
 
 @subroutine
@@ -104,7 +94,7 @@ def _standardize(values: Array, factors: Array) -> None:
         mean = np.dot(values[row], ones) / f32(width)
         for unit in range(width):
             values[row, unit] -= mean
-        scale = f32(1 / math.sqrt(np.dot(values[row], values[row]) / width + _EPSILON))
+        scale = f32(1 / math.sqrt(np.dot(values[row], values[row]) / width + EPSILON))
         for unit in range(width):
             values[row, unit] *= scale
             factors[row, unit] *= scale

@@ -5,10 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.engines.fused.jit import Array, f32, kernel, singledispatch, subroutine
+from pipeline.engines.fused.networks.layer_norm import norm_gradient, norm_of, normalize, normalize_backward
 
 
 class MLP(NamedTuple):
-    """A network. Each row of `layers` is (offset, inputs, outputs). The weights lie at the offset, then the biases."""
+    """A network. Each row of `layers` is (offset, inputs, outputs, whether it has a normalisation).
+
+    The weights lie at the offset, then the biases, then the normalisation's. All hidden layers have one, or none does.
+    """
 
     parameters: Array
     layers: Array
@@ -23,12 +27,19 @@ def member(mlp: MLP, index: int) -> MLP:
 
 @singledispatch
 def forward(mlp: MLP, inputs: Array) -> list[Array]:
-    """Returns the input of each layer, followed by the network's output."""
+    """Returns the input of each layer, followed by the network's output.
+
+    With layer normalisation, each hidden output is preceded by its standardised values and their scale factors.
+    """
     activations = [inputs]
     for index in range(len(mlp.layers)):
         weight, bias = layer_of(mlp.parameters, mlp.layers, index)
         outputs = linear(activations[-1], weight, bias)
         if index < len(mlp.layers) - 1:
+            if mlp.layers[0, 3]:
+                activations.append(outputs)
+                scales, outputs = normalize(outputs, norm_of(mlp.parameters, mlp.layers, index))
+                activations.append(scales)
             activate(outputs, mlp.is_relu)
         activations.append(outputs)
     return activations
@@ -44,12 +55,17 @@ def backward(
     """
     for index in range(len(mlp.layers) - 1, -1, -1):
         weight_gradient, bias_gradient = layer_of(gradient, mlp.layers, index)
-        linear_backward(activations[index], grad_output, weight_gradient, bias_gradient)
+        at = 3 * index if mlp.layers[0, 3] else index
+        linear_backward(activations[at], grad_output, weight_gradient, bias_gradient)
         if index > 0:
             grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
             if grad_latent is not None and index == len(mlp.layers) - 1:
                 add(grad_output, grad_latent)
-            activation_backward(grad_output, activations[index], mlp.is_relu)
+            activation_backward(grad_output, activations[at], mlp.is_relu)
+            if mlp.layers[0, 3]:
+                standardized, scales = activations[at - 2], activations[at - 1]
+                norm_gradient(grad_output, standardized, norm_of(gradient, mlp.layers, index - 1))
+                normalize_backward(grad_output, standardized, scales, norm_of(mlp.parameters, mlp.layers, index - 1))
 
 
 @singledispatch
@@ -58,7 +74,11 @@ def input_gradient(mlp: MLP, activations: list[Array], grad_output: Array, rows:
     for index in range(len(mlp.layers) - 1, -1, -1):
         grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
         if index > 0:
-            activation_backward(grad_output, take(activations[index], rows), mlp.is_relu)
+            at = 3 * index if mlp.layers[0, 3] else index
+            activation_backward(grad_output, take(activations[at], rows), mlp.is_relu)
+            if mlp.layers[0, 3]:
+                standardized, scales = take(activations[at - 2], rows), take(activations[at - 1], rows)
+                normalize_backward(grad_output, standardized, scales, norm_of(mlp.parameters, mlp.layers, index - 1))
     return grad_output
 
 

@@ -37,7 +37,8 @@ def flatten(networks: Iterable[Sequence[Layer]], *first: torch.Tensor) -> tuple[
     for layers in networks:
         rows = []
         for heads, norm in layers:
-            rows.append((sum(map(torch.numel, tensors)), heads[0].in_features, sum(h.out_features for h in heads)))
+            shape = heads[0].in_features, sum(h.out_features for h in heads)
+            rows.append((sum(map(torch.numel, tensors)), *shape, norm is not None))
             tensors += [*(h.weight for h in heads), *(h.bias for h in heads), *(norm.parameters() if norm else ())]
         tables.append(np.array(rows, np.int64))
     flat = np.empty(sum(map(torch.numel, tensors)), np.float32)
