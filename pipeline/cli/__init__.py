@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from pipeline.cli.parser import parse
-from pipeline.config.command import Command
 from pipeline.errors import InputError, PipelineError
 from pipeline.secrets import masked
 
@@ -16,15 +15,11 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 def main(words: Sequence[str]) -> int:
     try:
         return _run(parse(words))
-    except InputError as error:
-        if len(error.problems) == 1:
-            _complain(f"Error: {error}")
-        else:
-            _complain("\n  - ".join([f"Error: {len(error.problems)} problems.", *error.problems]))
-        return BAD_INPUT
     except (PipelineError, OSError) as error:
-        _complain(f"Error: {error}")
-        return FAILED
+        problems = error.problems if isinstance(error, InputError) else ()
+        message = "\n  - ".join([f"{len(problems)} problems.", *problems]) if len(problems) > 1 else error
+        print(masked(f"Error: {message}"), file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
 
@@ -32,7 +27,9 @@ def main(words: Sequence[str]) -> int:
 def _run(arguments: Namespace) -> int:
     """Runs the verb. Any session is opened before the verb is imported, so that the fork server warms up meanwhile."""
     if getattr(arguments, "cfg", None) or getattr(arguments, "info", None):
-        return _show_config(arguments)
+        from pipeline.config.hydra.show import show
+
+        return show(arguments)
     function = f"pipeline.commands.{arguments.verb.function}"
     if not arguments.verb.needs_session:
         return pkgutil.resolve_name(function)(arguments)
@@ -40,17 +37,3 @@ def _run(arguments: Namespace) -> int:
 
     with open_session() as session:
         return pkgutil.resolve_name(function)(arguments, session)
-
-
-def _show_config(arguments: Namespace) -> int:
-    from pipeline.config.hydra import show
-
-    if arguments.info:
-        show.show_info(Command.of(arguments), arguments.info)
-    else:
-        print(show.config_text(Command.of(arguments), arguments.cfg, arguments.package), end="")
-    return 0
-
-
-def _complain(message: str) -> None:
-    print(masked(message), file=sys.stderr)

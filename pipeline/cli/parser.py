@@ -9,6 +9,7 @@ from pipeline.config.command import CONF
 from pipeline.errors import InputError, suggest
 
 PROGRAM = "python -m pipeline"
+AddArgument = Callable[..., object]
 
 _KEYS = """\
 common keys (--cfg job prints them all, with their values):
@@ -29,8 +30,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
-def _sweep_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _sweep_flags(add: AddArgument) -> None:
     add("overrides", nargs="*", metavar="KEY=VALUE", help="settings, in Hydra's syntax")
     add("-m", "--multirun", action="store_true", help="run every combination of comma-separated values")
     add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="a folder of your configs")
@@ -44,74 +44,69 @@ def _sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("-i", "--info", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's diagnostics")
 
 
-def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
+def _evaluate_flags(add: AddArgument) -> None:
     kinds = "a sweep, job or agent folder, a glob, zips, runs:/ID, models:/NAME@ALIAS or mlflow:EXPERIMENT"
-    add = parser.add_argument
     add("words", nargs="+", metavar="SOURCE|KEY=VALUE", help=f"{kinds}; and settings such as eval.episodes=20")
     add("-m", "--multirun", action="store_true", help="score under each of several conditions")
     add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="a folder of your configs")
 
 
-def _resume_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="seed=3,4 to add seeds; n_jobs, train.timeout"
-    )
+def _resume_flags(add: AddArgument) -> None:
+    add("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="seed=3,4 to add seeds; n_jobs, train.timeout")
 
 
-def _extend_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a finished job, or a sweep for its leading config")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="train.total_timesteps=N, and name=NAME")
-    parser.add_argument("--task", help="whose leading config, where the sweep has several tasks")
+def _extend_flags(add: AddArgument) -> None:
+    add("source", metavar="SOURCE", help="a finished job, or a sweep for its leading config")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="train.total_timesteps=N, and name=NAME")
+    add("--task", help="whose leading config, where the sweep has several tasks")
 
 
-def _list_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", default="outputs", metavar="output_dir=DIR", help="default: outputs")
-    parser.add_argument("--json", action="store_true", help="for programs")
+def _list_flags(add: AddArgument) -> None:
+    add("folder", nargs="?", default="outputs", metavar="output_dir=DIR", help="default: outputs")
+    add("--json", action="store_true", help="for programs")
 
 
-def _status_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
-    parser.add_argument("--json", action="store_true", help="for programs")
+def _status_flags(add: AddArgument) -> None:
+    add("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
+    add("--json", action="store_true", help="for programs")
 
 
-def _clean_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _clean_flags(add: AddArgument) -> None:
     add("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
     add("--keep", choices=["all", "best"], default="all", help="of each job's checkpoints; default: all")
     add("--yes", action="store_true", help="remove it; otherwise it is only shown")
 
 
-def _rerun_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a sweep, a job, a job's config.yaml or an MLflow run id")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="settings to lay over the stored ones")
-    parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of their values")
+def _rerun_flags(add: AddArgument) -> None:
+    add("source", metavar="SOURCE", help="a sweep, a job, a job's config.yaml or an MLflow run id")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="settings to lay over the stored ones")
+    add("-m", "--multirun", action="store_true", help="run every combination of their values")
 
 
-def _report_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in the sweep, or here")
+def _report_flags(add: AddArgument) -> None:
+    add("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
+    add("--out", type=Path, metavar="FILE", help="default: report.html in the sweep, or here")
 
 
-def _agent_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT", help="a sweep, job or agent folder, or an MLflow URI")
-    parser.add_argument("--task", help="which winner, where the sweep has several tasks")
+def _agent_flags(add: AddArgument) -> None:
+    add("agent", metavar="AGENT", help="a sweep, job or agent folder, or an MLflow URI")
+    add("--task", help="which winner, where the sweep has several tasks")
 
 
-def _play_flags(parser: argparse.ArgumentParser) -> None:
-    _agent_flags(parser)
-    add = parser.add_argument
+def _play_flags(add: AddArgument) -> None:
+    _agent_flags(add)
     add("overrides", nargs="*", metavar="KEY=VALUE", help="env.kwargs.*, eval.seed, eval.deterministic or tracking.uri")
     add("--video", type=Path, metavar="FILE", help="write a .gif or .mp4 instead of opening a window")
     add("--against", metavar="WHO", help="in a game: human, random, a rule (file.py:name) or another agent")
     add("--episodes", type=_count, default=1, metavar="N", help="default: 1")
 
 
-def _export_flags(parser: argparse.ArgumentParser) -> None:
-    _agent_flags(parser)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri, for a URI")
-    parser.add_argument("--format", choices=["sb3", "onnx"], required=True)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+def _export_flags(add: AddArgument) -> None:
+    _agent_flags(add)
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri, for a URI")
+    add("--format", choices=["sb3", "onnx"], required=True)
+    add("--out", type=Path, required=True, metavar="DIR")
 
 
 def _count(text: str) -> int:
@@ -120,18 +115,16 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _ui_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "words", nargs="*", metavar="SWEEP|KEY=VALUE", help="default: the latest; output_dir, tracking.uri"
-    )
-    parser.add_argument("--port", type=int, help="default: the first free one from 5000")
+def _ui_flags(add: AddArgument) -> None:
+    add("words", nargs="*", metavar="SWEEP|KEY=VALUE", help="default: the latest; output_dir, tracking.uri")
+    add("--port", type=int, help="default: the first free one from 5000")
 
 
 class Verb(NamedTuple):
     """A command. `function`, in `pipeline.commands`, takes the arguments and any session, and returns the status."""
 
     purpose: str
-    flags: Callable[[argparse.ArgumentParser], None]
+    flags: Callable[[AddArgument], None]
     function: str
     needs_session: bool = False
 
@@ -164,7 +157,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         parser.add_argument("--hydra-help", action="help", help=argparse.SUPPRESS)
     parser.description, parser.formatter_class = verb.purpose, argparse.RawDescriptionHelpFormatter
     parser.set_defaults(verb=verb)
-    verb.flags(parser)
+    verb.flags(parser.add_argument)
     return parser.parse_intermixed_args(words)
 
 

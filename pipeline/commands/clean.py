@@ -4,7 +4,6 @@ import re
 import shutil
 from argparse import Namespace
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -32,7 +31,11 @@ def run(arguments: Namespace) -> int:
     for folder in sweeps:
         require_cleanable(folder, only_best := arguments.keep == "best")
     for folder in sweeps:
-        with locked_for_cleaning(folder, only_best):
+        with folders.claimed(folder), store.lock_contents(folder, is_shared=False) as is_ours:
+            if not is_ours:
+                fault = f"{store.shown(folder)} is being read by extend or evaluate"
+                raise InputError(f"{fault}. Wait until that has finished.")
+            require_cleanable(folder, only_best, is_claimed_by_us=True)  # again, now that no command can change it
             kinds = removable(folder, only_best)
             terminal.say(f"{store.shown(folder)}{'' if kinds else ': nothing to remove'}", "bold")
             for kind, paths in kinds.items():
@@ -44,18 +47,6 @@ def run(arguments: Namespace) -> int:
     if arguments.keep == "all":
         terminal.say("--keep best also removes the checkpoints that no job picked, but for a game's.", "dim")
     return 0
-
-
-@contextmanager
-def locked_for_cleaning(folder: Path, only_best: bool) -> Iterator[None]:
-    """Keeps other commands from changing or reading the sweep, and then checks that it can be cleaned."""
-    with folders.claimed(folder), store.lock_contents(folder, is_shared=False) as is_ours:
-        if not is_ours:
-            raise InputError(
-                f"{store.shown(folder)} is being read by extend or evaluate. Wait until that has finished."
-            )
-        require_cleanable(folder, only_best, is_claimed_by_us=True)
-        yield
 
 
 def require_cleanable(folder: Path, only_best: bool, is_claimed_by_us: bool = False) -> None:

@@ -25,7 +25,6 @@ from pipeline.launch.capacity import Capacity
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
-from pipeline.records import Selection
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import common_task, select
@@ -42,31 +41,21 @@ from pipeline.usercode import find_sources
 
 
 def run(arguments: Namespace, session: Session) -> int:
-    settings = [word for word in arguments.words if _is_setting(word) or word.startswith("hydra/launcher=")]
-    named = [word for word in arguments.words if word not in settings]
-    if not named:
-        raise InputError("evaluate needs a source, such as outputs/NAME.")
-    command = Command(tuple(settings), arguments.multirun, tuple(arguments.config_dir))
-    return 1 if evaluate_sources(named, command, session).failed else 0
-
-
-def _is_setting(word: str) -> bool:
-    """A path may have an = in it too."""
-    return bool(re.match(r"[+~]*[\w.]+=", word)) and not os.path.lexists(word)
-
-
-def evaluate_sources(named: Sequence[str], command: Command, session: Session) -> Selection:
     from pipeline.sweep.promotion import promote
     from pipeline.tracking.mirror import MlflowMirror
     from pipeline.tracking.stores.connection import connect
 
-    sweep, grid = resolve_conditions(command)
+    named = list(filter(_is_source, arguments.words))
+    if not named:
+        raise InputError("evaluate needs a source, such as outputs/NAME.")
+    settings = tuple(word for word in arguments.words if word not in named)
+    sweep, grid = resolve_conditions(command := Command(settings, arguments.multirun, tuple(arguments.config_dir)))
     launcher = grid[0].launcher
     unused = {"hydra.callbacks": launcher.callbacks, "tracking.tensorboard": sweep.tracking.tensorboard}
     problems = [Problem(key, "it is for training, and evaluate trains nothing.") for key in unused if unused[key]]
     raise_if_any([*problems, *folders.problems(sweep, may_join=False), *launcher.problems()])
     folder, workers = folders.choose(sweep), Capacity(sweep.n_jobs).at_once()
-    session.export(grid[0].variables)
+    session.export(launcher.variables)
     if launcher.kind.needs_shared_disk:  # its nodes must see the agents that are fetched or converted
         sweep.root.mkdir(parents=True, exist_ok=True)
 
@@ -85,12 +74,13 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
         entries = _with_opponents(entries, sweep)
         secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
-        runs.notes += _check_settings(entries, grid[0].eval, sweep, session)
+        one_each = list({entry.task.key: entry for entry in entries}.values())
+        runs.notes += _check_settings(one_each, grid[0].eval, sweep, session)
         tasks = [entry.task for entry in entries]
         raise_if_any(several_models(tasks) if sweep.tracking.model else [])
         if any(conditions.change_the_env for conditions in grid):
             with evaluation_pool(session.address, tasks, workers) as pool:
-                _check_envs(entries, grid, pool)
+                _check_envs(one_each, grid, pool)
         with connect(sweep, session.terminal.warn) as connection:
             record = folders.new_record(sweep, ("evaluate", *named, *command.words), connection.experiment_name)
             with folders.filled(folder, record.write):
@@ -104,7 +94,12 @@ def evaluate_sources(named: Sequence[str], command: Command, session: Session) -
     if not mirror.is_complete:
         session.terminal.warn("MLflow lacks part of this selection, but its folder has it all.")
     show_next_steps(folder, selection, messages, session)
-    return selection
+    return 1 if selection.failed else 0
+
+
+def _is_source(word: str) -> bool:
+    """Tells a source from a setting. A path may have an = in it too."""
+    return not word.startswith("hydra/launcher=") and (os.path.lexists(word) or not re.match(r"[+~]*[\w.]+=", word))
 
 
 def _stored_runs(
@@ -112,7 +107,9 @@ def _stored_runs(
 ) -> StoredRuns:
     runs = StoredRuns()
     runs.add_agents(found.agents)
-    if found.agents and (keys := [key for key in conditions.only_for_zips if _is_typed(key, command)]):
+    typed = [word.lstrip("+") for word in command.overrides]  # a key may instead have come with a named env
+    keys = [key for key in conditions.only_for_zips if any(word.startswith(key) for word in typed)]
+    if found.agents and keys:
         message = Problem(keys[0], "applies to zips alone. An agent folder always plays with its own.")
         if not found.zips:
             raise InputError(message)
@@ -123,11 +120,6 @@ def _stored_runs(
         with Pool(session.address, deferred("pipeline.exchange.sb3_import.from_sb3:import_zip"), at_once) as importers:
             runs.add_zips(found.zips, conditions, importers, scratch)
     return runs
-
-
-def _is_typed(key: str, command: Command) -> bool:
-    """Returns whether the user typed the key, which may instead have come with a named env."""
-    return any(word.lstrip("+").startswith(key) for word in command.overrides)
 
 
 def _with_opponents(entries: Sequence[RunEntry], sweep: SweepSpec) -> list[RunEntry]:
@@ -143,8 +135,7 @@ def _env_files(grid: Sequence[Conditions], session: Session) -> dict[str, Source
     if not references:
         return {}
     with Child(session.address, find_sources) as child:
-        child.ask(references)
-        return child.answer()
+        return child.call(references)
 
 
 def _with_findings(
@@ -155,20 +146,19 @@ def _with_findings(
     is_typed = any("instances" in conditions.env for conditions in grid)
     probes = []
     for index, entry in enumerate(entries):
+        if is_changed and entry.task.instances == "many" and not is_typed:  # it was settled for the env as it was
+            entry = replace(entry, task=entry.task.replace(instances="auto"))
         if is_changed or entry.task.instances == "auto":
-            task = (
-                entry.task.replace(instances="auto") if entry.task.instances == "many" and not is_typed else entry.task
-            )
-            probes += [(index, _probe(replace(entry, task=task), split)) for split in get_args(Split)]
+            probes += [(index, _probe(entry, split)) for split in get_args(Split)]
     with session.terminal.busy("Checking the env"):
         answers = probe_each([probe for _, probe in probes], session.address, workers)
     tasks = [entry.task for entry in entries]
     for (index, _), found in zip(probes, answers, strict=True):
         if isinstance(found, Findings):  # an env need not take random actions to be evaluated
-            task = tasks[index]
-            tasks[index] = common_task(
-                [task, task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))]
+            as_found = tasks[index].replace(
+                instances=found.instances, eval=tasks[index].eval.replace(order=found.order)
             )
+            tasks[index] = common_task([tasks[index], as_found])
             notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
     return [replace(entry, task=task) for entry, task in zip(entries, tasks, strict=True)]
 
@@ -176,29 +166,23 @@ def _with_findings(
 def _probe(entry: RunEntry, split: Split) -> Probe:
     task, folder = entry.task, entry.candidates[0].folder
     manifest = read_manifest(folder)[0]
-    return Probe(
-        task.env_under(manifest.env, split), task.eval, manifest.sources | task.sources, task.variables, folder
-    )
+    env = task.env_under(manifest.env, split)
+    return Probe(env, task.eval, manifest.sources | task.sources, task.variables, folder)
 
 
-def _check_settings(
-    entries: Sequence[RunEntry], typed: Collection[str], sweep: SweepSpec, session: Session
-) -> list[str]:
-    """Returns warnings."""
-    one_each = {entry.task.key: entry for entry in entries}.values()
-    raise_if_any([problem for entry in one_each for problem in unfit(entry.task.eval)])
-    problems, warnings, _ = try_evaluations(
-        [_probe(entry, "validation") for entry in one_each], sweep, session.address, None
-    )
+def _check_settings(entries: list[RunEntry], typed: Collection[str], sweep: SweepSpec, session: Session) -> list[str]:
+    """Returns warnings. `entries` has one for each task."""
+    raise_if_any([problem for entry in entries for problem in unfit(entry.task.eval)])
+    probes = [_probe(entry, "validation") for entry in entries]
+    problems, warnings, _ = try_evaluations(probes, sweep, session.address, None)
     raise_if_any(problems)
-    return [*dict.fromkeys(note for entry in one_each for note in overruled(entry.task.eval, typed)), *warnings]
+    return [*dict.fromkeys(note for entry in entries for note in overruled(entry.task.eval, typed)), *warnings]
 
 
 def _check_envs(entries: Sequence[RunEntry], grid: Sequence[Conditions], pool: Pool) -> None:
     """Conditions that an env refuses are the command's fault, not that of every agent in turn."""
-    one_each = {entry.task.key: entry for entry in entries}.values()
     requests = (
-        Request(entry.candidates[0], entry.task, split, range(0)) for entry in one_each for split in get_args(Split)
+        Request(entry.candidates[0], entry.task, split, range(0)) for entry in entries for split in get_args(Split)
     )
     problems = {p for _, answer in pool.map(requests) if isinstance(answer, InputError) for p in answer.problems}
     maps = [(name, each.eval.get(name, {})) for each in grid for name in ("test_env_kwargs", "env_kwargs")]

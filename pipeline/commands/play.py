@@ -11,7 +11,6 @@ from pipeline.evaluation.baseline import is_stored_agent
 from pipeline.evaluation.playback.human import HUMAN
 from pipeline.evaluation.playback.play import play, play_against
 from pipeline.sources import agent_folder
-from pipeline.spec import SweepSpec
 
 
 def run(arguments: Namespace) -> int:
@@ -24,9 +23,10 @@ def run(arguments: Namespace) -> int:
     settings = conditions.eval_for([agent.manifest.job.eval] if agent.manifest.job else [])
     kwargs = settings.env_kwargs | settings.test_env_kwargs | conditions.eval.get("env_kwargs", {})
     kwargs |= conditions.env.get("kwargs", {})
-    os.environ.update((agent.manifest.job.variables if agent.manifest.job else {}) | conditions.variables)
+    os.environ.update((agent.manifest.job.variables if agent.manifest.job else {}) | conditions.launcher.variables)
     if arguments.against:
-        opponent = _opponent(arguments.against, sweep)
+        who = arguments.against
+        opponent = Agent.load(agent_folder(who, sweep)) if who != HUMAN and is_stored_agent(who) else who
         games = play_against(agent, opponent, arguments.video, arguments.episodes, settings, kwargs)
         for number, game in enumerate(games, 1):
             side, details = " and ".join(map(str, game.side)), f"a return of {game.score:g} in {game.length} steps"
@@ -40,7 +40,3 @@ def run(arguments: Namespace) -> int:
     if arguments.video:
         print(f"Wrote {arguments.video}")
     return 0
-
-
-def _opponent(who: str, sweep: SweepSpec) -> Agent | str:
-    return Agent.load(agent_folder(who, sweep)) if who != HUMAN and is_stored_agent(who) else who

@@ -20,16 +20,11 @@ from pipeline.records import Job, JobResult, SweepRecord, read_config
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.sweep import driver, folders
 from pipeline.sweep.planning.data_changes import changed_data
-from pipeline.sweep.results import Sweep
 from pipeline.usercode import UserCode
 
 
 def run(arguments: Namespace, session: Session) -> int:
-    command = Command(tuple(arguments.overrides), arguments.multirun)
-    return 1 if rerun_source(arguments.source, command, session).selection.failed else 0
-
-
-def rerun_source(source: str, command: Command, session: Session) -> Sweep:
+    source, command = arguments.source, Command(tuple(arguments.overrides), arguments.multirun)
     with tempfile.TemporaryDirectory(prefix="pipeline-") as scratch:
         kept, stored, results, edited = Path(scratch), [], {}, set()
         for spec, job in _originals(source, command, kept):
@@ -49,7 +44,7 @@ def rerun_source(source: str, command: Command, session: Session) -> Sweep:
         for file in sorted({file for spec in plan.jobs.values() for file in UserCode(spec.sources, kept).changed()}):
             session.terminal.say(f"{file} has changed since. The rerun uses the copy that was kept.", "yellow")
         plan = replace(plan, words=("rerun", source, *command.words))
-        return driver.run_plan(plan, session, lambda jobs: _comparisons(jobs, results))
+        return 1 if driver.run_plan(plan, session, lambda jobs: _comparisons(jobs, results)).selection.failed else 0
 
 
 def _originals(source: str, command: Command, scratch: Path) -> Iterator[tuple[JobSpec, Job]]:

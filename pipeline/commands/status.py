@@ -2,13 +2,13 @@
 
 import json
 from argparse import Namespace
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.console.overviews import show_status
 from pipeline.console.terminal import Terminal
-from pipeline.records import Job
+from pipeline.records import Job, TaskSelection
 from pipeline.storage import store
 from pipeline.sweep.overview import overview
 from pipeline.sweep.results import Sweep
@@ -27,24 +27,17 @@ def status_of(folder: Path) -> dict[str, Any]:
     sweep, facts = Sweep.load(folder), overview(folder)
     trials = (Job(path) for path in sorted(folder.glob("trials/[!.]*")))
     labels = sweep.labels | {job: "trial" for job in trials if job.config_file.exists()}
-    is_current = bool(facts["best"])
-    tested: dict[str, dict[str, float]] = defaultdict(dict)
-    for task in sweep.selection.tasks if is_current else ():
-        for config in task.configs:
-            for name, score in zip(config.jobs, config.scores, strict=True):
-                tested[name][task.name] = score
+    tasks = sweep.selection.tasks if facts["best"] else ()  # otherwise the selection is out of date
     jobs = [
-        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), **_tests(tested[job.name])}
+        {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), **_tests(job, tasks)}
         for job, label in labels.items()
     ]
-    return facts | {
-        "verdicts": [task.verdict for task in sweep.selection.tasks] if is_current else [],
-        "each_job": jobs,
-    }
+    return facts | {"verdicts": [task.verdict for task in tasks], "each_job": jobs}
 
 
-def _tests(by_task: dict[str, float]) -> dict[str, Any]:
+def _tests(job: Job, tasks: Sequence[TaskSelection]) -> dict[str, Any]:
     """Returns a job's test scores as fields of its status. `test_mean` is None unless it has just one task."""
+    by_task = {t.name: c.scores[c.jobs.index(job.name)] for t in tasks for c in t.configs if job.name in c.jobs}
     return {"test_mean": next(iter(by_task.values())) if len(by_task) == 1 else None, "test_means": by_task}
 
 

@@ -23,10 +23,6 @@ class Conditions(NamedTuple):
     policy_kwargs: dict[str, Any]
     launcher: LauncherConfig
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return self.launcher.variables
-
     def keeps(self, own: EnvSpec) -> bool:
         """Tells whether this is the agent's own env, wherever its file now is."""
         return self.env.get("id", own.id).rpartition(":")[2] == own.id.rpartition(":")[2]
@@ -50,7 +46,7 @@ class Conditions(NamedTuple):
         return bool(
             self.env.keys() & {"id", "kwargs", "max_episode_steps"}
             or self.eval.keys() & {"env_kwargs", "test_env_kwargs"}
-            or self.variables
+            or self.launcher.variables
         )
 
     def eval_for(self, stored: Sequence[EvalSpec]) -> EvalSpec:

@@ -15,30 +15,21 @@ _MOST_JOBS = 50
 
 def show_list(sweeps: Sequence[dict[str, Any]], terminal: Terminal) -> None:
     header = ["sweep", "started", "state", "jobs done", "best agent's test mean", "size"]
-    rows = [
-        [
-            each["name"],
-            each["started"][:16].replace("T", " "),
-            each["state"],
-            _jobs(each),
-            _best(each),
-            decimal(each["bytes"]),
-        ]
-        for each in sweeps
-    ]
-    terminal.columns(header, rows)
+    terminal.columns(header, [_sweep_row(each) for each in sweeps])
+
+
+def _sweep_row(sweep: dict[str, Any]) -> list[str]:
+    started = sweep["started"][:16].replace("T", " ")
+    best = (
+        f"{_number(each['test_mean'])}{' (unreliable)' * bool(each['unreliable'])} on {each['task']}, {each['label']}"
+        for each in sweep["best"]
+    )
+    return [sweep["name"], started, sweep["state"], _jobs(sweep), "; ".join(best), decimal(sweep["bytes"])]
 
 
 def _jobs(sweep: dict[str, Any]) -> str:
     failed = f", {sweep['failed']} failed" if sweep["failed"] else ""
     return f"{sweep['finished']} of {sweep['jobs']}{failed}" if sweep["jobs"] else ""
-
-
-def _best(sweep: dict[str, Any]) -> str:
-    return "; ".join(
-        f"{_number(each['test_mean'])}{' (unreliable)' * bool(each['unreliable'])} on {each['task']}, {each['label']}"
-        for each in sweep["best"]
-    )
 
 
 def _number(value: float | None) -> str:

@@ -1,11 +1,8 @@
 """What the terminal says before a launch, and after the selection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from rich import box
-from rich.table import Column, Table
 
 from pipeline import secrets
 from pipeline.agent.roles import sides_of
@@ -50,12 +47,12 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
     specs = plan.jobs.values()
-    data: dict[str, Iterable[Iterable[str]]] = {
-        "Training data": (s.data.training for s in specs),
-        "Evaluation data": (s.data.evaluation for s in specs),
-    }
-    for what, own in (data | {"Written by the env, so not data": (s.env.outputs for s in specs)}).items():
-        if paths := sorted({path for each in own for path in each}):
+    for what, paths in {
+        "Training data": sorted({path for spec in specs for path in spec.data.training}),
+        "Evaluation data": sorted({path for spec in specs for path in spec.data.evaluation}),
+        "Written by the env, so not data": sorted({path for spec in specs for path in spec.env.outputs}),
+    }.items():
+        if paths:
             terminal.say(f"{what}: {', '.join(paths[:_MOST_CONFIGS])}{', ...' * (len(paths) > _MOST_CONFIGS)}")
     if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
         fix = "For an ordinary value, write ${plain:NAME}."
@@ -68,7 +65,7 @@ def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(" ".join(outcome.tally(search)))
     if search.finalists:
-        terminal.show(_table(*outcome.trials_table(search, len(search.finalists)), terminal))
+        terminal.table(*outcome.trials_table(search, len(search.finalists)))
     seeds = search.fresh_seeds
     who = "The finalists and the untuned config now train" if search.finalists else "The untuned config now trains"
     terminal.say(f"{who} on fresh seeds, {seeds[0]} to {seeds[-1]}.")
@@ -80,7 +77,7 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
     if selection.across_tasks:
         terminal.say()
         terminal.say("All tasks", "bold")
-        terminal.show(_table(*tables.across_tasks(selection), terminal))
+        terminal.table(*tables.across_tasks(selection))
         terminal.say(tables.ACROSS_TASKS_LEGEND, "dim")
     if sentences := overall(selection):
         terminal.say()
@@ -100,21 +97,21 @@ def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, termina
     terminal.say()
     terminal.say(task.heading, "bold")
     header, rows = tables.leaderboard(task)
-    terminal.show(_table(header, rows[:_MOST_CONFIGS], terminal))
+    terminal.table(header, rows[:_MOST_CONFIGS])
     if len(rows) > _MOST_CONFIGS:
         terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
     for sentence in legend:
         terminal.say(sentence, "dim")
     if task.tournament:
         terminal.say()
-        terminal.show(_table(*tables.tournament(task), terminal))
+        terminal.table(*tables.tournament(task))
         terminal.say(tables.TOURNAMENT_LEGEND, "dim")
     if task.baselines:
         terminal.say()
-        terminal.show(_table(*tables.baselines(task), terminal))
+        terminal.table(*tables.baselines(task))
     if task.games:
         terminal.say()
-        terminal.show(_table(*tables.games(task), terminal))
+        terminal.table(*tables.games(task))
     terminal.say()
     terminal.say(best_agent(task), "bold green")
     for paragraph in paragraphs(task):
@@ -129,11 +126,3 @@ def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:
     terminal.say(f"  {failure.label or source}: {failure.error}".replace("\n", "\n    "))
     if (log := Job(folder / failure.source).log_file).exists():
         terminal.say(f"    See {shown(log)}", "dim")
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], terminal: Terminal) -> Table:
-    columns = (Column(name, overflow="fold") for name in header)
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for row in rows:
-        table.add_row(*map(terminal.text, row))
-    return table

@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rich import box
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console, RenderableType
+from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -44,9 +46,13 @@ class Terminal:
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}", "yellow")
 
-    def show(self, renderable: RenderableType) -> None:
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        columns = (Column(name, overflow="fold") for name in header)
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for row in rows:
+            table.add_row(*map(self.text, row))
         with suppress(OSError):
-            self.console.print(renderable)
+            self.console.print(table)
 
     def columns(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """A line for each row however long, for `grep`. Rich's tables fold, and take a millisecond for each row."""

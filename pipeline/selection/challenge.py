@@ -1,7 +1,5 @@
 """Has a sweep's winner and the registry's champion play the same episodes, and says whether the winner is better."""
 
-from typing import NamedTuple
-
 from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.records import Match
@@ -10,13 +8,8 @@ from pipeline.selection.baselines import compared
 from pipeline.selection.wording.verdict import counted, number, span
 
 
-class Outcome(NamedTuple):
-    is_better: bool
-    match: Match
-
-
-def on_test(winner: Candidate, champion: Candidate, cache: ScoreCache, needs_significance: bool) -> Outcome:
-    """Compares them on the test episodes. The validation episodes would favour the winner, which was chosen on them."""
+def on_test(winner: Candidate, champion: Candidate, cache: ScoreCache, needs_significance: bool) -> tuple[bool, Match]:
+    """Returns whether the winner is better on the test episodes. It was chosen on those of validation."""
     settings = cache.task.eval
     _play([winner, champion], "test", settings.test_episodes, cache)
     paired = compared("", cache.results(winner, "test"), cache.results(champion, "test"), settings)
@@ -29,7 +22,7 @@ def on_test(winner: Candidate, champion: Candidate, cache: ScoreCache, needs_sig
     )
     # Test episodes that are all alike are a deterministic env's, where any gap is real. A single one shows nothing.
     is_significant = paired.outcome == "better" and settings.test_episodes > 1
-    return Outcome(is_significant if needs_significance else settings.sign * paired.difference > 0, match)
+    return is_significant if needs_significance else settings.sign * paired.difference > 0, match
 
 
 def validation_mean(agent: Candidate, cache: ScoreCache) -> float:

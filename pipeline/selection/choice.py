@@ -9,7 +9,6 @@ from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
 from pipeline.records import CandidateScore, TaskSelection, Tournament
 from pipeline.selection.contest import contest_for
 from pipeline.selection.entries import RunEntry
-from pipeline.selection.games import tournament
 
 
 class Choice(NamedTuple):
@@ -46,7 +45,18 @@ def choose(
         cache.play(chosen, "test", cache.task.eval.test_episodes)
         if len(cache.failed) == failures_before:
             break
-    scores = tuple(_candidate_score(each, owners[each].name, cache, final) for each in ranking)
+    scores = tuple(
+        CandidateScore(
+            source=each.source,
+            job=owners[each].name,
+            step=each.step,
+            validation_mean=cache.mean(each, "validation"),
+            episodes=len(cache.results(each, "validation")),
+            rating=final.ratings.get(each) if final else None,
+            weights_sha256=each.weights_sha256,
+        )
+        for each in ranking
+    )
     return Choice(ranking[0], picks, scores, final.record if final else None) if ranking else None
 
 
@@ -81,17 +91,3 @@ def picks_of(
 def _checkpoint_label(candidate: Candidate, entry: RunEntry, labels: Mapping[str, str]) -> str:
     seed = "" if entry.seed is None else f" seed={entry.seed}"
     return f"{labels[entry.config.key]}{seed}, step {candidate.step:,}"
-
-
-def _candidate_score(
-    candidate: Candidate, job: str, cache: ScoreCache, final: tournament.Outcome | None
-) -> CandidateScore:
-    return CandidateScore(
-        source=candidate.source,
-        job=job,
-        step=candidate.step,
-        validation_mean=cache.mean(candidate, "validation"),
-        episodes=len(cache.results(candidate, "validation")),
-        rating=final.ratings.get(candidate) if final else None,
-        weights_sha256=candidate.weights_sha256,
-    )

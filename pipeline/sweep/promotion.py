@@ -145,7 +145,7 @@ class _Contest:
         doubt = ", which is not significantly better" if tracking.rule == "significant" and not is_better else ""
         return _Decision("better" if is_better else "not_better", challenge.in_words(match) + doubt, match)
 
-    def _compare(self, champion: Champion) -> challenge.Outcome:
+    def _compare(self, champion: Champion) -> tuple[bool, Match]:
         """A model that is named after its task had all its versions chosen on the same validation episodes."""
         tracking, settings, own = self._sweep.tracking, self._task.eval, self._task.candidates[0]
         if tracking.model or tracking.rule == "significant":
@@ -158,7 +158,7 @@ class _Contest:
         if theirs is None or champion.validation_episodes != settings.max_episodes:
             theirs = challenge.validation_mean(self._agent_of(champion), self._cache)
         match = Match(split="validation", episodes=settings.max_episodes, winner_mean=ours, champion_mean=theirs)
-        return challenge.Outcome(settings.sign * ours > settings.sign * theirs, match)
+        return settings.sign * ours > settings.sign * theirs, match
 
     @cached_property
     def _cache(self) -> ScoreCache:

@@ -133,7 +133,7 @@ class StoredRuns:
             own_eval = settings[envs[name].id]
             if run.eval and conditions.keeps(run.env) and "order" not in conditions.eval:
                 own_eval = own_eval.replace(order=run.eval.order)  # it follows from the run's kwargs and wrappers
-            variables = run.variables | conditions.variables
+            variables = run.variables | conditions.launcher.variables
             task = Task.of(envs[name], own_eval, {**run.sources, **sources}, variables)
             record = run.data if conditions.keeps(run.env) else DataRecord(is_keyed=run.data.is_keyed)
             task = task.with_data(

@@ -26,6 +26,7 @@ _PLACES = {
     "noise_type": ("algo", "action_noise"),
 }
 _EXPRESSIONS = ("policy_kwargs", "normalize", "replay_buffer_kwargs", "rollout_buffer_kwargs", "env_kwargs")
+_VERSION = re.compile(r"-v\d+$")
 
 
 class Preset(NamedTuple):
@@ -66,10 +67,7 @@ class Presets:
 
 
 def _other_version(name: str, entries: dict[Any, Any], env_id: str) -> str | None:
-    def family(text: Any) -> str:
-        return re.sub(r"-v\d+$", "", str(text))
-
-    others = [key for key in entries if family(key) == family(env_id)]
+    others = [key for key in entries if _VERSION.sub("", str(key)) == _VERSION.sub("", env_id)]
     if others and env_id not in others:
         return f"{name} has an entry for {others[-1]}, but none for {env_id}, which is another version."
     return None
@@ -80,11 +78,10 @@ def _translate(entry: Any, where: str) -> dict[str, dict[str, Any]]:
         raise InputError.of("preset", f"{where} must be a map of hyperparameters.")
     values: dict[str, dict[str, Any]] = {}
     for key, value in entry.items():
-        if key in _EXPRESSIONS and isinstance(value, str):
+        if key in (*_EXPRESSIONS, "monitor_kwargs") and isinstance(value, str):
             value = _parse_expression(value, f"{where}, {key}")
         if key == "monitor_kwargs":
-            parsed = _parse_expression(value, f"{where}, {key}") if isinstance(value, str) else value
-            key, value = "info_keys", parsed.get("info_keywords") if isinstance(parsed, dict) else parsed
+            key, value = "info_keys", value.get("info_keywords") if isinstance(value, dict) else value
         section, name = _PLACES.get(key, ("algo", key))
         values.setdefault(section, {})[name] = value
     return values

@@ -16,12 +16,7 @@ _COMMA = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?)([eE][-+]
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _TITLE = re.compile(r".+:|(export|creat|generat|prepar|print|download|updat|sav)ed (by|on|at|from)", re.IGNORECASE)
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
-_DAYS += [
-    f"{first}{mark}{second}{mark}{year}"
-    for first, second in (("%d", "%m"), ("%m", "%d"))
-    for mark in "/-"
-    for year in ("%Y", "%y")
-]
+_DAYS += ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"]
 
 
 class _Row(NamedTuple):

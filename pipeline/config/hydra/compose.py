@@ -16,6 +16,7 @@ from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -84,8 +85,8 @@ class Composer:
 
     def group_words(self, choices: Choices) -> list[str]:
         """Returns the overrides that make Hydra compose these choices."""
-        chosen = {group: _quoted(name) for group, name in choices.items() if name is not None}
-        return [f"{'' if group in GROUPS else '+'}{group}={name}" for group, name in chosen.items()]
+        chosen = {group: QuotedString(name, Quote.single) for group, name in choices.items() if name is not None}
+        return [f"{'' if group in GROUPS else '+'}{group}={name.with_quotes()}" for group, name in chosen.items()]
 
     def words(self, choices: Choices) -> list[str]:
         return self.group_words(choices) + [word for word in self.command.overrides if is_for_hydra(word)]
@@ -140,7 +141,3 @@ def _folder(name: str) -> Path:
     if not folder.is_dir():
         raise InputError(f"there is no config folder {name} (looking from {Path.cwd()}).")
     return folder
-
-
-def _quoted(name: str) -> str:
-    return "'" + name.replace("'", "\\'") + "'"

@@ -94,10 +94,8 @@ def _uneven_keys(tasks: Sequence[Sequence[Config]]) -> Iterator[str]:
     """Yields the algorithm's arguments to which the user gave other values on one task than on another."""
     known = [own for own in tasks if own and all(config.given is not None for config in own)]
     for key in dict.fromkeys(k for own in known for config in own for k in config.settings if k.startswith("algo.")):
-        if (
-            key != "algo.name"
-            and len({frozenset(c.is_given(key) and repr(c.settings.get(key)) for c in own) for own in known}) > 1
-        ):
+        values = {frozenset(c.is_given(key) and repr(c.settings.get(key)) for c in own) for own in known}
+        if key != "algo.name" and len(values) > 1:
             yield key
 
 

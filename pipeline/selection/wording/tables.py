@@ -173,16 +173,13 @@ def across_tasks(selection: Selection) -> Rows:
     """Returns a row for each config of a suite. Those that have no overall score come last, with no rank."""
     ranked = {each.label: each for each in selection.across_tasks}
     labels = dict.fromkeys([*ranked, *(c.label for task in selection.tasks for c in task.configs)] if ranked else [])
-    blanks = [""] * (len(labels) - len(ranked))
+    rows = [ranked.get(label) for label in labels]
     columns = {
-        "#": [*(str(rank) for rank, _ in enumerate(ranked, 1)), *blanks],
+        "#": [str(rank) if each else "" for rank, each in enumerate(rows, 1)],
         "config": list(labels),
-        "overall score": [f"{ranked[label].iqm:.2f}" if label in ranked else "none" for label in labels],
-        "95% interval": [
-            *("{:.2f} to {:.2f}".format(*a.interval) if a.interval else "" for a in ranked.values()),
-            *blanks,
-        ],
-        "code": [{True: "current", False: "earlier", None: ""}[each.is_current] for each in ranked.values()] + blanks,
+        "overall score": [f"{each.iqm:.2f}" if each else "none" for each in rows],
+        "95% interval": ["{:.2f} to {:.2f}".format(*each.interval) if each and each.interval else "" for each in rows],
+        "code": [{True: "current", False: "earlier", None: ""}[each.is_current] if each else "" for each in rows],
         "failed seeds": [_failed_seeds(label, selection) for label in labels],
     }
     return _rows(columns)

@@ -12,6 +12,7 @@ from pipeline.selection.statistics.significance import MOST_SEEDS, needs_more_ep
 from pipeline.spec import EvalSpec
 
 ENOUGH_SEEDS = 5
+_PER_AGENT = "mean_per_agent/"
 
 
 def number(value: float) -> str:
@@ -160,27 +161,19 @@ def _against_baselines(task: TaskSelection) -> Iterator[str]:
 
 def _measure(settings: EvalSpec) -> Iterator[str]:
     if settings.metric != "return" or settings.direction != "max":
-        what = (
-            f"the {settings.reduce} of info[{settings.metric!r}] in"
-            if settings.info_metric
-            else f"the {settings.metric} of"
-        )
+        of_info = f"the {settings.reduce} of info[{settings.metric!r}] in"
+        what = of_info if settings.info_metric else f"the {settings.metric} of"
         yield f"A score is {what} an episode, and {'higher' if settings.direction == 'max' else 'lower'} is better."
 
 
 def best_agent(task: TaskSelection) -> str:
     """Says which agent has won, and how good it is."""
     best = task.best
-    names = {key: key.replace("mean_per_agent/", "return per agent, ") for key in best.test_info}
-    names = {key: name for key, name in names.items() if key.partition("/")[2] not in task.eval.opponents}
-    names.pop("return", None)  # beside a score in other units, it would be taken for that score
-    is_lone = sum(key != name for key, name in names.items()) == 2  # the team and its one policy: the score again
-    shown = {
-        names[key]: value
-        for key, value in best.test_info.items()
-        if key in names and (key == names[key] or not is_lone)
-    }
-    extras = "".join(f" Mean {name}: {number(value)}." for name, value in shown.items())
+    info = {key: value for key, value in best.test_info.items() if key.partition("/")[2] not in task.eval.opponents}
+    info.pop("return", None)  # beside a score in other units, it would be taken for that score
+    if sum(_PER_AGENT in key for key in info) == 2:  # the team and its one policy: the score again
+        info = {key: value for key, value in info.items() if _PER_AGENT not in key}
+    extras = "".join(f" Mean {key.replace(_PER_AGENT, 'return per agent, ')}: {number(info[key])}." for key in info)
     episodes = counted(task.eval.test_episodes, "test episode")
     if scenarios := task.eval.scenarios_of("test"):
         each = f", {task.eval.repeats} times each" if task.eval.repeats > 1 else ""
