@@ -20,16 +20,10 @@ MAX_BATCH = 2**14
 MAX_EPISODES = 2**17
 
 
-class _Range(NamedTuple):
-    start: int
-    slots: int
-    width: int
-
-
-_RANGES = {
-    "train": _Range(0, 2**20, MAX_ENVS),
-    "validation": _Range(2**30, 2**12, MAX_EPISODES),
-    "test": _Range(2**30 + 2**29, 2**12, MAX_EPISODES),
+_RANGES = {  # the first seed, the number of slots, and the width of each
+    "train": (0, 2**20, MAX_ENVS),
+    "validation": (2**30, 2**12, MAX_EPISODES),
+    "test": (2**30 + 2**29, 2**12, MAX_EPISODES),
 }
 
 

@@ -19,7 +19,7 @@ class KFAC:
     def __init__(
         self,
         layers: Sequence[nn.Linear],
-        diagonal: Mapping[nn.Parameter, float],
+        diagonal: Mapping[Any, float],
         *,
         radius: float,
         damping: float,
@@ -72,7 +72,7 @@ class KFAC:
         keeps d short enough for that to hold.
         """
         matrices = [self._natural_gradient(*pair) for pair in zip(self._layers, self._eigen, strict=True)]
-        others = [_gradient(parameter) / (fisher + self._damping) for parameter, fisher in self._diagonal]
+        others = [parameter.grad / (fisher + self._damping) for parameter, fisher in self._diagonal]
         curvature = self._curvature(matrices, others)
         size = min(max_size, math.sqrt(2 * self._radius / curvature)) if curvature > 0 else max_size
         directions = [*(part for matrix in matrices for part in (matrix[:, :-1], matrix[:, -1])), *others]
@@ -80,10 +80,10 @@ class KFAC:
             parameter -= velocity.lerp_(size * direction, 1 - self._momentum)  # a mean of steps within the region
         return size
 
-    def _natural_gradient(self, layer: nn.Linear, eigen: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    def _natural_gradient(self, layer: Any, eigen: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
         """Returns (F + damping)^-1 times the layer's gradient. In the factors' eigenbases, F is diagonal."""
         (a_values, a_basis), (g_values, g_basis) = eigen
-        gradient = torch.column_stack([_gradient(layer.weight), _gradient(layer.bias)])
+        gradient = torch.column_stack([layer.weight.grad, layer.bias.grad])
         scaled = g_basis.T @ gradient @ a_basis / (torch.outer(g_values, a_values) + self._damping)
         return g_basis @ scaled @ a_basis.T
 
@@ -102,8 +102,3 @@ class KFAC:
 def _eigen(factor: Tensor) -> tuple[Tensor, Tensor]:
     values, basis = torch.linalg.eigh(factor.double())  # in float32, a factor of low rank may fail to converge
     return values.clamp(min=0).to(factor.dtype), basis.to(factor.dtype)
-
-
-def _gradient(parameter: Tensor) -> Tensor:
-    assert parameter.grad is not None
-    return parameter.grad

@@ -43,15 +43,9 @@ class _OutOfTime(Exception):
     pass
 
 
-class _RandomActions:
-    def reset(self, number: int | None = None) -> None:
-        """Random actions have nothing to forget."""
-
+class _RandomActions(Player):
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
-        self._next = {number % BLOCK: random_action(env)}
-
-    def act(self, observed: Any = ...) -> Any:
-        return self._next
+        self.chosen = {number % BLOCK: random_action(env)}
 
 
 class _Trials:

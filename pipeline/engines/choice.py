@@ -1,54 +1,16 @@
 """The engines that train a model, and the choice among them. The driver reads this, so it imports no torch."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from typing import Any
 
+from pipeline.engines.base import Engine
 from pipeline.engines.fused.engine import FusedEngine
 from pipeline.engines.torch.engine import TorchEngine
 from pipeline.errors import InputError
 from pipeline.spec import JobSpec
 
-
-class Engine(Protocol):
-    """Its answers follow from the config and the spaces, never from a clock. Its models are saved by pickling.
-
-    The defaults are those of an engine that runs everything.
-    """
-
-    def module(self, algorithm: str) -> str:
-        """Returns the module that the fork server imports once, for all the engine's jobs with that algorithm."""
-        return "torch._dynamo"  # a torch optimiser imports it, which takes longer than a small job
-
-    def is_compiled(self, algorithm: str) -> bool:
-        """Tells whether the algorithm is compiled. If not, importing its `module` compiles it, which is slow."""
-        return True
-
-    def has_algorithm(self, name: str) -> bool:
-        return True
-
-    def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
-        """Returns the part of the config that the engine cannot run, if there is one."""
-        return None
-
-    def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
-        """Returns the reason why `auto` takes the next engine, though this one could run the config."""
-        return None
-
-    def needs_trial_build(self, spec: JobSpec) -> bool:
-        """Tells whether the check must build a model to find every mistake."""
-        return True
-
-    def model_class(self, name: str, algorithm: Any) -> Any:
-        """Returns the class that the engine trains in place of that SB3 class."""
-        return algorithm
-
-
-class SB3Engine(Engine):
-    """This engine trains the algorithms' own classes as they are."""
-
-
 # `auto` takes the first that suits.
-ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "torch": TorchEngine(), "sb3": SB3Engine()}
+ENGINES: dict[str, Engine] = {"fused": FusedEngine(), "torch": TorchEngine(), "sb3": Engine()}
 
 
 def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks: Sequence[Any]) -> tuple[str, str]:

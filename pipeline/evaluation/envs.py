@@ -115,7 +115,8 @@ class EvaluationEnvs:
         if log:
             log.add_own_step(0, ending.values)
         if log and (fault := log.metric_fault()):
-            raise self._not_finite(f"{fault.value} in info[{settings.metric!r}], the eval.metric,", episode, fault.step)
+            step, value = fault
+            raise self._not_finite(f"{value} in info[{settings.metric!r}], the eval.metric,", episode, step)
         if settings.metric != "return":
             extras["return"], score = score, log.metric(ending.info) if log and settings.info_metric else float(length)
         is_sampled, outcome = self.is_sampled or self.scoring.players_add_chance, (length, score, *returns.values())

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -24,11 +24,6 @@ _REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
     "max": max,
 }
-
-
-class MetricFault(NamedTuple):
-    step: int
-    value: str
 
 
 class EpisodeLog:
@@ -66,9 +61,9 @@ class EpisodeLog:
         values = self._own_values or self._wrapped_values
         return values[-1:] if self._settings.reduce == "last" else values
 
-    def metric_fault(self) -> MetricFault | None:
-        """Returns the first NaN or inf among the values that make up the metric."""
-        return next((MetricFault(step, text) for step, value in self._counted() if (text := not_finite(value))), None)
+    def metric_fault(self) -> tuple[int, str] | None:
+        """Returns the step and the name of the first NaN or inf among the values that make up the metric."""
+        return next(((step, text) for step, value in self._counted() if (text := not_finite(value))), None)
 
     def metric(self, last_info: Mapping[str, Any]) -> float:
         """Returns the metric, reduced over the steps that had the key."""
@@ -88,9 +83,7 @@ def _generators(env: gym.Env) -> str:
     own = env.unwrapped
     holders = [own, getattr(getattr(own, "unshaped", own), "unwrapped", own), vars(own).get("inner"), *layers(env)]
     values = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())
-    states: list[Any] = [
-        v for v in values if isinstance(v, np.random.Generator | np.random.RandomState | random.Random)
-    ]
+    states = [each for each in values if isinstance(each, np.random.Generator | np.random.RandomState | random.Random)]
     return _digest([states, [each._state[:2] for each in holders if isinstance(each, IsolatedRNG)]])
 
 

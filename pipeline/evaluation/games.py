@@ -37,7 +37,7 @@ class Contestant(NamedTuple):
         return cls(lambda agent: RulePlayer(reference, agent, code), is_rule=True)
 
 
-class _RandomMoves:
+class _RandomMoves(Player):
     """Plays random legal moves, from a generator for each game."""
 
     def __init__(self, space: Any, agent: AgentId) -> None:
@@ -45,16 +45,13 @@ class _RandomMoves:
 
     def reset(self, number: int | None = None) -> None:
         if number is None:
-            self._seed, self._spaces, self._moves = int(np.random.randint(2**31)), dict[int, Any](), dict[int, Any]()
+            self._seed, self._spaces, self.chosen = int(np.random.randint(2**31)), dict[int, Any](), dict[int, Any]()
 
     def observe(self, number: int, observation: Any, env: Any) -> None:
         if (slot := number % BLOCK) not in self._spaces:
             self._spaces[slot] = copy.deepcopy(self._space)
             self._spaces[slot].seed(self._seed + slot)
-        self._moves[slot] = sample_legal(self._spaces[slot], env.unwrapped.masks_of(self._agent))
-
-    def act(self, observed: Any = ...) -> Any:
-        return self._moves
+        self.chosen[slot] = sample_legal(self._spaces[slot], env.unwrapped.masks_of(self._agent))
 
 
 def require_same_wrappers(agent: Agent, opponent: Agent) -> None:
@@ -94,8 +91,7 @@ def combined(every: Sequence[EpisodeResult], names: Sequence[str], sides: Sequen
         outcomes = [outcome(each, side) for side, each in enumerate(own)]
         info |= {f"{each}/{name}": outcomes.count(each) / len(outcomes) for each in OUTCOMES}
         info[f"return/{name}"] = score
-    starts, wholes = (
-        store.fingerprint(each)[:12] for each in zip(*(game.identity or () for game in every), strict=True)
-    )
+    identities = zip(*(game.identity or () for game in every), strict=True)
+    starts, wholes = (store.fingerprint(each)[:12] for each in identities)
     is_capped = any(game.capped for game in every)
     return EpisodeResult(stats.mean(scores), is_capped, info, (), (starts, wholes), margins, every[0].agents)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -17,8 +17,10 @@ from pipeline.evaluation.score_cache import BLOCK
 from pipeline.spec import AgentId
 
 
-class Player(Protocol):
+class Player:
     """A player plays a block of episodes at once. Episode `number` has the slot `number % BLOCK`."""
+
+    chosen: dict[int, Any]  # by slot: the actions of a player that chooses as it observes, and so needs no `act`
 
     def reset(self, number: int | None = None) -> None:
         """Forgets one episode so far, or all."""
@@ -28,12 +30,13 @@ class Player(Protocol):
 
     def act(self, observed: Any = ...) -> Any:
         """Returns an action for each observed episode, by slot. If only some were, `observed` is their mask."""
+        return self.chosen
 
 
 Lineup = dict[AgentId, Player]
 
 
-class PolicyPlayer:
+class PolicyPlayer(Player):
     def __init__(self, policy: Policy, deterministic: bool, agent: Any = None, samples_in_numpy: bool = False) -> None:
         self._runner = PolicyRunner(policy, BLOCK, samples_in_numpy=samples_in_numpy)
         self._deterministic, self._agent = deterministic, agent
@@ -50,7 +53,7 @@ class PolicyPlayer:
         return self._runner.act(self._deterministic, observed)
 
 
-class RandomPlayer:
+class RandomPlayer(Player):
     """Takes random actions from the policy's action space, and keeps to the masks if the policy does."""
 
     def __init__(self, policy: Policy, deterministic: bool, agent: Any = None) -> None:
@@ -71,7 +74,7 @@ class RandomPlayer:
         return [sample_legal(self._space, masks) for masks in self._masks]
 
 
-class MultiAgentPlayer:
+class MultiAgentPlayer(Player):
     """`lineups` have a player for each agent. Episode i is played by lineup i modulo their number."""
 
     def __init__(self, lineups: Sequence[Lineup], deterministic: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.envs.masks import action_masks
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.errors import InputError, RunError, describe
+from pipeline.evaluation.players import Player
 from pipeline.evaluation.score_cache import BLOCK
 from pipeline.usercode import UserCode
 
@@ -24,7 +25,7 @@ _EXTRAS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class RulePlayer:
+class RulePlayer(Player):
     """A rule plays one episode at a time. A class gets a new instance for each, which is then `reset` if it can be."""
 
     def __init__(self, reference: str, agent: Any = None, code: UserCode | None = None) -> None:
@@ -32,7 +33,6 @@ class RulePlayer:
         if not callable(getattr(self._rule, "act", None if isinstance(self._rule, type) else self._rule)):
             raise InputError(f"{reference} is no rule. Write a function of the observation, or a class with act.")
         self._act: Callable[[Any, gym.Env], Any] | None = None
-        self._next: dict[int, Any] = {}
 
     def reset(self, number: int | None = None) -> None:
         self._act = None
@@ -40,11 +40,11 @@ class RulePlayer:
     def observe(self, number: int, observation: Any, env: gym.Env) -> None:
         try:
             self._act = self._act or self._started(env)
-            self._next = {number % BLOCK: self._act(deepcopy(observation), env)}
+            self.chosen = {number % BLOCK: self._act(deepcopy(observation), env)}
         except Exception as error:
             raise RunError(f"the rule {self._reference} raised {describe(error)}") from error
         if self._agent is not None:
-            self._require_legal(self._next[number % BLOCK], env.unwrapped)
+            self._require_legal(self.chosen[number % BLOCK], env.unwrapped)
 
     def _require_legal(self, move: Any, game: Any) -> None:
         """Many games would end in a loss for it, which would pass for the agent's skill."""
@@ -56,13 +56,9 @@ class RulePlayer:
             if masks is None or masks[firsts + np.ravel(move - space.start)].all():
                 return
         fault = f"the rule {self._reference} played the illegal move {move!r:.80} as {self._agent!r}"
-        fix = (
-            f"It must be in {space}." if masks is None else f"Give it action_masks, which were {masks.tolist()!r:.200}."
-        )
-        raise RunError(f"{fault}. {fix}")
-
-    def act(self, observed: Any = ...) -> dict[int, Any]:
-        return self._next
+        if masks is None:
+            raise RunError(f"{fault}. It must be in {space}.")
+        raise RunError(f"{fault}. Give it action_masks, which were {masks.tolist()!r:.200}.")
 
     def _started(self, env: gym.Env) -> Callable[[Any, gym.Env], Any]:
         rule = self._rule(**self._extras_for(self._rule)(env)) if isinstance(self._rule, type) else self._rule

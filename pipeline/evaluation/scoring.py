@@ -1,7 +1,7 @@
 """Holds all that differs in how a single agent, a team and a game are played and scored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents, mean_returns, score_key
@@ -30,19 +30,21 @@ class Ending(NamedTuple):
     returns: Mapping[AgentId, float] = {}
 
 
-class Scoring(Protocol):
+class Scoring:
     """An episode is played once in each of the `seatings`. `ending` measures each play, and `result` joins the plays.
 
-    `agents` has the candidate, and then the stored agents among its opponents.
+    This class scores a single agent. `agents` has the candidate, and then the stored agents among its opponents.
     """
 
     players_add_chance: bool = False  # and then episodes may repeat even in an env that draws each anew
 
     def player(self, agents: Sequence[Agent], settings: EvalSpec, kind: Any = PolicyPlayer) -> Player:
         """Returns a player for the whole env, in which a `kind` of player acts for each agent that is scored."""
+        return kind(agents[0].policy, settings.deterministic)
 
     def ending(self, env: Any, own: Ending, keys: Sequence[str], score: str, policy_agents: PolicyAgents) -> Ending:
         """Returns what counts of a finished episode. `own` is what the env reported, and `score` is `eval.score`."""
+        return own
 
     def seatings(self, request: Request, agents: Sequence[Agent], env: Any, code: UserCode) -> Iterator[Seating]:
         if isinstance(request, RuleRequest):
@@ -53,14 +55,6 @@ class Scoring(Protocol):
 
     def result(self, plays: Sequence[EpisodeResult], request: Request, env: Any) -> EpisodeResult:
         return plays[0]
-
-
-class SingleAgent(Scoring):
-    def player(self, agents: Sequence[Agent], settings: EvalSpec, kind: Any = PolicyPlayer) -> Player:
-        return kind(agents[0].policy, settings.deterministic)
-
-    def ending(self, env: Any, own: Ending, keys: Sequence[str], score: str, policy_agents: PolicyAgents) -> Ending:
-        return own
 
 
 class Team(Scoring):
@@ -109,4 +103,4 @@ class Game(Team):
 
 
 def scoring_for(settings: EvalSpec, env: Any) -> Scoring:
-    return Game() if settings.opponents else Team() if isinstance(env.unwrapped, MultiAgentAdapter) else SingleAgent()
+    return Game() if settings.opponents else Team() if isinstance(env.unwrapped, MultiAgentAdapter) else Scoring()

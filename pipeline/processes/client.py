@@ -13,7 +13,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ _ENVIRONMENT = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NU
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork when it first uses a system framework
 }
 _LONGEST_SOCKET_FOLDER = 70  # bytes, which leaves room within the 104 that macOS allows a socket's path
+_LONGEST_WAIT = 2_147_483  # seconds, since poll takes milliseconds as a C int
 
 
 class ChildDied(RunError):
@@ -70,10 +71,7 @@ class ForkServer(AbstractContextManager["ForkServer"]):
                 env=os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C reaches only the owner, which stops things in order
             )
-        self._stop = weakref.finalize(self, _stop_server, process, folder, os.getpid())
-
-    def close(self) -> None:
-        self._stop()
+        self.close = weakref.finalize(self, _stop_server, process, folder, os.getpid())
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -128,21 +126,17 @@ class Child(AbstractContextManager["Child"]):
             self._leash.connect(address)
             socket.send_fds(self._leash, [b"!"], [theirs.fileno()])
             self.pid = self._read_number()  # before `theirs` is closed, since macOS may drop one that is in flight
+        self.ends = self._channel, self._leash  # one of them becomes readable when `answer` would not block
         self._poll = select.poll()
-        for descriptor in self.descriptors:
-            self._poll.register(descriptor, select.POLLIN)
+        for end in self.ends:
+            self._poll.register(end, select.POLLIN)
         self._send(pickle.dumps(greeting))
-
-    @property
-    def descriptors(self) -> tuple[int, int]:
-        """Returns the file descriptors to poll. One of them becomes readable when `answer` would not block."""
-        return self._channel.fileno(), self._leash.fileno()
 
     def ask(self, *arguments: Any) -> None:
         self._send(cloudpickle.dumps(arguments))
 
     def ready(self, timeout: float | None = None) -> bool:
-        return bool(self._poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1)))
+        return bool(self._poll.poll(None if timeout is None else min(timeout, _LONGEST_WAIT) * 1000))
 
     def answer(self) -> Any:
         """Waits for the handler's result and returns it. Raises the error that the handler raised, or `ChildDied`."""
@@ -213,8 +207,5 @@ def death(code: int) -> ChildDied:
 
 def ready_among(children: Collection[Child], timeout: float) -> list[Child]:
     """Waits up to `timeout` seconds for an answer, and returns the children whose `answer` would not block."""
-    poll = select.poll()
-    for descriptor in (descriptor for child in children for descriptor in child.descriptors):
-        poll.register(descriptor, select.POLLIN)
-    ready = dict(poll.poll(min(max(0, timeout) * 1000, 2**31 - 1)))
-    return [child for child in children if not ready.keys().isdisjoint(child.descriptors)]
+    ready = wait([end for child in children for end in child.ends], min(timeout, _LONGEST_WAIT))
+    return [child for child in children if any(end in ready for end in child.ends)]

@@ -33,13 +33,11 @@ def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, S
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
     elif out := len(numbers) - len(rivals):
         verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
-    tasks = (
+    tasks = tuple(
         reworded(task, _with_tests(task.configs, tests if task is selection.tasks[0] else {}), verdict)
         for task in selection.tasks
     )
-    return record.replace(winner=winner and numbers[winner.label], verdict=verdict), selection.replace(
-        tasks=tuple(tasks)
-    )
+    return record.replace(winner=winner and numbers[winner.label], verdict=verdict), selection.replace(tasks=tasks)
 
 
 def _against_untuned(start: ConfigScore, rivals: Sequence[ConfigScore], task: TaskSelection) -> dict[str, Comparison]:

@@ -3,36 +3,24 @@
 `CLASSES` is applied first, and `MODULES` to its result. A key of `MODULES` that ends in a dot covers a whole package.
 """
 
+
+def _moved(old: str, new: str, *modules: str) -> dict[str, str]:
+    """Returns the rows for modules that kept their names as they went from one of our packages to another."""
+    return {f"pipeline.{old}.{module}": f"pipeline.{new}.{module}" for module in modules}
+
+
 MODULES = {
-    "pipeline.algos.build": "pipeline.learners.build",
-    "pipeline.algos.frame_buffer": "pipeline.learners.frame_buffer",
-    "pipeline.algos.fused.": "pipeline.engines.fused.",
-    "pipeline.algos.fused.dropout_mlp": "pipeline.engines.fused.networks.dropout_mlp",
-    "pipeline.algos.fused.mlp": "pipeline.engines.fused.networks.mlp",
-    "pipeline.algos.fused.optimiser": "pipeline.engines.fused.networks.optimiser",
-    "pipeline.algos.fused.parameters": "pipeline.engines.fused.networks.parameters",
-    "pipeline.algos.fused.renorm_mlp": "pipeline.engines.fused.networks.renorm_mlp",
+    **_moved("algos", "learners", "build", "frame_buffer", "policy_learner", "reset_steps", "vec_masks"),
+    **_moved("algos", "engines", "fused.", "samples"),
+    **_moved("algos.fused", "engines.fused.networks", "dropout_mlp", "mlp", "optimiser", "parameters", "renorm_mlp"),
+    **_moved("envs", "envs.multi_agent", "agent_spaces", "dict_style", "parallel_api"),
+    **_moved("envs", "envs.vec_env", "curriculum", "env_list", "group", "subprocess_count", "workers"),
+    **_moved("envs", "envs.wrappers", "episode_statistics", "gym_compatibility", "isolated_rng"),
+    **_moved("envs", "envs.wrappers", "working_directory", "wrapper_state"),
     "pipeline.algos.multi_agent.": "pipeline.learners.multi_agent.",
-    "pipeline.algos.policy_learner": "pipeline.learners.policy_learner",
-    "pipeline.algos.reset_steps": "pipeline.learners.reset_steps",
-    "pipeline.algos.samples": "pipeline.engines.samples",
     "pipeline.algos.torch_engine.": "pipeline.engines.torch.",
-    "pipeline.algos.vec_masks": "pipeline.learners.vec_masks",
-    "pipeline.envs.agent_spaces": "pipeline.envs.multi_agent.agent_spaces",
-    "pipeline.envs.curriculum": "pipeline.envs.vec_env.curriculum",
-    "pipeline.envs.dict_style": "pipeline.envs.multi_agent.dict_style",
-    "pipeline.envs.env_list": "pipeline.envs.vec_env.env_list",
-    "pipeline.envs.episode_statistics": "pipeline.envs.wrappers.episode_statistics",
-    "pipeline.envs.group": "pipeline.envs.vec_env.group",
-    "pipeline.envs.gym_compatibility": "pipeline.envs.wrappers.gym_compatibility",
-    "pipeline.envs.isolated_rng": "pipeline.envs.wrappers.isolated_rng",
     "pipeline.envs.multi_agent": "pipeline.envs.multi_agent.adapter",
-    "pipeline.envs.parallel_api": "pipeline.envs.multi_agent.parallel_api",
-    "pipeline.envs.subprocess_count": "pipeline.envs.vec_env.subprocess_count",
     "pipeline.envs.vec": "pipeline.envs.vec_env.seeded",
-    "pipeline.envs.workers": "pipeline.envs.vec_env.workers",
-    "pipeline.envs.working_directory": "pipeline.envs.wrappers.working_directory",
-    "pipeline.envs.wrapper_state": "pipeline.envs.wrappers.wrapper_state",
 }
 CLASSES = {
     "pipeline.algos.fused.models:FusedA2C": "pipeline.algos.fused.on_policy.models:FusedA2C",

@@ -16,7 +16,7 @@ from pipeline.selection.select import by_task, score_cache
 from pipeline.sources import locate
 from pipeline.spec import SweepSpec
 from pipeline.tracking.mirror import MlflowMirror
-from pipeline.tracking.registry import CHAMPION, Champion, Registration
+from pipeline.tracking.registry import CHAMPION, Champion, Registration, model_lock
 from pipeline.tracking.stores.connection import Connection, cause
 from pipeline.usercode import is_edited
 
@@ -42,7 +42,8 @@ def promote(
         name, rule = sweep.tracking.model or task.model, sweep.tracking.rule
         try:
             with ExitStack() as stack:
-                registration = stack.enter_context(Registration(connection, name, task, folder / task.best.agent))
+                stack.enter_context(model_lock(name))
+                registration = Registration(connection, name, task, folder / task.best.agent)
                 if sweep.tracking.register is not False:
                     registration.register(mirror.run_id)
                 promotion = _Contest(name, task, groups[task.name], folder, sweep, evaluating, stack).held(registration)

@@ -3,7 +3,7 @@
 import io
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -95,20 +95,14 @@ def _file_to_continue(run: Path, records: bytes) -> Path:
 
 
 def _records(lines: list[dict[str, Any]], is_first: bool) -> bytes:
+    from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     writer = RecordWriter(stream := io.BytesIO())
-    for event in _events(lines, is_first):
-        writer.write(event.SerializeToString())
-    return stream.getvalue()
-
-
-def _events(lines: list[dict[str, Any]], is_first: bool) -> Iterator[Any]:
-    from tensorboard.compat.proto.event_pb2 import Event
-
     if is_first:
-        yield Event(wall_time=lines[0]["time"], file_version="brain.Event:2")
+        writer.write(Event(wall_time=lines[0]["time"], file_version="brain.Event:2").SerializeToString())
     for line in lines:
         wall_time, step = line.pop("time"), line.pop("step")
         scalars = [{"tag": name, "simple_value": value} for name, value in line.items()]
-        yield Event(wall_time=wall_time, step=step, summary={"value": scalars})
+        writer.write(Event(wall_time=wall_time, step=step, summary={"value": scalars}).SerializeToString())
+    return stream.getvalue()

@@ -19,14 +19,9 @@ from pipeline.usercode.scan import imported_by
 AGENT_FOLDER = "agent"  # MLflow puts it under data/
 _PACKAGE = Path(__file__).parents[1]
 _LOADER = "pipeline.agent.pyfunc"
-# By top-level module. Inferring them takes 13 s, and misses torch.
-_REQUIREMENTS = {
-    **{
-        name: name for name in ("filelock", "gymnasium", "mlflow", "numpy", "pydantic", "safetensors", "scipy", "torch")
-    },
-    "stable_baselines3": "stable-baselines3",
-    "sb3_contrib": "sb3-contrib",
-}
+# Inferring them takes 13 s, and misses torch. Each one's module has its name, with _ in place of -.
+_REQUIREMENTS = {"filelock", "gymnasium", "mlflow", "numpy", "pydantic", "safetensors", "scipy", "torch"}
+_REQUIREMENTS |= {"stable-baselines3", "sb3-contrib"}
 
 
 def save_model(agent: Path, folder: Path) -> None:
@@ -66,9 +61,9 @@ def _sources() -> dict[str, str]:
 
 
 def _requirements(agent: Path) -> list[str]:
-    names = set(_REQUIREMENTS.values())
+    names, known = set(_REQUIREMENTS), {name.replace("-", "_") for name in _REQUIREMENTS}
     modules = {name.partition(".")[0] for name in _network_imports(read_manifest(agent)[0], agent)}
-    if others := modules - _REQUIREMENTS.keys() - sys.stdlib_module_names - {"pipeline", ""}:
+    if others := modules - known - sys.stdlib_module_names - {"pipeline", ""}:
         installed = metadata.packages_distributions()
         names.update(name for module in others for name in installed.get(module, ()))
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]

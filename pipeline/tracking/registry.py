@@ -2,7 +2,6 @@
 
 import tempfile
 import uuid
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,29 +40,22 @@ class Champion(NamedTuple):
     is_overwritten: bool
 
 
+def model_lock(name: str) -> FileLock:
+    """Returns a lock that keeps other sweeps on this machine off that model."""
+    return FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock")
+
+
 class Registration:
-    """One winner under one model's name. Use it in a `with` block, which keeps other sweeps here off that model."""
+    """One winner under one model's name. The caller holds the `model_lock` of that name."""
 
     def __init__(self, connection: Connection, name: str, task: TaskSelection, agent: Path) -> None:
         self._connection, self._client = connection, connection.client
         self._name, self._task, self._agent = name, task, agent
         self._identity = store.sha256(name.encode() + (agent / FILE).read_bytes())
-        self._lock = FileLock(store.cache_folder() / f"registry-{store.sha256(name.encode())[:16]}.lock")
-        self._version: Any = None
+        alike = self._client.search_model_versions(f"tags.{_AGENT} = '{self._identity}'")
+        intact = (each for each in alike if each.name == name and not _is_overwritten(self._client, each))
+        self._version: Any = min(intact, key=lambda each: int(each.version), default=None)
         self.is_new_to_the_sweep = True
-
-    def __enter__(self) -> "Registration":
-        alike = f"tags.{_AGENT} = '{self._identity}'"
-        with ExitStack() as stack:
-            stack.enter_context(self._lock)
-            known = (each for each in self._client.search_model_versions(alike) if each.name == self._name)
-            intact = (each for each in known if not _is_overwritten(self._client, each))
-            self._version = min(intact, key=lambda each: int(each.version), default=None)
-            stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
     @property
     def version(self) -> int | None:
@@ -82,10 +74,31 @@ class Registration:
         mark, marks = store.fingerprint([self._identity, registry])[:12], run.data.tags.get(_REGISTERED, "").split()
         self.is_new_to_the_sweep = mark not in marks
         if self.is_new_to_the_sweep:
-            self._version = self._version or _add(
-                self._client, run, self._name, self._task, self._agent, self._identity
-            )
+            self._version = self._version or self._add(run)
             self._client.set_tag(run_id, _REGISTERED, " ".join([*marks[-300:], mark]))
+
+    def _add(self, run: Any) -> Any:
+        """A version only points at its files, so they go where nothing else is ever logged."""
+        client, name, task, agent = self._client, self._name, self._task, self._agent
+        try:
+            client.create_registered_model(name)
+        except MlflowException:
+            client.get_registered_model(name)
+        place, best = f"models/{task.name}-{uuid.uuid4().hex[:8]}", task.best
+        with tempfile.TemporaryDirectory() as scratch:
+            save_model(agent, model := Path(scratch, "model"))
+            client.log_artifacts(run.info.run_id, str(model), place)
+        source = f"{run.info.artifact_uri}/{place}"
+        if source.startswith("file:"):
+            store.flush(Path(local_file_uri_to_path(source)))
+        tags = {_AGENT: self._identity, _UNRANKED: "true", _MEAN: repr(best.validation_mean)}
+        tags |= {_EPISODES: str(task.candidates[0].episodes), "test_mean": repr(best.test_mean), "config": best.label}
+        job = read_manifest(agent)[0].job
+        tags |= {"job": best.job, "step": str(best.step)} | ({"seed": str(job.seed)} if job else {})
+        tags |= {_PROCEDURE: procedure} if (procedure := _procedure(task)) else {}
+        tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
+        origin = f"{best.job} at step {best.step:,}, from the sweep {run.info.run_name}"
+        return client.create_model_version(name, source, run.info.run_id, tags, description=as_text(origin))
 
     def champion(self) -> Champion | None:
         try:
@@ -130,26 +143,3 @@ def _is_overwritten(client: MlflowClient, version: Any) -> bool:
     others = client.search_model_versions(f"run_id = '{version.run_id}'") if version.run_id and own else ()
     last = max((each for each in others if each.source == uri), key=lambda v: v.creation_timestamp, default=version)
     return last.tags.get(_AGENT, own) != own
-
-
-def _add(client: MlflowClient, run: Any, name: str, task: TaskSelection, agent: Path, identity: str) -> Any:
-    """A version only points at its files, so they go where nothing else is ever logged."""
-    try:
-        client.create_registered_model(name)
-    except MlflowException:
-        client.get_registered_model(name)
-    place, best = f"models/{task.name}-{uuid.uuid4().hex[:8]}", task.best
-    with tempfile.TemporaryDirectory() as scratch:
-        save_model(agent, model := Path(scratch, "model"))
-        client.log_artifacts(run.info.run_id, str(model), place)
-    source = f"{run.info.artifact_uri}/{place}"
-    if source.startswith("file:"):
-        store.flush(Path(local_file_uri_to_path(source)))
-    tags = {_AGENT: identity, _UNRANKED: "true", _MEAN: repr(best.validation_mean)}
-    tags |= {_EPISODES: str(task.candidates[0].episodes), "test_mean": repr(best.test_mean), "config": best.label}
-    job = read_manifest(agent)[0].job
-    tags |= {"job": best.job, "step": str(best.step)} | ({"seed": str(job.seed)} if job else {})
-    tags |= {_PROCEDURE: procedure} if (procedure := _procedure(task)) else {}
-    tags |= {_UNRELIABLE: best.unreliable[:1000]} if best.unreliable else {}
-    origin = f"{best.job} at step {best.step:,}, from the sweep {run.info.run_name}"
-    return client.create_model_version(name, source, run.info.run_id, tags, description=as_text(origin))

@@ -25,12 +25,7 @@ _LATEST = """
 
 def free_port(wanted: int | None) -> int:
     for port in [wanted] if wanted is not None else range(FIRST_PORT, FIRST_PORT + 100):
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind((HOST, port))
-            except (OSError, OverflowError):
-                continue
+        with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:
             return probe.getsockname()[1]
     raise InputError.of("--port", f"{wanted or FIRST_PORT} is in use or not allowed. Choose another.")
 

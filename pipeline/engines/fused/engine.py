@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from pipeline.engines.base import Engine
 from pipeline.engines.fused import cache
 from pipeline.spec import JobSpec
 
@@ -42,7 +43,7 @@ _CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "
 _BUFFER_ARGUMENTS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
 
 
-class FusedEngine:
+class FusedEngine(Engine):
     def module(self, algorithm: str) -> str:
         return f"{__package__}.compiled.{_ALGORITHMS[algorithm][0]}"
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from pipeline.agent.policy_kwargs import subclass_named_as
 
 _SHARD = 128  # images. It does not follow the cores, so neither do the gradients' last bits.
+_pool = cache(ThreadPoolExecutor)  # one for each number of threads
 
 
 class ShardedNatureCNN(NatureCNN):
@@ -36,11 +37,6 @@ class _PassesBytes(BaseModel):
         return super().extract_features(obs, features_extractor)
 
 
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads)
-
-
 class _Sharded(torch.autograd.Function):
     """Runs a CNN in shards. Each has an autograd graph of its own, which one thread builds and another may run."""
 
@@ -57,9 +53,8 @@ class _Sharded(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grad_outputs: torch.Tensor) -> Any:
         features, ctx.features = ctx.features, None
-        by_shard = ctx.map(
-            torch.autograd.grad, features, [ctx.parameters] * len(features), grad_outputs[0].split(_SHARD)
-        )
+        gradients = grad_outputs[0].split(_SHARD)
+        by_shard = ctx.map(torch.autograd.grad, features, [ctx.parameters] * len(features), gradients)
         return None, None, *(reduce(torch.Tensor.add_, each) for each in zip(*by_shard, strict=True))
 
 

@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
+from pipeline.engines.base import Engine
 from pipeline.engines.fused.engine import is_wide
 from pipeline.spec import JobSpec
 
@@ -15,31 +16,20 @@ _ALGORITHMS = {
 }
 
 
-class TorchEngine:
-    def module(self, algorithm: str) -> str:
-        return "torch._dynamo"
-
-    def is_compiled(self, algorithm: str) -> bool:
-        return True
-
+class TorchEngine(Engine):
     def has_algorithm(self, name: str) -> bool:
         return name in _ALGORITHMS
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
-        obstacles = {
-            f"algo={spec.algo.name}": not self.has_algorithm(spec.algo.name),
-            "algo.rollout_buffer_class": spec.algo.arguments.get("rollout_buffer_class"),
-        }
-        return next((name for name, applies in obstacles.items() if applies), None)
+        if not self.has_algorithm(spec.algo.name):
+            return f"algo={spec.algo.name}"
+        return "algo.rollout_buffer_class" if spec.algo.arguments.get("rollout_buffer_class") else None
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         from pipeline.engines.devices import is_convolutional
 
         is_large = is_convolutional(spec, observation_space) or is_wide(spec, observation_space)
         return None if is_large or spec.train.device == "cuda" else "the network is small"
-
-    def needs_trial_build(self, spec: JobSpec) -> bool:
-        return True
 
     def model_class(self, name: str, algorithm: Any) -> Any:
         return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name]}")

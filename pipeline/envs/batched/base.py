@@ -76,13 +76,10 @@ class BatchedEnv(gym.Env):
             found = self.get_attr(MASKS, 0)
             return found() if callable(found) else found
         if self.has_attr(MASKS):
-            return self._sub_envs_masks()
+            return self._call_sub_envs(MASKS)
         if mask_in(self.latest_info(0)) is not None:
             return [mask_in(self.latest_info(row)) for row in range(self.num_envs)]
         return mask_in(self.observations)
-
-    def _sub_envs_masks(self) -> Any:
-        return [self.get_attr(MASKS, row)() for row in range(self.num_envs)]
 
     def layers(self) -> Iterator[Any]:
         """Yields the batch's wrappers from the outside in, and then the env itself."""
@@ -96,7 +93,8 @@ class BatchedEnv(gym.Env):
 
     def has_attr(self, name: str) -> bool:
         """Returns whether the batch has that attribute or, if it is made of single envs, whether they do."""
-        return self._holder(name) is not None or (self.has_sub_envs and self._sub_envs_have(name))
+        is_own = self._holder(name) is not None
+        return is_own or (self.has_sub_envs and all(self._call_sub_envs("has_wrapper_attr", name)))
 
     def get_attr(self, name: str, row: int) -> Any:
         holder = self._holder(name)
@@ -108,7 +106,7 @@ class BatchedEnv(gym.Env):
         else:
             setattr(self.inner.unwrapped if holder is None else holder, name, value)
 
-    def _sub_envs_have(self, name: str) -> bool:
+    def _call_sub_envs(self, method: str, *arguments: Any) -> Any:
         raise NotImplementedError
 
     def _get_of_sub_env(self, name: str, row: int) -> Any:

@@ -50,8 +50,8 @@ class VecEnvAdapter(BatchedEnv):
     def _reported_final_observation(self, row: int) -> Any:
         return self._infos[row].get(_FINAL)
 
-    def _sub_envs_have(self, name: str) -> bool:
-        return all(self.inner.env_method("has_wrapper_attr", name))
+    def _call_sub_envs(self, method: str, *arguments: Any) -> Any:
+        return self.inner.env_method(method, *arguments)
 
     def _get_of_sub_env(self, name: str, row: int) -> Any:
         (value,) = self.inner.get_attr(name, row)  # from a subprocess, a method would be that of a copy

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from pipeline.envs.batched.base import MASKS, BatchedEnv, BatchStep, row_of
+from pipeline.envs.batched.base import BatchedEnv, BatchStep, row_of
 from pipeline.envs.vec_env.group import Info
 from pipeline.errors import InputError, RunError
 
@@ -88,11 +88,8 @@ class VectorEnvAdapter(BatchedEnv):
         is_by_row = isinstance(finals, list) or getattr(finals, "dtype", None) == np.object_
         return None if finals is None else finals[row] if is_by_row else row_of(finals, row)
 
-    def _sub_envs_have(self, name: str) -> bool:
-        return all(self.inner.unwrapped.call("has_wrapper_attr", name))
-
-    def _sub_envs_masks(self) -> Any:
-        return self.inner.unwrapped.call(MASKS)
+    def _call_sub_envs(self, method: str, *arguments: Any) -> Any:
+        return self.inner.unwrapped.call(method, *arguments)
 
     def _get_of_sub_env(self, name: str, row: int) -> Any:
         if isinstance(batch := self.inner.unwrapped, SyncVectorEnv):
@@ -102,7 +99,7 @@ class VectorEnvAdapter(BatchedEnv):
         return value
 
     def _set_of_sub_env(self, name: str, value: Any, row: int) -> None:
-        values = list(self.inner.unwrapped.call("get_wrapper_attr", name))
+        values = list(self._call_sub_envs("get_wrapper_attr", name))
         self.inner.unwrapped.set_attr(name, [*values[:row], value, *values[row + 1 :]])
 
     def render(self) -> Any:

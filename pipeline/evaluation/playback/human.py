@@ -8,26 +8,21 @@ import numpy as np
 from gymnasium import spaces
 
 from pipeline.errors import InputError
+from pipeline.evaluation.players import Player
 from pipeline.evaluation.score_cache import BLOCK
 
 HUMAN = "human"
 _PIECES = "XO#*"
 
 
-class HumanPlayer:
+class HumanPlayer(Player):
     def __init__(self, agent: Any) -> None:
-        self._agent, self._next = agent, dict[int, Any]()
-
-    def reset(self, number: int | None = None) -> None:
-        """The person remembers for themselves."""
+        self._agent = agent
 
     def observe(self, number: int, observation: Any, env: Any) -> None:
         game = env.unwrapped
         print(f"\n{position(game, observation)}")
-        self._next = {number % BLOCK: self._asked(game.action_space[self._agent], game.masks_of(self._agent))}
-
-    def act(self, observed: Any = ...) -> Any:
-        return self._next
+        self.chosen = {number % BLOCK: self._asked(game.action_space[self._agent], game.masks_of(self._agent))}
 
     def _asked(self, space: Any, masks: np.ndarray | None) -> Any:
         legal = None

@@ -28,9 +28,7 @@ _PAST_TENSE = {"wins": "won", "draws": "drew", "losses": "lost"}
 
 def play(agent: Agent, file: Path | None, count: int, settings: EvalSpec, kwargs: Kwargs) -> Iterator[EpisodeTotals]:
     """Plays the test episodes, from the first."""
-    if file:
-        video.check(file)
-    _prepare_display(windowed=file is None)
+    _prepare_display(file)
     kwargs = kwargs | {"render_mode": "rgb_array" if file else "human"}
     with ExitStack() as stack:
         envs = stack.enter_context(closing(_rendering_envs(agent, settings, kwargs)))
@@ -64,18 +62,18 @@ def play_against(
         require_same_wrappers(agent, opponent)
     elif opponent not in (HUMAN, RANDOM) and agent.manifest.env.wrappers:
         raise InputError.of("--against", "a rule takes the env's own observations, and this agent's env has wrappers.")
-    own = Contestant.of_agent(agent, settings.deterministic)
-    if file:
-        video.check(file)
     if file or _has_display():
-        _prepare_display(windowed=file is None)
+        _prepare_display(file)
     with ExitStack() as stack:
         envs = stack.enter_context(closing(_game_envs(agent, settings, kwargs, file, opponent == HUMAN)))
-        for each in (agent, opponent):
-            if isinstance(each, Agent):
-                envs.check_fit(each)
+        envs.check_fit(agent)
         actions: Any = (env := envs.instance(0)).action_space
-        sides, other = sides_of(actions), _contestant(opponent, actions, settings)
+        own, sides = Contestant.of_agent(agent, settings.deterministic), sides_of(actions)
+        if isinstance(opponent, Agent):
+            envs.check_fit(opponent)
+            other = Contestant.of_agent(opponent, settings.deterministic)
+        else:
+            other = Contestant(HumanPlayer) if opponent == HUMAN else Contestant.named(opponent, actions, UserCode())
         record = stack.enter_context(video.writer(file, env.metadata.get("render_fps") or 30)) if file else None
         for number in range(count):
             seat, episode = number % len(sides), Episode.of(settings, "test", number // len(sides))
@@ -88,12 +86,6 @@ def play_against(
                 print(f"\n{env.render()}")
             returns = side_returns(result, sides)
             yield Game(sides[seat], _PAST_TENSE[outcome(returns, seat)], returns[seat], find_statistics(env).length)
-
-
-def _contestant(opponent: str | Agent, actions: Any, settings: EvalSpec) -> Contestant:
-    if isinstance(opponent, Agent):
-        return Contestant.of_agent(opponent, settings.deterministic)
-    return Contestant(HumanPlayer) if opponent == HUMAN else Contestant.named(opponent, actions, UserCode())
 
 
 def _game_envs(agent: Agent, settings: EvalSpec, kwargs: Kwargs, file: Path | None, has_human: bool) -> EvaluationEnvs:
@@ -111,11 +103,14 @@ def _has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
 
 
-def _prepare_display(windowed: bool) -> None:
+def _prepare_display(file: Path | None) -> None:
+    """Prepares to draw into that video, or else into a window."""
+    if file:
+        video.check(file)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if not _has_display():
-        if windowed:
+        if file is None:
             raise InputError("there is no display for a window. Add --video play.gif, or --video play.mp4.")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("MUJOCO_GL", "egl")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,11 +28,13 @@ def asynchronous_updates(learner: Learner, steps: int, warn: Warn) -> Iterator[C
     model._last_obs = None  # this process plays no env
 
     def apply_gradients() -> None:
-        for worker, report in _reports(workers):
-            model.num_timesteps += report.steps
-            model._update_current_progress_remaining(model.num_timesteps, total)
-            _update(learner, report)
-            worker.ask()
+        ready = ready_among([worker.child for worker in workers], _WAIT_SECONDS)
+        for worker in workers:
+            if worker.child in ready and (report := worker.receive()):  # its gradient is now in place
+                model.num_timesteps += report.steps
+                model._update_current_progress_remaining(model.num_timesteps, total)
+                _update(learner, report)
+                worker.ask()
 
     with ExitStack() as stack:
         address = stack.enter_context(nearest_server([Worker.__module__, "torch._dynamo"]))
@@ -41,12 +43,6 @@ def asynchronous_updates(learner: Learner, steps: int, warn: Warn) -> Iterator[C
         workers = [stack.enter_context(closing(worker)) for worker in started]
         yield apply_gradients
     model.policy.zero_grad()
-
-
-def _reports(workers: Sequence["RemoteWorker"]) -> Iterator[tuple["RemoteWorker", Report]]:
-    """Yields each worker that is ready, with its report, while its gradient is in place."""
-    ready = ready_among([worker.child for worker in workers], _WAIT_SECONDS)
-    return ((worker, report) for worker in workers if worker.child in ready and (report := worker.receive()))
 
 
 def _update(learner: Learner, report: Report) -> None:

@@ -14,7 +14,6 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from pipeline.errors import RunError
 
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # by name: dtype and shape
-_ALIGNMENT = 64
 
 
 class SharedGradients:
@@ -86,12 +85,9 @@ def _require_alike(local: Layout, shared: Layout) -> None:
 
 
 def _mapped(file: Path, layout: Layout, is_new: bool) -> dict[str, np.ndarray]:
-    places, size = {}, 0
-    for name, (dtype, shape) in sorted(layout.items()):
-        places[name] = size
-        size += -(-np.dtype(dtype).itemsize * int(np.prod(shape)) // _ALIGNMENT) * _ALIGNMENT
-    memory = np.memmap(file, np.uint8, "w+" if is_new else "r+", shape=size)
-    return {name: np.ndarray(shape, dtype, memory, places[name]) for name, (dtype, shape) in layout.items()}
+    fields = np.dtype([(name, *layout[name]) for name in sorted(layout)], align=True)
+    record = np.asarray(np.memmap(file, fields, "w+" if is_new else "r+", shape=1)).reshape(())
+    return {name: record[name] for name in layout}
 
 
 def _table(moments: RunningMeanStd) -> np.ndarray:
