@@ -94,7 +94,6 @@ def make_vec_env(
         raise InputError.of("env_id", f"{env_id} has several agents, which no SB3 VecEnv can hold. Use pipeline.run.")
     if envs.has_reset_steps:
         envs.close()
-        raise InputError.of(
-            "vec", f"{env_id}'s batch takes a step to reset, which SB3 would train on. Use pipeline.run."
-        )
+        fix = "Use pipeline.run."
+        raise InputError.of("vec", f"{env_id}'s batch takes a step to reset, which SB3 would train on. {fix}")
     return envs

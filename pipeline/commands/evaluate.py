@@ -155,10 +155,9 @@ def _with_findings(
     tasks = [entry.task for entry in entries]
     for (index, _), found in zip(probes, answers, strict=True):
         if isinstance(found, Findings):  # an env need not take random actions to be evaluated
-            as_found = tasks[index].replace(
-                instances=found.instances, eval=tasks[index].eval.replace(order=found.order)
-            )
-            tasks[index] = common_task([tasks[index], as_found])
+            task = tasks[index]
+            as_found = task.replace(instances=found.instances, eval=task.eval.replace(order=found.order))
+            tasks[index] = common_task([task, as_found])
             notes += [note for note in (found.why_instances, found.why_order) if note and note not in notes]
     return [replace(entry, task=task) for entry, task in zip(entries, tasks, strict=True)]
 

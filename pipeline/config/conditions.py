@@ -85,6 +85,5 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
             for _, own, _ in jobs:
                 own[removed[1]][removed[2]] = None
     assert resolved.launcher is not None
-    return resolved.sweep, [
-        Conditions(given("env", e), given("eval", own), kwargs, resolved.launcher) for e, own, kwargs in jobs
-    ]
+    grid = [Conditions(given("env", env), given("eval", own), kwargs, resolved.launcher) for env, own, kwargs in jobs]
+    return resolved.sweep, grid

@@ -49,9 +49,8 @@ def _words(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 def _has_settings(key: str, values: Mapping[Any, Any]) -> bool:
     """Tells whether a value holds further settings. Otherwise it is one value, whose keys must stay as they are."""
     name = r"\w+" if "kwargs" in key else r"[\w./]+"
-    return not key.endswith(("net_arch", "policies")) and all(
-        isinstance(k, str) and re.fullmatch(name, k) for k in values
-    )
+    are_names = all(isinstance(each, str) and re.fullmatch(name, each) for each in values)
+    return are_names and not key.endswith(("net_arch", "policies"))
 
 
 def _choices(key: str, value: Any) -> Sequence[Any]:

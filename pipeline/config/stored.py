@@ -53,16 +53,14 @@ def refuse_other_keys(verb: str, words: Sequence[str], allowed: Sequence[str], f
 def words_to_keep(record: SweepRecord) -> list[str]:
     """Returns the words of the sweep's command that set those of Hydra's settings that the record lacks."""
     callbacks = () if "callbacks" in record.model_fields_set else ("hydra.callbacks",)  # as from release 9f9f46e
-    return [
-        word for word in record.command if word.lstrip("+").startswith(("hydra.job.env_", "hydra.job.name", *callbacks))
-    ]
+    lacking = ("hydra.job.env_", "hydra.job.name", *callbacks)
+    return [word for word in record.command if word.lstrip("+").startswith(lacking)]
 
 
 def launcher_over(record: SweepRecord, words: Sequence[str]) -> LauncherConfig:
     """Returns the sweep's own launcher, unless `words` choose another. They may also change its settings."""
-    if idle := [
-        word for word in words if word.lstrip("+").startswith(("hydra.mode", "hydra.sweeper", "hydra/sweeper"))
-    ]:
+    of_a_grid = ("hydra.mode", "hydra.sweeper", "hydra/sweeper")
+    if idle := [word for word in words if word.lstrip("+").startswith(of_a_grid)]:
         raise InputError.of(idle[0].partition("=")[0], "it has no effect on stored jobs. Remove it.")
     removed = {word.removeprefix(_NO_CALLBACK) for word in words if word.startswith(_NO_CALLBACK)}
     words = [word for word in words if not word.startswith(_NO_CALLBACK)]

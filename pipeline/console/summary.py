@@ -30,9 +30,8 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         seeds = counted(len(plan.search.space.seeds if plan.search else names), "seed")
         trials = f"{counted(plan.search.settings.trials or 0, 'trial')}, each " if plan.search else ""
         work = f"{trials}{seeds} of {spec.train.total_timesteps:,} steps"
-        terminal.say(
-            f"{label.partition(' id=')[0]} on {spec.env.id}: {work}, preset {spec.preset}, engine {spec.train.engine}"
-        )
+        what = f"{label.partition(' id=')[0]} on {spec.env.id}"
+        terminal.say(f"{what}: {work}, preset {spec.preset}, engine {spec.train.engine}")
         if policy_agents := plan.policy_agents.get(spec.config_key):
             terminal.say("  policies: " + "; ".join(f"{name} for {ids!r:.200}" for name, ids in policy_agents.items()))
             if spec.eval.opponents:

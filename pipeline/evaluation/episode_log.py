@@ -52,9 +52,8 @@ class EpisodeLog:
             try:
                 number = value if type(value) is float else float(np.asarray(value).item())
             except (TypeError, ValueError):
-                raise MetricError(
-                    f"eval.metric: info[{self._key!r}] is {value!r:.80}. It must be one number."
-                ) from None
+                fix = "It must be one number."
+                raise MetricError(f"eval.metric: info[{self._key!r}] is {value!r:.80}. {fix}") from None
             values.append((self._statistics.length, number))
 
     def _counted(self) -> list[tuple[int, float]]:

@@ -79,7 +79,8 @@ class PairingRequest(Request):
     """The candidate plays a game against `opponents` only, and not against `eval.opponents`."""
 
 
-Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, list[EpisodeResult] | PipelineError]]]
+Answer = list[EpisodeResult] | PipelineError
+Evaluate = Callable[[Iterable[Request]], Iterable[tuple[Request, Answer]]]
 
 
 class Scores(Document):
@@ -120,9 +121,7 @@ class ScoreCache:
                 self._results[split].setdefault(request.candidate, []).extend(answer)
         return [candidate for candidate in wanted if candidate not in self.failed]
 
-    def test_baseline(
-        self, candidate: Candidate, request: Callable[..., Request] = Request
-    ) -> list[EpisodeResult] | PipelineError:
+    def test_baseline(self, candidate: Candidate, request: Callable[..., Request] = Request) -> Answer:
         """Returns the test episodes of a player that cannot win, and does not cache them. `request` says who plays."""
         chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
         requests = (request(candidate, self.task, "test", chunk, self.opponents) for chunk in chunks)

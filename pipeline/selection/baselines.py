@@ -6,7 +6,7 @@ from functools import partial
 from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.evaluation.baseline import RANDOM, is_rule
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, RuleRequest, ScoreCache, info_means
+from pipeline.evaluation.score_cache import Answer, Candidate, EpisodeResult, RuleRequest, ScoreCache, info_means
 from pipeline.records import BaselineScore, Failure, ScenarioScore
 from pipeline.selection.entries import read_candidate
 from pipeline.selection.statistics.repeats import clusters, shared_clusters
@@ -17,7 +17,7 @@ Played = Mapping[str, Sequence[EpisodeResult]]  # by the baseline's name
 
 
 def play_baselines(
-    winner: Candidate, at_random: list[EpisodeResult] | PipelineError, cache: ScoreCache, sweep: SweepSpec
+    winner: Candidate, at_random: Answer, cache: ScoreCache, sweep: SweepSpec
 ) -> tuple[Played, list[Failure]]:
     """`at_random` has the episodes of random play, which every selection has played already."""
     played, failures = {}, []
@@ -30,9 +30,7 @@ def play_baselines(
     return played, failures
 
 
-def _play(
-    reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec
-) -> list[EpisodeResult] | PipelineError:
+def _play(reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec) -> Answer:
     if is_rule(reference):
         return cache.test_baseline(winner, partial(RuleRequest, rule=reference))
     try:

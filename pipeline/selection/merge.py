@@ -88,9 +88,8 @@ def _methods(selections: Sequence[Selection], tasks: Sequence[TaskSelection]) ->
         own = dict.fromkeys(configs[pair].label for pair in keys.items())
         name = max(own, key=len)
         methods[name if methods.get(name, keys) == keys else " / ".join(own)] = keys
-    return methods, [
-        f"{label} has no overall score, since its settings or code differ by sweep." for label in ambiguous
-    ]
+    notes = [f"{label} has no overall score, since its settings or code differ by sweep." for label in ambiguous]
+    return methods, notes
 
 
 def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:

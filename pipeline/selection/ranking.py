@@ -45,10 +45,8 @@ def rank_configs(
     for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
         by_config.setdefault(run.config.key, []).append(run)
     alpha = alpha_per_look(compare.max_seeds)
-    found = (_summary(labels[key], own) for key, own in by_config.items())
-    configs = sorted(
-        filter(None, found), key=lambda c: (-sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label)
-    )
+    configs = [found for key, own in by_config.items() if (found := _summary(labels[key], own))]
+    configs.sort(key=lambda c: (-sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label))
     samples, ranked = [sample_of(config, clusters) for config in configs], list[ConfigScore]()
     for config, own, comparison in zip(configs, samples, compare_with_leader(samples, alpha), strict=True):
         gap, is_within = None, None
@@ -56,9 +54,8 @@ def rank_configs(
             gap = estimates.difference(samples[0], own).interval(alpha / (len(configs) - 1))
             is_within = _is_within(gap, configs[0], config, compare.margin, random_mean) if compare.margin else None
         interval = estimates.mean(own).interval(alpha) if len(own) > 1 else None
-        ranked.append(
-            compared(config.replace(interval=interval, gap_interval=gap, within_margin=is_within), comparison)
-        )
+        estimated = config.replace(interval=interval, gap_interval=gap, within_margin=is_within)
+        ranked.append(compared(estimated, comparison))
     return tuple(ranked)
 
 

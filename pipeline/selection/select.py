@@ -7,7 +7,7 @@ from pipeline import stats
 from pipeline.agent.manifest import damage_in
 from pipeline.errors import NotFinite, PipelineError, RunError
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Evaluate, RandomRequest, ScoreCache, info_means
+from pipeline.evaluation.score_cache import Answer, Candidate, Evaluate, RandomRequest, ScoreCache, info_means
 from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
 from pipeline.seeds import Split
 from pipeline.selection import baselines, changes, curves
@@ -140,7 +140,7 @@ def _select_task(
 
 
 def _why_no_longer_scored(
-    before: TaskSelection, choice: Choice | None, at_random: list[EpisodeResult] | PipelineError, cache: ScoreCache
+    before: TaskSelection, choice: Choice | None, at_random: Answer, cache: ScoreCache
 ) -> str | None:
     """Returns the error if what was played before cannot be now, as when the env does not find a file."""
     for candidate, error in cache.failed.items():
@@ -159,7 +159,7 @@ def _measured(
     entries: Sequence[RunEntry],
     labels: Mapping[str, str],
     choice: Choice,
-    at_random: list[EpisodeResult] | PipelineError,
+    at_random: Answer,
     cache: ScoreCache,
     sweep: SweepSpec,
     failed: list[Failure],
@@ -204,7 +204,7 @@ def _measured(
     )
 
 
-def _mean(results: list[EpisodeResult] | PipelineError) -> float | None:
+def _mean(results: Answer) -> float | None:
     return None if isinstance(results, PipelineError) else stats.mean([each.score for each in results])
 
 

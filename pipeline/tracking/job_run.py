@@ -20,7 +20,7 @@ class JobRun:
     def __init__(self, client: MlflowClient, run: Any, job: Job, was_over: bool) -> None:
         self._client, self._run, self._job, self.run_id = client, run, job, run.info.run_id
         self._tags, self._status = dict(run.data.tags), run.info.status
-        self._params = set(run.data.params)  # a param can never be changed
+        self._has_params = bool(run.data.params)  # a param can never be changed
         self._offset, self._is_active = 0, run.info.lifecycle_stage == "active"
         self.uploads = Uploads(client, self.run_id, job.folder)
         is_logged = was_over and self._status == "FINISHED"
@@ -37,10 +37,10 @@ class JobRun:
             self._reopen()
         lines, offset = job.metrics(self._offset)
         points = [point for line in lines for point in _points(line)]
-        settings = [] if self._params else values.params(_settings(job.spec))
+        settings = [] if self._has_params else values.params(_settings(job.spec))
         if points or settings:
             self._client.log_batch(self.run_id, metrics=points, params=settings)
-        self._offset, self._params = offset, self._params | {param.key for param in settings}
+        self._offset, self._has_params = offset, True
 
     def send_artifacts(self, timeout: float) -> None:
         if self.lacks_artifacts:

@@ -221,7 +221,5 @@ class MlflowMirror:
 
 def _unless_edited(run: Any, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
     """Returns the `new` values of the tags that still have the `old` ones, or that are new."""
-    tags = run.data.tags
-    return {
-        key: value for key, value in new.items() if tags.get(key) == (values.text(old[key]) if key in old else None)
-    }
+    expected = {key: values.text(value) for key, value in old.items()}
+    return {key: value for key, value in new.items() if run.data.tags.get(key) == expected.get(key)}

@@ -77,9 +77,8 @@ def _parsed(name: str, suffix: str, text: str) -> Scenarios:
         except InputError as error:
             raise InputError(f"{name}, {error}") from None
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
-        raise InputError(
-            f"{name} holds no scenarios. Each is a map, or a row beneath a header, with options for reset()."
-        )
+        fix = "Each is a map, or a row beneath a header, with options for reset()."
+        raise InputError(f"{name} holds no scenarios. {fix}")
     if len(rows) > MAX_SCENARIOS:
         raise InputError(f"{name} has {len(rows):,} scenarios, and the limit is {MAX_SCENARIOS:,}.")
     return validated(Scenarios, file=name, options=rows)

@@ -184,7 +184,6 @@ def _dates(name: str, cells: dict[int, str]) -> dict[int, Any] | None:
         _require_all(name, cells, fullest, "no date in the same spelling")
     readings = [reading for reading in readings if len(reading) == len(cells)]
     for line in (line for line in cells if len({reading[line] for reading in readings}) > 1):
-        raise InputError(
-            f"line {line}: {cells[line]} could have the day or the month first. Write dates as YYYY-MM-DD."
-        )
+        fix = "Write dates as YYYY-MM-DD."
+        raise InputError(f"line {line}: {cells[line]} could have the day or the month first. {fix}")
     return readings[0] if readings else None

@@ -128,9 +128,8 @@ def _search_path(command: Command, folders: Sequence[Path]) -> Iterator[Path]:
         if scheme == "pkg":
             package, *inner = place.replace("/", ".").split(".")
             if not ((found := find_spec(package)) and found.submodule_search_locations):
-                raise InputError.of(
-                    "hydra.searchpath", f"there is no package {package}. Install it, or write file://DIR."
-                )
+                fix = "Install it, or write file://DIR."
+                raise InputError.of("hydra.searchpath", f"there is no package {package}. {fix}")
             place = str(Path(next(iter(found.submodule_search_locations)), *inner))
         with under_key("hydra.searchpath"):
             yield from [_folder(place)] if scheme in ("", "file", "pkg") else []  # Hydra reads any other itself

@@ -70,9 +70,8 @@ def nested(values: dict[Any, Any], section: str = "") -> dict[Any, Any]:
         path = f"{section}.{name}".lstrip(".")
         for part in reversed(rest):
             value = {part: value}
-        _add(
-            result, name, nested(value, path) if isinstance(value, dict) and _SECTIONS.fullmatch(path) else value, path
-        )
+        is_section = isinstance(value, dict) and _SECTIONS.fullmatch(path)
+        _add(result, name, nested(value, path) if is_section else value, path)
     return result
 
 

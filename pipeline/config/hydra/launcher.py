@@ -83,9 +83,8 @@ class LauncherConfig:
     @classmethod
     def composed(cls, composer: Composer, choices: Choices) -> "LauncherConfig":
         hydra = composer.values(choices)["hydra"]
-        typed = {
-            name: str(value) for name, value in hydra["job"]["env_set"].items() if name not in hydra["job"]["env_copy"]
-        }
+        job = hydra["job"]
+        typed = {name: str(value) for name, value in job["env_set"].items() if name not in job["env_copy"]}
         command, refused = composer.command, tuple[Problem, ...]()
         has_own_files = composer.folders or command.config_name != "config" or choices.get("experiment")
         if has_own_files or any(map(is_for_hydra, command.overrides)):  # a compose takes a while

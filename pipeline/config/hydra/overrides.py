@@ -103,9 +103,8 @@ def _check_size(key: str, text: str) -> None:
 
 def _choices(word: str, override: Override, multirun: bool) -> list[Any]:
     if _DECIMAL_AMONG_CHOICES.search(text := word.partition("=")[2]):
-        raise InputError(
-            f"{word} seems to have a decimal comma, but a comma separates values. Write a point, as in 0.001."
-        )
+        fix = "Write a point, as in 0.001."
+        raise InputError(f"{word} seems to have a decimal comma, but a comma separates values. {fix}")
     if not multirun:
         decimal = f" For a decimal, write {text.replace(',', '.')}." if DECIMAL_COMMA.fullmatch(text) else ""
         raise InputError(f"{word} has several values. Add -m to sweep over them, or write a list as [a,b].{decimal}")

@@ -38,9 +38,8 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
         if self.rollout is None or count > len(self.rollout.returns):
             if self.cuda_graphs:
                 vars(self).pop("run_gradient_step", None)  # it would read the old tensors
-            self.rollout = map_tensors(
-                lambda array: self._static(array, max(count, self.n_steps * self.n_envs)), arrays
-            )
+            rows = max(count, self.n_steps * self.n_envs)
+            self.rollout = map_tensors(lambda array: self._static(array, rows), arrays)
         for static, array in zip(leaves(self.rollout), leaves(arrays), strict=True):
             static[:count].copy_(torch.from_numpy(array))
         self.record(explained_variance=explained_variance(arrays.values.ravel(), arrays.returns.ravel()))
@@ -61,9 +60,8 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
         actions = batch.actions.long().flatten() if is_discrete else batch.actions.float()
         values, log_probs, entropies = self.policy.evaluate_actions(batch.observations, actions)
         if self.normalize_advantage and len(rows) > 1:
-            batch = batch._replace(
-                advantages=(batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
-            )
+            advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
+            batch = batch._replace(advantages=advantages)
         return batch, values.flatten(), log_probs, log_probs.mean() if entropies is None else -entropies.mean()
 
     def _permutation(self, count: int) -> torch.Tensor:

@@ -57,9 +57,8 @@ class AtariWrapperAdapter(AtariAdapter):
             raise InputError.of("env.wrappers", f"env.vec=native lacks AtariWrapper's action_repeat_probability. {fix}")
         kwargs.pop("render_mode", None)  # nobody watches training
         for key in kwargs.keys() - inspect.signature(constructor).parameters.keys():
-            raise InputError.of(
-                f"env.kwargs.{key}", "ALE's native vector env lacks it. Remove it, or set env.vec=auto."
-            )
+            fix = "Remove it, or set env.vec=auto."
+            raise InputError.of(f"env.kwargs.{key}", f"ALE's native vector env lacks it. {fix}")
         size = settings["screen_size"]
         kwargs |= {"stack_num": 1, "img_height": size, "img_width": size, "noop_max": settings["noop_max"]}
         kwargs |= {"frameskip": settings["frame_skip"], "maxpool": settings["frame_skip"] > 1}

@@ -56,9 +56,8 @@ class EnvBatch:
 
     @watched("reset()")
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info]) -> tuple[Batch, list[Info]]:
-        self.observations.write_all(
-            batch := self.new_batch(), self._env.reset(seed=seeds[0], options=options[0] or None)
-        )
+        observations = self._env.reset(seed=seeds[0], options=options[0] or None)
+        self.observations.write_all(batch := self.new_batch(), observations)
         self._start_episodes()
         return batch, [self._batch.latest_info(row) for row in range(self._rows)]
 

@@ -68,9 +68,8 @@ def make_batch(constructor: Any, kwargs: dict[str, Any], size: int, limit: int |
     batch = _adapted(constructor(**kwargs | ({"max_episode_steps": limit} if limit else {})))
     batch.is_resizable = _size_argument(constructor) is not None
     if batch.is_resizable and batch.num_envs != size:
-        raise InputError.of(
-            "env", f"it was asked for {size} envs, and has {batch.num_envs}. Set self.num_envs to that."
-        )
+        fix = "Set self.num_envs to that."
+        raise InputError.of("env", f"it was asked for {size} envs, and has {batch.num_envs}. {fix}")
     return batch
 
 

@@ -31,9 +31,8 @@ class VecEnvAdapter(BatchedEnv):
     def step(self, actions: Any) -> Any:
         observations, rewards, dones, self._infos = self.inner.step(actions)
         if not isinstance(self._infos, list | tuple) or len(self._infos) != self.num_envs:
-            raise RunError(
-                f"the env's step() returned the infos {self._infos!r:.80}. Give a list, a dict for each env."
-            )
+            fix = "Give a list, a dict for each env."
+            raise RunError(f"the env's step() returned the infos {self._infos!r:.80}. {fix}")
         step = self.checked_step(observations, rewards, dones, np.zeros(self.num_envs, bool))
         self._is_new = step.terminated.copy()
         for row in np.flatnonzero(self._is_new):

@@ -82,9 +82,9 @@ class MultiAgentAdapter(gym.Env):
 
     def _shared_now(self) -> dict[str, Any]:
         shared: dict[str, Any] = {STATE: self.state()} if STATE in self._shared else {}
-        return shared | (
-            {MASKS: {each: self.masks_of(each) for each in self.inner.agents}} if MASKS in self._shared else {}
-        )
+        if MASKS in self._shared:
+            shared[MASKS] = {each: self.masks_of(each) for each in self.inner.agents}
+        return shared
 
     def state(self) -> np.ndarray | None:
         """Returns the env's global state as a flat array, or None if the env has no `state()`."""

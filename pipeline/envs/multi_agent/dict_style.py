@@ -84,9 +84,8 @@ class TurnBased(Forwarding):
         while not is_over and (agent := env.agent_selection) in ended:
             env.step(None)
             if agent in env.agents:
-                raise RunError(
-                    f"{agent!r} has ended, and step(None) did not remove it. Call self._was_dead_step(action)."
-                )
+                fix = "Call self._was_dead_step(action)."
+                raise RunError(f"{agent!r} has ended, and step(None) did not remove it. {fix}")
         if not is_over:
             observations[agent] = env.observe(agent)
         return observations, rewards, ends | {ALL: is_over}, cuts, infos

@@ -72,9 +72,8 @@ def learnable_state(env: gym.Env) -> State:
 def initial_state(env: gym.Env) -> dict[str, Any]:
     """Returns a new env's wrapper state. Restoring it clears whatever learning and library wrappers carry over."""
     known = {name: vars(layer) for name, layer in _named(env).items() if is_from_known_library(type(layer))}
-    learnable = (
-        (f"{name}/{key}", value) for name, own in _named(env).items() for key, value in _learnable(own).items()
-    )
+    by_name = {name: _learnable(layer) for name, layer in _named(env).items()}
+    learnable = ((f"{name}/{key}", value) for name, own in by_name.items() for key, value in own.items())
     blank = {path: copy(value) for path, value in learnable if value is None or (type(value) is dict and not value)}
     return dict(leaf for name, values in known.items() for leaf in _leaves(name, values)) | blank | learnable_state(env)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +42,7 @@ def fit(pairings: Sequence[Pairing], players: int) -> Ratings:
     of its points, so that a few equal results, or a player who never loses, give no narrow interval.
     """
     design = np.array([np.eye(players)[each.first] - np.eye(players)[each.second] for each in pairings])
-    longest = max(len(each.points) for each in pairings)
-    points = np.array(
-        [np.pad(each.points, (0, longest - len(each.points)), constant_values=np.nan) for each in pairings]
-    )
+    points = np.column_stack(list(zip_longest(*(each.points for each in pairings), fillvalue=np.nan)))
     totals, counts = np.nansum(points, axis=1), np.isfinite(points).sum(axis=1)
     strengths = np.zeros(players)
     for _ in range(_NEWTON_STEPS):

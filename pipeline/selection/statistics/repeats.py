@@ -24,9 +24,8 @@ def clusters(settings: EvalSpec, *players: Sequence[EpisodeResult]) -> list[Hash
     Scenarios are repeats if every player played them alike. Other episodes are if the winner did.
     """
     telling = players if settings.scenarios_of("test") else players[:1]
-    played: list[Hashable] = [
-        own if all(own) else n for n, own in enumerate(zip(*map(_identities, telling), strict=True))
-    ]
+    identities = zip(*map(_identities, telling), strict=True)
+    played: list[Hashable] = [own if all(own) else number for number, own in enumerate(identities)]
     if not (scenarios := _scenarios(settings, "test", len(played))):
         return played
     by_scenario: dict[str, set[Hashable]] = {}
@@ -40,9 +39,8 @@ def shared_clusters(settings: EvalSpec, players: Sequence[Sequence[EpisodeResult
 
     A single scenario is no sample of scenarios, so its episodes count as they would without it.
     """
-    settings = (
-        settings.replace(scenarios=None, test_scenarios=None) if len(settings.scenarios_of("test")) == 1 else settings
-    )
+    if len(settings.scenarios_of("test")) == 1:
+        settings = settings.replace(scenarios=None, test_scenarios=None)
     return stats.numbered(list(zip(*(clusters(settings, each) for each in players), strict=True)))
 
 
@@ -57,9 +55,8 @@ def warnings(settings: EvalSpec, validation: Sequence[EpisodeResult], test: Sequ
     seen = set(filter(None, identities[: len(validation)]))
     known = set() if settings.test_env_kwargs else set(_scenarios(settings, "validation", len(validation)))
     scenarios = _scenarios(settings, "test", len(test)) or [""] * len(test)
-    if count := sum(
-        each in seen or own in known for each, own in zip(identities[len(validation) :], scenarios, strict=True)
-    ):
+    tested = zip(identities[len(validation) :], scenarios, strict=True)
+    if count := sum(identity in seen or scenario in known for identity, scenario in tested):
         fix = "For a score that holds on new data, set eval.test_env_kwargs or eval.test_scenarios."
         yield f"Warning: {count:,} of the {len(test):,} test episodes repeat validation ones. {fix}"
     expected = len(settings.scenarios_of("test")) or len(test)

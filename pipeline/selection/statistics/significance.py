@@ -69,9 +69,8 @@ def seeds_to_settle(a: Sample, b: Sample, configs: int = 2) -> int | None:
     gap, alpha = difference(a, b), stats.ALPHA / math.comb(configs, 2)  # the level of Holm's first step
     for seeds in range(2, 2 if _are_equal(a, b) else MOST_SEEDS + 1):
         spread = added([Variance(stats.variance(each.by_seed) / seeds, seeds - 1) for each in (a, b)])
-        if _is_detected(gap._replace(seeds=spread), alpha) and (
-            spread.value or 2 / math.comb(2 * seeds, seeds) < alpha
-        ):
+        can_be_significant = spread.value or 2 / math.comb(2 * seeds, seeds) < alpha
+        if can_be_significant and _is_detected(gap._replace(seeds=spread), alpha):
             return seeds
     return None
 

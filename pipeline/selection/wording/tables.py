@@ -52,9 +52,8 @@ def leaderboard(task: TaskSelection) -> Rows:
     if len({c.curve_mean for c in configs}) > 1:
         columns["checkpoint average"] = ["" if c.curve_mean is None else number(c.curve_mean) for c in configs]
     if task.threshold is not None and len(set(reached := [c.steps_to_reach for c in configs])) > 1:
-        columns[f"steps to {number(task.threshold)}"] = [
-            "not reached by all" if n is None else f"{n:,}" for n in reached
-        ]
+        cells = ["not reached by all" if each is None else f"{each:,}" for each in reached]
+        columns[f"steps to {number(task.threshold)}"] = cells
     return _rows(columns)
 
 
@@ -189,7 +188,6 @@ def _failed_seeds(label: str, selection: Selection) -> str:
     """Counts a config's failed seeds on all tasks. Where all its seeds failed, only `selection.failed` has them."""
     own = [config for task in selection.tasks for config in task.configs if config.label == label]
     titled = (f for f in selection.failed if re.fullmatch(rf"{re.escape(label)}( id=\S+)? seed=\d+", f.label or ""))
-    failed = max(
-        len({f.label for f in titled if "/checkpoints/" not in f.source}), sum(len(c.failed_seeds) for c in own)
-    )
+    jobs = {failure.label for failure in titled if "/checkpoints/" not in failure.source}
+    failed = max(len(jobs), sum(len(config.failed_seeds) for config in own))
     return f"{failed} of {failed + sum(len(config.seeds) for config in own)}"
