@@ -18,3 +18,10 @@ _library_:  # the arguments that it takes, with SB3's defaults
   exploration_final_eps: 0.05
   max_grad_norm: 10
   stats_window_size: 100
+  # The rest are the pipeline's own.
+  double_q: false
+  dueling: false
+  prioritized_replay: false
+  prioritized_replay_alpha: 0.6
+  prioritized_replay_beta: 0.4
+  ez_greedy: false

@@ -42,6 +42,7 @@ class PolicyManifest(Spec):
     action_space: dict[str, Any]
     preprocessing: tuple[Annotated[Stack | Normalize, Field(discriminator="kind")], ...]
     adds_masks: bool = False  # whether `policy_class` is extended to take action masks
+    is_dueling: bool = False  # whether it is extended with a dueling head
 
 
 class Manifest(Spec):

@@ -16,6 +16,7 @@ from torch import nn
 
 from pipeline.agent.mixed_actions import FORBIDDEN, space_without_masks
 from pipeline.agent.preprocessing import Parts, parts_of
+from pipeline.agent.q_policies import DuelingHead
 from pipeline.envs.actions import MixedSpace, choices
 from pipeline.envs.spaces import Batch, is_image
 
@@ -115,6 +116,8 @@ def _layer(module: nn.Module) -> Layer | None:
         return partial(_affine, module.weight.detach().numpy().T.copy(), module.bias.detach().numpy())
     if type(module) is nn.LayerNorm:
         return partial(_layer_norm, module.weight.detach().numpy(), module.bias.detach().numpy(), module.eps)
+    if type(module) is DuelingHead:
+        return _layer(module.as_linear())
     if type(module) is nn.Tanh:
         return np.tanh
     if type(module) is nn.ReLU:

@@ -13,9 +13,10 @@ from stable_baselines3.common.policies import BasePolicy
 
 from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import PolicyManifest, Stack
-from pipeline.agent.mixed_actions import add_masks, masked_space, policy_class_for
+from pipeline.agent.mixed_actions import add_masks, masked_space
 from pipeline.agent.mlp import numpy_forward
 from pipeline.agent.preprocessing import FrameStacker, Normalizer, Rows, parts_after, space_of
+from pipeline.agent.q_policies import extended_policy
 from pipeline.agent.space_codec import decode_space
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
@@ -85,7 +86,8 @@ class Policy:
             kwargs["ortho_init"] = False
         seen, actions = space_of(self.inputs[-1]), self.actions.space
         seen = masked_space(seen, actions) if self.manifest.adds_masks else seen
-        network_class = policy_kwargs.with_layer_norm(policy_class_for(network_class, seen, actions), kwargs)
+        network_class = extended_policy(network_class, seen, actions, self.manifest.is_dueling)
+        network_class = policy_kwargs.with_layer_norm(network_class, kwargs)
         with torch.random.fork_rng(devices=[]):
             return network_class(seen, actions, lambda _: 0.0, **kwargs)
 

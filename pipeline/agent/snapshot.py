@@ -17,6 +17,7 @@ from pipeline.agent.mapping import PolicyAgents
 from pipeline.agent.mixed_actions import has_masks
 from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
+from pipeline.agent.q_policies import DuelingPolicy
 from pipeline.agent.space_codec import encode_space
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.wrappers.wrapper_state import LastNormalizer, Learned
@@ -59,6 +60,7 @@ class PolicySnapshot:
             action_space=encode_space(own_spaces[1]),
             preprocessing=tuple(steps),
             adds_masks=has_masks(network.observation_space),
+            is_dueling=isinstance(network, DuelingPolicy),
         )
         return cls(manifest, network_tensors(network), statistics)
 

@@ -89,6 +89,8 @@ _TYPES: dict[str, Any] = {
     "n_steps": Count,
     "noise_std": NonNegative,
     "policy_delay": Count,
+    "prioritized_replay_alpha": Fraction,
+    "prioritized_replay_beta": Fraction,
     "replay_buffer_class": Text | None,
     "replay_buffer_kwargs": Kwargs | None,
     "rms_prop_eps": Positive,

@@ -24,6 +24,7 @@ from pipeline.checks.result import CheckResult
 from pipeline.checks.rollout import StepCount
 from pipeline.checks.subclass import argument_problems, with_subclass
 from pipeline.engines.choice import ENGINES, choose_engine
+from pipeline.engines.fused.engine import own_buffer_key
 from pipeline.engines.torch.engine import cuda_graphs_obstacle
 from pipeline.envs.actions import MixedSpace
 from pipeline.envs.make import EnvFactory
@@ -36,7 +37,8 @@ from pipeline.learners.warm_start import warm_start
 from pipeline.processes import in_fork
 from pipeline.seeds import Split
 from pipeline.spec import AlgoSpec, EnvSpec, JobSpec, Source, calls
-from pipeline.usercode import UserCode, find_sources
+from pipeline.spec.traits import DQN_EXTENSIONS
+from pipeline.usercode import UserCode, find_sources, split
 
 _SPLITS: dict[str, Split] = {"env_kwargs": "validation", "test_env_kwargs": "test"}
 _BYTES_PER_ENV_PROCESS = 50 * 2**20
@@ -196,6 +198,11 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
         yield Problem("algo.top_quantiles_to_drop_per_net", f"would leave none of the {count} quantiles. Lower it.")
     if spec.algo.traits.base == "crossq" and arguments.get("batch_size", 2) < 2:
         yield Problem("algo.batch_size", "batch normalisation needs two samples or more. Raise it.")
+    for key in spec.algo.extensions:
+        if key.startswith("prioritized_replay_") and "prioritized_replay" not in spec.algo.extensions:
+            yield Problem(f"algo.{key}", "has no effect without algo.prioritized_replay=true. Add that, or remove it.")
+        if key == "dueling" and split(spec.algo.policy)[0]:
+            yield Problem("algo.dueling", "it extends only SB3's own policies. Remove it, or set algo.policy=auto.")
     if spec.workers > 1 and spec.train.callbacks:
         yield Problem("train.callbacks", "they cannot run in asynchronous workers. Remove them, or set algo.workers=1.")
     if spec.workers > 1 and spec.train.device == "cuda":
@@ -208,7 +215,10 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
     """SB3 finds the remaining mistakes, on small buffers. Returns the warnings about `train.init_from`."""
-    small = dict.fromkeys(spec.algo.arguments.keys() & {needs.buffer_key(spec)}, 8)
+    small: dict[str, Any] = dict.fromkeys(spec.algo.arguments.keys() & {needs.buffer_key(spec)}, 8)
+    small |= {key: DQN_EXTENSIONS[key] for key in spec.algo.extensions if key != "dueling"}
+    if spec.train.engine == "fused" and spec.algo.traits.has_replay_buffer and not own_buffer_key(spec):
+        small["n_steps"] = 1  # that engine's buffer has n-step returns for any observations, and SB3's does not
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return []
     train = spec.train.replace(device="cpu", engine="sb3", cuda_graphs=False)

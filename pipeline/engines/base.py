@@ -9,7 +9,7 @@ from pipeline.spec import JobSpec
 class Engine:
     """Its answers follow from the config and the spaces, never from a clock. Its models are saved by pickling.
 
-    This class is the sb3 engine, which runs everything, and trains the algorithms' own classes as they are.
+    This class is the sb3 engine, which trains the algorithms' own classes as they are.
     """
 
     def module(self, algorithm: str) -> str:
@@ -25,7 +25,7 @@ class Engine:
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         """Returns the part of the config that the engine cannot run, if there is one."""
-        return None
+        return needs_fused(spec)
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         """Returns the reason why `auto` takes the next engine, though this one could run the config."""
@@ -38,3 +38,14 @@ class Engine:
     def model_class(self, name: str, algorithm: Any) -> Any:
         """Returns the class that the engine trains in place of that SB3 class."""
         return algorithm
+
+
+def needs_fused(spec: JobSpec) -> str | None:
+    """Returns the key of a setting that no other engine has."""
+    return needs_flat_buffer(spec) or ("algo.ez_greedy" if "ez_greedy" in spec.algo.extensions else None)
+
+
+def needs_flat_buffer(spec: JobSpec) -> str | None:
+    if spec.algo.adds_masks and spec.algo.traits.takes_dqn_extensions:
+        return "algo.use_masks"
+    return "algo.prioritized_replay" if "prioritized_replay" in spec.algo.extensions else None

@@ -18,15 +18,18 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
 
     `spec` must have its names in canonical form.
     """
-    asked, reason = spec.train.engine, ""
+    asked, reason, fused_only = spec.train.engine, "", needs_fused(spec)
     for name, engine in ENGINES.items():
         if asked not in ("auto", name):
             continue
         obstacle = next(filter(None, (engine.obstacle(spec, space, callbacks) for space in observation_spaces)), None)
+        if obstacle and fused_only and name == "fused":
+            message = f"only the fused engine has it, and that engine cannot run {obstacle}. Change that, or remove it."
+            raise InputError.of(fused_only, message)
         if obstacle and asked == name:
             message = f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
             raise InputError.of("train.engine", message)
-        drawbacks = (engine.drawback(spec, space) for space in observation_spaces if asked != name)
+        drawbacks = (engine.drawback(spec, space) for space in observation_spaces if asked != name and not fused_only)
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)
         if not against:
             break

@@ -17,10 +17,19 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from pipeline.agent.manifest import Stack
 from pipeline.agent.mapping import POLICY, assign, spaces_of
-from pipeline.agent.mixed_actions import has_masks, masked_space, policy_class_for, space_without_masks
-from pipeline.agent.policy_kwargs import CLASS_ARGUMENTS, ClassChoice, subclasses_in, with_classes, with_layer_norm
+from pipeline.agent.mixed_actions import has_masks, masked_space, space_without_masks
+from pipeline.agent.policy_kwargs import (
+    CLASS_ARGUMENTS,
+    ClassChoice,
+    subclass_named_as,
+    subclasses_in,
+    with_classes,
+    with_layer_norm,
+)
 from pipeline.agent.preprocessing import moments_of, parts_of, space_of, stack_axis
+from pipeline.agent.q_policies import extended_policy
 from pipeline.agent.snapshot import Preprocessing, Snapshot
+from pipeline.algos.double_q import DoubleQ
 from pipeline.engines.choice import ENGINES
 from pipeline.engines.devices import uses_gpu
 from pipeline.envs.actions import action_adapter, choices
@@ -101,8 +110,10 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
     venv, preprocessing = _preprocess(envs, spec)
     venv = VecActionMasks(venv) if spec.algo.adds_masks and choices(venv.action_space) else venv
     stock = policy_class(spec.algo, envs.observation_space, code)
-    extended = policy_class_for(stock, venv.observation_space, venv.action_space)
-    model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm_class(spec.algo, code))(
+    algorithm, extensions = algorithm_class(spec.algo, code), spec.algo.extensions
+    algorithm = subclass_named_as(algorithm, DoubleQ, algorithm) if "double_q" in extensions else algorithm
+    extended = extended_policy(stock, venv.observation_space, venv.action_space, extensions.pop("dueling", False))
+    model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm)(
         policy=with_layer_norm(extended, spec.algo.policy_kwargs),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),
@@ -110,6 +121,7 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
         device="cuda" if uses_gpu(spec, envs.observation_space) else "cpu",
         **constructor_arguments(spec.algo, envs.action_space, code)
         | frame_buffer_arguments(spec, envs.observation_space),
+        **extensions,
         **({"cuda_graphs": True} if spec.train.cuda_graphs else {}),
     )
     _store_normalized_as_floats(model)

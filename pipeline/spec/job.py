@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, PlainValidator, model_serializer, model_
 from pipeline.fields import Calls, Count, Fraction, Kwargs, Natural, Positive, Real, Spec, Text
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
-from pipeline.spec.traits import Subclass, Traits, is_users_class, traits_of
+from pipeline.spec.traits import ALGORITHMS, DQN_EXTENSIONS, Subclass, Traits, is_users_class, traits_of
 from pipeline.storage.store import fingerprint, slug
 
 AgentId = int | str
@@ -91,10 +91,21 @@ class AlgoSpec(_Pickled):
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments that are passed to the constructor. For a user's class, those are the ones that were set."""
-        arguments = dict(self.model_extra or {})
+        arguments = {key: value for key, value in (self.model_extra or {}).items() if key not in self.extension_keys}
         if self.is_users and self.use_masks != "auto" and self.traits.masks == "own":
             arguments["use_masks"] = self.use_masks
         return arguments | ({"critic": self.critic} if self.is_users and self.critic != "own" else {})
+
+    @property
+    def extension_keys(self) -> set[str]:
+        """The keys that the pipeline adds to those of SB3's class. They are not among the `arguments`."""
+        return set(DQN_EXTENSIONS) if self.name in ALGORITHMS and self.traits.takes_dqn_extensions else set()
+
+    @property
+    def extensions(self) -> dict[str, Any]:
+        """The settings among `extension_keys` that differ from their defaults."""
+        given = (self.model_extra or {}).items()
+        return {key: value for key, value in given if key in self.extension_keys and value != DQN_EXTENSIONS[key]}
 
     @property
     def all_arguments(self) -> dict[str, Any]:
@@ -175,6 +186,7 @@ class JobSpec(_Pickled):
         """Returns the values that affect the weights, apart from the seed."""
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own", "subclass": True}
+        unset |= {key: key not in self.algo.extensions for key in self.algo.extension_keys}
         no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
         has_keyed_data = self.data.is_keyed and bool(self.data.training)
         return {

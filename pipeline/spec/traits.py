@@ -9,6 +9,12 @@ from pipeline.fields import Spec
 Family = Literal["on_policy", "off_policy"]
 _DISCRETE = ("Discrete", "MultiDiscrete", "MultiBinary")
 _ANY = (*_DISCRETE, "Box")
+# The arguments that the pipeline adds to SB3's DQN and QR-DQN. At these defaults, they are no part of an identity.
+DQN_EXTENSIONS: dict[str, Any] = {
+    **dict.fromkeys(["double_q", "dueling", "prioritized_replay", "ez_greedy"], False),
+    "prioritized_replay_alpha": 0.6,
+    "prioritized_replay_beta": 0.4,
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Traits:
     # `optional` masks follow `algo.use_masks`. `own` means that a user's class sees to masks itself, if at all.
     masks: Literal["never", "optional", "always", "own"] = "never"
     is_multi_agent: bool = False
+    takes_dqn_extensions: bool = False
     takes_central_critic: bool = False
     exported_as: str | None = None  # for one of ours, SB3's algorithm with the same actor
     updates_per_step: int | None = None  # the gradient steps for each env step, if its paper depends on that ratio
@@ -39,14 +46,14 @@ def _actor_critic(reference: str, **more: Any) -> Traits:
 _ROWS = {
     "a2c": _actor_critic("stable_baselines3:A2C", takes_central_critic=True),
     "ppo": _actor_critic("stable_baselines3:PPO", takes_central_critic=True),
-    "dqn": Traits("stable_baselines3:DQN", "off_policy", ("Discrete",)),
+    "dqn": Traits("stable_baselines3:DQN", "off_policy", ("Discrete",), "optional", takes_dqn_extensions=True),
     "sac": Traits("stable_baselines3:SAC", "off_policy", ("Box",)),
     "td3": Traits("stable_baselines3:TD3", "off_policy", ("Box",)),
     "ddpg": Traits("stable_baselines3:DDPG", "off_policy", ("Box",)),
     "trpo": Traits("sb3_contrib:TRPO", "on_policy", _ANY),
     "tqc": Traits("sb3_contrib:TQC", "off_policy", ("Box",)),
     "crossq": Traits("sb3_contrib:CrossQ", "off_policy", ("Box",), updates_per_step=1),
-    "qrdqn": Traits("sb3_contrib:QRDQN", "off_policy", ("Discrete",)),
+    "qrdqn": Traits("sb3_contrib:QRDQN", "off_policy", ("Discrete",), "optional", takes_dqn_extensions=True),
     "recurrent_ppo": _actor_critic("sb3_contrib:RecurrentPPO"),
     "maskable_ppo": Traits("sb3_contrib:MaskablePPO", "on_policy", _DISCRETE, "always"),
     "vpg": _actor_critic("pipeline.algos.vpg:VPG", exported_as="a2c"),
@@ -84,8 +91,9 @@ def traits_of(name: str, found: Subclass | None = None) -> Traits:
     return replace(
         parent,
         reference=name,
-        masks="own" if found.takes_use_masks else parent.masks,
+        masks="own" if found.takes_use_masks else "never" if parent.takes_dqn_extensions else parent.masks,
         is_multi_agent=parent.is_multi_agent and not found.has_own_rollouts,
         takes_central_critic=False,
+        takes_dqn_extensions=False,
         is_users=True,
     )

@@ -27,6 +27,7 @@ GOALS, TEST_GOALS = [{"goal": 0.5}, {"goal": -0.5}], [{"goal": 0.9}, {"goal": 0.
 EPISODES, TIME_LIMIT = 3, 4
 ON_POLICY = {"algo.n_steps": 8}
 OFF_POLICY = {"algo.buffer_size": 64, "algo.learning_starts": 8, "algo.batch_size": 8, "algo.train_freq": 8}
+DOUBLE_DUELING = {"algo": "dqn", **OFF_POLICY, "algo.double_q": True, "algo.dueling": True}
 EVERY_RUN = {
     **{"preset": "none", "algo.policy_kwargs.net_arch": [8], "algo.learning_rate": 0.01, "env.n_envs": 2},
     **{"train.total_timesteps": 32, "train.checkpoint_every": 16, "eval.deterministic": True},
@@ -62,6 +63,13 @@ FEATURES = {
         "ppo": Value({"algo": "ppo", **ON_POLICY, "algo.batch_size": 16, "algo.n_epochs": 1}),
         "a2c": Value({"algo": "a2c", **ON_POLICY}),
         "dqn": Value({"algo": "dqn", **OFF_POLICY}, env=ONE_AGENT, actions="discrete"),
+        "double_dueling": Value(DOUBLE_DUELING, env=ONE_AGENT, actions="discrete"),
+        "prioritized_ez": Value(
+            DOUBLE_DUELING | {"algo.prioritized_replay": True, "algo.ez_greedy": True, "algo.n_steps": 2},
+            env=ONE_AGENT,
+            actions="discrete masked",
+            engine="fused",
+        ),
         "sac": Value({"algo": "sac", **OFF_POLICY}, env=ONE_AGENT, actions="box"),
     },
     "engine": {

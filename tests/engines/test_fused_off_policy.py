@@ -35,6 +35,7 @@ SOFT = {
     "use_sde": st.booleans(),
 }
 GREEDY = {"target_update_interval": st.sampled_from([1, 7]), "max_grad_norm": st.sampled_from([0.05, 10])}
+GREEDY |= {"double_q": st.booleans(), "dueling": st.booleans()}
 OWN = {
     "sac": SOFT,
     "tqc": SOFT | {"top_quantiles_to_drop_per_net": st.integers(0, 2)},

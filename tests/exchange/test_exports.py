@@ -20,6 +20,7 @@ SPECS = {
     "continuous": tiny_spec("sac"),
     "normalised": tiny_spec("a2c", env=PENDULUM | {"normalize": True}),
     "dqn": tiny_spec("dqn", env={"normalize": True}),
+    "dueling": tiny_spec("dqn", algo={"dueling": True, "double_q": True, "prioritized_replay": True}),
     "gsde": tiny_spec("ppo", algo={"use_sde": True}, env=PENDULUM),
     "layer_norm": tiny_spec("sac", algo={"policy_kwargs": {"net_arch": [8], "layer_norm": True}}),
 }

@@ -163,7 +163,7 @@ def test_masks_are_off_for_a_released_config_and_the_check_says_so():
     ("spec", "message"),
     [
         (tiny_spec(algo=MASKED), "does not say which actions are legal"),
-        (tiny_spec("dqn", algo=MASKED, env=DOORS), "dqn cannot use masks"),
+        (tiny_spec("trpo", algo=MASKED, env=DOORS), "trpo cannot use masks"),
         (tiny_spec("maskable_ppo", algo={"use_masks": False}, env=DOORS), "always uses them"),
         (tiny_spec(algo=MASKED, env={"id": "Pendulum-v1"}), "masks need discrete actions"),
         (tiny_spec("sac", env=takes("mixed")), "partly discrete and partly continuous. Use one of a2c, ppo"),

@@ -21,6 +21,8 @@ from tests.support.jobs import ENVS, finished_job, new_job, nim, tiny_spec
 SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
 PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 20}
 NORMED = {"policy_kwargs": {"net_arch": [8], "features_extractor_class": f"{__name__}:Normed"}}
+EXTENDED = {"double_q": True, "dueling": True, "buffer_size": 90}
+FUSED_ONLY = {"prioritized_replay": True, "ez_greedy": True, "use_masks": True, "n_steps": 3}
 CASES = {
     "fused ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "normalize": True}, {}),
     "sb3 ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "frame_stack": 2}, SB3),
@@ -30,6 +32,8 @@ CASES = {
     "masks": ("ppo", {"use_masks": True}, {"id": f"{ENVS}:Masked", "kwargs": {"observations": "dict"}}, {}),
     "dqn": ("dqn", {"target_update_interval": 10}, {}, {}),
     "dqn, full buffer": ("dqn", {"buffer_size": 40}, {"normalize": True}, {}),
+    "extended dqn": ("dqn", EXTENDED | FUSED_ONLY, {"id": f"{ENVS}:Masked", "n_envs": 3, "normalize": True}, {}),
+    "sb3 double dueling qrdqn": ("qrdqn", EXTENDED, {}, SB3),
     "sb3 dqn": ("dqn", {"buffer_size": 40}, {"normalize": True}, SB3),
     "sac": ("sac", {"use_sde": True, "n_steps": 3}, {"frame_stack": 2, "normalize": True}, {}),
     "sb3 sac": ("sac", {"use_sde": True}, {}, SB3),

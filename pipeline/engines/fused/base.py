@@ -14,6 +14,7 @@ from pipeline.envs.vec_env.group import Info
 class FusedAlgorithm(BaseAlgorithm):
     _NOT_PICKLED: tuple[str, ...] = ("columns", "flat_envs", "heartbeats")
     mask_size = 0
+    needs_final_masks = False
     skips_reset_steps = True
 
     def _setup_model(self) -> None:

@@ -17,6 +17,7 @@ class Columns:
 
     def __init__(self, space: spaces.Space) -> None:
         self.has_masks = has_masks(space)
+        self.mask_size = without_masks(space.spaces)[1].n if self.has_masks else 0  # type: ignore[attr-defined]
         self.parts = parts_of(space_without_masks(space))
         self.slices: dict[str, slice] = {}
         self.width = 0

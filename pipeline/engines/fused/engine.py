@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from pipeline.engines.base import Engine
+from pipeline.engines.base import Engine, needs_flat_buffer
 from pipeline.engines.fused import cache
 from pipeline.spec import JobSpec
 
@@ -67,6 +67,7 @@ class FusedEngine(Engine):
             f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "MultiInputPolicy", "auto"),
             "crossq with no hidden layer": algo.name == "crossq" and not all(_hidden_layers(spec)),
             f"algo.workers={spec.workers}": spec.workers > 1,
+            f"it with algo.{own_buffer_key(spec)}": own_buffer_key(spec) and needs_flat_buffer(spec),
             **{f"algo.{key}": arguments.get(key) for key in ("rollout_buffer_class", "rollout_buffer_kwargs")},
             **{
                 f"algo.policy_kwargs.{key}={kwargs.get(key)}": kwargs.get(key, known[0]) not in known
@@ -85,15 +86,18 @@ class FusedEngine(Engine):
 
     def needs_trial_build(self, spec: JobSpec) -> bool:
         """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
-        arguments, names_keys = spec.algo.arguments, spec.env.normalize and spec.env.normalize.norm_obs_keys
-        has_n_step_returns = spec.algo.traits.has_replay_buffer and arguments.get("n_steps", 1) > 1
-        has_own_buffer = has_n_step_returns or any(map(arguments.get, _BUFFER_ARGUMENTS))
-        is_unusual = has_own_buffer or names_keys or spec.env.frame_stack > 1 or spec.start
+        names_keys = spec.env.normalize and spec.env.normalize.norm_obs_keys
+        is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start
         return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
 
     def model_class(self, name: str, algorithm: Any) -> Any:
         pkgutil.resolve_name(self.module(name))
         return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name][1]}")
+
+
+def own_buffer_key(spec: JobSpec) -> str | None:
+    """Returns an argument that asks for one of SB3's replay buffers, or the user's, in place of the engine's own."""
+    return next(filter(spec.algo.arguments.get, _BUFFER_ARGUMENTS), None)
 
 
 def is_wide(spec: JobSpec, observation_space: Any) -> bool:

@@ -53,7 +53,8 @@ class FlatEnvs:
         )
         self.truncated = np.zeros(count, bool)
         masks = self.state.masks if mask_size else None
-        self._arrays = StepArrays(self.vec_env.new_batch(), self.state.raw_rewards, masks, keeps_infos)
+        options = keeps_infos, bool(mask_size) and model.needs_final_masks
+        self._arrays = StepArrays(self.vec_env.new_batch(), self.state.raw_rewards, masks, *options)
         self._copies = [(self._arrays.batch[key], view) for key, view in frame.batch(self.state.frames).items()]
         self.endings: dict[int, Info] = {}
         self._is_normalized = bool(normalizer and normalizer.norm_obs)

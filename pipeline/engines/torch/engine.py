@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.engines.base import Engine
+from pipeline.engines.base import Engine, needs_fused
 from pipeline.engines.fused.engine import is_wide
 from pipeline.spec import JobSpec
 
@@ -21,9 +21,11 @@ class TorchEngine(Engine):
         return name in _ALGORITHMS
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
-        if not self.has_algorithm(spec.algo.name):
-            return f"algo={spec.algo.name}"
-        return "algo.rollout_buffer_class" if spec.algo.arguments.get("rollout_buffer_class") else None
+        obstacles = {
+            f"algo={spec.algo.name}": not self.has_algorithm(spec.algo.name),
+            "algo.rollout_buffer_class": spec.algo.arguments.get("rollout_buffer_class"),
+        }
+        return next((name for name, applies in obstacles.items() if applies), needs_fused(spec))
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         from pipeline.engines.devices import is_convolutional

@@ -22,13 +22,21 @@ class TorchOffPolicy(TorchAlgorithm, OffPolicyAlgorithm):
 
 
 class TorchDQN(TorchOffPolicy, DQN):
+    double_q = False
+
+    def __init__(self, *arguments: Any, double_q: bool = False, **options: Any) -> None:
+        self.double_q = double_q
+        super().__init__(*arguments, **options)
+
     def _setup_model(self) -> None:
         super()._setup_model()
         self.policy.optimizer = self.fused(self.policy.optimizer)
 
     def gradient_step(self, batch: Any) -> torch.Tensor:
         with torch.no_grad():
-            targets = self._targets(batch, self.q_net_target(batch.next_observations).amax(1, keepdim=True))
+            next_values = self.q_net_target(batch.next_observations)
+            choosing = self.q_net(batch.next_observations) if self.double_q else next_values
+            targets = self._targets(batch, next_values.gather(1, choosing.argmax(1, keepdim=True)))
         loss = smooth_l1_loss(self.q_net(batch.observations).gather(1, batch.actions.long()), targets)
         descend(self.policy.optimizer, loss, self.max_grad_norm)
         return loss.detach()

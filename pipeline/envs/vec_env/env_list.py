@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -14,10 +15,11 @@ from pipeline.envs.masks import mask_reader, required_masks
 from pipeline.envs.multi_agent.adapter import MultiAgentAdapter
 from pipeline.envs.spaces import Batch, ObservationAdapter, unbatch
 from pipeline.envs.state import dumped
-from pipeline.envs.vec_env.group import Info, StepArrays
+from pipeline.envs.vec_env.group import FINAL_MASKS, Info, StepArrays
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.envs.wrappers.isolated_rng import RNGUsage
 from pipeline.envs.wrappers.wrapper_state import Learned, learnable_state, learned
+from pipeline.errors import PipelineError
 from pipeline.storage import pickling
 
 
@@ -67,12 +69,16 @@ class EnvList:
         return batch, rewards, dones, infos, reset_infos
 
     def step_into(self, actions: np.ndarray, arrays: StepArrays) -> dict[int, Info]:
-        (batch, rewards, masks, keeps_infos), infos, envs, write = arrays, {}, self.envs, self.observations.write
+        batch, rewards, masks, keeps_infos, keeps_final_masks = arrays
+        infos, envs, write = {}, self.envs, self.observations.write
         for row, action in enumerate(self.actions.to_env(actions)):
             observation, rewards[row], terminated, truncated, info = envs[row].step(action)
             write(batch, row, observation)
             if terminated or truncated:
                 infos[row] = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+                if keeps_final_masks and not terminated:
+                    with suppress(PipelineError):  # an env need not say what is legal once its episode is over
+                        infos[row][FINAL_MASKS] = required_masks(envs[row])
                 self._restart(batch, row, infos[row])
             elif keeps_infos:
                 infos[row] = {**info, "TimeLimit.truncated": False}

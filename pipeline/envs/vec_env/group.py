@@ -11,6 +11,7 @@ from pipeline.envs.wrappers.wrapper_state import Learned
 
 Info = dict[str, Any]
 RESET_STEP = "reset_step"  # in the info of a step that ignored its action, and only reset that env
+FINAL_MASKS = "final_action_masks"  # in the last info of a truncated episode, if the group can tell them
 
 
 class StepArrays(NamedTuple):
@@ -20,6 +21,7 @@ class StepArrays(NamedTuple):
     rewards: np.ndarray
     masks: np.ndarray | None = None
     keeps_infos: bool = False
+    keeps_final_masks: bool = False
 
 
 class EnvGroup(Protocol):

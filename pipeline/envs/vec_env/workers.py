@@ -66,9 +66,9 @@ class _Host:
             self.group = self.make(self.seeds)
         try:
             if method == "step_into":  # the caller's arrays are in another process
-                actions, mask_size, keeps_infos = arguments
+                actions, mask_size, *options = arguments
                 masks = np.empty((len(actions), mask_size), bool) if mask_size else None
-                arrays = StepArrays(self.group.new_batch(), np.empty(len(actions)), masks, keeps_infos)
+                arrays = StepArrays(self.group.new_batch(), np.empty(len(actions)), masks, *options)
                 return arrays, self.group.step_into(actions, arrays)
             return getattr(self.group, method)(*arguments)
         except Exception:
@@ -107,7 +107,7 @@ class Subprocesses:
         return self.finish_step(arrays)
 
     def start_step(self, actions: np.ndarray, arrays: StepArrays) -> None:
-        options = 0 if arrays.masks is None else arrays.masks.shape[1], arrays.keeps_infos
+        options = 0 if arrays.masks is None else arrays.masks.shape[1], arrays.keeps_infos, arrays.keeps_final_masks
         self.send("step_into", [(actions[share.start : share.stop], *options) for share in self.shares])
 
     def finish_step(self, arrays: StepArrays) -> dict[int, Info]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -18,9 +19,10 @@ from pipeline.agent.agent import Agent
 from pipeline.agent.droq_policies import DroQPolicy
 from pipeline.agent.layer_norm import LayerNormPolicy
 from pipeline.agent.manifest import Normalize, Stack
-from pipeline.agent.policy import Policy, load_tensors, network_tensors, under
+from pipeline.agent.policy import Policy, Tensors, load_tensors, network_tensors, under
 from pipeline.agent.policy_kwargs import with_classes, with_layer_norm
 from pipeline.agent.preprocessing import FrameStacker, Parts, load_statistics, space_of
+from pipeline.agent.q_policies import DuelingHead
 from pipeline.envs.actions import MixedSpace, is_composite
 from pipeline.envs.spaces import Batch, unbatch
 from pipeline.envs.vec_env.seeded import spaces_only_env
@@ -150,6 +152,9 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
     if is_droq := _is_droq(policy):
         kind = with_layer_norm(next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)), kwargs)
         del kwargs["dropout_rate"]
+    if policy.manifest.is_dueling:
+        stock = agent.code.load_class(policy.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
+        kind = with_layer_norm(stock, kwargs)
     with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(
@@ -160,9 +165,18 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
             **arguments,
         )
         target, source = (model.policy.actor, network.actor) if is_droq else (model.policy, network)
-        load_tensors(target, network_tensors(source))
+        load_tensors(target, _plain_tensors(source))
         model.num_timesteps = agent.manifest.step
         model.save(file)
+
+
+def _plain_tensors(network: Any) -> Tensors:
+    """Returns the network's tensors, with each dueling head as the plain layer that gives the same Q-values."""
+    tensors = network_tensors(network)
+    for path, module in network.named_modules():
+        if isinstance(module, DuelingHead):
+            tensors |= {f"{path}.{name}": each for name, each in network_tensors(module.as_linear()).items()}
+    return tensors
 
 
 def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:

@@ -13,7 +13,14 @@ from pipeline.engines.fused.jit import Handle, handle
 from pipeline.engines.fused.networks.optimiser import Optimiser, new_optimiser
 from pipeline.engines.fused.off_policy.actions import unscale
 from pipeline.engines.fused.off_policy.minibatch import Minibatch, observe_step
-from pipeline.engines.fused.off_policy.replay import FlatReplay, FlatReplayBuffer, OwnReplay, Replay, new_minibatch
+from pipeline.engines.fused.off_policy.replay import (
+    FlatReplay,
+    FlatReplayBuffer,
+    OwnReplay,
+    PrioritizedReplay,
+    Replay,
+    new_minibatch,
+)
 from pipeline.envs.vec_env.group import Info
 
 _SPARE_BYTES = 2**26  # what a buffer of float32 may take beyond SB3's, which keeps each part's own dtype
@@ -24,12 +31,15 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
 
     _NOT_PICKLED = (*FusedAlgorithm._NOT_PICKLED, "networks", "acting", "learning", "minibatch", "replay", "_envs")
     networks: Any
+    prioritized_replay = False
 
     def _setup_model(self) -> None:
         columns, n_steps = Columns(self.observation_space), self.n_steps
         own_bytes = sum(np.empty(part.shape or (), part.dtype).nbytes for part in columns.parts.values())
         is_plain = not (self.replay_buffer_class or self.replay_buffer_kwargs or self.optimize_memory_usage)
-        if is_plain and 2 * self.buffer_size * (4 * columns.width - own_bytes) <= _SPARE_BYTES:
+        has_dict_returns = n_steps > 1 and "" not in columns.parts  # which SB3's buffers lack, as they lack the others
+        must_be_flat = has_dict_returns or columns.has_masks or self.prioritized_replay
+        if is_plain and (must_be_flat or 2 * self.buffer_size * (4 * columns.width - own_bytes) <= _SPARE_BYTES):
             self.replay_buffer_class, self.n_steps = FlatReplayBuffer, 1  # or SB3 would warn that it ignores them
         self.optimisers: dict[str, Optimiser] = {}
         super()._setup_model()
@@ -53,12 +63,17 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
         self._prepare_updates()
         self.buffer_actions = np.zeros((self.n_envs, self.minibatch.actions.shape[1]), np.float32)
         self._envs = handle(self.flat_envs.state)
-        self.acting = handle((self.networks, self.flat_envs.state.observations, self.buffer_actions, self.generator))
+        self.acting = handle((self.networks, *self._observed(), self.buffer_actions, self.generator))
         return result
+
+    def _observed(self) -> tuple[np.ndarray, ...]:
+        """Returns the arrays that the kernel chooses actions from."""
+        return (self.flat_envs.state.observations,)
 
     def _prepare_updates(self) -> None:
         self.minibatch: Minibatch = new_minibatch(self)
-        kind = FlatReplay if type(self.replay_buffer) is FlatReplayBuffer else OwnReplay
+        flat = PrioritizedReplay if self.prioritized_replay else FlatReplay
+        kind = flat if type(self.replay_buffer) is FlatReplayBuffer else OwnReplay
         self.replay: Replay = kind(self, self.minibatch)
         self.learning: Handle = handle((self.networks, self.minibatch, self.generator))
 

@@ -18,6 +18,7 @@ class Transitions(NamedTuple):
     dones: Array
     timeouts: Array
     origin: Array
+    next_masks: Array
 
 
 class Minibatch(NamedTuple):
@@ -28,6 +29,10 @@ class Minibatch(NamedTuple):
     next_observations: Array
     rewards: Array
     discounts: Array
+    next_masks: Array  # with no columns unless the model uses masks
+    indices: Array  # of the transitions, as position * n_envs + env. This and the rest are for prioritised replay.
+    weights: Array
+    errors: Array
 
 
 @kernel
@@ -42,12 +47,16 @@ def sample(
     newest: int,
     n_steps: int,
     gamma: float,
+    has_indices: bool,
 ) -> None:
-    """Fills the minibatch with n-step returns, which stop early at an episode's end or at the `newest` position."""
+    """Fills the minibatch with n-step returns, which stop early at an episode's end or at the `newest` position.
+
+    The transitions are drawn uniformly, unless the minibatch `has_indices` already.
+    """
     buffer, envs, batch, generator = handle.value
     capacity, n_envs = buffer.rewards.shape
     for row in range(len(batch.rewards)):
-        position, env = divmod(int(generator.random() * filled * n_envs), n_envs)
+        position, env = divmod(batch.indices[row] if has_indices else int(generator.random() * filled * n_envs), n_envs)
         while np.isnan(buffer.actions[position, env, 0]):
             position, env = divmod(int(generator.random() * filled * n_envs), n_envs)
         for column in range(batch.actions.shape[1]):
@@ -65,6 +74,8 @@ def sample(
         batch.rewards[row], batch.discounts[row] = total, 0.0 if is_terminal else discount
         for column in range(batch.observations.shape[1]):
             batch.next_observations[row, column] = buffer.next_observations[position, env, column]
+        for action in range(batch.next_masks.shape[1]):
+            batch.next_masks[row, action] = buffer.next_masks[position, env, action]
     _normalize(batch.observations, buffer.origin, envs.observation_moments)
     _normalize(batch.next_observations, buffer.origin, envs.observation_moments)
 

@@ -18,6 +18,7 @@ from pipeline.engines.fused.off_policy import dqn, sac, td3
 from pipeline.engines.fused.off_policy.base import FusedContinuous, FusedOffPolicy
 from pipeline.engines.fused.off_policy.critics import Critics
 from pipeline.engines.fused.off_policy.squashed_gaussian import Actor
+from pipeline.spec.traits import DQN_EXTENSIONS
 
 
 class FusedSoftActorCritic(FusedContinuous):
@@ -139,7 +140,15 @@ class FusedDDPG(FusedTD3, DDPG):
 class FusedQLearning(FusedOffPolicy):
     """DQN's update, for SB3's class and sb3-contrib's QR-DQN."""
 
+    double_q = ez_greedy = False
+    prioritized_replay_alpha = DQN_EXTENSIONS["prioritized_replay_alpha"]
+    prioritized_replay_beta = DQN_EXTENSIONS["prioritized_replay_beta"]
+    needs_final_masks = True
     loss_scale = 2.0  # DQN's Huber loss is twice the quantile loss of a lone median
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        vars(self).update({name: options.pop(name) for name in DQN_EXTENSIONS.keys() & options.keys()})
+        super().__init__(*arguments, **options)
 
     def _q_networks(self: Any) -> Sequence[torch.nn.Module]:
         """Returns the online network and the target network."""
@@ -148,16 +157,33 @@ class FusedQLearning(FusedOffPolicy):
     def _flatten(self: Any) -> None:
         super()._flatten()
         online, target = (mlp_of(self.policy, layers_of(each)) for each in self._q_networks())
-        optimiser, n_actions = self.optimiser_for("q_net", online.parameters), int(self.action_space.n)
+        self.mask_size = self.columns.mask_size
         self.networks = dqn.Networks(
-            self.columns.categories(False), online, target, optimiser, n_actions, self.loss_scale
+            categories=self.columns.categories(self.columns.has_masks),
+            online=online,
+            target=target,
+            optimiser=self.optimiser_for("q_net", online.parameters),
+            n_actions=int(self.action_space.n),
+            loss_scale=self.loss_scale,
+            double_q=self.double_q,
+            is_dueling=getattr(self.policy, "is_dueling", False),
+            ez_greedy=self.ez_greedy,
+            repeats=vars(self).setdefault("repeats", np.zeros((self.n_envs, 2), np.int64)),  # pickled with the model
         )
 
+    def _observed(self) -> tuple[np.ndarray, ...]:
+        state = self.flat_envs.state
+        state.masks[...] = state.observations[:, self.columns.width :]  # until the first step, only these have them
+        return state.observations, state.masks
+
     def _act(self: Any, is_warming_up: bool, step: int) -> np.ndarray:
-        dqn.act(self.acting, 1.0 if is_warming_up else float(self.exploration_rate))
+        if not dqn.act(self.acting, 1.0 if is_warming_up else float(self.exploration_rate)):
+            raise self.flat_envs.fault()
         return self.buffer_actions.astype(np.int64)
 
     def _on_step(self: Any) -> None:
+        for env in self.flat_envs.endings:
+            self.repeats[env, dqn.STEPS_LEFT] = 0
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
             polyak_update(self.networks.online.parameters, self.networks.target.parameters, float(self.tau))
@@ -169,6 +195,8 @@ class FusedQLearning(FusedOffPolicy):
         for _ in range(gradient_steps):
             self.replay.sample()
             losses.append(dqn.update(self.learning, rate, max_grad_norm))
+            if self.prioritized_replay:
+                self.replay.update_priorities()
         self._n_updates += gradient_steps
         self.record(n_updates=self._n_updates, loss=sum(losses) / len(losses))
 

@@ -9,11 +9,11 @@ from stable_baselines3.common.preprocessing import get_action_dim
 
 from pipeline.engines.fused.columns import Columns
 from pipeline.engines.fused.jit import f32, handle
-from pipeline.engines.fused.off_policy import minibatch
+from pipeline.engines.fused.off_policy import minibatch, priorities
 from pipeline.engines.fused.off_policy.minibatch import Minibatch, Transitions
 from pipeline.engines.fused.preprocessing import MEAN
 from pipeline.envs.spaces import unbatch
-from pipeline.envs.vec_env.group import Info
+from pipeline.envs.vec_env.group import FINAL_MASKS, Info
 
 
 class FlatReplayBuffer(ReplayBuffer):
@@ -24,11 +24,14 @@ class FlatReplayBuffer(ReplayBuffer):
     """
 
     skips_reset_steps = True
+    next_masks = np.zeros((0, 0, 0), bool)  # for a buffer that an earlier release saved
+    tree: np.ndarray  # of priorities, if `PrioritizedReplay` has made one
 
     def __init__(self, size: int, observation_space: spaces.Space, action_space: spaces.Space, **options: Any) -> None:
-        widths = Columns(observation_space).width, get_action_dim(action_space)
+        widths = (columns := Columns(observation_space)).width, get_action_dim(action_space)
         super().__init__(size, *(spaces.Box(-np.inf, np.inf, (width,)) for width in widths), **options)  # type: ignore[arg-type]
         self.origin = np.zeros(widths[0])
+        self.next_masks = np.zeros((*self.rewards.shape, columns.mask_size), bool)
 
 
 class Replay(Protocol):
@@ -40,6 +43,8 @@ class Replay(Protocol):
 
 
 class FlatReplay:
+    _has_indices = False
+
     def __init__(self, model: Any, batch: Minibatch) -> None:
         self._model, self._buffer, self._envs = model, model.replay_buffer, model.flat_envs
         if self._buffer.size() == 0:
@@ -57,6 +62,10 @@ class FlatReplay:
         buffer.actions[position], buffer.rewards[position] = actions, rewards
         if self._has_reset_steps:
             buffer.actions[position, state.reset_steps] = np.nan
+        if state.masks.size:
+            buffer.next_masks[position] = state.masks
+            for env, info in self._envs.endings.items():
+                buffer.next_masks[position, env] = info.get(FINAL_MASKS, True)
         if buffer.full or self._envs.endings:  # until then they are zero
             buffer.dones[position], buffer.timeouts[position] = state.dones, self._envs.truncated
         buffer.pos = (position + 1) % buffer.buffer_size
@@ -65,7 +74,30 @@ class FlatReplay:
     def sample(self) -> None:
         buffer = self._buffer
         filled, newest = buffer.size(), (buffer.pos - 1) % buffer.buffer_size
-        minibatch.sample(self._handle, filled, newest, self._model.n_steps, float(self._model.gamma))
+        minibatch.sample(self._handle, filled, newest, self._model.n_steps, float(self._model.gamma), self._has_indices)
+
+
+class PrioritizedReplay(FlatReplay):
+    """Draws transitions by their priority. Call `update_priorities` after each update."""
+
+    _has_indices = True
+
+    def __init__(self, model: Any, batch: Minibatch) -> None:
+        super().__init__(model, batch)
+        if self._buffer.size() == 0:
+            self._buffer.tree = priorities.new_tree(self._buffer.rewards.size)
+        self._priorities = handle((self._buffer.tree, self._envs.state.reset_steps, batch, model.generator))
+
+    def add(self, actions: np.ndarray, rewards: np.ndarray, infos: dict[int, Info]) -> None:
+        priorities.add(self._priorities, self._buffer.pos)
+        super().add(actions, rewards, infos)
+
+    def sample(self) -> None:
+        priorities.draw(self._priorities, float(self._model.prioritized_replay_beta))
+        super().sample()
+
+    def update_priorities(self) -> None:
+        priorities.update(self._priorities, float(self._model.prioritized_replay_alpha))
 
 
 class OwnReplay:
@@ -93,4 +125,6 @@ class OwnReplay:
 def new_minibatch(model: Any) -> Minibatch:
     rows, width = model.batch_size, model.columns.width
     shapes = (rows, width), (rows, get_action_dim(model.action_space)), (rows, width), rows, rows
-    return Minibatch(*(np.zeros(shape, f32) for shape in shapes))
+    next_masks, indices = np.zeros((rows, model.columns.mask_size), bool), np.zeros(rows, np.int64)
+    weights, errors = np.ones(rows, f32), np.zeros(rows, f32)
+    return Minibatch._make([*(np.zeros(shape, f32) for shape in shapes), next_masks, indices, weights, errors])
