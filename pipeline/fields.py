@@ -50,6 +50,11 @@ Calls = Annotated[tuple[str | dict[str, Kwargs], ...], BeforeValidator(_listed)]
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Restores a pickled spec. One from an earlier release gets the defaults of the fields added since."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
     def replace(self: "S", **changes: Any) -> "S":
         """Returns a copy with those fields changed. The new values are not validated."""
         return self.model_copy(update=changes)

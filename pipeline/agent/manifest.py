@@ -17,12 +17,14 @@ WRAPPER_STATE = "wrappers/state.safetensors"  # what the env's wrappers learned 
 class Stack(Spec):
     kind: Literal["stack"] = "stack"
     frames: int
+    padding: Literal["zero", "reset"] = "zero"
 
 
 class Normalize(Spec):
     """A step that normalises the observation's parts in `keys`. The means and variances are in the policy's tensors.
 
     A step whose tensors' names have a `prefix` replaces a `NormalizeObservation` wrapper that the env had in training.
+    An `epsilon` of zero stands for `env.normalize.unit_free`.
     """
 
     kind: Literal["normalize"] = "normalize"
@@ -43,6 +45,7 @@ class PolicyManifest(Spec):
     preprocessing: tuple[Annotated[Stack | Normalize, Field(discriminator="kind")], ...]
     adds_masks: bool = False  # whether `policy_class` is extended to take action masks
     is_dueling: bool = False  # whether it is extended with a dueling head
+    rescales_actions: bool = False  # whether the network acts from -1 to 1, whatever the bounds of `action_space`
 
 
 class Manifest(Spec):

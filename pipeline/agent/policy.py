@@ -63,7 +63,7 @@ class Policy:
     def __init__(self, manifest: PolicyManifest, tensors: Tensors, code: UserCode) -> None:
         self.manifest = manifest
         self.observations = ObservationAdapter(decode_space(manifest.observation_space))
-        self.actions = action_adapter(decode_space(manifest.action_space))
+        self.actions = action_adapter(decode_space(manifest.action_space), manifest.rescales_actions)
         self.statistics = under(STATISTICS, tensors)
         # The spaces that go into each step of preprocessing and, last, into the network.
         self.inputs = [{key: part.space for key, part in self.observations.parts.items()}]

@@ -13,7 +13,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from pipeline.checks.needs import uses_her
 from pipeline.checks.rollout import StepCount
-from pipeline.envs.actions import action_adapter, choices
+from pipeline.envs.actions import choices
 from pipeline.envs.batched.atari import AtariAdapter
 from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.make import EnvFactory
@@ -114,7 +114,7 @@ def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> I
 
 def _play(envs: SeededVecEnv, is_masked: bool) -> None:
     """Plays random actions briefly, so that with luck an episode ends and its env is reset."""
-    space, deadline = action_adapter(envs.own_spaces[1]).space, time.monotonic() + _SECONDS
+    space, deadline = envs.action_space, time.monotonic() + _SECONDS
     generator, sizes = np.random.default_rng(0), choices(space)
     space.seed(0)
     envs.reset()

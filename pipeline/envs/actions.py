@@ -1,4 +1,4 @@
-"""Dict and Tuple actions, and Boxes of integers, as the one flat array that SB3's algorithms take."""
+"""Dict and Tuple actions, Boxes of integers and rescaled Boxes, as the one array that SB3's algorithms take."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -108,6 +108,23 @@ class CompositeActionAdapter:
         return [assembled(self.own_space, iter(values)) for values in zip(*by_part, strict=True)]
 
 
+class RescaledActionAdapter(ActionAdapter):
+    """Lets the network act from -1 to 1 in a Box that has other bounds."""
+
+    def __init__(self, own_space: spaces.Box) -> None:
+        if not own_space.is_bounded():
+            fault = f"it needs finite bounds, and the env's actions are in {own_space}"
+            raise InputError.of("env.rescale_actions", f"{fault}. Give them finite bounds.")
+        self.own_space, self.space = own_space, spaces.Box(-1, 1, own_space.shape or (1,))
+        low, high = own_space.low.astype(float), own_space.high.astype(float)
+        self.middle, self.radius = low / 2 + high / 2, high / 2 - low / 2
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        space = self.own_space
+        values = self.middle + self.radius * actions.reshape(len(actions), *space.shape)
+        return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype)  # np.clip is slower
+
+
 def _check(part: ActionPart) -> None:
     name = "action" + "".join(f"[{step!r}]" for step in part.path)
     if not isinstance(part.space, (*_DISCRETE, spaces.Box)):
@@ -122,7 +139,12 @@ def is_composite(space: spaces.Space) -> bool:
     return not (is_plain or (isinstance(space, spaces.Box) and space.dtype.kind == "f"))
 
 
-def action_adapter(own_space: spaces.Space) -> ActionAdapter | CompositeActionAdapter:
+def action_adapter(own_space: spaces.Space, rescales: bool = False) -> ActionAdapter | CompositeActionAdapter:
+    """Returns the adapter for that space. `rescales` is `env.rescale_actions`, which composite actions do not need."""
     if next(action_parts(own_space), None) is None:
         raise InputError.of("env", f"its action space, {own_space}, is empty. Give it a part.")
-    return CompositeActionAdapter(own_space) if is_composite(own_space) else ActionAdapter(own_space)
+    if is_composite(own_space):
+        return CompositeActionAdapter(own_space)
+    if rescales and isinstance(own_space, spaces.Box) and ((own_space.low != -1) | (own_space.high != 1)).any():
+        return RescaledActionAdapter(own_space)
+    return ActionAdapter(own_space)

@@ -34,6 +34,7 @@ from pipeline.engines.choice import ENGINES
 from pipeline.engines.devices import uses_gpu
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image
+from pipeline.envs.vec_env.frame_stack import VecFrameStackResetPadding
 from pipeline.envs.vec_env.seeded import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
 from pipeline.learners.frame_buffer import frame_buffer_arguments
@@ -41,6 +42,7 @@ from pipeline.learners.multi_agent.central_critic import critic_space, critic_sp
 from pipeline.learners.multi_agent.learner import MultiAgentLearner
 from pipeline.learners.policy_learner import PolicyLearner
 from pipeline.learners.reset_steps import VecNormalizeRealSteps, skip_reset_steps
+from pipeline.learners.unit_free import VecNormalizeUnitFree
 from pipeline.learners.vec_masks import VecActionMasks
 from pipeline.secrets import revealed
 from pipeline.seeds import derive, seed_globals
@@ -69,7 +71,8 @@ class Learner:
     def learners(self) -> dict[str, PolicyLearner]:
         if isinstance(self.model, MultiAgentLearner):
             return self.model.learners
-        return {POLICY: PolicyLearner(self.model, [None], self.envs.own_spaces, self.preprocessing)}
+        own, rescales = self.envs.own_spaces, self.spec.env.rescale_actions
+        return {POLICY: PolicyLearner(self.model, [None], own, self.preprocessing, rescales_actions=rescales)}
 
     def snapshot(self) -> Snapshot:
         policies = {name: each.snapshot(self.spec.algo) for name, each in self.learners.items()}
@@ -98,12 +101,12 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
 
 def _policy_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode, name: str, agents: list[Any]) -> PolicyLearner:
     own, slots, critic = spaces_of(agents[0], envs.own_spaces), len(agents) * envs.num_envs, None
-    stand_in = spaces_only_env(*_adapted(own), slots)
+    stand_in = spaces_only_env(*_adapted(own, spec.env), slots)
     model, preprocessing = _build_model(spec, stand_in, code, derive(spec.seed, f"learner {name}"))
     if spec.algo.has_central_critic:
         stand_in = spaces_only_env(critic_space(envs, model.observation_space, len(agents)), spaces.Discrete(2), slots)
         critic, _ = _build_model(critic_spec(spec), stand_in, code, derive(spec.seed, f"critic {name}"))
-    return PolicyLearner(model, agents, own, preprocessing, critic)
+    return PolicyLearner(model, agents, own, preprocessing, critic, spec.env.rescale_actions)
 
 
 def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tuple[Any, Preprocessing]:
@@ -159,11 +162,11 @@ def without_transpose(venv: VecEnv) -> VecEnv:
 def policy_spaces(spec: JobSpec, envs: SeededVecEnv) -> list[Spaces]:
     """Returns the observation and action spaces of each policy's network, before preprocessing."""
     policy_agents = assign(spec.policies, envs.own_spaces).values()
-    return [_adapted(spaces_of(agents[0], envs.own_spaces)) for agents in policy_agents]
+    return [_adapted(spaces_of(agents[0], envs.own_spaces), spec.env) for agents in policy_agents]
 
 
-def _adapted(own: Spaces) -> Spaces:
-    return ObservationAdapter(own[0]).space, action_adapter(own[1]).space
+def _adapted(own: Spaces, env: EnvSpec) -> Spaces:
+    return ObservationAdapter(own[0]).space, action_adapter(own[1], env.rescale_actions).space
 
 
 def build_callbacks(spec: JobSpec, code: UserCode) -> list[BaseCallback]:
@@ -248,8 +251,9 @@ def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, Preprocessing]:
         if not all(isinstance(part, spaces.Box) for part in parts.values()):
             raise InputError.of("env.frame_stack", f"only Box observations can be stacked, not {space}. Set it to 1.")
         orders = {key: "first" if stack_axis(part) == 0 else "last" for key, part in parts.items()}
-        venv = VecFrameStack(venv, frames, channels_order=orders if is_dict else orders[""])
-        steps.append(Stack(frames=frames))
+        stack = VecFrameStack if spec.env.frame_stack_padding == "zero" else VecFrameStackResetPadding
+        venv = stack(venv, frames, channels_order=orders if is_dict else orders[""])
+        steps.append(Stack(frames=frames, padding=spec.env.frame_stack_padding))
     if settings := spec.env.normalize:
         keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not is_image(part)]
         if settings.norm_obs_keys and not (is_dict and keys):
@@ -257,7 +261,8 @@ def _preprocess(envs: VecEnv, spec: JobSpec) -> tuple[VecEnv, Preprocessing]:
         if unknown := set(settings.norm_obs_keys or ()) - set(keys):
             raise InputError.of("env.normalize.norm_obs_keys", suggest(min(unknown), keys))
         keys = list(settings.norm_obs_keys or keys)
-        venv = normalizer = (VecNormalizeRealSteps if _has_reset_steps(envs) else VecNormalize)(
+        with_prior = VecNormalizeRealSteps if _has_reset_steps(envs) else VecNormalize
+        venv = normalizer = (VecNormalizeUnitFree if settings.unit_free else with_prior)(
             venv,
             norm_obs=settings.norm_obs and bool(keys),
             norm_obs_keys=keys if is_dict else None,

@@ -1,6 +1,6 @@
 """One policy in training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecNormalize
@@ -19,6 +19,7 @@ class PolicyLearner:
     own_spaces: Spaces
     preprocessing: Preprocessing
     critic: Any = None  # the model of a central one
+    rescales_actions: bool = False
 
     @property
     def normalizer(self) -> VecNormalize | None:
@@ -26,4 +27,5 @@ class PolicyLearner:
 
     def snapshot(self, algo: AlgoSpec) -> PolicySnapshot:
         model = self.model
-        return PolicySnapshot.take(model.policy, model.policy_kwargs, algo, self.own_spaces, self.preprocessing)
+        taken = PolicySnapshot.take(model.policy, model.policy_kwargs, algo, self.own_spaces, self.preprocessing)
+        return replace(taken, manifest=taken.manifest.replace(rescales_actions=self.rescales_actions))

@@ -57,9 +57,10 @@ def _settings(policy: PolicyManifest) -> dict[str, Any]:
     settings = {f"algo.policy_kwargs.{key}": kwargs[key] for key in kwargs if key not in _HARMLESS_KWARGS}
     for step in policy.preprocessing:
         if isinstance(step, Stack):
-            settings["env.frame_stack"] = step.frames
+            settings |= {"env.frame_stack": step.frames, "env.frame_stack_padding": step.padding}
         elif not step.prefix:
             settings |= {"env.normalize.clip_obs": step.clip, "env.normalize.norm_obs_keys": sorted(step.keys)}
+            settings["env.normalize.unit_free"] = not step.epsilon
     return settings | {"the action space": decode_space(policy.action_space)}
 
 
@@ -89,6 +90,12 @@ def _load(policy_learner: PolicyLearner, stored: Policy, algo: AlgoSpec) -> list
         if theirs != own:
             fix = " Set env.normalize and env.frame_stack as it had them." if what == "preprocessing" else ""
             raise AgentError(f"{_difference(what, theirs, own)}.{fix}")
+    # A network that squashes its output acts from -1 to 1 either way.
+    rescaled = stored.manifest.rescales_actions, ours.rescales_actions
+    is_alike = stored.network.squash_output or stored.actions.space == policy_learner.model.action_space
+    if rescaled[0] != rescaled[1] and not is_alike:
+        fault = _difference("env.rescale_actions", *(str(each).lower() for each in rescaled))
+        raise AgentError(f"{fault}, so its actions would be in other units. Set it as the stored agent had it.")
     if (normalizer := policy_learner.normalizer) and normalizer.norm_obs:
         for key in moments_of(normalizer):
             if f"mean/{key}" not in stored.statistics:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from pipeline.fields import Calls, Count, Fraction, Kwargs, Names, Positive, Spec, Text
 from pipeline.seeds import MAX_BATCH
@@ -65,6 +65,7 @@ class NormalizeSpec(Spec):
     clip_obs: Positive = 10.0
     clip_reward: Positive = 10.0
     gamma: Fraction | None = None  # the algorithm's, unless set
+    unit_free: bool = False
 
 
 class EnvSpec(Spec):
@@ -81,11 +82,20 @@ class EnvSpec(Spec):
     instances: Instances = "auto"
     normalize: NormalizeSpec | None = None
     frame_stack: Annotated[Count, Field(le=1024), BeforeValidator(lambda n: 1 if n is None else n)] = 1
+    frame_stack_padding: Literal["zero", "reset"] = "zero"
+    rescale_actions: bool = False
 
     @field_validator("normalize", mode="before")
     @classmethod
     def _flag_or_settings(cls, value: Any) -> Any:
         return NormalizeSpec() if value is True else None if value is False else value
+
+    @field_validator("frame_stack_padding")
+    @classmethod
+    def _needs_a_stack(cls, padding: str, info: ValidationInfo) -> str:
+        if padding != "zero" and info.data.get("frame_stack") == 1:
+            raise ValueError("has nothing to pad unless env.frame_stack is 2 or more. Raise that, or make this zero")
+        return padding
 
     @property
     def is_native(self) -> bool:

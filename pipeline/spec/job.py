@@ -41,15 +41,7 @@ Policies = Annotated[Any, PlainValidator(_policies)]
 CHECKPOINTS = 10  # of a job, by default
 
 
-class _Pickled(Spec):
-    """A spec that resume states hold. One from an earlier release gets the defaults of the fields added since."""
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        defaults = {name: field.default for name, field in type(self).model_fields.items()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
-
-
-class AlgoSpec(_Pickled):
+class AlgoSpec(Spec):
     """The algorithm. Its other constructor arguments are extra fields, typed in `algos.arguments`."""
 
     model_config = ConfigDict(extra="allow")
@@ -160,7 +152,7 @@ class SelfPlaySpec(Spec):
         return self.enabled is True or (self.enabled == "auto" and self != SelfPlaySpec())
 
 
-class JobSpec(_Pickled):
+class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
     # The user sets none of these fields under these names.

@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.vec_env import unwrap_vec_wrapper
 
 from pipeline.agent.mixed_actions import add_masks
-from pipeline.agent.preprocessing import moments_of
+from pipeline.agent.preprocessing import moments_of, observation_scale
 from pipeline.engines.fused.columns import Columns
 from pipeline.engines.fused.preprocessing import CLIP, COUNT, EPSILON, MEAN, VARIANCE, Preprocessing
 from pipeline.envs.spaces import unbatch
+from pipeline.envs.vec_env.frame_stack import VecFrameStackResetPadding
 from pipeline.envs.vec_env.group import Info, StepArrays
 from pipeline.envs.vec_env.seeded import NaNAction, SeededVecEnv
 
@@ -32,6 +34,7 @@ class FlatEnvs:
             raw = (unmasked := Columns(normalizer.observation_space)).rows(model._last_original_obs, np.float64)
         if mask_size:
             observations[:, columns.width :] = self.vec_env.env_method("action_masks")
+        sources = _sources(frame, columns)
         self.state = Preprocessing(
             frames=np.zeros((count, frame.width)),
             final_frames=np.zeros((count, frame.width)),
@@ -46,9 +49,10 @@ class FlatEnvs:
             returns=np.zeros((count, 1)),
             observations=observations,
             rewards=np.zeros(count, np.float32),
-            sources=_sources(frame, columns),
-            observation_moments=np.zeros((4, columns.width)),
-            return_moments=np.zeros((4, 1)),
+            sources=sources,
+            paddings=_paddings(sources) if unwrap_vec_wrapper(model.env, VecFrameStackResetPadding) else sources[:0],
+            observation_moments=np.zeros((5, columns.width)),
+            return_moments=np.zeros((5, 1)),
             gamma=float(normalizer.gamma) if normalizer else 0.0,
         )
         self.truncated = np.zeros(count, bool)
@@ -65,6 +69,7 @@ class FlatEnvs:
 
     def _share_statistics(self, normalizer: Any) -> None:
         state = self.state
+        state.observation_moments[EPSILON] = state.return_moments[EPSILON] = normalizer.epsilon
         state.returns[:, 0], normalizer.returns = normalizer.returns, state.returns[:, 0]
         for key, moments in moments_of(normalizer).items() if normalizer.norm_obs else ():
             _share(moments, state.observation_moments[:, self._columns.slices[key]], normalizer.clip_obs)
@@ -95,9 +100,10 @@ class FlatEnvs:
 
     def final_observation(self, env: int) -> np.ndarray:
         """Returns the normalised row that the env's episode has just ended in, with masks that allow everything."""
-        row, (mean, variance, count, clip) = self.state.reached[env], self.state.observation_moments
+        row, (mean, variance, count, clip, epsilon) = self.state.reached[env], self.state.observation_moments
         if count.any():
-            row = np.where(count > 0, ((row - mean) / np.sqrt(variance + EPSILON)).clip(-clip, clip), row)
+            scale = observation_scale(mean, variance, epsilon[0])
+            row = np.where(count > 0, ((row - mean) / scale).clip(-clip, clip), row)
         return np.concatenate([row, np.ones(self.state.masks.shape[1])], dtype=np.float32)
 
     def as_observed(self, stacked: np.ndarray, normalized: np.ndarray) -> Any:
@@ -131,6 +137,14 @@ def _sources(frame: Columns, stacked: Columns) -> np.ndarray:
         newest, all_frames = (np.atleast_1d(part[key][0]) for part in (new, old))
         sources[columns] = np.concatenate([all_frames[..., newest.shape[-1] :], ~newest], axis=-1).ravel()
     return sources
+
+
+def _paddings(sources: np.ndarray) -> np.ndarray:
+    """Builds `Preprocessing.paddings`, by following each column's sources to the new frame."""
+    paddings = sources.copy()
+    while (is_older := paddings >= 0).any():
+        paddings[is_older] = sources[paddings[is_older]]
+    return ~paddings
 
 
 def _share(moments: Any, table: np.ndarray, clip: float) -> None:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.agent.preprocessing import LEAST_RETURN_SPREAD, ROUNDING_SPREAD
 from pipeline.engines.fused.jit import Array, f32, subroutine
 
-MEAN, VARIANCE, COUNT, CLIP = range(4)  # the rows of a table of running moments. A count of zero scales nothing.
-EPSILON = 1e-8
+# The rows of a table of running moments. A count of zero scales nothing, and an epsilon of zero is unit-free.
+MEAN, VARIANCE, COUNT, CLIP, EPSILON = range(5)
 
 
 class Preprocessing(NamedTuple):
     """The state of preprocessing. The envs fill the first seven arrays, and `observe` fills the rest.
 
-    All but the last three fields have a row for each env.
+    The fields before `sources` have a row for each env.
     """
 
     frames: Array
@@ -31,6 +32,7 @@ class Preprocessing(NamedTuple):
     observations: Array  # `stacked`, normalised, and then the masks
     rewards: Array
     sources: Array  # for each stacked column: the column that it is shifted from or, as ~column, the new frame's
+    paddings: Array  # for each stacked column, the first frame's column that pads it; empty if zeros do
     observation_moments: Array
     return_moments: Array
     gamma: float  # of the returns
@@ -52,6 +54,8 @@ def observe(state: Preprocessing) -> bool:
                 reached[env, column] = stacked[env, source] if source >= 0 else state.final_frames[env, ~source]
                 stacked[env, column] = 0.0 if source >= 0 else state.frames[env, ~source]
             checksum += stacked[env, column] + reached[env, column]
+        for column in range(len(state.paddings) if state.dones[env] or state.reset_steps[env] else 0):
+            stacked[env, column] = state.frames[env, state.paddings[column]]
         state.returns[env, 0] = state.returns[env, 0] * state.gamma + state.raw_rewards[env]
         checksum += state.raw_rewards[env]
     _update_moments(state.observation_moments, stacked, state.awaiting_reset)
@@ -93,8 +97,11 @@ def _update_moments(moments: Array, table: Array, skipped: Array) -> None:
 def normalized(value: float, moments: Array, column: int) -> float:
     if moments[COUNT, column] == 0:
         return value
-    clip = moments[CLIP, column]
-    return min(max((value - moments[MEAN, column]) / math.sqrt(moments[VARIANCE, column] + EPSILON), -clip), clip)
+    mean, clip, epsilon = moments[MEAN, column], moments[CLIP, column], moments[EPSILON, column]
+    scale = math.sqrt(moments[VARIANCE, column] + epsilon)
+    if epsilon == 0 and scale <= ROUNDING_SPREAD * abs(mean):
+        return 0.0
+    return min(max((value - mean) / scale, -clip), clip)
 
 
 @subroutine
@@ -102,7 +109,10 @@ def normalized_reward(reward: float, moments: Array) -> float:
     """Returns the reward scaled and clipped, but not centred."""
     if moments[COUNT, 0] == 0:
         return reward
-    return min(max(reward / math.sqrt(moments[VARIANCE, 0] + EPSILON), -moments[CLIP, 0]), moments[CLIP, 0])
+    scale = math.sqrt(moments[VARIANCE, 0] + moments[EPSILON, 0])
+    if moments[EPSILON, 0] == 0:
+        scale = max(scale, LEAST_RETURN_SPREAD * abs(moments[MEAN, 0]))
+    return 0.0 if scale == 0 else min(max(reward / scale, -moments[CLIP, 0]), moments[CLIP, 0])
 
 
 @subroutine

@@ -33,7 +33,7 @@ class EnvBatch:
             fix = f"Set it to {size}, or give the constructor a num_envs argument."
             raise InputError.of("env.n_envs", f"{factory.spec.id} is a batch of {size} envs. {fix}")
         self.observations = ObservationAdapter(self._env.observation_space)
-        self.actions = action_adapter(self._env.action_space)
+        self.actions = action_adapter(self._env.action_space, factory.spec.rescale_actions)
         self._info_keys, self._started = factory.spec.info_keys, time.monotonic()
         self._start_episodes()
 

@@ -30,7 +30,7 @@ class EnvList:
         shares_usage = isinstance(first.unwrapped, MultiAgentAdapter) and first.unwrapped.is_adapted
         self.envs += [factory(seed, usage if shares_usage else None) for seed in seeds[1:]]
         self.observations = ObservationAdapter(self.envs[0].observation_space)
-        self.actions = action_adapter(self.envs[0].action_space)
+        self.actions = action_adapter(self.envs[0].action_space, factory.spec.rescale_actions)
         self._statistics = [find_statistics(env) for env in self.envs]
         self._info_keys, self._wrappers = factory.spec.info_keys, factory.spec.wrappers
         self._as_built = learnable_state(self.envs[0])

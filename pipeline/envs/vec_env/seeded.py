@@ -54,7 +54,8 @@ class SeededVecEnv(VecEnv):
         is_for_speed = factory.spec.vec == "auto" and not factory.spec.needs_own_process and processes > 1
         self.workers = start_workers(make, seeds, processes, counts_this_one=is_for_speed)
         self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
-        observations, actions = ObservationAdapter(self.own_spaces[0]), action_adapter(self.own_spaces[1])
+        observations = ObservationAdapter(self.own_spaces[0])
+        actions = action_adapter(self.own_spaces[1], factory.spec.rescale_actions)
         super().__init__(n_envs, observations.space, actions.space)
         self._factory, self._adapter, self.steps = factory, observations, 0
         self.cores, self.has_reset_steps = cores, self._call("awaiting_reset")[0] is not None

@@ -20,7 +20,7 @@ from pipeline.agent.manifest import Stack
 from pipeline.agent.mixed_actions import add_masks
 from pipeline.agent.policy import Policy
 from pipeline.agent.preprocessing import Normalizer, stack_axis
-from pipeline.envs.actions import ActionPart, CompositeActionAdapter, action_parts, choices
+from pipeline.envs.actions import ActionPart, CompositeActionAdapter, RescaledActionAdapter, action_parts, choices
 from pipeline.envs.spaces import readable_parts
 from pipeline.errors import RunError, describe
 from pipeline.exchange.export.card import Usage
@@ -30,6 +30,7 @@ from pipeline.usercode.extras import require
 
 Tensors = dict[str, torch.Tensor]
 FILES = ("model.onnx",)
+_HAS_FRAMES = "has_frames"  # with `reset` padding, the state that is false at an episode's first step
 
 
 def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
@@ -147,6 +148,7 @@ class Graph(torch.nn.Module):
         for step, parts in zip(policy.manifest.preprocessing, policy.inputs[1:], strict=True):
             if isinstance(step, Stack):
                 self.state |= {_name("frames", key): _zeros(s.shape, s.dtype) for key, s in parts.items()}
+                self.state |= {_HAS_FRAMES: _zeros((), np.dtype(bool))} if step.padding == "reset" else {}
         own = self.parts.items()
         observations = {_name("observation", key): _zeros(part.own_shape, part.space.dtype) for key, part in own}
         if policy.is_recurrent:
@@ -167,6 +169,10 @@ class Graph(torch.nn.Module):
                     axis = 1 if stack_axis(space) == 0 else -1
                     width, earlier = batch[key].shape[axis], given[_name("frames", key)].to(batch[key].dtype)
                     kept = earlier.narrow(axis, width, width * (step.frames - 1))
+                    if step.padding == "reset":
+                        has_frames = given[_HAS_FRAMES].reshape(-1, *[1] * (kept.ndim - 1))
+                        kept = torch.where(has_frames, kept, torch.cat([batch[key]] * (step.frames - 1), axis))
+                        state[_HAS_FRAMES] = torch.ones_like(given[_HAS_FRAMES])
                     batch[key] = state[_name("frames", key)] = torch.cat([kept, batch[key]], axis)
             else:
                 normalizer = Normalizer(step, self.policy.statistics)
@@ -225,6 +231,8 @@ class Graph(torch.nn.Module):
             low, high = torch.tensor(space.low).ravel(), torch.tensor(space.high).ravel()
             action = low + 0.5 * (action + 1.0) * (high - low) if self.network.squash_output else action
             action = action.maximum(low).minimum(high)
+        if isinstance(adapter, RescaledActionAdapter):
+            return [_part_to_env(ActionPart((), own), action)]
         if isinstance(adapter, CompositeActionAdapter):
             columns = action.reshape(-1, *(space.shape or (1,)))
             return [_part_to_env(part, columns[:, adapter.columns[part.path]]) for part in adapter.parts]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_pkl
@@ -21,9 +22,9 @@ from pipeline.agent.layer_norm import LayerNormPolicy
 from pipeline.agent.manifest import Normalize, Stack
 from pipeline.agent.policy import Policy, Tensors, load_tensors, network_tensors, under
 from pipeline.agent.policy_kwargs import with_classes, with_layer_norm
-from pipeline.agent.preprocessing import FrameStacker, Parts, load_statistics, space_of
+from pipeline.agent.preprocessing import FrameStacker, Normalizer, Parts, load_statistics, moments_of, space_of
 from pipeline.agent.q_policies import DuelingHead
-from pipeline.envs.actions import MixedSpace, is_composite
+from pipeline.envs.actions import MixedSpace, RescaledActionAdapter, action_adapter, is_composite
 from pipeline.envs.spaces import Batch, unbatch
 from pipeline.envs.vec_env.seeded import spaces_only_env
 from pipeline.errors import InputError
@@ -38,8 +39,7 @@ _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
 def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
-    if policy.manifest.adds_masks or isinstance(policy.actions.space, MixedSpace):
-        what = "algo.use_masks" if policy.manifest.adds_masks else "actions that mix discrete and continuous parts"
+    if what := _lacking_in_sb3(policy):
         raise InputError.of("--format", f"SB3 has no {policy.manifest.algo} with {what}. Use --format onnx.")
     wrappers, names = [], iter(FILES[1:])
     network_code = [reference for reference in agent.manifest.sources if reference != agent.manifest.env.id]
@@ -69,8 +69,37 @@ def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Us
         notes.append(f"Its actions are in {policy.actions.space}: the parts of {own} in order, each shifted or scaled.")
     elif policy.actions.space != own and not isinstance(policy.actions.space, spaces.Box):
         notes.append(f"Its actions are in {policy.actions.space}, and the env's in {own}.")
-    inputs, outputs = [f"an observation from {space_of(policy.inputs[0])}"], [f"an action from {policy.actions.space}"]
-    return Usage(inputs, outputs, notes, _example(algorithm, wrappers, policy))
+    inputs = [f"an observation from {space_of(policy.inputs[0])}"]
+    return Usage(inputs, [f"an action from {action_adapter(own).space}"], notes, _example(algorithm, wrappers, policy))
+
+
+def _lacking_in_sb3(policy: Policy) -> str | None:
+    """Returns a feature of the policy that stock SB3 cannot reproduce, or None."""
+    manifest, kwargs = policy.manifest, policy.manifest.policy_kwargs
+    has_log_stds = hasattr(policy.network, "log_std") and kwargs.get("full_std", True) and not kwargs.get("use_expln")
+    features = {
+        "algo.use_masks": manifest.adds_masks,
+        "actions that mix discrete and continuous parts": isinstance(policy.actions.space, MixedSpace),
+        "env.frame_stack_padding=reset": any(
+            isinstance(s, Stack) and s.padding != "zero" for s in manifest.preprocessing
+        ),
+        "env.rescale_actions and this kind of action noise": _needs_unscaling(policy) and not has_log_stds,
+    }
+    return next((name for name, applies in features.items() if applies), None)
+
+
+def _needs_unscaling(policy: Policy) -> bool:
+    """Tells whether the network's outputs must be changed to the env's units. SB3 does that for squashed ones."""
+    return isinstance(policy.actions, RescaledActionAdapter) and not policy.network.squash_output
+
+
+@torch.no_grad()
+def _unscale(network: Any, actions: Any) -> None:
+    """Folds `env.rescale_actions` into a Gaussian policy's last layer, so that it acts in the env's own units."""
+    middle, radius = (torch.tensor(values).ravel() for values in (actions.middle, actions.radius))
+    network.action_net.weight.mul_(radius[:, None])
+    network.action_net.bias.mul_(radius).add_(middle)
+    network.log_std.add_(radius.clamp(min=1e-15).log())  # torch refuses a deviation of zero
 
 
 def _example(algorithm: type, wrappers: list[str], policy: Policy) -> str:
@@ -111,7 +140,7 @@ class Runner:
             batch = step(batch)
         options = {} if masks is None else {"action_masks": masks}
         actions, self._state = self._model.predict(unbatch(batch), self._state, deterministic=True, **options)
-        return self._policy.actions.to_env(actions)[0]
+        return action_adapter(self._policy.actions.own_space).to_env(actions)[0]
 
 
 def _normalized(normalizer: VecNormalize, batch: Batch) -> Batch:
@@ -144,7 +173,8 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
     if stock := algo.traits.exported_as:
         algo = AlgoSpec.model_validate({"name": stock, **algo.plain(include={"gamma", "gae_lambda", "ent_coef"})})
     kwargs = with_classes(policy.manifest.policy_kwargs, agent.code)
-    arguments = constructor_arguments(algo, policy.actions.space, agent.code)
+    action_space = action_adapter(policy.actions.own_space).space
+    arguments = constructor_arguments(algo, action_space, agent.code)
     for key in ("replay_buffer_class", "replay_buffer_kwargs"):  # HER's would make load() demand an env
         arguments.pop(key, None)
     if kwargs.pop("use_sde", False):
@@ -159,13 +189,15 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(
             kind,
-            without_transpose(spaces_only_env(space_of(policy.inputs[-1]), policy.actions.space)),
+            without_transpose(spaces_only_env(space_of(policy.inputs[-1]), action_space)),
             policy_kwargs=kwargs,
             device="cpu",
             **arguments,
         )
         target, source = (model.policy.actor, network.actor) if is_droq else (model.policy, network)
         load_tensors(target, _plain_tensors(source))
+        if _needs_unscaling(policy):
+            _unscale(model.policy, policy.actions)
         model.num_timesteps = agent.manifest.step
         model.save(file)
 
@@ -189,6 +221,8 @@ def _normalizer(step: Normalize, parts: Parts, policy: Policy) -> VecNormalize:
         norm_obs_keys=None if "" in parts else list(step.keys),
     )
     load_statistics(normalizer, under(step.prefix, policy.statistics))
+    for key, scale in () if step.epsilon else Normalizer(step, policy.statistics).scales.items():
+        moments_of(normalizer)[key].var = scale**2  # infinite for a constant feature, where SB3 would divide by zero
     return normalizer
 
 

@@ -65,7 +65,7 @@ class CentralCritic(Context):
         states = [info[STATE] for info in observed.infos]
         state = flat_features(self._joint_parts)(observed.batch) if states[0] is None else np.array(states)
         if normalizer := self._normalizer:
-            self._moments = self._moments or RunningMeanStd(shape=state.shape[1:])
+            self._moments = self._moments or type(normalizer.ret_rms)(shape=state.shape[1:])
             if is_new:
                 self._moments.update(state)
             state = normalizer._normalize_obs(state, self._moments)

@@ -18,6 +18,7 @@ from pipeline.learners.multi_agent.central_critic import CentralCritic
 from pipeline.learners.multi_agent.gae import Trajectories, compute_gae
 from pipeline.learners.multi_agent.observed import Observed, keys_of
 from pipeline.learners.policy_learner import PolicyLearner
+from pipeline.learners.unit_free import VecNormalizeUnitFree
 
 
 class _Step(NamedTuple):
@@ -43,7 +44,8 @@ class PolicyGroup:
         self._actor_critic: ActorCritic = _actor_critic(learner, joint_space, self._slots)
         if isinstance(self._actor_critic, Context):
             self.context = self._actor_critic
-        self._actions, parts = action_adapter(learner.own_spaces[1]), ObservationAdapter(learner.own_spaces[0]).parts
+        self._actions = action_adapter(learner.own_spaces[1], learner.rescales_actions)
+        parts = ObservationAdapter(learner.own_spaces[0]).parts
         self._mask_size = sum(choices(self._actions.space)) * has_masks(learner.model.observation_space)
         self._columns = [list(joint_space).index(agent) for agent in learner.agents]
         keys = [keys_of(agent, joint_space) for agent in learner.agents]
@@ -150,8 +152,10 @@ class PolicyGroup:
         if not ((normalizer := self._normalizer) and normalizer.norm_reward):
             return rewards
         normalizer.returns = np.where(self._acting, normalizer.returns * normalizer.gamma, normalizer.returns) + rewards
-        if self._acting.any():
-            normalizer.ret_rms.update(normalizer.returns[self._acting])
+        # In a game, an agent may be paid only on the others' turns. With no prior, those rewards must set the scale.
+        counted = self._acting | (rewards != 0) if isinstance(normalizer, VecNormalizeUnitFree) else self._acting
+        if counted.any():
+            normalizer.ret_rms.update(normalizer.returns[counted])
         return normalizer.normalize_reward(rewards)
 
     def _end(self, slots: np.ndarray) -> None:
