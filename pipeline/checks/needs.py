@@ -26,7 +26,6 @@ from pipeline.spec import JobSpec
 
 _HER_SECONDS = 0.5
 _GOALS = 3
-_WIDE, _SCALING = 20, {"squash_output", "log_std_init"}
 _TURNS_TO_FIND_MASKS = 50  # since a game may begin with moves that need none
 _JOINT_MODEL_HAS = ("model.learners", "model.policy", "model.gamma", "model.gae_lambda", "model.normalize_advantage")
 
@@ -87,16 +86,6 @@ def _has_masks(env: gym.Env) -> bool | None:
             return False
         return action_masks(env) is not None
     return None
-
-
-def action_scale_warnings(spec: JobSpec, space: spaces.Space) -> Iterator[str]:
-    """Warns of actions too wide for an on-policy algorithm to explore. The off-policy ones scale theirs."""
-    is_scaled = spec.algo.traits.family != "on_policy" or spec.algo.policy_kwargs.keys() & _SCALING
-    is_wide = type(space) is spaces.Box and space.is_bounded() and np.abs([space.low, space.high]).max() > _WIDE
-    if is_wide and not is_scaled:
-        fault = f"{spec.algo.name} starts with actions of about 0 ± 1, and those of {spec.env.id} are in {space}"
-        fix = "'env.wrappers=[{RescaleAction:{min_action:-1,max_action:1}}]'"
-        yield f"{fault}. Add {fix}, or it may never explore them."
 
 
 def update_ratio_warnings(spec: JobSpec) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.checks.result import CheckResult, Findings, Probe
+from pipeline.checks.scales import scale_advice
 from pipeline.errors import NotFinite, PipelineError, Problem
 from pipeline.evaluation.baseline import is_stored_agent
 from pipeline.processes import Pool, deferred
@@ -130,7 +131,10 @@ def _with_findings(found: CheckResult, answers: Sequence[Answer], all_failed: bo
         problems += [Problem("env", message)] if all_failed else []
         warnings += [] if all_failed else [message]
     else:
-        found = replace(found, profile=training.profile and training.profile.replace(steps=steps))
+        if profile := training.profile:
+            advice, hints = scale_advice(found.spec, profile)
+            found = replace(found, spec=found.spec.replace(scaling_advice=advice), profile=profile.replace(steps=steps))
+            warnings += hints
         problems += training.problems
         warnings += [*training.warnings, *filter(None, [training.why_instances])]
         if training.why_instances and any(problem.key in _LIMITED_BY_INSTANCES for problem in problems):

@@ -44,7 +44,7 @@ def profile_of(env: gym.Env, play: RandomRollout, is_game: bool) -> EnvProfile:
         has_sparse_rewards=max(Counter(rewards).values()) >= _SPARSE * len(rewards),
         step_seconds=np.median(play.step_seconds) + np.median(play.reset_seconds) / length,
         observation_peak=play.observation_peak,
-        reward_size=np.median(sizes or [0]),
+        reward_size=np.mean(sizes or [0]),
         action_bounds=tuple({pair: None for box in boxes for pair in zip(box.low.flat, box.high.flat, strict=True)}),
     )
 

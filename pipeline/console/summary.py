@@ -82,7 +82,7 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         terminal.say()
         terminal.say(sentences, "bold")
     for note in (note for note in selection.notes if note not in sentences):
-        terminal.say(note, "dim")
+        terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")
     if selection.failed:
         terminal.say()
         terminal.say(f"{counted(len(selection.failed), 'failure')}:", "bold red")

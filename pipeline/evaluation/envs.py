@@ -4,9 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents
@@ -25,6 +28,7 @@ from pipeline.seeds import derive
 from pipeline.spec import EvalSpec
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
+SAME_ACTION = 0.005  # two actions count as the same if they differ by less than this share of their range
 _OWN_INSTANCES = 3  # of a user's env, which may take seconds to build; more would share a forward pass more widely
 
 
@@ -34,6 +38,7 @@ class RunningEpisode(NamedTuple):
     log: EpisodeLog | None
     first_observation: Any
     name: str  # for errors
+    actions: list[Any]
 
 
 class EvaluationEnvs:
@@ -89,7 +94,7 @@ class EvaluationEnvs:
         statistics.completed, self._is_seeded = None, True
         if log:
             log.start(env, observation)
-        return RunningEpisode(env, statistics, log, observation, name)
+        return RunningEpisode(env, statistics, log, observation, name, [])
 
     def require_finite(self, episode: RunningEpisode, observation: Any, action: Any = None) -> None:
         """Raises if the latest reset or step gave a NaN or an inf. `action` is the one that it was given."""
@@ -107,7 +112,7 @@ class EvaluationEnvs:
 
     def finish(self, episode: RunningEpisode, observation: Any, info: Mapping[str, Any]) -> EpisodeResult:
         """`observation` and `info` are those of its last step."""
-        (env, statistics, log, _, _), settings = episode, self._settings
+        (env, statistics, log, _, _, actions), settings = episode, self._settings
         score, length = statistics.completed or (statistics.score, statistics.length)
         keys = [settings.info_metric] if settings.info_metric else []
         ending = self.scoring.ending(env, Ending(score, info), keys, settings.score, self._policy_agents)
@@ -123,7 +128,22 @@ class EvaluationEnvs:
         identity = log.identity(env, is_sampled, observation, *outcome) if log and self._tells_repeats else None
         reported = numbers_in(ending.info, self._factory.spec.info_keys) | extras
         is_capped = statistics.completed is None
-        return EpisodeResult(score, is_capped, reported, tuple(returns.values()), identity, agents=tuple(returns))
+        result = EpisodeResult(score, is_capped, reported, tuple(returns.values()), identity, agents=tuple(returns))
+        return result._replace(constant_action=self._constant(actions)) if actions else result
+
+    @cached_property
+    def _action_ranges(self) -> np.ndarray:
+        flat: Any = spaces.flatten_space(self._spaces[1])
+        return (flat.high.astype(float) - flat.low).clip(1e-12)
+
+    def _constant(self, actions: Sequence[Any]) -> tuple[float, ...]:
+        """Returns the first action in shares of its range if all the others are the same, and otherwise nothing."""
+        shares = (spaces.flatten(self._spaces[1], action) / self._action_ranges for action in actions)
+        with suppress(Exception):  # agents may take turns, and a rule may act in any space
+            first = next(shares)
+            if all(np.abs(each - first).max() <= SAME_ACTION for each in shares):
+                return tuple(first.round(4).tolist())
+        return ()
 
     def close(self) -> str | None:
         return close_all(self._instances)

@@ -38,7 +38,7 @@ def run_episodes(
 ) -> list[EpisodeResult]:
     """Plays up to `envs.width` episodes of one block side by side. `on_step` follows each first reset and each step."""
     player.reset()
-    running, results, cap = {}, {}, envs.cap
+    running, results, cap, is_test = {}, {}, envs.cap, episodes[0].split == "test"
     for index, episode in enumerate(episodes):
         running[episode.number] = started = envs.start(index, episode.seed, episode.options, str(episode))
         envs.require_finite(started, started.first_observation)
@@ -48,9 +48,11 @@ def run_episodes(
     while running:
         actions = player.act()
         for number, started in list(running.items()):
-            env, statistics, log, _, _ = started
+            env, statistics, log, _, _, taken = started
             observation, _, terminated, truncated, info = env.step(action := actions[number % BLOCK])
             envs.require_finite(started, observation, action)
+            if is_test:
+                taken.append(action)
             if log:
                 log.add_wrapped_step(info)
             is_over = statistics.completed or statistics.length >= cap

@@ -1,7 +1,7 @@
 """What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
 
 from pipeline.records.document import Document
-from pipeline.records.job import Job, JobResult, Progress, read_config
+from pipeline.records.job import Diagnosis, Job, JobResult, Progress, read_config
 from pipeline.records.selection import (
     REPLACED,
     Aggregate,

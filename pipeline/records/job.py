@@ -18,6 +18,14 @@ from pipeline.spec import JobSpec
 from pipeline.storage import formats, store
 
 
+class Diagnosis(Spec):
+    """Why a job has not learned, or not yet. `fix` is the one change that is most likely to help."""
+
+    kind: Literal["exploding_kl", "exploding_loss", "collapse", "no_reward", "constant_policy", "still_rising"]
+    finding: str
+    fix: str
+
+
 class JobResult(Document):
     KIND = "result"
 
@@ -33,6 +41,7 @@ class JobResult(Document):
     validation_mean: float | None = None
     test_mean: float | None = None
     warnings: tuple[str, ...] = ()
+    diagnosis: Diagnosis | None = None
     versions: dict[str, str] = {}
     git_commit: str | None = None
 

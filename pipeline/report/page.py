@@ -12,6 +12,7 @@ from pipeline.errors import InputError
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, Job, Selection, SweepRecord, TaskSelection
 from pipeline.report import charts
+from pipeline.report.metrics import metric_charts
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
 from pipeline.selection.merge import merge
@@ -21,6 +22,7 @@ from pipeline.tracking import appearance
 
 REPORT = "report.html"
 _CHECKPOINTS_LISTED, _TRIALS_LISTED, _SCENARIOS_LISTED = 10, 10, 5
+_SEEDS_DRAWN = 10
 _IN_A_PLOT = len(appearance.PALETTE)
 
 
@@ -118,10 +120,8 @@ def _plots(
     configs = task.configs[first : first + _IN_A_PLOT]
     winner_last = sorted(configs, key=lambda config: config.label != task.best.label)[::-1]
     jobs = {colours[config.label]: [by_job[name] for name in config.jobs] for config in winner_last}
-    curves = {
-        colour: list(filter(None, (_curve(Job((home / each[0].source).parents[1])) for each in own)))
-        for colour, own in jobs.items()
-    }
+    logged = {c: [Job((home / each[0].source).parents[1]).metrics()[0] for each in own] for c, own in jobs.items()}
+    curves = {colour: list(filter(None, map(_curve, own))) for colour, own in logged.items()}
     checkpoints = {colour: [candidate for each in own for candidate in each] for colour, own in jobs.items()}
     return {
         "first": first + 1,
@@ -132,6 +132,7 @@ def _plots(
         "curves": charts.learning_curves(curves, task) if any(curves.values()) and not task.games else None,
         "ratings": charts.ratings_over_training(checkpoints, task) if task.tournament else None,
         "dots": charts.checkpoint_scores(checkpoints, task),
+        "metrics": list(metric_charts({colour: own[:_SEEDS_DRAWN] for colour, own in logged.items()})),
     }
 
 
@@ -147,7 +148,7 @@ def _search(record: SearchRecord, name: str, selection: Selection) -> dict[str, 
     }
 
 
-def _curve(job: Job) -> charts.Curve | None:
+def _curve(lines: Sequence[dict[str, Any]]) -> charts.Curve | None:
     key = "rollout/ep_rew_mean"
-    points = [(line["step"], line[key]) for line in job.metrics()[0] if key in line]
+    points = [(line["step"], line[key]) for line in lines if key in line]
     return charts.Curve(*np.array(points).T) if points else None

@@ -36,6 +36,9 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
     aggregates, notes = across_tasks(tasks, methods)
     if len({task.env for task in tasks}) < len(tasks):
         notes.append(_APART)
+    notes += [
+        f"{note} ({home})" for home, own in selections.items() for note in own.notes if note.startswith("Warning:")
+    ]
     failed = (_under(home, failure) for home, selection in selections.items() for failure in selection.failed)
     return Selection(tasks=tuple(tasks), failed=tuple(failed), across_tasks=aggregates, notes=(*notes, *unmatched))
 

@@ -156,7 +156,7 @@ class JobSpec(Spec):
     """Everything about one job. `sources` maps each reference to the user's own code to its file."""
 
     # The user sets none of these fields under these names.
-    FOUND: ClassVar = ("variables", "data", "sources", "extended_from", "start", "given")
+    FOUND: ClassVar = ("variables", "data", "sources", "extended_from", "start", "given", "scaling_advice")
 
     label: Text | None = None  # the config's name in tables; it is no part of the identity
     seed: Natural = 0
@@ -173,6 +173,7 @@ class JobSpec(Spec):
     extended_from: tuple[int, ...] = ()  # its earlier budgets, if training straight through would give other weights
     start: Source | None = None  # the agent folder that `train.init_from` stood for, and its manifest's hash
     given: tuple[str, ...] | None = None  # the keys that the user set, and no preset; earlier releases stored none
+    scaling_advice: tuple[str, ...] = ()  # the settings that the check advised, for values on a bad scale
 
     def config(self, **options: Any) -> dict[str, Any]:
         """Returns the values that affect the weights, apart from the seed."""

@@ -25,5 +25,5 @@ class EnvProfile(Spec):
     step_seconds: float  # including a step's share of the resets
     steps: int = 0  # the env steps that the whole check took, over all its processes and configs
     observation_peak: float = 0.0  # the largest magnitude in any Box that is not an image
-    reward_size: float = 0.0  # the median magnitude of the rewards that were not 0
+    reward_size: float = 0.0  # the mean magnitude of the rewards that were not 0
     action_bounds: tuple[tuple[float, float], ...] = ()  # each distinct low and high of the continuous actions

@@ -20,9 +20,9 @@ def _unchanged(content: Content) -> Content:
 MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "agent": (_unchanged, _unchanged),
     "config": (_unchanged, _unchanged),
-    "result": (_unchanged,),
+    "result": (_unchanged, _unchanged),
     "resume": (),
-    "scores": (_unchanged,),
+    "scores": (_unchanged, _unchanged),
     "search": (_unchanged, _unchanged),
     "selection": (_unchanged, _unchanged),
     "sweep": (_unchanged, _unchanged),

@@ -66,6 +66,7 @@ class JobRun:
         scores = result.plain(include={"test_mean", "validation_mean", "best_step", "train_seconds"})
         facts = result.plain(include={"status", "error", "engine", "weights_sha256"})
         facts |= {"mlflow.source.git.commit": result.git_commit, "warnings": " ".join(result.warnings) or None}
+        facts |= {"diagnosis": f"{found.finding} {found.fix}"} if (found := result.diagnosis) else {}
         facts |= {_LACKS_ARTIFACTS: "true"} if self.lacks_artifacts else {}
         if self._tags.get("status", "finished") not in _STATUS:  # the user has written something else there
             del facts["status"]

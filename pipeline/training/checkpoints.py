@@ -17,6 +17,7 @@ from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
 from pipeline.spec import TEAM
 from pipeline.storage import store
+from pipeline.training.diagnosis import diagnose
 from pipeline.training.metrics import MetricsFile
 from pipeline.training.score_gap import score_gap
 from pipeline.training.stopping import stopped_by
@@ -131,6 +132,10 @@ class JobRecorder:
         log.info("Picked checkpoint %d: test mean %.6g", pick.step, cache.mean(pick, "test"))
         gap = self._gap(training_returns, last) if cache is self._cache and not cache.task.eval.opponents else None
         self.close()
+        curve = {at: cache.results(each, "validation") for at, each in self._checkpoints.items()}
+        if diagnosis := diagnose(self._job, curve if cache is self._cache else {}, cache.results(pick, "test"), gap):
+            log.info("Diagnosis: %s %s", diagnosis.finding, diagnosis.fix)
+            gap = gap if diagnosis.kind == "still_rising" else None  # the gap is then only a symptom
         for warning in filter(None, [gap, self._evaluator.closing_fault]):
             if warning not in self._progress.warnings:
                 self.on_warning(warning)
@@ -146,6 +151,7 @@ class JobRecorder:
             validation_mean=cache.mean(pick, "validation"),
             test_mean=cache.mean(pick, "test"),
             warnings=self._progress.warnings,
+            diagnosis=diagnosis,
             **environment(),
         )
 

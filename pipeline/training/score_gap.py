@@ -7,6 +7,7 @@ import numpy as np
 from pipeline import stats
 from pipeline.spec import JobSpec
 
+TRY_SAMPLING = "If the task calls for varied actions, try eval.deterministic=false. If not, train for longer."
 _LEAST_EPISODES = 10
 _BELOW, _ABOVE = 0.1, 0.5  # of the returns' size; above needs more, since training explores and lags behind
 _WITHOUT_SAMPLING = ("dqn", "qrdqn", "td3", "ddpg")  # they explore by means that a stored agent lacks
@@ -31,7 +32,8 @@ def score_gap(
     side, score = ("below", max(validation)) if is_below else ("above", validation[-1])
     gap = f"the validation return, {score:.4g}, is far {side} that of the latest training episodes, {mean:.4g}."
     if can_sample and spec.eval.deterministic and floor <= (own := sampled()) <= ceiling:
-        return f"{gap} With sampled actions it is {own:.4g}, so try eval.deterministic=false." if is_below else None
+        is_cause = is_below and not spec.scaling_advice  # on a bad scale, sampling only hides that nothing was learned
+        return f"{gap} With sampled actions it is {own:.4g}. {TRY_SAMPLING}" if is_cause else None
     if spec.eval.env_kwargs or spec.eval.scenarios or spec.eval.is_sequential or spec.env.curriculum:
         return f"{gap} It is played under other conditions, or on other parts of the data."
     causes = "state that it keeps between episodes, statistics in a wrapper, or instances that disturb each other"

@@ -1,12 +1,12 @@
 """Notes on how a selection's scores came about, and on what the user can do about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.score_cache import EpisodeResult
-from pipeline.records import TaskSelection
+from pipeline.records import Diagnosis, Job, TaskSelection
 from pipeline.selection.entries import Config
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.verdict import counted, listed
 from pipeline.spec import REWARDS_CANCEL, TEAM, Task
 
 PARTIAL_CURVES = "Warning: some checkpoints are gone, so the figures on learning speed use only those that are left."
@@ -16,6 +16,17 @@ def capped_episodes(results: Sequence[EpisodeResult]) -> Iterator[str]:
     if capped := sum(result.capped for result in results):
         count = f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length"
         yield f"{count}, and count with their score so far. eval.max_episode_steps sets the cap."
+
+
+def diagnoses(titles: Mapping[Job, str]) -> Iterator[str]:
+    """Says why jobs have not learned, once for all the jobs on an env that have the same fault and the same fix."""
+    alike: dict[tuple[str, ...], list[tuple[str, Diagnosis]]] = {}
+    for job, title in titles.items():
+        if (result := job.result) and (found := result.diagnosis):
+            alike.setdefault((job.spec.env.id, found.kind, found.fix), []).append((title, found))
+    for (title, found), *others in alike.values():
+        also = f" The same goes for {listed([title for title, _ in others], 'and')}." if others else ""
+        yield f"{'' if found.kind == 'still_rising' else 'Warning: '}{title}: {found.finding}{also} {found.fix}"
 
 
 def several_agents(task: TaskSelection, results: Sequence[EpisodeResult]) -> Iterator[str]:

@@ -63,16 +63,16 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
                 f"{leader.label} is the best config, with {score}. {second}, and the gap is more than chance explains."
             )
         case "within_margin":
-            close = _listed([rival.label for rival in rivals if rival.within_margin])
+            close = listed([rival.label for rival in rivals if rival.within_margin])
             gap = f"differs from {close} by less than compare.margin"
             sentence = f"No difference that matters: {leader.label} has {score}, and {gap}."
         case "no_clear_winner":
             if all(rival.mean == leader.mean for rival in rivals if rival.tied_with_leader):
                 tied = [rival.label for rival in rivals if rival.tied_with_leader]
-                gap = f"and so {'does' if len(tied) == 1 else 'do'} {_listed(tied, 'and')}"
+                gap = f"and so {'does' if len(tied) == 1 else 'do'} {listed(tied, 'and')}"
             else:
                 tied = [f"{rival.label} ({number(rival.mean)})" for rival in rivals if rival.tied_with_leader]
-                gap = f"but chance could explain its lead over {_listed(tied, 'and')}"
+                gap = f"but chance could explain its lead over {listed(tied, 'and')}"
             sentence = f"No clear winner: {leader.label} has {score}, {gap}."
         case "untested":
             doubt = "but a config that has a single seed may just have been lucky or unlucky"
@@ -227,10 +227,9 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Warning: the tournament's results go in a circle: {circle}. Ratings cannot show that; the pairings do."
     if (random := task.against_random) and random.outcome == "worse":
         scores = f"{number(best.test_mean)} against {number(random.test_mean)}"
-        hint = " If it must vary its actions, try eval.deterministic=false." if settings.deterministic else ""
-        yield f"Warning: the best agent is worse than random play, with {scores}.{hint}"
+        yield f"Warning: the best agent is worse than random play, with {scores}."
     elif random and random.outcome == "tied" and RANDOM not in settings.baselines.values():  # or the verdict has it
-        yield "The best agent is not clearly better than a random policy. It may need to train for longer."
+        yield "The best agent is not clearly better than a random policy."
 
 
 def _closest_tie(task: TaskSelection) -> ConfigScore | None:
@@ -258,7 +257,7 @@ def _advice(task: TaskSelection) -> str:
     return f"About {max(needed, ENOUGH_SEEDS)} seeds each would tell {leader.label} from {rival.label}."
 
 
-def _listed(labels: Sequence[str], conjunction: str = "or") -> str:
+def listed(labels: Sequence[str], conjunction: str = "or") -> str:
     if len(labels) > 3:
         labels = [*labels[:2], f"{len(labels) - 2} others"]
     return f" {conjunction} ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))

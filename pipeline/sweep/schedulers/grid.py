@@ -9,6 +9,7 @@ from pipeline.data import DataHasher
 from pipeline.records import Failure, Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry, job_entry
 from pipeline.selection.wording.labels import job_labels
+from pipeline.selection.wording.notes import diagnoses
 from pipeline.selection.wording.verdict import counted
 from pipeline.spec import Task
 from pipeline.storage import store
@@ -63,7 +64,7 @@ class GridScheduler:
                 entry, failed = job_entry(job, task.with_data(data, latest.data.is_keyed), self.folder, self.labels)
                 entries.append(entry)
                 failures += [failure.replace(label=last.title(job)) for failure in failed]
-        return entries, failures, notes + self.notes
+        return entries, failures, [*notes, *diagnoses({job: last.title(job) for job in last.labels}), *self.notes]
 
     def conclude(self, selection: Selection) -> Selection:
         return selection
