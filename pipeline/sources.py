@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.agent.manifest import FILE
 from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
-from pipeline.records import REPLACED, Job, Selection, TaskSelection
+from pipeline.records import BEST_SO_FAR, REPLACED, Job, Selection, TaskSelection
 from pipeline.spec import SweepSpec
 from pipeline.storage import store
 from pipeline.tracking.settings import mlflow_settings
@@ -21,7 +21,7 @@ _BESIDE = {
     "start": "config.yaml",
     "models": "sweep.json",
     REPLACED: "sweep.json",
-    "trials": "search.json",
+    "trials": "sweep.json",
 }
 
 
@@ -58,6 +58,8 @@ def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | N
     path = one_path(source, sweep)
     if selection := Selection.find(path):
         return path / chosen_task(selection, task, path).best.agent
+    if (path / BEST_SO_FAR).exists():
+        return path / BEST_SO_FAR
     if (path / "sweep.json").exists():
         raise InputError(f"{path} has no winner, since it has not finished. Resume it, or name a checkpoint.")
     if Job(path).config_file.exists():

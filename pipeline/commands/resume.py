@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.auto.budget import with_more
+from pipeline.auto.record import AutoRecord
 from pipeline.config.command import Command
 from pipeline.config.files.scenarios import refreshed
 from pipeline.config.hydra.overrides import MAX_JOBS, is_for_hydra
-from pipeline.config.stored import launcher_over, refuse_other_keys, resolve_over, words_to_keep
+from pipeline.config.resolve import sweep_settings
+from pipeline.config.stored import BEST, launcher_over, refuse_other_keys, resolve_over, words_to_keep
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.callbacks import check_callbacks
 from pipeline.launch.session import Session
 from pipeline.records import Job, SweepRecord
-from pipeline.search.outcome import BEST
 from pipeline.search.record import SearchRecord
 from pipeline.spec import CompareSpec, EvalSpec, JobSpec, SweepSpec
 from pipeline.storage import store
@@ -30,7 +32,7 @@ from pipeline.tracking.stores.location import sqlite_uri
 from pipeline.usercode.extras import require
 
 _Evaluations = dict[str, tuple[EvalSpec, ...]]
-_KEYS = ("seed", "n_jobs", "tracking.*", "train.timeout", "env.outputs", "compare.*")
+_KEYS = ("seed", "n_jobs", "tracking.*", "train.timeout", "env.outputs", "compare.*", "auto.*")
 
 
 def run(arguments: Namespace, session: Session) -> int:
@@ -54,13 +56,14 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         _KEYS,
         f"To train for longer, use extend. To add configs, run a command with name={folder.name}.",
     )
-    seeds = [word for word in words if _is_seed(word)]
-    words = [word for word in words if not _is_seed(word)]
+    seeds, more = ([word for word in words if word.lstrip("+").startswith(key)] for key in ("seed=", "auto"))
+    words, auto = [word for word in words if word not in (*seeds, *more)], _with_more_budget(folder, more)
     launcher = launcher_over(record, words)
     evaluations = {name: own for name, own in record.jobs.items() if Job(folder / "jobs" / name).config_file.exists()}
-    if not evaluations:
+    if not (evaluations or (auto and not auto.is_over)):
         raise InputError(f"{store.shown(folder)} has no jobs left. Run its command again.")
     stored = [Job(folder / "jobs" / name).spec for name in evaluations]
+    stored += [trial.spec for trial in auto.trials] if auto else []
     resolved = resolve_over(stored, Command(tuple(word for word in words if not is_for_hydra(word))))
     raise_if_any([*resolved.problems, *launcher.problems()])
     check_callbacks(launcher, session.address, fix="Restore it, or remove it with ~hydra.callbacks.NAME.")
@@ -75,14 +78,19 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         )
         for old, new in zip(stored, resolved.jobs, strict=True)
     ]
-    jobs = dict(zip(evaluations, specs, strict=True))
+    jobs = dict(zip(evaluations, specs, strict=False))
+    if auto:
+        auto = auto.with_trials(*(t.replace(spec=s) for t, s in zip(auto.trials, specs[len(jobs) :], strict=True)))
     siblings = set[Job]()
     for spec, sibling in _added_seeds(jobs, seeds, folder, record):
         jobs[spec.name], evaluations[spec.name] = spec, evaluations[sibling]
         siblings.add(Job(folder / "jobs" / sibling))
-    evaluations = _under_todays_data(jobs, evaluations, folder, session.terminal.warn)
+    trials = {trial.spec.name: trial.spec for trial in auto.trials} if auto and not auto.is_over else {}
+    evaluations = _under_todays_data(jobs | trials, evaluations, folder, session.terminal.warn)
     command = ("resume", store.shown(folder), *seeds, *words_to_keep(record)) if seeds else record.command
-    plan = Plan(command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings)
+    plan = Plan(command, launcher, sweep, jobs, evaluations, record.buffer_bytes, record.warnings, auto=auto)
+    if auto and sweep.compare != CompareSpec():
+        raise InputError.of("compare", "algo=auto trains one agent, and compares no configs. Remove it.")
     if search := SearchRecord.find(folder):
         require("optuna", "a search")
         if sweep.compare != CompareSpec():
@@ -93,8 +101,18 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         return driver.run_plan(replace(plan, is_resumed=True, kept=kept), session)
 
 
-def _is_seed(word: str) -> bool:
-    return word.lstrip("+").startswith("seed=")
+def _with_more_budget(folder: Path, words: Sequence[str]) -> AutoRecord | None:
+    """Returns the sweep's record of `algo=auto`, if it has one, with the budget that `words` add."""
+    auto = AutoRecord.find(folder)
+    if not words:
+        return auto
+    key = words[0].partition("=")[0]
+    if auto is None:
+        raise InputError.of(key, f"{store.shown(folder)} was not run with algo=auto. To train for longer, use extend.")
+    if not auto.can_continue(folder):
+        cause = "clean or train.keep_state=false has removed the state that its trials would continue from"
+        raise InputError.of(key, f"{cause}. Run its command again, with a larger budget.")
+    return with_more(auto, sweep_settings(["algo=auto", *words]).auto, folder)
 
 
 def _added_seeds(
@@ -106,6 +124,9 @@ def _added_seeds(
     if SearchRecord.file(folder).exists():
         fix = f"To train its result on more, use experiment={store.shown(folder / BEST)}."
         raise InputError.of("seed", f"a search's verdict is on seeds that were fixed beforehand. {fix}")
+    if AutoRecord.file(folder).exists():
+        fix = f"To train its result on more seeds, use -m experiment={store.shown(folder / BEST)} {words[0]}."
+        raise InputError.of("seed", f"algo=auto trains one agent. {fix}")
     if "${seed}" in repr([record.command, record.earlier_commands]):
         raise InputError.of("seed", "another setting of this sweep follows it. Run its command with the new seeds.")
     siblings = {spec.config_key: name for name, spec in jobs.items()}.values()
@@ -141,6 +162,6 @@ def stored_record(folder: Path) -> SweepRecord:
     if (folder / ".lock").exists() and not SweepRecord.file(folder).exists():
         raise InputError(f"{store.shown(folder)} was stopped before it had begun. Run its command again.")
     require_sweep(folder)
-    if not (record := SweepRecord.read(folder)).jobs:
+    if not (record := SweepRecord.read(folder)).jobs and not AutoRecord.file(folder).exists():
         raise InputError(f"{store.shown(folder)} trained nothing. Run its evaluate command again instead.")
     return record

@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
 def status_of(folder: Path) -> dict[str, Any]:
     sweep, facts = Sweep.load(folder), overview(folder)
     trials = (Job(path) for path in sorted(folder.glob("trials/[!.]*")))
-    labels = sweep.labels | {job: "trial" for job in trials if job.config_file.exists()}
+    labels = sweep.labels | {job: f"trial {job.spec.label or ''}".strip() for job in trials if job.config_file.exists()}
     tasks = sweep.selection.tasks if facts["best"] else ()  # otherwise the selection is out of date
     jobs = [
         {"name": job.name, "config": label, **_job(job, facts["state"] == "running"), **_tests(job, tasks)}

@@ -24,7 +24,7 @@ from pipeline.config.hydra.overrides import (
 )
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
-from pipeline.spec import AlgoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
+from pipeline.spec import AlgoSpec, AutoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
 from pipeline.spec.traits import is_users_class
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
@@ -32,6 +32,13 @@ _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults,
 _ESSENTIAL_KEYS = {"algo", "algo.name", "env", "env.id", "experiment"}
 _MOST_FLAGS_NAMED = 5
 _BASES = {*_ESSENTIAL_KEYS, "preset"}  # what the other values follow from
+AUTO = "auto"  # as `algo.name`
+_USE_BEST = "Remove it. You can set it afterwards, with experiment=PATH/TO/best.yaml."
+_NOT_WITH_AUTO = {
+    "train.total_timesteps": "Set its budget with auto.time or auto.steps.",
+    **dict.fromkeys(("train.checkpoint_every", "train.stop_at", "train.patience", "train.init_from"), _USE_BEST),
+    **dict.fromkeys(("label", "search", "compare"), _USE_BEST),
+}
 # Laid beneath the preset under self-play. Sampled moves, since two fixed players may only ever play one game.
 _GAME_DEFAULTS = {
     "selfplay": {"enabled": True},
@@ -55,6 +62,7 @@ class Resolved:
     links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`, and vars
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    asked: JobSpec | None = None  # the job with `algo=auto`, once `jobs` has a stand-in for it
     as_games: Callable[[Collection[str]], "Resolved"] | None = None  # again, once the check knows these ids for games
 
 
@@ -67,6 +75,8 @@ class Resolver:
     def resolve(self) -> Resolved:
         axes = self._axes()
         first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
+        if _is_auto(first) or first.sweep.auto.is_on or any(each.value == AUTO for each in _choices_of("algo", axes)):
+            return _as_auto(first, axes)
         if first.sweep.search.trials and first.sweep.compare != CompareSpec():
             raise InputError.of("compare", "a search has a verdict of its own. Remove it, and see search.fresh_seeds.")
         if first.sweep.search.trials:
@@ -196,6 +206,8 @@ class Resolver:
         preset, is_game = Preset(), self._is_game(typed)
         with collecting(problems):
             asked = str(_lookup(typed, "preset") or "none")
+            if name == AUTO and asked not in ("auto", "none"):
+                raise InputError.of("preset", "algo=auto has recipes in place of presets. Remove it.")
             is_ram = _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
             preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), is_ram, is_game)
 
@@ -221,6 +233,29 @@ class Resolver:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True), given=tuple(sorted(given))))
             resolved.notes += itertools.islice(_flags_as_text(job.plain(exclude={"label"})), _MOST_FLAGS_NAMED)
             resolved.notes += filter(None, [preset.note, *overruled(job.eval, job.eval.plain(exclude_defaults=True))])
+
+
+def _is_auto(resolved: Resolved) -> bool:
+    return any(job.algo.name == AUTO for job in resolved.jobs)
+
+
+def _choices_of(key: str, axes: Sequence[Axis]) -> Iterator[KeyOverride]:
+    return (each for axis in latest(axes) for each in axis if each.key in (key, f"{key}.name"))
+
+
+def _as_auto(resolved: Resolved, axes: Sequence[Axis]) -> Resolved:
+    """Refuses what cannot go with `algo=auto`, and gives it its default budget."""
+    if swept := [axis[0].key for axis in latest(axes) if is_swept(axis)]:
+        fix = "Run a command for each. To compare its result with other configs, use its best.yaml."
+        raise InputError.of(swept[0], f"algo=auto uses all cores for one agent, so each key takes one value. {fix}")
+    if resolved.jobs and not _is_auto(resolved):
+        raise InputError.of("auto", "it is the budget of algo=auto. Add algo=auto, or use train.total_timesteps.")
+    for key, fix in _NOT_WITH_AUTO.items():
+        if found := sorted(each for each in resolved.given if key in (each, each.partition(".")[0])):
+            resolved.problems.append(Problem(found[0], f"it does not go with algo=auto. {fix}"))
+    if not resolved.sweep.auto.is_on:
+        resolved.sweep = resolved.sweep.replace(auto=AutoSpec(time="5m"))
+    return resolved
 
 
 def sweep_settings(words: Sequence[str]) -> SweepSpec:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from pipeline import secrets
 from pipeline.config import schema
 from pipeline.config.command import CONF, Command
-from pipeline.config.files.yaml_files import read_yaml
+from pipeline.config.files.yaml_files import read_yaml, to_yaml
 from pipeline.config.hydra.compose import Composer
 from pipeline.config.hydra.launcher import LauncherConfig, is_for_launcher
 from pipeline.config.hydra.overrides import KeyOverride, grid, is_for_hydra, parse_axes
@@ -18,7 +19,10 @@ from pipeline.config.resolve import Resolved
 from pipeline.errors import InputError, Problem, collecting, raise_if_any, suggest
 from pipeline.records import SweepRecord
 from pipeline.spec import AlgoSpec, JobSpec, SweepSpec
+from pipeline.spec.traits import is_users_class
+from pipeline.storage import store
 
+BEST = "best.yaml"
 _CHOICES = ("algo", "algo.name", "env", "experiment", "preset")
 _NO_CALLBACK = "~hydra.callbacks."
 _CHANGE_THE_ENV = ("env.id", "env.kwargs", "env.wrappers", "eval.env_kwargs", "eval.test_env_kwargs")
@@ -31,6 +35,8 @@ def resolve_over(stored: Sequence[JobSpec], command: Command) -> Resolved:
         raise InputError.of(choices[0], "a rerun takes single values, such as algo.gamma=0.9. Start a new sweep.")
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "search"]:
         raise InputError.of(keys[0], "a rerun cannot search. Start a new sweep, perhaps with experiment=best.yaml.")
+    if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == "auto"]:
+        raise InputError.of(keys[0], "it is the budget of algo=auto. To add to such a run's budget, use resume.")
     launcher = LauncherConfig.composed(composer, {})
     resolved, variables = Resolved(launcher=launcher, problems=[*launcher.unsupported]), launcher.stored_variables
     if keys := [axis[0].key for axis in axes if axis[0].key.partition(".")[0] == schema.VARS]:
@@ -93,7 +99,7 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     values = merged(schema.defaults(), values)
     own = values["algo"] if spec.algo.is_users else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
-    sweep, job = schema.specs(values, arguments | _library_defaults(spec), problems)
+    sweep, job = schema.specs(values, arguments | library_defaults(spec.algo.name), problems)
     # A file that is named again is meant as it is now.
     named = repr([setting.value for setting in settings])
     sources = {reference: source for reference, source in spec.sources.items() if reference not in named}
@@ -102,10 +108,24 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     return sweep, job.replace(variables=spec.variables, data=spec.data, sources=sources, start=start, given=given)
 
 
-def _library_defaults(spec: JobSpec) -> dict[str, object]:
+def library_defaults(name: str) -> dict[str, object]:
     """Returns the algorithm's defaults, which tell whether an argument may take a value such as `auto` or null."""
-    file = CONF / "algo" / f"{spec.algo.name}.yaml"
-    return {} if spec.algo.is_users or not file.exists() else read_yaml(file)["_library_"]
+    file = CONF / "algo" / f"{name}.yaml"
+    return {} if is_users_class(name) or not file.exists() else read_yaml(file)["_library_"]
+
+
+def write_best(spec: JobSpec, whose: str, folder: Path, has_seed: bool = False) -> None:
+    """Writes an experiment file with every setting, so that no change to a preset reaches it. It only names files."""
+    left_out = {"preset", "label", *JobSpec.FOUND, *([] if has_seed else ["seed"])}
+    values = {"preset": "none", **spec.plain(exclude=left_out, exclude_defaults=True)}
+    values["env"] = {"id": spec.env.id, **values.get("env", {})}
+    if spec.env.instances == "many":  # or a later change to the env would not be checked
+        del values["env"]["instances"]
+    for key in ("scenarios", "test_scenarios"):
+        if (scenarios := getattr(spec.eval, key)) and scenarios.file:
+            values["eval"][key] = scenarios.file
+    text = to_yaml(escaped(values))
+    store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")
 
 
 def escaped(value: Any) -> Any:

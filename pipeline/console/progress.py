@@ -1,9 +1,11 @@
 """Shows the progress that jobs write into their folders: live bars on a terminal, plain lines in a pipe."""
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
@@ -51,6 +53,9 @@ class ProgressDisplay:
                 self._warn(job, result.warnings)
                 if self.announces:
                     self._announce(job, result)
+        self._show(running)
+
+    def _show(self, running: Mapping[Job, Progress]) -> None:
         if self._terminal.is_live:
             self._live.update(self._bars(running), refresh=True)
         else:
@@ -110,6 +115,44 @@ class ProgressDisplay:
             left = f"{_duration(max(0, total - progress.step) / rate)} left"
         score = "" if progress.validation_mean is None else f"score {number(progress.validation_mean)}"
         return [f"{min(1, progress.step / total):.0%}", f"{rate:,.0f} steps/s" if rate else "", left, score]
+
+
+class AutoDisplay(ProgressDisplay):
+    """Shows a round of `algo=auto` as one line. `best` has the best validation score so far, and its recipe."""
+
+    Used = tuple[float, float | None, int, int | None]  # the seconds used and their limit, then the same for steps
+
+    def __init__(
+        self,
+        titles: Mapping[Job, str],
+        terminal: Terminal,
+        used: Callable[[], Used],
+        best: tuple[float, str] | None,
+        sign: int,
+    ) -> None:
+        super().__init__(titles, terminal, announces=False)
+        self._used, self._best, self._sign, self._line_due = used, best, sign, 0.0
+
+    def _show(self, running: Mapping[Job, Progress]) -> None:
+        if not running:
+            return
+        for job, progress in running.items():
+            score = progress.validation_mean
+            if score is not None and (not self._best or self._sign * score > self._sign * self._best[0]):
+                self._best = score, self._titles[job]
+        seconds, most_seconds, steps, most_steps = self._used()
+        spent = [f"{_duration(seconds)} of {_duration(most_seconds)}"] if most_seconds else []
+        spent += [f"{steps:,} of {most_steps:,} steps"] if most_steps else []
+        best = (
+            f" The best validation score so far is {number(self._best[0])}, by {self._best[1]}." if self._best else ""
+        )
+        line = f"{', '.join(spent)}.{best} Training {', '.join(self._titles[job] for job in running)}."
+        if self._terminal.is_live:
+            done = max(seconds / (most_seconds or math.inf), steps / (most_steps or math.inf))
+            self._live.update(Group(ProgressBar(1, done), self._terminal.text(line)), refresh=True)
+        elif time.monotonic() >= self._line_due:
+            self._line_due = time.monotonic() + SECONDS_BETWEEN_LINES
+            self._terminal.say(line)
 
 
 def _duration(seconds: float) -> str:

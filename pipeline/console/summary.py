@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pipeline import secrets
 from pipeline.agent.roles import sides_of
+from pipeline.auto.record import AutoRecord
 from pipeline.console.terminal import Terminal
 from pipeline.records import Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
@@ -13,6 +14,7 @@ from pipeline.search.record import SearchRecord
 from pipeline.selection.wording import tables
 from pipeline.selection.wording.labels import job_labels
 from pipeline.selection.wording.verdict import best_agent, counted, overall, paragraphs
+from pipeline.spec import AutoSpec
 from pipeline.storage.store import shown
 
 if TYPE_CHECKING:
@@ -45,7 +47,9 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         terminal.say(f"The sb3 engine is used, since {reason}.")
     for dimension in plan.search.space.dimensions if plan.search else ():
         terminal.say(f"  {dimension.key}: {dimension}")
-    specs = plan.jobs.values()
+    if plan.auto:
+        _show_recipes(plan.auto, plan.sweep.auto, terminal)
+    specs = plan.specs
     for what, paths in {
         "Training data": sorted({path for spec in specs for path in spec.data.training}),
         "Evaluation data": sorted({path for spec in specs for path in spec.data.evaluation}),
@@ -53,11 +57,27 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
     }.items():
         if paths:
             terminal.say(f"{what}: {', '.join(paths[:_MOST_CONFIGS])}{', ...' * (len(paths) > _MOST_CONFIGS)}")
-    if names := secrets.names_in([spec.plain() for spec in plan.jobs.values()]):
+    if names := secrets.names_in([spec.plain() for spec in specs]):
         fix = "For an ordinary value, write ${plain:NAME}."
         terminal.say(f"Secrets, which are not stored and do not tell configs apart: {', '.join(names)}. {fix}")
     for warning in plan.warnings:
         terminal.warn(warning)
+
+
+def _show_recipes(auto: AutoRecord, limits: AutoSpec, terminal: Terminal) -> None:
+    spec, recipes = auto.trials[0].spec, {trial.recipe: trial.description for trial in auto.trials}
+    budget = " or ".join(filter(None, [limits.time, limits.steps and f"{limits.steps:,} env steps"]))
+    terminal.say(f"auto on {spec.env.id}: {budget}, shared among {counted(len(recipes), 'recipe')}")
+    for name, description in recipes.items():
+        terminal.say(f"  {name}: {description}", "dim")
+    validation, test = spec.task.eval.episodes, spec.task.eval.test_episodes
+    terminal.say(f"Each checkpoint plays {counted(validation, 'validation episode')}, and the final test has {test:,}.")
+
+
+def show_trials(header: Sequence[str], rows: Iterable[Sequence[str]], terminal: Terminal) -> None:
+    terminal.say()
+    terminal.show(_table(header[:-1], (row[:-1] for row in rows), terminal))  # the descriptions have been shown
+    terminal.say("The budget for training is used up. The best checkpoints now play more episodes, and are tested.")
 
 
 def show_finalists(search: SearchRecord, terminal: Terminal) -> None:

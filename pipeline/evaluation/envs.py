@@ -129,7 +129,7 @@ class EvaluationEnvs:
         reported = numbers_in(ending.info, self._factory.spec.info_keys) | extras
         is_capped = statistics.completed is None
         result = EpisodeResult(score, is_capped, reported, tuple(returns.values()), identity, agents=tuple(returns))
-        return result._replace(constant_action=self._constant(actions)) if actions else result
+        return result._replace(steps=length, constant_action=self._constant(actions) if actions else ())
 
     @cached_property
     def _action_ranges(self) -> np.ndarray:

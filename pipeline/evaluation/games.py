@@ -94,4 +94,5 @@ def combined(every: Sequence[EpisodeResult], names: Sequence[str], sides: Sequen
     identities = zip(*(game.identity or () for game in every), strict=True)
     starts, wholes = (store.fingerprint(each)[:12] for each in identities)
     is_capped = any(game.capped for game in every)
-    return EpisodeResult(stats.mean(scores), is_capped, info, (), (starts, wholes), margins, every[0].agents)
+    steps = sum(each.steps for each in every)
+    return EpisodeResult(stats.mean(scores), is_capped, info, (), (starts, wholes), margins, every[0].agents, steps)

@@ -37,6 +37,7 @@ class EpisodeResult(NamedTuple):
     identity: tuple[str | None, str] | None = None  # as `EpisodeLog` gives it
     margins: tuple[tuple[float, ...], ...] = ()  # by opponent and side: its return less the other sides' mean
     agents: tuple[AgentId, ...] = ()  # the ids that `returns` belong to. Earlier releases stored none.
+    steps: int = 0  # the env steps that it took, which earlier releases did not store either
     constant_action: tuple[float, ...] = ()  # of a test episode that kept to one action, in shares of its range
 
 

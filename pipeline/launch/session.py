@@ -2,9 +2,10 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import current_thread, main_thread
 from typing import Any
 
@@ -20,6 +21,7 @@ class Session:
     address: str  # of the fork server
     terminal: Terminal
     _undo: ExitStack
+    started: float = field(default_factory=time.monotonic)
 
     def keep(self, child: Child) -> Child:
         """Keeps the child open until the command ends."""

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import time
 from collections.abc import Collection, Mapping
 
 from pipeline.engines.choice import ENGINES, likely_engine
@@ -45,11 +46,16 @@ def _uncompiled(jobs: Collection[JobSpec]) -> set[str]:
     return {module for module, is_compiled in _modules(jobs).items() if not is_compiled}
 
 
-def before_launch(jobs: Collection[JobSpec], session: Session) -> None:
+def before_launch(jobs: Collection[JobSpec], session: Session) -> float:
+    """Returns the seconds that it waited for the compiler."""
+    waited = 0.0
     for name, algorithm in sorted({(spec.train.engine, spec.algo.name) for spec in jobs}):
         if not ENGINES[name].is_compiled(algorithm):
+            started = time.monotonic()
             _compile(name, algorithm, session)
+            waited += time.monotonic() - started
         preload(session.address, ENGINES[name].module(algorithm))
+    return waited
 
 
 def _compile(engine: str, algorithm: str, session: Session) -> None:

@@ -1,8 +1,9 @@
 """What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
 
 from pipeline.records.document import Document
-from pipeline.records.job import Diagnosis, Job, JobResult, Progress, read_config
+from pipeline.records.job import Diagnosis, Job, JobResult, Progress, Turn, read_config
 from pipeline.records.selection import (
+    BEST_SO_FAR,
     REPLACED,
     Aggregate,
     BaselineScore,

@@ -53,7 +53,17 @@ class Progress(Spec):
     step: int = 0
     rate: float = 0.0
     validation_mean: float | None = None
+    validation_seconds: float | None = None  # what the latest checkpoint's episodes took
+    seconds: float = 0.0  # from its start until it paused
     warnings: tuple[str, ...] = ()
+
+
+class Turn(Spec):
+    """A trial of `algo=auto` trains until the first of these limits, stores that many checkpoints, and pauses."""
+
+    seconds: float | None = None
+    until_step: int | None = None
+    checkpoints: int = 1
 
 
 def read_config(file: Path) -> JobSpec:
@@ -105,7 +115,7 @@ class Job:
 
     @property
     def final_state_file(self) -> Path:
-        """The resume state as it was when training ended, for `extend`."""
+        """The resume state as it was when training ended, for `extend` and for adding to the budget of `algo=auto`."""
         return self.folder / ".final"
 
     @property
@@ -154,6 +164,17 @@ class Job:
     def pause_at(self, step: int | None) -> None:
         store.write_text(self.folder / ".pause", json.dumps(step))
 
+    @property
+    def turn(self) -> Turn | None:
+        """Its latest turn if `algo=auto` has made it, and otherwise None. A finalist's turn has no limit."""
+        try:
+            return Turn.model_validate_json((self.folder / ".turn").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def give_turn(self, turn: Turn) -> None:
+        store.write_text(self.folder / ".turn", turn.model_dump_json())
+
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / str(step)
 
@@ -187,11 +208,11 @@ class Job:
         result.write(self.folder)
         for file in (self.folder / ".progress", self.stall_file):
             file.unlink(missing_ok=True)
-        can_be_extended = result.status == "finished" and not self.is_trial
-        if can_be_extended and self.state_file.exists() and self.spec.train.keep_state:
-            self.state_file.replace(self.final_state_file)
-        if result.status in ("finished", "pruned"):
-            self.state_file.unlink(missing_ok=True)
+        if result.status in ("finished", "pruned") and self.state_file.exists():
+            if self.turn if self.is_trial else self.spec.train.keep_state:
+                self.state_file.replace(self.final_state_file)
+            else:
+                self.state_file.unlink()
 
     def reopen(self) -> None:
         """Makes a job that did not finish ready to go on."""

@@ -8,6 +8,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from pipeline.auto.outcome import trials_table
+from pipeline.auto.record import AutoRecord
+from pipeline.auto.standings import standings
 from pipeline.errors import InputError
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, Job, Selection, SweepRecord, TaskSelection
@@ -41,6 +44,7 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         overall=verdict.overall(selection),
         sections=[_section(task, home, colours) | {"legend": own} for task, own in tables.with_legends(selection)],
         searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
+        recipes={f.name: trials_table(standings(found, f)) for f in selections if (found := AutoRecord.find(f))},
         across_tasks=tables.across_tasks(selection),
         tables=tables,
         colours=colours,

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline import stats
-from pipeline.config.files.yaml_files import to_yaml
-from pipeline.config.stored import escaped
+from pipeline.config.stored import write_best
 from pipeline.records import ConfigScore, Selection, TaskSelection
 from pipeline.search.record import START, SearchRecord, Trial
 from pipeline.selection.ranking import compared, sample_of
@@ -13,10 +12,6 @@ from pipeline.selection.statistics.significance import Comparison, compare_with_
 from pipeline.selection.wording.labels import value_text
 from pipeline.selection.wording.tables import Rows
 from pipeline.selection.wording.verdict import counted, number, reworded
-from pipeline.spec import JobSpec
-from pipeline.storage import store
-
-BEST = "best.yaml"
 
 
 def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, Selection]:
@@ -75,20 +70,11 @@ def _verdict(
     return None, f"Tuning did not help: {both}. No finalist did better."
 
 
-def write_best(record: SearchRecord, folder: Path) -> None:
-    """An experiment file with every setting, so that no change to a preset reaches it. Files are only named in it."""
-    winner = next((trial for trial in record.trials if trial.number == record.winner), None)
-    spec = record.space.spec(winner.point) if winner else record.space.start
-    values = {"preset": "none", **spec.plain(exclude={"seed", "preset", *JobSpec.FOUND}, exclude_defaults=True)}
-    values["env"] = {"id": spec.env.id, **values.get("env", {})}
-    if spec.env.instances == "many":  # or a later change to the env would not be checked
-        del values["env"]["instances"]
-    for key in ("scenarios", "test_scenarios"):
-        if (scenarios := getattr(spec.eval, key)) and scenarios.file:
-            values["eval"][key] = scenarios.file
-    whose = winner.label if winner else "the untuned config, which no trial was shown to beat"
-    text = to_yaml(escaped(values))
-    store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")
+def write_result(record: SearchRecord, folder: Path) -> None:
+    if winner := next((trial for trial in record.trials if trial.number == record.winner), None):
+        write_best(record.space.spec(winner.point), winner.label, folder)
+    else:
+        write_best(record.space.start, "the untuned config, which no trial was shown to beat", folder)
 
 
 def point_text(trial: Trial) -> str:

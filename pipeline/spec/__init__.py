@@ -18,5 +18,5 @@ from pipeline.spec.env import (
 )
 from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
 from pipeline.spec.profile import EnvProfile
-from pipeline.spec.sweep import CompareSpec, PromotionRule, SearchSpec, SweepSpec, TrackingSpec
+from pipeline.spec.sweep import AutoSpec, CompareSpec, PromotionRule, SearchSpec, SweepSpec, TrackingSpec
 from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task

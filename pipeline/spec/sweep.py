@@ -57,6 +57,37 @@ class CompareSpec(Spec):
     margin: Positive | None = None
 
 
+_UNITS = {"s": 1, "m": 60, "h": 3600}
+_DURATION = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?) *"
+
+
+def _seconds(text: str) -> float:
+    return sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_DURATION, text.lower()))
+
+
+def _duration(text: str) -> str:
+    if not re.fullmatch(f"({_DURATION})+", text.lower()):
+        raise ValueError("must be a time with its unit, such as 90s, 10m or 2h")
+    if _seconds(text) < 10:
+        raise ValueError("must be at least 10s, since starting and testing take a few seconds")
+    return text
+
+
+class AutoSpec(Spec):
+    """The budget of `algo=auto`. With both limits, it ends at the first."""
+
+    time: Annotated[Text, AfterValidator(_duration)] | None = None
+    steps: Count | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return self != AutoSpec()
+
+    @property
+    def seconds(self) -> float | None:
+        return _seconds(self.time) if self.time else None
+
+
 class SweepSpec(Spec):
     output_dir: Text = "outputs"
     name: Text | None = None
@@ -64,6 +95,7 @@ class SweepSpec(Spec):
     tracking: TrackingSpec = TrackingSpec()
     search: SearchSpec = SearchSpec()
     compare: CompareSpec = CompareSpec()
+    auto: AutoSpec = AutoSpec()
 
     @field_validator("name")
     @classmethod

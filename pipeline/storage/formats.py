@@ -19,6 +19,7 @@ def _unchanged(content: Content) -> Content:
 # They are applied as a file is read, so that what is stored never changes.
 MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "agent": (_unchanged, _unchanged),
+    "auto": (),
     "config": (_unchanged, _unchanged),
     "result": (_unchanged, _unchanged),
     "resume": (),

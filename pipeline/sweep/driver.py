@@ -11,7 +11,6 @@ from pipeline.checks.preflight import request_timeout
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
 from pipeline.console import summary
-from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import Terminal, command_line
 from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Evaluate
@@ -27,10 +26,12 @@ from pipeline.storage import store
 from pipeline.sweep import folders, layout
 from pipeline.sweep.conclusion import conclude
 from pipeline.sweep.next_steps import show_next_steps
+from pipeline.sweep.planning import auto_plan
 from pipeline.sweep.planning.plan import Plan, make_plan
 from pipeline.sweep.planning.search_plan import with_search
 from pipeline.sweep.repair import repair
 from pipeline.sweep.results import Sweep
+from pipeline.sweep.schedulers.auto import AutoScheduler
 from pipeline.sweep.schedulers.grid import GridScheduler, Round
 from pipeline.sweep.schedulers.seeds import SeedScheduler
 from pipeline.tracking.event_files import EventFiles, require_tensorboard
@@ -41,13 +42,13 @@ if TYPE_CHECKING:
 
 
 def check_sweep(command: Command, session: Session) -> None:
-    plan = checked_plan(command, Resolver(command).resolve(), session)
-    work = "the search" if plan.search else counted(len(plan.jobs), "job")
+    plan = checked_plan(command, _resolved(command), session)
+    work = "algo=auto" if plan.auto else "the search" if plan.search else counted(len(plan.jobs), "job")
     session.terminal.say(f"Nothing blocks a launch: {work} would run.", "green")
 
 
 def run_sweep(command: Command, session: Session) -> Sweep:
-    resolved = Resolver(command).resolve()
+    resolved = _resolved(command)
     warm_up.before_checks(resolved.jobs, session)
     if resolved.sweep.name and not resolved.problems and ((folder := folders.choose(resolved.sweep)) / "jobs").is_dir():
         with folders.claimed(folder):
@@ -57,18 +58,23 @@ def run_sweep(command: Command, session: Session) -> Sweep:
 
     compiling = warm_up.start_compiling([] if resolved.problems else resolved.jobs, session)
     plan = checked_plan(command, resolved, session)
-    warm_up.stop_compiling(compiling, but_for=plan.jobs.values())
+    warm_up.stop_compiling(compiling, but_for=plan.specs)
     return run_plan(plan, session)
 
 
+def _resolved(command: Command) -> Resolved:
+    return auto_plan.with_stand_in(Resolver(command).resolve())
+
+
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:
+    auto_plan.refuse_to_share(resolved)
     session.export(resolved.launcher.variables if resolved.launcher else {})
     with session.terminal.busy(f"Checking {counted(len(resolved.jobs), 'job')}"):
         plan = make_plan(command, resolved, session.address, kept)
         if plan.games and resolved.as_games:
             resolved = resolved.as_games(plan.games)
             plan = make_plan(command, resolved, session.address, kept)
-        plan = with_search(plan, resolved, session.address)
+        plan = auto_plan.with_trials(with_search(plan, resolved, session.address), resolved, session.address)
         check_callbacks(plan.launcher, session.address)
         require_tensorboard(plan.sweep)
     summary.show_plan(plan, session.terminal)
@@ -132,7 +138,7 @@ def _run(
 
     warn, playing = session.terminal.warn, partial(_evaluating, plan, runner)
     settings = plan.sweep.replace(compare=record.compare, tracking=plan.sweep.tracking.after(record.tracking))
-    first, is_grid = next(iter(plan.jobs.values())), "-m" in record.command or len(record.jobs) > 1
+    first, is_grid = plan.specs[0], "-m" in record.command or len(record.jobs) > 1
     with around_sweep(plan.launcher, first, folder, is_grid, session.address, warn):
         with (
             MlflowMirror(connection, folder, record, warn) as mirror,
@@ -152,6 +158,8 @@ def _run(
 
 
 def _scheduler(plan: Plan, record: SweepRecord, folder: Path, runner: JobRunner, session: Session) -> GridScheduler:
+    if plan.auto:
+        return AutoScheduler(plan, record, folder, session, runner.slurm)
     if record.compare.max_seeds:
         return SeedScheduler(record, folder, session.terminal, plan, partial(_evaluating, plan, runner))
     if plan.search is None:
@@ -166,13 +174,16 @@ def _train(scheduler: GridScheduler, runner: JobRunner, mirror: "MlflowMirror", 
     for jobs in scheduler.rounds():
         mirror.follow(jobs.labels)
         events.follow(jobs.labels)
-        titles = {job: jobs.title(job) for job in jobs.due}
-        failure = runner.run(ProgressDisplay(titles, scheduler.terminal, announces=not jobs.are_trials))
-        stopped = [title for job, title in titles.items() if job.result and job.result.status == "interrupted"]
+        try:
+            failure = runner.run(scheduler.display(jobs))
+        except (KeyboardInterrupt, SystemExit):
+            scheduler.on_stop()
+            raise
+        stopped = [jobs.title(job) for job in jobs.due if job.result and job.result.status == "interrupted"]
         if jobs.are_trials and (failure or stopped):
             raise RunError(failure or f"{stopped[0]} was stopped from outside.")
     return jobs
 
 
 def _evaluating(plan: Plan, runner: JobRunner, entries: Sequence[RunEntry]) -> AbstractContextManager[Evaluate]:
-    return runner.evaluating([entry.task for entry in entries], request_timeout(list(plan.jobs.values())))
+    return runner.evaluating([entry.task for entry in entries], request_timeout(plan.specs))

@@ -75,6 +75,11 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
         )
     if plan.search:
         plan.search.write(folder)
+    if plan.auto:
+        (folder / "jobs").mkdir(exist_ok=True)
+        for trial in (each for each in plan.auto.trials if not each.job(folder).config_file.exists()):
+            write_job(trial.job(folder), trial.spec, None)
+        plan.auto.write(folder)
     fresh.write(folder)
     return fresh
 

@@ -1,5 +1,6 @@
 """The commands that the end of a sweep suggests. Each is suggested only if it will work on that sweep."""
 
+import math
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from pipeline.agent.manifest import read_manifest
+from pipeline.auto.record import AutoRecord
+from pipeline.config.stored import BEST
 from pipeline.console.terminal import command_line
 from pipeline.errors import PipelineError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, deferred
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.report.page import REPORT
-from pipeline.search.outcome import BEST
 from pipeline.selection.wording.verdict import ENOUGH_SEEDS, lacks_seeds
 from pipeline.storage.store import shown
 from pipeline.sweep.overview import size_of
@@ -37,7 +39,9 @@ def show_next_steps(folder: Path, selection: Selection, messages: Sequence[str],
 
 
 def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
-    if (folder / BEST).exists():
+    if auto := AutoRecord.find(folder):
+        yield from _after_auto(auto, folder)
+    elif (folder / BEST).exists():
         yield "Train with the settings that the search chose", [f"experiment={shown(folder / BEST)}"]
     elif selection.tasks and not selection.failed:
         yield from _more_training(folder, selection.tasks)
@@ -46,8 +50,16 @@ def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
             folder, task, shown(folder if len(selection.tasks) == 1 else folder / task.best.agent), address
         )
     yield "Browse every run's curves and files in MLflow's web page", ["ui", shown(folder)]
-    if (size := sum(size_of(Job(each).final_state_file) for each in folder.glob("jobs/*"))) > _BYTES_TO_MENTION:
+    if (size := sum(size_of(Job(each).final_state_file) for each in folder.glob("*/*-seed*"))) > _BYTES_TO_MENTION:
         yield f"Free {decimal(size)}, if you will not train these jobs for longer", ["clean", shown(folder), "--yes"]
+
+
+def _after_auto(auto: AutoRecord, folder: Path) -> Iterator[_Step]:
+    if auto.can_continue(folder):
+        more = f"auto.steps={auto.steps}" if auto.steps else f"auto.time={math.ceil((auto.seconds or 0) / 60)}m"
+        yield "Train on from here, for as long again", ["resume", shown(folder), more]
+    if (folder / BEST).exists():
+        yield "Train the best agent again, as an ordinary job", [f"experiment={shown(folder / BEST)}"]
 
 
 def _more_training(folder: Path, tasks: Sequence[TaskSelection]) -> Iterator[_Step]:

@@ -40,6 +40,7 @@ def _progress(folder: Path, record: dict[str, Any], is_claimed_by_us: bool) -> d
     known = {job for task in selection.get("tasks", ()) for config in task["configs"] for job in config["jobs"]}
     known |= {part for failure in selection.get("failed", ()) for part in failure["source"].split("/")}
     is_selected = bool(selection) and {*statuses} <= {"finished", "failed"} and known >= record["jobs"].keys()
+    is_selected &= _read(folder, "auto").get("is_over", True)
     busy = [job for job, status in zip(jobs, statuses, strict=True) if status is None]  # as under Slurm
     busy += [] if is_claimed_by_us else [folder]
     state = "interrupted" if not is_selected else "failed" if selection["failed"] else "finished"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pipeline.agent.manifest import damage_in, manifest_sha256, read_manifest
+from pipeline.auto.record import AutoRecord
 from pipeline.errors import DamagedFile, InputError, Warn
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
@@ -26,10 +27,13 @@ def repair(folder: Path, warn: Warn) -> None:
     if not (folder / "jobs").is_dir():
         return
     record, search = _restore(SweepRecord, folder, warn), _restore(SearchRecord, folder, warn)
-    if search is None and (folder / "trials").is_dir():
-        warn(f"{_lost(SearchRecord.file(folder))}, so its jobs are ranked without a verdict on tuning.")
+    auto = _restore(AutoRecord, folder, warn)
+    if not (search or auto) and (folder / "trials").is_dir():
+        lost = SearchRecord if any(folder.glob("trials/trial*")) else AutoRecord
+        warn(f"{_lost(lost.file(folder))}, so its jobs are ranked without a verdict on tuning.")
     jobs = [Job(path) for path in sorted(folder.glob("jobs/[!.]*")) if not record or path.name in record.jobs]
     trials = [job for trial in search.trials for job in search.jobs(trial, folder)] if search else []
+    trials += [trial.job(folder) for trial in auto.trials] if auto else []
     if record is None and not any(job.log_file.exists() or job.result for job in (*jobs, *trials)):
         return  # no job has run, so it was stopped while they were being written, and some may be lacking
     for job in (*jobs, *trials):

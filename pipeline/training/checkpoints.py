@@ -11,7 +11,15 @@ from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
 from pipeline.errors import PipelineError, Stopped
 from pipeline.evaluation.isolation import IsolatingEvaluator
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache, info_means, mean_return
+from pipeline.evaluation.score_cache import (
+    Candidate,
+    EpisodeResult,
+    Request,
+    ScoreCache,
+    Scores,
+    info_means,
+    mean_return,
+)
 from pipeline.evaluation.successive_halving import pick_each
 from pipeline.provenance import environment
 from pipeline.records import Job, JobResult, Progress
@@ -31,7 +39,7 @@ class JobRecorder:
 
     def __init__(self, job: Job, code: UserCode, stop: threading.Event) -> None:
         self._job, self._code, self._stop = job, code, stop
-        self._metrics = MetricsFile(job)
+        self.started, self._metrics = time.monotonic(), MetricsFile(job)
         self._evaluator = IsolatingEvaluator()
         self._cache = ScoreCache(job.spec.task, self._play)
         self._progress = Progress(phase="training")
@@ -42,6 +50,9 @@ class JobRecorder:
                 self.on_warning(f"it continues without checkpoint {folder.name}: {damage}")
         earlier = ((folder, read_manifest(folder)[0]) for folder in job.checkpoints)
         self._checkpoints = {m.step: Candidate(f, f.name, m.step, m.weights_sha256) for f, m in earlier}
+        self._takes_turns = job.turn is not None  # then its scores are stored as it goes, and none is played twice
+        if self._takes_turns and (scores := Scores.find_intact(job.folder)):
+            self._cache.adopt(scores, self._checkpoints.values())
 
     def _play(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[EpisodeResult]]]:
         for request in requests:
@@ -103,9 +114,13 @@ class JobRecorder:
                     self._validate(candidate)
 
     def _validate(self, candidate: Candidate) -> None:
-        episodes, step = self._cache.task.eval.episodes, candidate.step
-        self._cache.play([candidate], "validation", episodes)
-        mean = self._cache.mean(candidate, "validation")
+        episodes, step, started = self._cache.task.eval.episodes, candidate.step, time.monotonic()
+        if not self._cache.results(candidate, "validation"):
+            self._cache.play([candidate], "validation", episodes)
+            self._progress = self._progress.replace(validation_seconds=time.monotonic() - started)
+        if self._takes_turns:
+            self._cache.to_scores().write(self._job.folder)
+        mean = self._cache.mean(candidate, "validation", episodes)
         extras = info_means(self._cache.results(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
         self._metrics.append(step, values)
@@ -113,8 +128,8 @@ class JobRecorder:
         log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, episodes)
 
     def on_pause(self) -> None:
-        log.info("Paused at step %d, for the search to judge it.", self._progress.step)
-        self._report(phase="paused")
+        log.info("Paused at step %d, to be compared with the other trials.", self._progress.step)
+        self._report(phase="paused", seconds=time.monotonic() - self.started)
 
     def conclude(self, train_seconds: float, exact: bool, training_returns: Sequence[float] = ()) -> JobResult:
         self._report(phase="scoring")

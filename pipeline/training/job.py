@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from threading import Event
 
 from pipeline import secrets
@@ -25,6 +26,7 @@ from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.loop import Schedule, Trainer, train
 from pipeline.training.resume_state import LoopState
 from pipeline.training.trainers import trainer_class
+from pipeline.training.turns import TurnSchedule
 from pipeline.usercode import UserCode
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ def run_job(job: Job, cores: int = 1) -> None:
 
 def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
     """Returns the job's result, or None if the job has paused."""
-    has_scores, total = Scores.file(job.folder).exists(), job.spec.train.total_timesteps
+    has_scores, total = Scores.file(job.folder).exists() and not job.turn, job.spec.train.total_timesteps
     is_trained = job.checkpoints and (has_scores or int(job.checkpoints[-1].name) >= total)
     if is_trained and not job.state_file.exists():
         recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
@@ -72,7 +74,8 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
         log.info("Training on %s:\n%s", model.device, model.policy)
         for reason in dict.fromkeys(loop.inexact_reasons):
             recorder.on_warning(f"it was not resumed exactly: {reason}.")
-        train_seconds = train(trainer, Schedule(trainer, loop, recorder, job.state_file, stop, job.pause_step))
+        schedule = partial(TurnSchedule, turn, recorder.started) if (turn := job.turn) else Schedule
+        train_seconds = train(trainer, schedule(trainer, loop, recorder, job.state_file, stop, job.pause_step))
     recorder.on_envs_closed(envs.closing_fault)
     if train_seconds is None:
         return None

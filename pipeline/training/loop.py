@@ -128,21 +128,30 @@ class Schedule:
 
     def after_steps(self) -> None:
         """Reports progress, and a point of the curves if one is due."""
-        self.heartbeat(step := self._model.num_timesteps)
-        # The point at the very end waits for the last update.
-        if self._next_point <= step < self._learner.spec.train.total_timesteps:
+        self.heartbeat(self._model.num_timesteps)
+        if self._is_point_due():
             self._point()
 
     def between_updates(self) -> None:
         """Saves the state and stores a checkpoint if they are due, and raises if training is not to go on."""
-        is_due = self._model.num_timesteps >= self._next_checkpoint
+        is_due = self._is_checkpoint_due()
         if is_due or self._stop.is_set() or time.monotonic() >= self._next_save:
             self._save()  # first, so that no checkpoint is ever ahead of the state
             if is_due:
                 if self._checkpoint():
                     raise StoppedEarly
-                if self._pause_step is not None and self._model.num_timesteps >= self._pause_step:
+                if self._is_pause_due():
                     raise _Paused
+
+    def _is_point_due(self) -> bool:
+        """The point at the very end is never due, since it waits for the last update."""
+        return self._next_point <= self._model.num_timesteps < self._learner.spec.train.total_timesteps
+
+    def _is_checkpoint_due(self) -> bool:
+        return self._model.num_timesteps >= self._next_checkpoint
+
+    def _is_pause_due(self) -> bool:
+        return self._pause_step is not None and self._model.num_timesteps >= self._pause_step
 
     def finish(self) -> None:
         """Stores the last checkpoint, after the last update."""

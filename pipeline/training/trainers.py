@@ -51,6 +51,7 @@ class _ScheduleCallback(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
+        self._restore_rng()  # if no steps were left to take
         self._schedule.finish()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.records import Selection
-from pipeline.search.outcome import decided, write_best
+from pipeline.search.outcome import decided, write_result
 from pipeline.search.record import SearchRecord, Trial
 from pipeline.spec import EvalSpec
 from tests.support.config import job, write
@@ -68,7 +68,7 @@ def test_the_leaderboard_shows_the_test_that_the_verdict_rests_on():
 def test_the_best_settings_load_with_their_text_and_with_the_scenario_file_as_it_is_now(workdir):
     file = write(workdir / "weeks.csv", "week\n1\n")
     start = job("env.kwargs.widths='64,64'", "eval.scenarios=weeks.csv", "eval.test_scenarios=[{week:9}]")
-    write_best(SearchRecord.model_construct(space=SimpleNamespace(start=start), trials=[], winner=None), workdir)
+    write_result(SearchRecord.model_construct(space=SimpleNamespace(start=start), trials=[], winner=None), workdir)
     write(file, "week\n2\n")
     loaded = job("experiment=best.yaml")
     assert loaded.config_key == start.config_key and loaded.env.kwargs == {"widths": "64,64"}

@@ -50,6 +50,13 @@ def reworded(task: TaskSelection, configs: tuple[ConfigScore, ...], sentence: st
     return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]))
 
 
+def without_comparison(task: TaskSelection, sentence: str) -> TaskSelection:
+    """Returns a task whose configs only compete to supply the best agent, with `sentence` in place of their verdict."""
+    idle = set(_caveats_on_configs(task))
+    notes = tuple(note for note in task.notes if note not in idle)
+    return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]), notes=notes)
+
+
 def verdict(configs: Sequence[ConfigScore]) -> str:
     """Says how the configs compare. A config's score is the mean over its seeds, and not that of its best agent."""
     leader, *rivals = configs
@@ -197,9 +204,14 @@ def lacks_seeds(task: TaskSelection) -> bool:
 
 
 def caveats(task: TaskSelection) -> Iterator[str]:
+    if task.best.unreliable:
+        yield f"Warning: the scores are unreliable: {task.best.unreliable}"
+    yield from _caveats_on_configs(task)
+    yield from _caveats_on_the_winner(task)
+
+
+def _caveats_on_configs(task: TaskSelection) -> Iterator[str]:
     configs, best, settings = task.configs, task.best, task.eval
-    if best.unreliable:
-        yield f"Warning: the scores are unreliable: {best.unreliable}"
     if best.job not in configs[0].jobs and not task.tournament:
         why = "The best agent is the best single run, whereas configs are ranked by the mean of all their runs"
         yield f"{why}. That is why the best agent is not from the config that is listed first."
@@ -221,6 +233,10 @@ def caveats(task: TaskSelection) -> Iterator[str]:
         yield f"Budgets differ, from {budgets[0]:,} to {budgets[-1]:,} steps, which favours the longer runs. {fix}"
     if any(config.failed_seeds for config in configs):
         yield "The means leave out failed seeds, which favours the configs that have them."
+
+
+def _caveats_on_the_winner(task: TaskSelection) -> Iterator[str]:
+    best, settings = task.best, task.eval
     if task.tournament and task.tournament.cycles:
         a, b, c = (f"#{rank}" for rank in task.tournament.cycles[0])
         circle = f"{a} beats {b}, {b} beats {c}, and {c} beats {a}"

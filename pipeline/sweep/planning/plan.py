@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.agent.manifest import FILE, manifest_sha256, read_manifest
+from pipeline.auto.record import AutoRecord
 from pipeline.checks.preflight import preflight, request_timeout, try_evaluations
 from pipeline.checks.result import CheckResult, Probe
 from pipeline.config.command import Command
@@ -46,9 +47,15 @@ class Plan:
     why_engines: tuple[str, ...] = ()  # each reason why `auto` could not take the fastest
     games: frozenset[str] = frozenset()  # the ids of the envs for which `selfplay.enabled=auto` is to become true
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
+    auto: AutoRecord | None = None  # with `algo=auto`, `jobs` are its finalists, and there are none at first
     originals: Mapping[str, Job] = field(default_factory=dict)  # by name: the finished job that each continues
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
     profiles: Mapping[str, EnvProfile] = field(default_factory=dict)  # by job name, unless the job's env broke down
+
+    @property
+    def specs(self) -> list[JobSpec]:
+        """The specs of its jobs, and of the trials of `algo=auto`."""
+        return [*self.jobs.values(), *(trial.spec for trial in (self.auto.trials if self.auto else ()))]
 
     @property
     def capacity(self) -> Capacity:

@@ -1,9 +1,11 @@
 """A scheduler says which jobs run next, given the results so far. That of a grid has one round: all its jobs."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.console.progress import ProgressDisplay
 from pipeline.console.terminal import Terminal
 from pipeline.data import DataHasher
 from pipeline.records import Failure, Job, Selection, SweepRecord
@@ -19,12 +21,13 @@ from pipeline.sweep.planning.plan import Plan
 class Round(NamedTuple):
     """`labels` has each job with its config's label, and `due` has those that must run now.
 
-    Trials are not announced one by one, and a fault from outside ends the command rather than count against them.
+    With `are_trials`, a fault from outside ends the command rather than count against them.
     """
 
     labels: Mapping[Job, str]
     due: Collection[Job]
     are_trials: bool = False
+    is_announced: bool = True  # whether each job's warnings and its end get a line
 
     def title(self, job: Job) -> str:
         return f"{self.labels[job]} seed={job.spec.seed}"
@@ -39,6 +42,7 @@ class GridScheduler:
         self.planned = plan.jobs  # by name; the latest check knows best how a finished job's env must be run
         self.labels: dict[str, str] = {}  # by config key, where the settings are not to make the label
         self.notes: list[str] = []
+        self._warned: set[str] = set()
 
     def rounds(self) -> Iterator[Round]:
         """The driver asks for the next when the jobs of the last have ended or paused."""
@@ -51,6 +55,21 @@ class GridScheduler:
     def round_of(self, due: Collection[Job]) -> Round:
         jobs = (Job(self.folder / "jobs" / name) for name in self.record.jobs)
         return Round(job_labels({job: job.spec for job in jobs}, self.labels), due)
+
+    def display(self, jobs: Round) -> ProgressDisplay:
+        return ProgressDisplay({job: jobs.title(job) for job in jobs.due}, self.terminal, jobs.is_announced)
+
+    def pass_on_warnings(self, trials: Round) -> None:
+        """Passes on only the first warning of each kind, since most come from every trial."""
+        for job in trials.due:
+            for warning in latest.warnings if (latest := job.progress or job.result) else ():
+                if (kind := re.sub(r"[\d,.]+", "", warning)) not in self._warned:
+                    self._warned.add(kind)
+                    self.notes.append(f"{trials.title(job)}, and perhaps other trials: {warning}")
+                    self.terminal.warn(self.notes[-1])
+
+    def on_stop(self) -> None:
+        """The driver calls this when Ctrl-C or a signal has stopped the jobs."""
 
     def entries(self, last: Round) -> tuple[list[RunEntry], list[Failure], list[str]]:
         """Returns what selection chooses among, the jobs that failed, and everything that was warned of."""

@@ -3,7 +3,6 @@
 Each decision is written to `search.json` before it is acted on, so a search that is killed continues from there.
 """
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ class SearchScheduler(GridScheduler):
         super().__init__(record, folder, session.terminal, plan)
         self._plan, self._address, self._slurm = plan, session.address, slurm
         self._search = SearchRecord.read(folder)
-        self._warned: set[str] = set()  # only the first of each kind is passed on, since most come from every trial
         untuned = [name for name, spec in plan.jobs.items() if spec.config_key == self._search.start_key]
         if not untuned:
             raise InputError(f"the untuned config's jobs have gone from {store.shown(folder)}. Run its command again.")
@@ -72,7 +70,7 @@ class SearchScheduler(GridScheduler):
         return self._search.jobs(trial, self.folder)
 
     def _round(self, trials: Sequence[Trial], due: Collection[Job]) -> Round:
-        return Round({job: trial.label for trial in trials for job in self._jobs(trial)}, due, are_trials=True)
+        return Round({job: trial.label for trial in trials for job in self._jobs(trial)}, due, True, False)
 
     def _save(self, record: SearchRecord) -> None:
         record.write(self.folder)
@@ -122,19 +120,11 @@ class SearchScheduler(GridScheduler):
             if not job.is_over:
                 job.reopen()
         yield (trained := self._round(trials, due))
-        self._pass_on_warnings(trained)
+        self.pass_on_warnings(trained)
         judged = list(rungs.judged(self._search, batch, rung))
         self._save(self._search.with_trials(*judged))
         self._close(judged)
         self._announce(judged)
-
-    def _pass_on_warnings(self, trained: Round) -> None:
-        for job in trained.due:
-            for warning in latest.warnings if (latest := job.progress or job.result) else ():
-                if (kind := re.sub(r"[\d,.]+", "", warning)) not in self._warned:
-                    self._warned.add(kind)
-                    self.notes.append(f"{trained.title(job)}, and perhaps other trials: {warning}")
-                    self.terminal.warn(self.notes[-1])
 
     def _close(self, trials: Sequence[Trial]) -> None:
         """Ends the paused jobs of the trials that go no further. A failed trial's keep their state, for a resume."""
@@ -180,7 +170,7 @@ class SearchScheduler(GridScheduler):
     def conclude(self, selection: Selection) -> Selection:
         """Returns the selection, with the search's verdict and its failed trials."""
         record, selection = outcome.decided(self._search, selection)
-        outcome.write_best(record, self.folder)
+        outcome.write_result(record, self.folder)
         self._save(record)
         failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
         return selection.replace(failed=(*selection.failed, *failed))

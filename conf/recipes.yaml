@@ -1,0 +1,70 @@
+# The recipes that algo=auto chooses among. docs/auto.md explains how it chooses.
+#
+# A recipe has values as an experiment file does. It is tried if every condition under `when` holds. A condition names a
+# field of pipeline/spec/profile.py, or affordable_steps, which is how many env steps the whole budget buys on one core.
+# It lists the allowed values or, for a number, the lowest and the first that is too high.
+# A small budget has room for only the first few recipes that suit, so the likeliest come first.
+#
+# No value may follow train.total_timesteps, as lin_1e-3 does, since a trial does not know how long it will train.
+
+common:
+  env:
+    normalize: {unit_free: true}
+    rescale_actions: true
+
+recipes:
+  sac-few-steps:
+    description: SAC with many updates for each env step
+    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [0, 6e4]}
+    env: {n_envs: 1}
+    algo: &sac_few
+      name: sac
+      learning_starts: 500
+      batch_size: 256
+      learning_rate: 1e-3
+      train_freq: 1
+      gradient_steps: 4
+      tau: 0.01
+      n_steps: 3
+      ent_coef: auto_0.05
+      policy_kwargs: {net_arch: [64, 64]}
+
+  sac:
+    description: SAC, which learns from a memory of past steps
+    when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: [6e4, .inf]}
+    env: {n_envs: 4}
+    algo: &sac
+      name: sac
+      learning_starts: 2000
+      batch_size: 128
+      learning_rate: 1e-3
+      train_freq: 1
+      gradient_steps: 2
+      tau: 0.01
+      n_steps: 3
+      ent_coef: auto_0.05
+      policy_kwargs: {net_arch: [64, 64]}
+
+  ppo:
+    description: PPO, looking about 100 steps ahead
+    when: {observations: *flat, is_game: [false]}
+    env: {n_envs: 16}
+    algo: &ppo
+      name: ppo
+      n_steps: 128
+      batch_size: 128
+      n_epochs: 6
+      learning_rate: 6e-4
+      ent_coef: 0.005
+
+  ppo-far:
+    description: PPO, looking thousands of steps ahead
+    when: {observations: *flat, is_game: [false]}
+    env: {n_envs: 16}
+    algo: {<<: *ppo, n_steps: 512, gamma: 0.9999, gae_lambda: 0.98}
+
+  ppo-memory:
+    description: PPO that sees the last four observations
+    when: {observations: [vector], is_game: [false]}
+    env: {n_envs: 16, frame_stack: 4}
+    algo: *ppo

@@ -1,0 +1,60 @@
+"""Says what `algo=auto` chose, and whether more of its budget is likely to help."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline import stats
+from pipeline.auto.standings import Standing, ranked
+from pipeline.config.stored import write_best
+from pipeline.records import Job, Selection, TaskSelection
+from pipeline.selection.wording.tables import Rows
+from pipeline.selection.wording.verdict import counted, number, without_comparison
+
+_WORTHWHILE = 0.02  # of the winner's lead over random play; a smaller gain is not worth more time
+
+
+def decided(selection: Selection, everyone: Sequence[Standing], folder: Path) -> Selection:
+    """Writes `best.yaml`, and returns the selection with the choice in place of a verdict on its configs."""
+    for task in selection.tasks:  # there is one, unless nothing could be scored
+        spec = Job(folder / "jobs" / task.best.job).spec
+        own = next(each for each in everyone if (each.trial.recipe, each.trial.spec.seed) == (spec.label, spec.seed))
+        train = spec.train.replace(total_timesteps=task.best.step, checkpoint_every=task.best.step)
+        write_best(spec.replace(train=train), f"the recipe {spec.label}, which train the best agent", folder, True)
+        tried = counted(len({each.trial.recipe for each in everyone}), "recipe")
+        choice = f"algo=auto tried {tried}, and chose {spec.label}: {own.trial.description}."
+        selection = selection.replace(tasks=(without_comparison(task, f"{choice} {_outlook(own, task)}"),))
+    return selection
+
+
+def _outlook(own: Standing, task: TaskSelection) -> str:
+    """Compares the best two checkpoints of each half of the winner's training, on their common episodes."""
+    if task.against_random and task.against_random.outcome != "better":
+        return "Nothing has been learned yet. More training may help, but check the env's reward first."
+    early = [each for each in own.curve if 2 * each.step <= own.step]
+    if not early:
+        return "The run was too short to tell whether more training would help."
+    halves = [sorted(half, key=lambda each: each.mean)[-2:] for half in (early, own.curve[len(early) :])]
+    before, after = ([stats.mean(one) for one in zip(*(each.scores for each in half), strict=True)] for half in halves)
+    gain, sign = stats.mean(after) - stats.mean(before), task.eval.sign
+    lead = abs(task.against_random.difference) if task.against_random else 0
+    scores = f"from {number(sign * stats.mean(before))} to {number(sign * stats.mean(after))}"
+    change = f"in the second half of its training, its validation score went {scores}"
+    if task.games and gain <= _WORTHWHILE * lead:
+        return "Its score against these opponents has levelled off, but it may still be learning to beat stronger ones."
+    if gain <= _WORTHWHILE * lead:
+        return f"More training is unlikely to help much: {change}."
+    interval = stats.t_interval([later - earlier for earlier, later in zip(before, after, strict=True)])
+    if interval and interval[0] > 0:
+        return f"More training is likely to help: {change}."
+    return f"More training may help: {change}, but that could be chance."
+
+
+def trials_table(everyone: Sequence[Standing]) -> Rows:
+    """Returns a row for each trial, best first."""
+    rows, best_first = [], ranked(everyone)
+    for own in (*best_first, *(each for each in everyone if each not in best_first)):
+        spec = own.trial.spec
+        score = "failed" if own.error else number(spec.eval.sign * own.best.mean) if own.curve else ""
+        spent = [f"{own.step:,}", f"{own.trial.seconds:.0f}"]
+        rows.append([own.trial.recipe, str(spec.seed), score, *spent, own.trial.description])
+    return ["recipe", "seed", "best validation score", "steps", "seconds", "what it is"], rows

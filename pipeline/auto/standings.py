@@ -1,0 +1,87 @@
+"""Reads how far each trial has come, and ranks the trials by the score that they seem to be heading for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline import stats
+from pipeline.auto.record import AutoRecord, Trial
+from pipeline.evaluation.score_cache import Scores
+from pipeline.records import Job
+
+
+class Checkpoint(NamedTuple):
+    """`scores` are those of its validation episodes, negated if lower is better. `steps` is what those took."""
+
+    step: int
+    scores: Sequence[float]
+    steps: int
+
+    @property
+    def mean(self) -> float:
+        return stats.mean(self.scores)
+
+
+class Standing(NamedTuple):
+    trial: Trial
+    job: Job
+    curve: Sequence[Checkpoint]
+
+    @property
+    def step(self) -> int:
+        return self.curve[-1].step if self.curve else 0
+
+    @property
+    def steps_used(self) -> int:
+        return self.step + sum(each.steps for each in self.curve)
+
+    @property
+    def best(self) -> Checkpoint:
+        return max(reversed(self.curve), key=lambda each: each.mean)
+
+    @property
+    def error(self) -> str | None:
+        return result.error if (result := self.job.result) and result.status == "failed" else None
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether it has neither failed nor been ended by a callback of the user's."""
+        return not ((result := self.job.result) and result.status in ("failed", "finished"))
+
+    @property
+    def level(self) -> float:
+        return _level(self.curve)
+
+    @property
+    def gain(self) -> float:
+        """How much its level rose in the second half of its training."""
+        return self.level - _level([each for each in self.curve if 2 * each.step <= self.step] or self.curve[:1])
+
+    @property
+    def prospect(self) -> float:
+        """The level that it would reach with half that gain again. A trial that starts late thus ranks high at once."""
+        return self.level + self.gain / 2
+
+
+def _level(curve: Sequence[Checkpoint]) -> float:
+    """Returns the mean of the two best checkpoints, so that one lucky validation counts only half."""
+    return stats.mean(sorted(each.mean for each in curve)[-2:])
+
+
+def standings(record: AutoRecord, folder: Path) -> list[Standing]:
+    return [Standing(trial, job := trial.job(folder), _curve(job, trial.spec.eval.sign)) for trial in record.trials]
+
+
+def _curve(job: Job, sign: int) -> list[Checkpoint]:
+    played = scores.outcomes["validation"] if (scores := Scores.find_intact(job.folder)) else {}
+    return sorted(
+        Checkpoint(int(step), [sign * each.score for each in results], sum(each.steps for each in results))
+        for step, results in played.items()
+        if results
+    )
+
+
+def ranked(everyone: Sequence[Standing]) -> list[Standing]:
+    """Returns the trials that have a score and have not failed, by their best checkpoint."""
+    scored = (each for each in everyone if each.curve and not each.error)
+    return sorted(scored, key=lambda each: (each.best.mean, each.level), reverse=True)
