@@ -4,10 +4,13 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import batches, browsing, evaluation, off_policy, training, whole_command
+from scripts.benchmarks import auto, batches, browsing, evaluation, off_policy, training, whole_command
 
 BENCHMARKS = {
     "headline": whole_command.headline,
+    "auto": auto.suite,
+    "auto-held-out": auto.held_out,
+    "auto-steps": auto.few_steps,
     "scale": whole_command.scale,
     "large-check": whole_command.large_check,
     "large-sweep": whole_command.large_sweep,
