@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pipeline
+from pipeline.sweep.results import Sweep
 from scripts.benchmarks import other_units
 from scripts.benchmarks.measure import pipeline as run
 from scripts.benchmarks.other_units import OtherUnits
@@ -86,7 +87,7 @@ def few_steps(scratch: Path) -> Iterator[str]:
         yield f"{task.id} with 20,000 steps, seed {seed}: {total / 100 / env.reward_scale:.0f}"
 
 
-def _trained(scratch: Path, task: Task, seed: int, budget: str) -> pipeline.Sweep:
+def _trained(scratch: Path, task: Task, seed: int, budget: str) -> Sweep:
     name, kwargs = f"{task.id}-{seed}", f"{{task:{task.id},units:{seed},hidden:{list(task.hidden)}}}"
     env = f"env.id={other_units.__file__}:OtherUnits", f"env.kwargs={kwargs}"
     run(scratch, "algo=auto", *env, budget, f"seed={seed}", f"name={name}")
