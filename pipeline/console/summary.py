@@ -74,9 +74,9 @@ def _show_recipes(auto: AutoRecord, limits: AutoSpec, terminal: Terminal) -> Non
     terminal.say(f"Each checkpoint plays {counted(validation, 'validation episode')}, and the final test has {test:,}.")
 
 
-def show_trials(header: Sequence[str], rows: Iterable[Sequence[str]], terminal: Terminal) -> None:
+def show_trials(header: Sequence[str], rows: Sequence[Sequence[str]], terminal: Terminal) -> None:
     terminal.say()
-    terminal.show(_table(header[:-1], (row[:-1] for row in rows), terminal))  # the descriptions have been shown
+    terminal.table(header[:-1], (row[:-1] for row in rows))  # the descriptions have been shown
     terminal.say("The budget for training is used up. The best checkpoints now play more episodes, and are tested.")
 
 

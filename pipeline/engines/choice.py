@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pipeline.engines.base import Engine
+from pipeline.engines.base import Engine, needs_fused
 from pipeline.engines.fused.engine import FusedEngine
 from pipeline.engines.torch.engine import TorchEngine
 from pipeline.errors import InputError

@@ -83,7 +83,8 @@ def test_a_time_is_read_as_people_write_it(text, seconds):
 def test_every_kind_of_env_has_recipes_and_none_has_a_schedule(actions, observations, steps):
     for agents, is_game in ((1, False), (3, False), (2, True)):
         profile = PROFILE.replace(actions=actions, observations=observations, agents=agents)
-        assert (suited := list(recipes.portfolio(profile, is_game, steps)))
+        suited = list(recipes.portfolio(profile, is_game, steps))
+        assert suited
         for spec in (recipes.spec_of(recipe, job("algo=auto"), profile, steps) for recipe in suited):
             arguments = spec.algo.arguments
             assert "lin_" not in repr(arguments) and (spec.algo.traits.is_multi_agent or agents == 1)

@@ -48,7 +48,12 @@ def use_recipes(monkeypatch, **learning_rates):
     algo = {"name": "ppo", "n_steps": 32, "batch_size": 64, "n_epochs": 4, "gamma": 0.0}
     algo["policy_kwargs"] = {"net_arch": [8]}
     own = {
-        name: {"description": f"PPO at {rate}", "when": {}, "env": {"n_envs": 4}, "algo": algo | {"learning_rate": rate}}
+        name: {
+            "description": f"PPO at {rate}",
+            "when": {},
+            "env": {"n_envs": 4},
+            "algo": algo | {"learning_rate": rate},
+        }
         for name, rate in learning_rates.items()
     }
     book = recipes._book() | {"recipes": own}
