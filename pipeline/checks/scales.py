@@ -32,7 +32,7 @@ def _faults(spec: JobSpec, profile: EnvProfile) -> Iterator[tuple[str, str]]:
         elif (is_tiny and not (normalize and normalize.unit_free)) or (size > high and not normalize):
             yield fault, "env.normalize.unit_free=true"
     is_scaled = spec.env.rescale_actions or spec.algo.policy_kwargs.keys() & _SCALES_ACTIONS
-    for low, high in profile.action_bounds if spec.algo.traits.family == "on_policy" and not is_scaled else ():
-        if 0 < high - low < _NARROWEST_ACTION or max(-low, high) > _LARGEST_ACTION or max(low, -high) > 1:
-            yield f"an action ranges from {low:g} to {high:g}", "env.rescale_actions=true"
+    for least, most in profile.action_bounds if spec.algo.traits.family == "on_policy" and not is_scaled else ():
+        if 0 < most - least < _NARROWEST_ACTION or max(-least, most) > _LARGEST_ACTION or max(least, -most) > 1:
+            yield f"an action ranges from {least:g} to {most:g}", "env.rescale_actions=true"
             return

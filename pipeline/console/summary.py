@@ -66,7 +66,7 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
 
 def _show_recipes(auto: AutoRecord, limits: AutoSpec, terminal: Terminal) -> None:
     spec, recipes = auto.trials[0].spec, {trial.recipe: trial.description for trial in auto.trials}
-    budget = " or ".join(filter(None, [limits.time, limits.steps and f"{limits.steps:,} env steps"]))
+    budget = " or ".join(filter(None, [limits.time, f"{limits.steps:,} env steps" if limits.steps else None]))
     terminal.say(f"auto on {spec.env.id}: {budget}, shared among {counted(len(recipes), 'recipe')}")
     for name, description in recipes.items():
         terminal.say(f"  {name}: {description}", "dim")

@@ -27,8 +27,8 @@ class VecNormalizeUnitFree(VecNormalizeRealSteps):
     """It has no prior and no epsilon. An `epsilon` of zero is what tells the fused engine and a stored agent so."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"epsilon": 0.0})
-        self.ret_rms = UnitFreeMoments()
+        super().__init__(*arguments, **options)
+        self.epsilon, self.ret_rms = 0.0, UnitFreeMoments()
         if self.norm_obs:
             moments: Any = {key: UnitFreeMoments(each.mean.shape) for key, each in moments_of(self).items()}
             self.obs_rms = unbatch(moments)

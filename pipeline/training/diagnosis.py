@@ -1,6 +1,6 @@
 """Says why a finished job has not learned, or not yet, and names the one change that is most likely to help."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ _AUTO = "Replace the algorithm and its settings with algo=auto, which tries seve
 Results = Sequence[EpisodeResult]
 
 
-def diagnose(job: Job, validation: dict[int, Results], test: Results, gap: str | None) -> Diagnosis | None:
+def diagnose(job: Job, validation: Mapping[int, Results], test: Results, gap: str | None) -> Diagnosis | None:
     """Returns the likeliest cause alone. `gap` is the warning of `score_gap`.
 
     `validation` has each checkpoint's episodes by step, or is empty if their scores cannot be compared.

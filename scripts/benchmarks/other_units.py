@@ -29,9 +29,8 @@ class OtherUnits(gym.Env):
         self._action_units = _units(generator, actions.shape[0]) if isinstance(actions, spaces.Box) else None
         if isinstance(actions, spaces.Box) and self._action_units:
             scale, shift = self._action_units
-            self.action_space = spaces.Box(
-                *(np.float32((each + shift) * scale) for each in (actions.low, actions.high))
-            )
+            low, high = (((each + shift) * scale).astype(np.float32) for each in (actions.low, actions.high))
+            self.action_space = spaces.Box(low, high)
 
     def _observe(self, observation: Any) -> Any:
         if self._numbers is not None:

@@ -183,8 +183,8 @@ def _save_model(agent: Agent, policy: Policy, file: Path) -> None:
         kind = with_layer_norm(next(base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)), kwargs)
         del kwargs["dropout_rate"]
     if policy.manifest.is_dueling:
-        stock = agent.code.load_class(policy.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
-        kind = with_layer_norm(stock, kwargs)
+        plain = agent.code.load_class(policy.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
+        kind = with_layer_norm(plain, kwargs)
     with warnings.catch_warnings(), _users_classes_by_value(agent, policy):
         warnings.simplefilter("ignore")
         model = algorithm_class(algo, agent.code)(

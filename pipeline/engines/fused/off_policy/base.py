@@ -63,7 +63,7 @@ class FusedOffPolicy(FusedAlgorithm, OffPolicyAlgorithm):
         self._prepare_updates()
         self.buffer_actions = np.zeros((self.n_envs, self.minibatch.actions.shape[1]), np.float32)
         self._envs = handle(self.flat_envs.state)
-        self.acting = handle((self.networks, *self._observed(), self.buffer_actions, self.generator))
+        self.acting: Handle = handle((self.networks, *self._observed(), self.buffer_actions, self.generator))
         return result
 
     def _observed(self) -> tuple[np.ndarray, ...]:
