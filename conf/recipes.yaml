@@ -13,25 +13,9 @@ common:
     rescale_actions: true
 
 recipes:
-  sac-few-steps:
-    description: SAC with many updates for each env step
-    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [0, 6e4]}
-    env: {n_envs: 1}
-    algo: &sac_few
-      name: sac
-      learning_starts: 500
-      batch_size: 256
-      learning_rate: 1e-3
-      train_freq: 1
-      gradient_steps: 4
-      tau: 0.01
-      n_steps: 3
-      ent_coef: auto_0.05
-      policy_kwargs: {net_arch: [64, 64]}
-
   sac:
     description: SAC, which learns from a memory of past steps
-    when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: [6e4, .inf]}
+    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [6e4, .inf]}
     env: {n_envs: 4}
     algo: &sac
       name: sac
@@ -45,13 +29,34 @@ recipes:
       ent_coef: auto_0.05
       policy_kwargs: {net_arch: [64, 64]}
 
+  dqn:
+    description: DQN, which learns from a memory of past steps
+    when: {actions: [discrete], observations: *flat, agents: *alone}
+    env: {n_envs: 8}
+    algo: &dqn
+      name: dqn
+      learning_starts: 2000
+      buffer_size: 200_000
+      batch_size: 128
+      learning_rate: 1e-3
+      train_freq: 1
+      gradient_steps: 2
+      target_update_interval: 1000
+      n_steps: 3
+      exploration_initial_eps: 0.05
+      exploration_final_eps: 0.05
+      double_q: true
+      dueling: true
+      ez_greedy: true
+      policy_kwargs: {net_arch: [64, 64], layer_norm: true}
+
   ppo:
     description: PPO, looking about 100 steps ahead
     when: {observations: *flat, is_game: [false]}
-    env: {n_envs: 16}
+    env: {n_envs: 8}
     algo: &ppo
       name: ppo
-      n_steps: 128
+      n_steps: 256
       batch_size: 128
       n_epochs: 6
       learning_rate: 6e-4
@@ -60,11 +65,11 @@ recipes:
   ppo-far:
     description: PPO, looking thousands of steps ahead
     when: {observations: *flat, is_game: [false]}
-    env: {n_envs: 16}
-    algo: {<<: *ppo, n_steps: 512, gamma: 0.9999, gae_lambda: 0.98}
+    env: {n_envs: 8}
+    algo: {<<: *ppo, n_steps: 1024, gamma: 0.9999, gae_lambda: 0.98}
 
   ppo-memory:
     description: PPO that sees the last four observations
     when: {observations: [vector], is_game: [false]}
-    env: {n_envs: 16, frame_stack: 4}
+    env: {n_envs: 8, frame_stack: 4}
     algo: *ppo

@@ -1,5 +1,6 @@
 """Picks the recipes of `conf/recipes.yaml` that suit an env and a budget, and makes a job's spec of each."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -64,13 +65,18 @@ def spec_of(recipe: Recipe, asked: JobSpec, profile: EnvProfile, affordable_step
         algo["learning_starts"] = min(algo["learning_starts"], int(_LONGEST_WARM_UP * affordable_steps))
     else:  # and so does the size of a rollout, if the budget allows
         rollout = min(algo["n_steps"] * own_envs, affordable_steps / _FEWEST_ROLLOUTS)
-        algo["n_steps"] = max(8, int(rollout / n_envs))
-        algo["batch_size"] = min(algo["batch_size"], algo["n_steps"] * n_envs)
+        n_steps = algo["n_steps"] = _power_of_two(max(8, rollout / n_envs))
+        minibatches = min(n_steps, _power_of_two(max(1, n_steps * n_envs / algo["batch_size"])))
+        algo["batch_size"] = n_steps * n_envs // minibatches  # so that none is cut short
     if profile.has_masks:
         algo["use_masks"] = True
     if (asked.env.frame_stack if "env.frame_stack" in given else env.get("frame_stack", 1)) > 1:
         env["frame_stack_padding"] = "reset"
     return _with_values(asked, values).replace(label=recipe.name)
+
+
+def _power_of_two(near: float) -> int:
+    return 2 ** round(math.log2(near))
 
 
 def _with_values(asked: JobSpec, values: Values) -> JobSpec:

@@ -17,6 +17,8 @@ from pipeline.envs.masks import action_masks, legal_action
 from pipeline.envs.multi_agent.adapter import REWARD, MultiAgentAdapter
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Part, is_image
 from pipeline.envs.wrappers.episode_statistics import find_statistics
+from pipeline.envs.wrappers.isolated_rng import IsolatedRNG
+from pipeline.envs.wrappers.wrapper_state import layers
 from pipeline.errors import InputError, NotFinite, PipelineError, RunError, describe
 from pipeline.seeds import env_seed
 from pipeline.storage import store
@@ -55,6 +57,7 @@ class RandomRollout:
         reseeds: bool = False,
     ) -> None:
         self._env, self._statistics = env, find_statistics(env)
+        self._isolations = [layer for layer in layers(env) if isinstance(layer, IsolatedRNG)]
         self._parts = ObservationAdapter(env.observation_space).parts.values()
         copy: Any = decode_space(encode_space(env.action_space))  # since the env may draw from its own
         self._actions = JointSpace(list(copy.items())) if isinstance(env.action_space, JointSpace) else copy
@@ -71,7 +74,7 @@ class RandomRollout:
         self.reset_seconds: list[float] = []
         self._is_over, self._seed = False, seed if reseeds else None
         with self._explained():
-            self._record(_timed(self.reset_seconds, env.reset, seed=seed, options=deepcopy(options))[0], 0.0)
+            self._record(self._timed(self.reset_seconds, env.reset, seed=seed, options=deepcopy(options))[0], 0.0)
 
     @property
     def steps(self) -> int:
@@ -81,7 +84,7 @@ class RandomRollout:
         with self._explained():
             if self._is_over:
                 seed = None if self._seed is None else env_seed("train", self._seed, len(self.ends))
-                observation = _timed(self.reset_seconds, self._env.reset, seed=seed)[0]
+                observation = self._timed(self.reset_seconds, self._env.reset, seed=seed)[0]
                 for part in self._parts:
                     _inspect(part, observation, self)
             observation, reward, terminated, truncated, info = self._stepped(
@@ -109,6 +112,12 @@ class RandomRollout:
         while self.steps < most_steps and (time.monotonic() < deadline or self.steps < 2):
             self.step()
 
+    def _timed(self, seconds: list[float], method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Calls the env, and adds to `seconds` what such a call will take once training is under way."""
+        started, answer = time.perf_counter(), method(*arguments, **options)
+        seconds.append(time.perf_counter() - started - sum(each.watch_seconds for each in self._isolations))
+        return answer
+
     def _note_mask_fault(self, error: RunError) -> None:
         self.mask_fault = self.mask_fault or str(error)
 
@@ -118,12 +127,12 @@ class RandomRollout:
         if not isinstance(self._actions, JointSpace):
             with suppress(RunError):  # which is the mask's fault
                 self.has_masks |= not self.steps and action_masks(self._env) is not None
-            return _timed(self.step_seconds, self._env.step, action)
+            return self._timed(self.step_seconds, self._env.step, action)
         self.have_acted.update(action)
         has_masks = not self.mask_fault and any(game.masks_of(agent) is not None for agent in action)
         self.has_masks |= has_masks
         try:
-            return _timed(self.step_seconds, self._env.step, action)
+            return self._timed(self.step_seconds, self._env.step, action)
         except Exception as error:
             if isinstance(error, PipelineError) or not (game.is_adapted or has_masks):
                 raise
@@ -150,12 +159,6 @@ class RandomRollout:
         except Exception as error:
             kind = NotFinite if isinstance(error, NotFinite) else RunError
             raise kind(f"at step {len(self.trace)}, {describe(error)}") from error
-
-
-def _timed(seconds: list[float], method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    started, answer = time.perf_counter(), method(*arguments, **options)
-    seconds.append(time.perf_counter() - started)
-    return answer
 
 
 def _inspect(part: Part, observation: Any, rollout: RandomRollout) -> np.ndarray:

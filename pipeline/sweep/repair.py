@@ -29,8 +29,8 @@ def repair(folder: Path, warn: Warn) -> None:
     record, search = _restore(SweepRecord, folder, warn), _restore(SearchRecord, folder, warn)
     auto = _restore(AutoRecord, folder, warn)
     if not (search or auto) and (folder / "trials").is_dir():
-        lost = SearchRecord if any(folder.glob("trials/trial*")) else AutoRecord
-        warn(f"{_lost(lost.file(folder))}, so its jobs are ranked without a verdict on tuning.")
+        kind = SearchRecord if any(folder.glob("trials/trial*")) else AutoRecord
+        warn(f"{_lost(kind.file(folder))}, so its jobs are ranked without a verdict on tuning.")
     jobs = [Job(path) for path in sorted(folder.glob("jobs/[!.]*")) if not record or path.name in record.jobs]
     trials = [job for trial in search.trials for job in search.jobs(trial, folder)] if search else []
     trials += [trial.job(folder) for trial in auto.trials] if auto else []

@@ -1,5 +1,6 @@
 """Private copies of the global generators, for envs that draw from `random`, `np.random` or torch."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ class IsolatedRNG(gym.Wrapper):
     much as a dozen CartPole steps, so it stops for an env that draws nothing in its first `WATCHED_CALLS` calls.
     """
 
+    watch_seconds = 0.0  # what the latest call spent on a swap that later calls will be spared
+
     def __init__(self, build: Callable[[], gym.Env], seed: int, usage: RNGUsage) -> None:
         self._usage = usage
         self._reseed(seed)
@@ -50,11 +53,14 @@ class IsolatedRNG(gym.Wrapper):
 
     def _isolated(self, call: Callable[..., Any], *arguments: Any) -> Any:
         if not self._isolating:
+            self.watch_seconds = 0.0
             return call(*arguments)
         self._usage.calls += 1
+        started = time.perf_counter()
         with globals_preserved():
             self._state.restore()
-            result = call(*arguments)
+            called, result, returned = time.perf_counter(), call(*arguments), time.perf_counter()
             before, self._state = self._state, GlobalState.capture()
         self._usage.draws = self._usage.draws or not before.matches(self._state)
+        self.watch_seconds = 0.0 if self._usage.draws else time.perf_counter() - started - (returned - called)
         return result
