@@ -13,21 +13,31 @@ common:
     rescale_actions: true
 
 recipes:
+  sac-few-steps:
+    description: SAC with many updates for each env step
+    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [0, 6e4]}
+    env: {n_envs: 1}
+    algo:
+      <<: &sac
+        name: sac
+        learning_starts: 2000
+        batch_size: 128
+        learning_rate: 1e-3
+        train_freq: 1
+        gradient_steps: 2
+        tau: 0.01
+        n_steps: 3
+        ent_coef: auto_0.05
+        policy_kwargs: {net_arch: [64, 64]}
+      learning_starts: 500
+      batch_size: 256
+      gradient_steps: 4
+
   sac:
     description: SAC, which learns from a memory of past steps
-    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [6e4, .inf]}
+    when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: [6e4, .inf]}
     env: {n_envs: 4}
-    algo: &sac
-      name: sac
-      learning_starts: 2000
-      batch_size: 128
-      learning_rate: 1e-3
-      train_freq: 1
-      gradient_steps: 2
-      tau: 0.01
-      n_steps: 3
-      ent_coef: auto_0.05
-      policy_kwargs: {net_arch: [64, 64]}
+    algo: *sac
 
   dqn:
     description: DQN, which learns from a memory of past steps
