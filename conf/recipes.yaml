@@ -13,9 +13,14 @@ common:
     rescale_actions: true
 
 recipes:
+  # One agent
   sac-few-steps:
     description: SAC with many updates for each env step
-    when: {actions: [continuous], observations: &flat [vector, discrete], agents: &alone [1, 2], affordable_steps: [0, 6e4]}
+    when:
+      actions: [continuous]
+      observations: &flat [vector, discrete]
+      agents: &alone [1, 2]
+      affordable_steps: [0, 6e4]
     env: {n_envs: 1}
     algo:
       <<: &sac
@@ -34,13 +39,13 @@ recipes:
       gradient_steps: 4
 
   sac:
-    description: SAC, which learns from a memory of past steps
+    description: SAC, which learns from a replay buffer
     when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: [6e4, .inf]}
     env: {n_envs: 4}
     algo: *sac
 
   dqn:
-    description: DQN, which learns from a memory of past steps
+    description: DQN, which learns from a replay buffer
     when: {actions: [discrete], observations: *flat, agents: *alone}
     env: {n_envs: 8}
     algo: &dqn
@@ -60,9 +65,10 @@ recipes:
       ez_greedy: true
       policy_kwargs: {net_arch: [64, 64], layer_norm: true}
 
+  # One agent, or several that act together
   ppo:
     description: PPO, looking about 100 steps ahead
-    when: {observations: *flat, is_game: [false]}
+    when: &any_flat {observations: *flat, is_game: [false]}
     env: {n_envs: 8}
     algo: &ppo
       name: ppo
@@ -74,7 +80,7 @@ recipes:
 
   ppo-far:
     description: PPO, looking thousands of steps ahead
-    when: {observations: *flat, is_game: [false]}
+    when: *any_flat
     env: {n_envs: 8}
     algo: {<<: *ppo, n_steps: 1024, gamma: 0.9999, gae_lambda: 0.98}
 
@@ -83,3 +89,53 @@ recipes:
     when: {observations: [vector], is_game: [false]}
     env: {n_envs: 8, frame_stack: 4}
     algo: *ppo
+
+  ppo-near:
+    description: PPO, looking about 10 steps ahead
+    when: *any_flat
+    env: {n_envs: 8}
+    algo: {<<: *ppo, gamma: 0.9, gae_lambda: 0.8, learning_rate: 1e-3, ent_coef: 0.01}
+
+  # Images
+  ppo-cnn:
+    description: PPO with a convolutional network
+    when: &images {observations: [image], is_game: [false]}
+    env: {n_envs: 8}
+    algo: &cnn {name: ppo, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, ent_coef: 0.01}
+
+  ppo-cnn-memory:
+    description: PPO with a convolutional network that sees the last four images
+    when: *images
+    env: {n_envs: 8, frame_stack: 4}
+    algo: *cnn
+
+  # Games. Advantages are not normalised, which makes ent_coef a fixed temperature.
+  selfplay:
+    description: PPO against itself, with frequent updates
+    when: &games {is_game: [true]}
+    env: {n_envs: 64}
+    selfplay: {save_every: 25_000, past_share: 0.2}
+    algo: &selfplay
+      name: ppo
+      n_steps: 16
+      batch_size: 256
+      n_epochs: 2
+      learning_rate: 5e-4
+      normalize_advantage: false
+      ent_coef: 0.15
+      policy_kwargs: {net_arch: [128, 128], activation_fn: relu}
+
+  selfplay-wide:
+    description: PPO against itself, with a wider network and larger batches
+    when: *games
+    env: {n_envs: 64}
+    selfplay: {save_every: 100_000}
+    algo:
+      <<: *selfplay
+      n_steps: 64
+      batch_size: 512
+      n_epochs: 3
+      gamma: 0.9
+      gae_lambda: 0.7
+      learning_rate: 7e-4
+      policy_kwargs: {net_arch: [256, 128], activation_fn: relu}

@@ -48,21 +48,21 @@ def _uncompiled(jobs: Collection[JobSpec]) -> set[str]:
 
 def before_launch(jobs: Collection[JobSpec], session: Session) -> float:
     """Returns the seconds that it waited for the compiler."""
-    waited = 0.0
-    for name, algorithm in sorted({(spec.train.engine, spec.algo.name) for spec in jobs}):
-        if not ENGINES[name].is_compiled(algorithm):
-            started = time.monotonic()
-            _compile(name, algorithm, session)
-            waited += time.monotonic() - started
+    needed, started = sorted({(spec.train.engine, spec.algo.name) for spec in jobs}), time.monotonic()
+    for name, engine in ENGINES.items():
+        if missing := [algorithm for own, algorithm in needed if own == name and not engine.is_compiled(algorithm)]:
+            where = f"This happens once, into {store.cache_folder()}"
+            session.terminal.say(f"Compiling {', '.join(missing)} for the {name} engine. {where}")
+            for algorithm in missing:
+                _compile(name, algorithm, session)
+    waited = time.monotonic() - started
+    for name, algorithm in needed:
         preload(session.address, ENGINES[name].module(algorithm))
     return waited
 
 
 def _compile(engine: str, algorithm: str, session: Session) -> None:
     """Compiles in a child, since a server that is busy importing cannot be stopped."""
-    session.terminal.say(
-        f"Compiling {algorithm} for the {engine} engine. This happens once, into {store.cache_folder()}"
-    )
     with session.terminal.busy("Compiling"), Child(session.address, _import, os.devnull) as child:
         child.ask(ENGINES[engine].module(algorithm))
         try:

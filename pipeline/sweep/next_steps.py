@@ -1,6 +1,5 @@
 """The commands that the end of a sweep suggests. Each is suggested only if it will work on that sweep."""
 
-import math
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,7 +55,9 @@ def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
 
 def _after_auto(auto: AutoRecord, folder: Path) -> Iterator[_Step]:
     if auto.can_continue(folder):
-        more = f"auto.steps={auto.steps}" if auto.steps else f"auto.time={math.ceil((auto.seconds or 0) / 60)}m"
+        seconds = round(auto.seconds or 0)
+        time = f"{seconds}s" if seconds < 120 else f"{round(seconds / 60)}m"
+        more = f"auto.steps={auto.steps}" if auto.steps else f"auto.time={time}"
         yield "Train on from here, for as long again", ["resume", shown(folder), more]
     if (folder / BEST).exists():
         yield "Train the best agent again, as an ordinary job", [f"experiment={shown(folder / BEST)}"]

@@ -145,10 +145,13 @@ class JobRecorder:
         cache.play([pick], "test", cache.task.eval.test_episodes)
         cache.to_scores().write(self._job.folder)
         log.info("Picked checkpoint %d: test mean %.6g", pick.step, cache.mean(pick, "test"))
-        gap = self._gap(training_returns, last) if cache is self._cache and not cache.task.eval.opponents else None
+        is_comparable = cache is self._cache
+        wants_advice = not self._takes_turns  # advice is on settings, which algo=auto chooses for itself
+        has_gap = wants_advice and is_comparable and not cache.task.eval.opponents
+        gap = self._gap(training_returns, last) if has_gap else None
         self.close()
-        curve = {at: cache.results(each, "validation") for at, each in self._checkpoints.items()}
-        if diagnosis := diagnose(self._job, curve if cache is self._cache else {}, cache.results(pick, "test"), gap):
+        curve = {at: cache.results(each, "validation") for at, each in self._checkpoints.items() if is_comparable}
+        if diagnosis := diagnose(self._job, curve, cache.results(pick, "test"), gap) if wants_advice else None:
             log.info("Diagnosis: %s %s", diagnosis.finding, diagnosis.fix)
             gap = gap if diagnosis.kind == "still_rising" else None  # the gap is then only a symptom
         for warning in filter(None, [gap, self._evaluator.closing_fault]):
