@@ -115,12 +115,13 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
 def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(task.heading, "bold")
-    header, rows = tables.leaderboard(task)
-    terminal.table(header, rows[:_MOST_CONFIGS])
-    if len(rows) > _MOST_CONFIGS:
-        terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
-    for sentence in legend:
-        terminal.say(sentence, "dim")
+    if not AutoRecord.file(folder).exists():  # algo=auto has shown its own table
+        header, rows = tables.leaderboard(task)
+        terminal.table(header, rows[:_MOST_CONFIGS])
+        if len(rows) > _MOST_CONFIGS:
+            terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
+        for sentence in legend:
+            terminal.say(sentence, "dim")
     if task.tournament:
         terminal.say()
         terminal.table(*tables.tournament(task))
