@@ -40,6 +40,8 @@ class Contestant(NamedTuple):
 class _RandomMoves(Player):
     """Plays random legal moves, from a generator for each game."""
 
+    chosen: dict[int, Any]
+
     def __init__(self, space: Any, agent: AgentId) -> None:
         self._space, self._agent = space, agent
 

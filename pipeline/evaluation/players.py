@@ -1,7 +1,8 @@
 """Players choose an episode's actions: by a policy, at random, or with a player for each of several agents."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
@@ -20,7 +21,8 @@ from pipeline.spec import AgentId
 class Player:
     """A player plays a block of episodes at once. Episode `number` has the slot `number % BLOCK`."""
 
-    chosen: dict[int, Any]  # by slot: the actions of a player that chooses as it observes, and so needs no `act`
+    # By slot: the actions of a player that chooses as it observes, and so needs no `act` of its own.
+    chosen: Mapping[int, Any] = MappingProxyType({})
 
     def reset(self, number: int | None = None) -> None:
         """Forgets one episode so far, or all."""

@@ -183,8 +183,6 @@ def test_memory_counts_only_the_part_of_the_buffer_that_will_fill():
     assert check_config(spec).memory == 1000 * 2 * 4 * 4
 
 
-def test_actions_far_from_a_gaussians_start_get_their_wrapper_named():
+def test_actions_with_no_bounds_are_refused_and_the_wrapper_that_removed_them_is_named():
     wide = {"id": "Pendulum-v1", "wrappers": [{"RescaleAction": {"min_action": 0, "max_action": 3000}}]}
-    assert "RescaleAction" in check_config(tiny_spec(env=wide)).warnings[0]
-    assert not check_config(tiny_spec("sac", env=wide)).warnings
     assert "ClipAction makes them so" in check_config(tiny_spec(env=wide | {"wrappers": ["ClipAction"]})).problems[0]

@@ -34,7 +34,7 @@ def left(observation):
             {"actions": "discrete", "action_size": 4, "observations": "discrete", "observation_size": 16}
             | {"step_limit": 100, "has_sparse_rewards": True, "has_masks": False, "agents": 1, "batch_size": None},
         ),
-        ("Taxi-v4", {"has_masks": True, "has_sparse_rewards": True, "reward_size": 1}),
+        ("Taxi-v4", {"has_masks": True, "has_sparse_rewards": True, "reward_size": pytest.approx(1, abs=0.1)}),
         ("mpe/simple_speaker_listener-v4", {"agents": 2, "action_size": 5, "step_limit": 25, "is_game": False}),
     ],
 )

@@ -29,7 +29,7 @@ def options(group):
 
 
 def test_every_algorithm_has_a_file():
-    assert options("algo") == sorted(ALGORITHMS)
+    assert options("algo") == sorted([*ALGORITHMS, "auto"])
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

@@ -75,7 +75,7 @@ def test_a_replay_buffer_gives_only_real_transitions(mode, name, engine):
     model.learn(100)
     if engine == "fused":
         model.replay.sample()
-        before, _, after, rewards, discounts = model.minibatch
+        before, _, after, rewards, discounts = model.minibatch[:5]
     else:
         before, _, after, dones, rewards = (np.asarray(each).squeeze() for each in model.replay_buffer.sample(400)[:5])
         discounts = 1 - dones

@@ -160,7 +160,7 @@ def test_a_job_with_no_copy_of_its_config_leaves_until_its_command_is_run_again(
 
 def test_a_file_from_a_newer_release_is_refused_and_left_as_it_is(sweep, runner):
     file = jobs_of(sweep)[0].folder / "result.json"
-    file.write_text(text := file.read_text().replace('"version": 2', '"version": 99'))
+    file.write_text(text := file.read_text().replace('"version": ', '"version": 99'))
     assert "Upgrade" in runner("resume", sweep, expect=1).err and file.read_text() == text
 
 
