@@ -65,6 +65,23 @@ recipes:
       ez_greedy: true
       policy_kwargs: {net_arch: [64, 64], layer_norm: true}
 
+  td3-explore:
+    description: TD3 with strong, lasting noise, for rewards that are hard to find
+    when: {actions: [continuous], observations: *flat, agents: *alone}
+    env: {n_envs: 4}
+    algo:
+      name: td3
+      learning_starts: 2000
+      batch_size: 128
+      learning_rate: 1e-3
+      train_freq: 1
+      gradient_steps: 1
+      tau: 0.01
+      n_steps: 5
+      action_noise: ornstein-uhlenbeck
+      noise_std: 1.0
+      policy_kwargs: {net_arch: [64, 64]}
+
   # One agent, or several that act together
   ppo:
     description: PPO, looking about 100 steps ahead

@@ -1,7 +1,8 @@
 """Divides the budget among the trials' turns, their validation episodes and the final selection.
 
-No trial is ever dropped. After a first turn for each, a trial's share falls with the square of its rank. It falls
-further while the trial has stopped improving, which leaves more for those that start slowly.
+No trial is ever dropped. After a first turn for each, a trial's share falls with the square of its rank, and further
+while it has stopped improving. Once the leader has stopped too, the share falls only with the rank itself, which leaves
+more for the trials that start slowly.
 """
 
 import math
@@ -19,13 +20,15 @@ from pipeline.spec import AutoSpec, EnvProfile, EvalSpec, JobSpec
 
 _FIRST_TURNS = 0.27  # the share of the budget for all the first turns together
 _ROUNDS = 12  # a later turn is this fraction of the budget, unless that is too short
-_SHORTEST_TURN, _SHORTEST_FIRST_TURN = 12.0, 4.0  # seconds; launching a round takes about one
+_SHORTEST_TURN, _SHORTEST_FIRST_TURN = 12.0, 4.0  # seconds
 _FEWEST_FIRST_STEPS = 3000
 _VALIDATION, _EVALUATION = 0.12, 0.2  # the shares for validation within a turn, and for all evaluation
 _MOST_CHECKPOINTS = 3  # in a turn
 _STALLED = 4  # a trial that has stopped improving has its share divided by this
 _CLOSING_SECONDS = 4.0  # for the last launches, the report and the registry
 _SECONDS_TO_ACT = 2e-5
+_LAUNCH_SECONDS = 1.0  # for each round
+_PICKLING_STEPS, _TIMING_STEPS = 110, 101  # as a turn starts, its job tests whether the env pickles, and times a step
 _USUAL_EPISODES = 1300  # about as many as a whole run plays with the default `eval.*`
 _FEWEST_EPISODES = {"episodes": 2, "max_episodes": 2, "test_episodes": 5}
 
@@ -115,29 +118,32 @@ class Ledger:
         checkpoints = sum(len(each.curve) + _MOST_CHECKPOINTS for each in finalists)
         share = final_episodes(self._settings, checkpoints, len(finalists)) / self._settings.episodes
         seconds, steps = self._validation(finalists[0]).times(share)
-        return Cost(_CLOSING_SECONDS + seconds / self._slots, steps)
+        return Cost(_CLOSING_SECONDS + seconds / self._slots, steps + _TIMING_STEPS * len(finalists))
 
     def next_round(self) -> dict[Job, Turn]:
         """Returns the turns of the next round, or none if the budget is used up."""
         running = [each for each in self._everyone if each.can_go_on]
         if fresh := [each for each in running if not each.curve]:
             seconds, steps = self._budget.times(_FIRST_TURNS)
+            seconds = min(seconds, max(1, self._left.seconds / 2))  # the check may have taken much of a short budget
             waves = math.ceil(len(self._everyone) / self._slots)
             return self._turns(fresh, Cost(seconds / waves, steps / len(self._everyone)))
         if not running:
             return {}
         slots = min(len(running), self._slots if self._record.seconds else 1)  # steps that run at once all count
         left = self._left._replace(steps=self._left.steps / slots)
-        validation = self._validation(ranked(running)[0])
-        if left.over(Cost(2 + 2 * validation.seconds, 2 * validation.steps + max(map(_stride, running)))) < 1:
+        seconds, steps = self._validation(leader := ranked(running)[0])
+        overhead = Cost(seconds, steps + starting_steps(leader))
+        if left.over(Cost(2 * (_LAUNCH_SECONDS + seconds), 2 * overhead.steps + max(map(_stride, running)))) < 1:
             return {}
-        usual, least = self._budget.times(1 / _ROUNDS), validation.times(1 / _VALIDATION)
+        usual, least = self._budget.times(1 / _ROUNDS), overhead.times(1 / _VALIDATION)
         turn = Cost(max(usual.seconds, least.seconds, _SHORTEST_TURN), max(usual.steps / slots, least.steps))
         count = max(1, round(left.over(turn)))
         return self._turns(self._in_order(running, count)[:slots], left.times(1 / count))
 
     def _in_order(self, running: Sequence[Standing], rounds_left: int) -> list[Standing]:
         """Sorts the trials by their claim to the next turn. The last turn goes to the best."""
+        power = 2 if max(running, key=lambda each: each.prospect).gain > 0 else 1
 
         def claim(own: Standing) -> tuple[float, float]:
             rank = 1 + sum(other.prospect > own.prospect for other in running)
@@ -145,7 +151,7 @@ class Ledger:
             is_sole_leader = rank == 1 and sum(other.prospect == own.prospect for other in running) == 1
             if is_sole_leader and self._record.seconds and self._slots > 1:
                 return 0, 0
-            return spent * rank**2 * (1 if own.gain > 0 else _STALLED), rank
+            return spent * rank**power * (1 if own.gain > 0 else _STALLED), rank
 
         return sorted(running, key=claim if rounds_left > 1 else lambda each: (-each.level, -each.step))
 
@@ -160,14 +166,20 @@ class Ledger:
             validation = self._validation(own)
             most = 1 if own.trial.spec.env.instances == "one" else _MOST_CHECKPOINTS  # it validates after its turn
             checkpoints = min(most, max(1, int(_VALIDATION * length.over(validation))))
-            seconds = max(length.seconds - validation.seconds, length.seconds / 2)
-            steps = max(length.steps - checkpoints * validation.steps - _stride(own), length.steps / 4)
+            seconds = max(length.seconds - validation.seconds - _LAUNCH_SECONDS, length.seconds / 2)
+            other_steps = checkpoints * validation.steps + starting_steps(own) + _stride(own)
+            steps = max(length.steps - other_steps, length.steps / 4)
             turns[own.job] = Turn(
                 seconds=seconds if self._record.seconds else None,
                 until_step=own.step + math.ceil(steps) if self._record.steps else None,
                 checkpoints=checkpoints,
             )
         return turns
+
+
+def starting_steps(own: Standing) -> int:
+    """Returns the most env steps that the trial's next turn takes before it trains."""
+    return _PICKLING_STEPS * bool(own.curve) + _TIMING_STEPS * (own.trial.spec.env.n_envs > 1)
 
 
 def _stride(own: Standing) -> int:

@@ -18,7 +18,7 @@ def decided(selection: Selection, everyone: Sequence[Standing], folder: Path) ->
     for task in selection.tasks:  # there is one, unless nothing could be scored
         spec = Job(folder / "jobs" / task.best.job).spec
         own = next(each for each in everyone if (each.trial.recipe, each.trial.spec.seed) == (spec.label, spec.seed))
-        train = spec.train.replace(total_timesteps=task.best.step, checkpoint_every=task.best.step)
+        train = own.spec_until(task.best.step).train.replace(checkpoint_every=task.best.step)
         write_best(spec.replace(train=train), f"the recipe {spec.label}, which train the best agent", folder, True)
         tried = counted(len({each.trial.recipe for each in everyone}), "recipe")
         choice = f"algo=auto tried {tried}, and chose {spec.label}: {own.trial.description}."

@@ -35,7 +35,7 @@ class AutoRecord(Document):
     trials: tuple[Trial, ...]
     finalists: int  # how many trials take part in the final selection
     seconds_used: float = 0.0
-    other_steps: int = 0  # those outside the trials: the check's, and an estimate for each final selection
+    other_steps: int = 0  # besides training and validation: the check's, and estimates for turns' starts and selection
     is_over: bool = False  # whether the budget is used up, and the finalists are the sweep's jobs
 
     def can_continue(self, folder: Path) -> bool:

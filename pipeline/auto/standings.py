@@ -8,6 +8,7 @@ from pipeline import stats
 from pipeline.auto.record import AutoRecord, Trial
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job
+from pipeline.spec import JobSpec
 
 
 class Checkpoint(NamedTuple):
@@ -30,6 +31,12 @@ class Standing(NamedTuple):
     @property
     def step(self) -> int:
         return self.curve[-1].step if self.curve else 0
+
+    def spec_until(self, step: int) -> JobSpec:
+        """Returns the config of an ordinary job that ends with the weights which this trial had at that step."""
+        train = self.trial.spec.train
+        restarts = sorted(each for each in {*train.restart_envs_at, *self.job.restarts} if each < step)
+        return self.trial.spec.replace(train=train.replace(total_timesteps=step, restart_envs_at=tuple(restarts)))
 
     @property
     def steps_used(self) -> int:

@@ -175,6 +175,14 @@ class Job:
     def give_turn(self, turn: Turn) -> None:
         store.write_text(self.folder / ".turn", turn.model_dump_json())
 
+    @property
+    def restarts(self) -> list[int]:
+        """The steps at which a trial of `algo=auto` continued with new envs, since its own could not be restored."""
+        return sorted(int(file.name) for file in self.folder.glob(".restarts/[0-9]*"))
+
+    def note_restart(self, step: int) -> None:
+        store.write_text(self.folder / ".restarts" / str(step), "")
+
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / str(step)
 

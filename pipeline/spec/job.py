@@ -130,6 +130,7 @@ class TrainSpec(Spec):
     stop_at: Real | None = None
     patience: Count | None = None
     keep_state: bool = True
+    restart_envs_at: tuple[Count, ...] = ()
 
     @property
     def checkpoint_spacing(self) -> int:

@@ -4,7 +4,8 @@ import logging
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from threading import Event
 
@@ -23,8 +24,8 @@ from pipeline.spec import JobSpec
 from pipeline.storage import store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
-from pipeline.training.loop import Schedule, Trainer, train
-from pipeline.training.resume_state import LoopState
+from pipeline.training.loop import RestartEnvs, Schedule, Trainer, train
+from pipeline.training.resume_state import NEW_EPISODES, LoopState
 from pipeline.training.trainers import trainer_class
 from pipeline.training.turns import TurnSchedule
 from pipeline.usercode import UserCode
@@ -67,11 +68,20 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
         recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
         unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
         return recorder.conclude(0, exact=False).replace(**unknown)
+    while True:
+        with suppress(RestartEnvs):
+            return _continue(job, code, cores, recorder, stop)
+
+
+def _continue(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
     with _training_envs(job.spec, code, cores) as envs:
         trainer = trainer_class(job.spec)(build_learner(job.spec, envs, code))
         loop = _restore_or_start(job, trainer, recorder.on_warning)
         model = trainer.learner.model
         log.info("Training on %s:\n%s", model.device, model.policy)
+        if job.turn and NEW_EPISODES in loop.inexact_reasons:  # its finalist's config will list the step
+            job.note_restart(model.num_timesteps)
+            loop = replace(loop, inexact_reasons=[each for each in loop.inexact_reasons if each != NEW_EPISODES])
         for reason in dict.fromkeys(loop.inexact_reasons):
             recorder.on_warning(f"it was not resumed exactly: {reason}.")
         schedule = partial(TurnSchedule, turn, recorder.started) if (turn := job.turn) else Schedule

@@ -5,6 +5,7 @@ Each further call would move the end of the learning rate's schedule, reset the 
 """
 
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -45,8 +46,8 @@ class Trainer(ABC):
     def train(self, steps: int, schedule: "Schedule") -> None:
         """Trains for that many more steps, and calls the schedule's `between_updates`, `after_steps` and `finish`."""
 
-    def save(self, file: Path, loop: LoopState) -> None:
-        resume_state.save(file, self.learner, loop)
+    def save(self, file: Path, loop: LoopState, with_envs: bool) -> None:
+        resume_state.save(file, self.learner, loop, with_envs)
 
     def restore(self, file: Path) -> LoopState:
         start = resume_state.restore(file, self.learner, self.steps_envs)
@@ -56,6 +57,10 @@ class Trainer(ABC):
 
 class _Paused(Exception):
     """The job has saved its state, and the checkpoint that it was to pause at."""
+
+
+class RestartEnvs(Exception):
+    """The job has reached a step of `train.restart_envs_at` and has saved its state, to continue with new envs."""
 
 
 class StoppedEarly(Exception):
@@ -71,6 +76,8 @@ def train(trainer: Trainer, schedule: "Schedule") -> float | None:
         return None
     except StoppedEarly:
         pass
+    except RestartEnvs:
+        raise
     except Exception as error:
         if is_out_of_memory(error):  # testing the weights would take more
             raise
@@ -115,7 +122,8 @@ class Schedule:
         self._next_heartbeat, self._next_save = self._started, self._started + _SAVE_SECONDS
         self._identical_envs = IdenticalEnvsDetector(self._model)
         self._dumped = DumpedValues.of(self._model, max(1, settings.total_timesteps // _DUMPS_PER_CURVE))
-        self._can_save = True
+        self._can_save, self._restored_step = True, step if file.exists() else None
+        self._next_restart = min((each for each in settings.restart_envs_at if each > step), default=math.inf)
 
     @property
     def train_seconds(self) -> float:
@@ -134,14 +142,16 @@ class Schedule:
 
     def between_updates(self) -> None:
         """Saves the state and stores a checkpoint if they are due, and raises if training is not to go on."""
-        is_due = self._is_checkpoint_due()
-        if is_due or self._stop.is_set() or time.monotonic() >= self._next_save:
-            self._save()  # first, so that no checkpoint is ever ahead of the state
+        is_due, restarts = self._is_checkpoint_due(), self._model.num_timesteps >= self._next_restart
+        if is_due or restarts or self._stop.is_set() or time.monotonic() >= self._next_save:
+            self._save(with_envs=not restarts)  # first, so that no checkpoint is ever ahead of the state
             if is_due:
                 if self._checkpoint():
                     raise StoppedEarly
                 if self._is_pause_due():
                     raise _Paused
+            if restarts and self._can_save:
+                raise RestartEnvs
 
     def _is_point_due(self) -> bool:
         """The point at the very end is never due, since it waits for the last update."""
@@ -178,14 +188,14 @@ class Schedule:
             self._recorder.on_metrics(step, values)
         return held
 
-    def _save(self) -> None:
+    def _save(self, with_envs: bool = True) -> None:
         if not _is_finite(self._learner):
             raise _diverged(self._learner)
         paused_at = time.monotonic()
         loop = replace(self._loop, seconds=self.train_seconds, next_checkpoint=int(self._next_checkpoint))
         try:
-            if self._can_save:
-                self._trainer.save(self._state_file, loop)
+            if self._can_save and self._model.num_timesteps != self._restored_step:
+                self._trainer.save(self._state_file, loop, with_envs)
         except Exception as error:
             if isinstance(error, OSError | RunError) or is_out_of_memory(error):
                 raise

@@ -28,6 +28,7 @@ from pipeline.provenance import environment
 from pipeline.seeds import GlobalState, derive
 from pipeline.storage import formats, pickling, store
 
+NEW_EPISODES = "the env's state cannot be restored, so it continued from new episodes"
 _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
 # The lists through which SB3 and sb3-contrib copy BatchNorm's statistics to a target, and the networks they may be of.
 _BATCH_NORM_LISTS = {
@@ -55,13 +56,14 @@ class StartingPoint:
     restore_rng: Callable[[], None] = lambda: None
 
 
-def save(file: Path, learner: Learner, loop: LoopState) -> None:
+def save(file: Path, learner: Learner, loop: LoopState, with_envs: bool = True) -> None:
+    """A state that is saved without its envs continues from new episodes."""
     if secrets.are_ambiguous():
         loop = replace(loop, inexact_reasons=(*loop.inexact_reasons, "a secret is too short to tell from other state"))
     objects = {
         "model": learner.model,
         "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],
-        "envs": learner.envs.dump(),
+        "envs": learner.envs.dump() if with_envs else None,
         "wrappers": learner.envs.apply(learnable_state),  # for envs that cannot be restored whole
         "generators": tuple(GlobalState.capture()),
         "gpu": torch.cuda.get_rng_state(learner.model.device) if learner.model.device.type == "cuda" else None,
@@ -100,8 +102,9 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint
     ours = {"rl-pipeline": None}  # every release of this package continues an earlier one's job as that would have
     if versions | ours != environment()["versions"] | ours:
         reasons.append("library versions have changed")
-    if with_envs and not fresh.envs.load(state["envs"]):
-        reasons.append("the env's state cannot be restored, so it continued from new episodes")
+    with_envs = with_envs and model.num_timesteps < fresh.spec.train.total_timesteps
+    if with_envs and not (state["envs"] and fresh.envs.load(state["envs"])):
+        reasons += [NEW_EPISODES] if state["envs"] else []
         start_new_episodes(replace(fresh, model=model))
         for index, own in enumerate(state.get("wrappers", ())):
             fresh.envs.restore_wrappers(own, index)

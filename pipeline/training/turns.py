@@ -28,7 +28,7 @@ class TurnSchedule(Schedule):
         return self._points > before
 
     def _is_checkpoint_due(self) -> bool:
-        if self._model.num_timesteps == 0:
+        if self._model.num_timesteps == self._first_step:
             return False
         before, self._checkpoints = self._checkpoints, int((share := self._share_done()) * self._turn.checkpoints)
         self._is_over = share >= 1

@@ -115,10 +115,10 @@ def test_a_stop_keeps_the_best_agent_so_far_and_resume_ends_as_an_undisturbed_ru
 
 @pytest.mark.parametrize("renames", [14, *(pytest.param(n, marks=pytest.mark.long) for n in range(0, 70, 3))])
 def test_a_run_that_is_killed_resumes_to_an_agent_that_best_yaml_trains_again(runner, warm_server, renames):
-    run_until_killed(warm_server, [*VALVE, "auto.steps=1500", "name=killed"], renames)
+    run_until_killed(warm_server, [*VALVE, "auto.steps=5000", "name=killed"], renames)
     wait_until(lambda: not any(map(store.is_claimed, Path("outputs").glob("*/*/*-seed*"))))
     if not (folder := runner.folder("killed")).exists():
-        runner(*VALVE, "auto.steps=1500", "name=killed")
+        runner(*VALVE, "auto.steps=5000", "name=killed")
     runner("resume", folder)
     runner(f"experiment={folder / 'best.yaml'}", "name=again")
     assert weights(runner.folder("again")) == weights(folder)
@@ -127,10 +127,21 @@ def test_a_run_that_is_killed_resumes_to_an_agent_that_best_yaml_trains_again(ru
 def test_all_the_env_steps_of_a_command_stay_within_auto_steps(runner, workdir, monkeypatch):
     use_recipes(monkeypatch, quick=1e-2)
     counter = f"+hydra.job.env_set.STEP_COUNTER={workdir / 'steps'}"
-    runner("algo=auto", f"env.id={AUTO}:Counted", "auto.steps=6000", counter, "name=counted")
-    assert 5400 < Path("steps").stat().st_size <= 6000
+    runner("algo=auto", f"env.id={AUTO}:Counted", "auto.steps=10000", counter, "name=counted")
+    assert 9000 < Path("steps").stat().st_size <= 10_000
     (job,) = jobs_of(runner.folder("counted"))
-    assert job.result.timesteps > 3600
+    assert job.result.timesteps > 6000
+
+
+def test_an_env_that_cannot_be_restored_between_turns_still_reruns_to_the_same_weights(runner, monkeypatch):
+    use_recipes(monkeypatch, quick=1e-3)
+    printed = runner("algo=auto", f"env.id={AUTO}:Unpicklable", *FEW_EPISODES, "auto.steps=9000", "name=auto")
+    (job,) = jobs_of(folder := runner.folder("auto"))
+    assert len(job.spec.train.restart_envs_at) > 1 and job.result.exact and "Warning" not in printed.out + printed.err
+    runner(f"experiment={folder / 'best.yaml'}", "name=again")
+    assert weights(runner.folder("again")) == weights(folder)
+    runner("rerun", job.folder, "name=rerun")
+    assert jobs_of(runner.folder("rerun"))[0].result.weights_sha256 == job.result.weights_sha256
 
 
 def test_a_recipe_that_fails_is_noted_and_costs_only_itself(runner, monkeypatch):

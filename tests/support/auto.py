@@ -1,6 +1,7 @@
 """Envs for `algo=auto`, and a way to run it in seconds."""
 
 import os
+import socket
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,6 +42,15 @@ class Valve(gym.Env):
 class Counted(Valve):
     def __init__(self):
         super().__init__(Path(os.environ["STEP_COUNTER"]))
+
+
+class Unpicklable(Valve):
+    def __init__(self):
+        super().__init__()
+        self.connection = socket.socket()
+
+    def close(self):
+        self.connection.close()
 
 
 def use_recipes(monkeypatch, **learning_rates):

@@ -37,7 +37,9 @@ def test_a_constant_policy_is_named_and_the_advice_mends_it_in_one_try(runner):
     assert "its largest observation is about 1e+06" in text and "algo=auto" in text
     assert text.count(found.finding) == 1 and "eval.deterministic" not in text
     page = (folder / "report.html").read_text()
-    assert found.fix in html.unescape(page) and all(title in page for title in ("KL divergence", "Explained variance", "Entropy"))
+    assert found.fix in html.unescape(page) and all(
+        title in page for title in ("KL divergence", "Explained variance", "Entropy")
+    )
     assert any(found.fix in run.data.tags.get("diagnosis", "") for run in mlflow_runs(folder.parent))
 
     printed = runner(*words, *advised(found.fix), "name=mended")

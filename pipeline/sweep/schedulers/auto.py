@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline.auto import outcome
-from pipeline.auto.budget import Ledger
+from pipeline.auto.budget import Ledger, starting_steps
 from pipeline.auto.record import AutoRecord
 from pipeline.auto.standings import Standing, ranked, standings
 from pipeline.config.files.scenarios import refreshed
@@ -90,7 +90,8 @@ class AutoScheduler(GridScheduler):
             if job not in self._slurm.waiting:
                 job.give_turn(turn)
                 job.reopen()
-        started = time.monotonic()
+        steps = sum(starting_steps(own) for own in self._standings() if own.job in turns)
+        self._auto, started = self._auto.replace(other_steps=self._auto.other_steps + steps), time.monotonic()
         yield (trained := self._round(due=turns))
         self.pass_on_warnings(trained)
         taken = [own for own in self._standings() if own.job in turns]
@@ -155,7 +156,7 @@ class AutoScheduler(GridScheduler):
             own.job.final_state_file.unlink(missing_ok=True)
 
     def _finalist(self, own: Standing) -> Job:
-        spec = own.trial.spec.replace(train=own.trial.spec.train.replace(total_timesteps=own.step))
+        spec = own.spec_until(own.step)
         if not (job := Job(self.folder / "jobs" / spec.name)).config_file.exists():
             layout.copy_progress(own.job, job, spec)
             shutil.copyfile(Scores.file(own.job.folder), Scores.file(job.folder))
