@@ -13,74 +13,86 @@ common:
     rescale_actions: true
 
 recipes:
-  # One agent
+  # One agent, with few env steps to spend
   sac-few-steps:
     description: SAC with many updates for each env step
     when:
       actions: [continuous]
       observations: &flat [vector, discrete]
       agents: &alone [1, 2]
-      affordable_steps: [0, 6e4]
+      affordable_steps: &few [0, 6e4]
     env: {n_envs: 1}
     algo:
-      <<: &sac
-        name: sac
+      <<: &off_policy
         learning_starts: 2000
         batch_size: 128
         learning_rate: 1e-3
         train_freq: 1
         gradient_steps: 2
         tau: 0.01
-        n_steps: 3
-        ent_coef: auto_0.05
         policy_kwargs: {net_arch: [64, 64]}
+      name: sac
+      ent_coef: auto_0.05
+      n_steps: 3
       learning_starts: 500
-      batch_size: 256
       gradient_steps: 4
 
+  dqn-few-steps:
+    description: DQN with many updates for each env step
+    when: {actions: [discrete], observations: *flat, agents: *alone, affordable_steps: *few}
+    env: {n_envs: 1}
+    algo:
+      <<: &dqn
+        name: dqn
+        learning_starts: 2000
+        buffer_size: 200_000
+        batch_size: 128
+        learning_rate: 1e-3
+        train_freq: 1
+        gradient_steps: 2
+        target_update_interval: 1000
+        n_steps: 3
+        exploration_initial_eps: 0.05
+        exploration_final_eps: 0.05
+        double_q: true
+        dueling: true
+        ez_greedy: true
+        policy_kwargs: {net_arch: [64, 64], layer_norm: true}
+      learning_starts: 500
+      target_update_interval: 125
+
+  # One agent
   sac:
     description: SAC, which learns from a replay buffer
-    when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: [6e4, .inf]}
+    when: {actions: [continuous], observations: *flat, agents: *alone, affordable_steps: &many [6e4, .inf]}
     env: {n_envs: 4}
-    algo: *sac
+    algo: {<<: *off_policy, name: sac, ent_coef: auto_0.05}
+
+  tqc:
+    description: TQC, a cautious SAC that learns from five steps at a time
+    when: &continuous {actions: [continuous], observations: *flat, agents: *alone}
+    env: {n_envs: 4}
+    algo: {<<: *off_policy, name: tqc, ent_coef: auto_0.05, n_steps: 5}
 
   dqn:
-    description: DQN, which learns from a replay buffer
+    description: DQN, which learns from a replay buffer and explores by repeating actions
+    when: {actions: [discrete], observations: *flat, agents: *alone, affordable_steps: *many}
+    env: {n_envs: 8}
+    algo: *dqn
+
+  dqn-near:
+    description: DQN, looking about 20 steps ahead
     when: {actions: [discrete], observations: *flat, agents: *alone}
     env: {n_envs: 8}
-    algo: &dqn
-      name: dqn
-      learning_starts: 2000
-      buffer_size: 200_000
-      batch_size: 128
-      learning_rate: 1e-3
-      train_freq: 1
-      gradient_steps: 2
-      target_update_interval: 1000
-      n_steps: 3
-      exploration_initial_eps: 0.05
-      exploration_final_eps: 0.05
-      double_q: true
-      dueling: true
-      ez_greedy: true
-      policy_kwargs: {net_arch: [64, 64], layer_norm: true}
-
-  td3-explore:
-    description: TD3 with strong, lasting noise, for rewards that are hard to find
-    when: {actions: [continuous], observations: *flat, agents: *alone}
-    env: {n_envs: 4}
     algo:
-      name: td3
-      learning_starts: 2000
-      batch_size: 128
-      learning_rate: 1e-3
-      train_freq: 1
-      gradient_steps: 1
-      tau: 0.01
-      n_steps: 5
-      action_noise: ornstein-uhlenbeck
-      noise_std: 1.0
-      policy_kwargs: {net_arch: [64, 64]}
+      <<: *dqn
+      gamma: 0.95
+      n_steps: 1
+      batch_size: 64
+      target_update_interval: 500
+      exploration_initial_eps: 0.1
+      exploration_final_eps: 0.1
+      ez_greedy: false
 
   # One agent, or several that act together
   ppo:
@@ -95,6 +107,18 @@ recipes:
       learning_rate: 6e-4
       ent_coef: 0.005
 
+  td3-explore:
+    description: TD3 with strong, lasting noise, for rewards that are hard to find
+    when: *continuous
+    env: {n_envs: 4}
+    algo:
+      <<: *off_policy
+      name: td3
+      gradient_steps: 1
+      n_steps: 5
+      action_noise: ornstein-uhlenbeck
+      noise_std: 1.0
+
   ppo-far:
     description: PPO, looking thousands of steps ahead
     when: *any_flat
@@ -106,6 +130,12 @@ recipes:
     when: {observations: [vector], is_game: [false]}
     env: {n_envs: 8, frame_stack: 4}
     algo: *ppo
+
+  ppo-frequent:
+    description: PPO with small, frequent updates
+    when: {observations: [discrete], is_game: [false]}
+    env: {n_envs: 16}
+    algo: {<<: *ppo, n_steps: 16, batch_size: 64, n_epochs: 4, learning_rate: 3e-4, gae_lambda: 0.98}
 
   ppo-near:
     description: PPO, looking about 10 steps ahead

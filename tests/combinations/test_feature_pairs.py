@@ -56,6 +56,11 @@ FEATURES = {
         "shaped": Value({"env.wrappers": [f"{WORLDS}:shaped"]}, env="gymnasium parallel turns"),
         "normalize": Value({"env.normalize": True}, observations="box dict"),
         "frame_stack": Value({"env.frame_stack": 2}, observations="box image"),
+        "unit_free": Value(
+            {"env.normalize.unit_free": True, "env.rescale_actions": True, "train.restart_envs_at": [16]},
+            observations="box dict discrete",
+        ),
+        "reset_padding": Value({"env.frame_stack": 2, "env.frame_stack_padding": "reset"}, observations="box image"),
         "time_limit": Value({"env.max_episode_steps": TIME_LIMIT}, env="gymnasium parallel turns game"),
     },
     "observations": {name: Value({"env.kwargs.observations": name}) for name in worlds.OBSERVATIONS},
@@ -221,6 +226,27 @@ def test_the_winners_printed_and_stored_score_is_that_of_a_plain_loop(case, runn
     assert task.best.test_mean == close_to(expected)
     printed = re.findall(r"-?\d+\.?\d*(?:e-\d+)?", out.partition("Best agent:")[2].partition("\n")[0])
     assert any(float(each) == pytest.approx(expected, rel=5e-3, abs=1e-5) for each in printed), out
+
+
+def auto_commands():
+    """`algo=auto` chooses the algorithm, the engine and the preprocessing, so only the other features vary."""
+    chosen = {"algo", "engine", "network", "wrappers"}
+    cases = covering_cases({name: values for name, values in FEATURES.items() if name not in chosen})
+    quick = next(case for case in cases if case["actions"] == "masked" and case["env"] in ONE_AGENT.split())
+    return [pytest.param(case, id=name_of(case), marks=() if case is quick else pytest.mark.long) for case in cases]
+
+
+@pytest.mark.parametrize("case", auto_commands())
+def test_the_score_of_algo_auto_is_that_of_a_plain_loop_and_of_its_best_yaml(case, runner):
+    own = [word for word in words(case) if word.startswith(("env.id", "env.kwargs", "eval", "policies", "selfplay"))]
+    printed = runner("algo=auto", "auto.steps=24000", *own, "name=auto")
+    assert "left out" not in printed.out + printed.err and "failed" not in printed.out
+    task = only_task(folder := runner.folder("auto"))
+    opponents = [folder / source for source in task.opponents]
+    assert task.best.test_mean == close_to(PlainLoop(case | {"wrappers": "bare"}).score(folder, opponents))
+    runner(f"experiment={folder / 'best.yaml'}", "name=again")
+    first, again = (pipeline.load_agent(runner.folder(name)).manifest.weights_sha256 for name in ("auto", "again"))
+    assert first == again
 
 
 def test_the_cases_hold_every_possible_pair_and_no_impossible_one():

@@ -1,6 +1,6 @@
 """Makes a sample with the code in CHECKOUT: `python tests/samples/make.py CHECKOUT tests/samples/NAME.tar.xz`.
 
-If NAME is `format-N`, the sample is one small sweep, which `test_samples.py` finds by that name.
+If NAME is `format-N` or `auto-N`, the sample is one small sweep, which `test_samples.py` finds by that name.
 
 Otherwise NAME is a released commit, and CHECKOUT is a clean checkout of it. The archive has `outputs/`, as that release
 left it, and `golden.json`: what that release gave, after it had resumed a copy of each sweep. From 091b1f8 on, it also
@@ -212,6 +212,12 @@ def format_version():
     Path("outputs/actions.json").write_text(json.dumps(actions))
 
 
+def auto_version():
+    """A finished run of `algo=auto`, to which time can be added."""
+    small = ("algo.policy_kwargs.net_arch=[4]", "eval.episodes=2", "eval.max_episodes=2", "eval.test_episodes=2")
+    run_here("algo=auto", "env.id=sample_envs.py:Steer", *small, "auto.steps=4000", "name=auto")
+
+
 def run_here(*words, expect=0):
     from pipeline.cli import main
 
@@ -285,6 +291,8 @@ def main(checkout, archive):
     shutil.copy(Path(__file__).with_name("sample_envs.py"), ".")
     if (name := archive.name.removesuffix(".tar.xz")).startswith("format-"):
         format_version()
+    elif name.startswith("auto-"):
+        auto_version()
     else:
         assert subprocess.check_output(["git", "-C", checkout, "rev-parse", "HEAD"], text=True).startswith(name)
         assert not subprocess.check_output(["git", "-C", checkout, "status", "--porcelain", "pipeline", "conf"])

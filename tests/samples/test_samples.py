@@ -5,6 +5,7 @@ normalised Pendulum with stacked frames and a wrapper of the user's own. Its MLf
 That of version 2 also has scenarios and a baseline.
 
 Each `search-*.tar.xz` has a finished search, on an env of the user's own with two agents and two policies.
+Each `auto-*.tar.xz` has a finished run of `algo=auto`.
 """
 
 import json
@@ -48,3 +49,14 @@ def test_a_stored_search_with_several_agents_loads_and_resumes(runner, workdir, 
     assert agent.act({0: 1, 1: 1}) == actions and agent.make_env().possible_agents == [0, 1]
     assert "3 trials of outputs/search had ended already" in runner("resume", folder).out
     assert only_task(folder).verdict == before and len(mlflow_runs(folder.parent)) == 1 + 3 + 4
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("auto-*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_run_of_algo_auto_keeps_its_winner_and_takes_a_larger_budget(runner, workdir, archive):
+    with tarfile.open(archive) as files:
+        files.extractall(filter="data")
+    before = only_task(folder := workdir / "outputs/auto")
+    runner("resume", folder)
+    assert only_task(folder).best == before.best
+    runner("resume", folder, "auto.steps=2000")
+    assert max(each.step for each in only_task(folder).candidates) > max(each.step for each in before.candidates) + 500
