@@ -102,8 +102,9 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint
     ours = {"rl-pipeline": None}  # every release of this package continues an earlier one's job as that would have
     if versions | ours != environment()["versions"] | ours:
         reasons.append("library versions have changed")
-    with_envs = with_envs and model.num_timesteps < fresh.spec.train.total_timesteps
-    if with_envs and not (state["envs"] and fresh.envs.load(state["envs"])):
+    if with_envs and model.num_timesteps >= fresh.spec.train.total_timesteps:
+        fresh.envs.reset()  # beneath the normalisation, since no step is left that may change the agent
+    elif with_envs and not (state["envs"] and fresh.envs.load(state["envs"])):
         reasons += [NEW_EPISODES] if state["envs"] else []
         start_new_episodes(replace(fresh, model=model))
         for index, own in enumerate(state.get("wrappers", ())):

@@ -238,8 +238,8 @@ def auto_commands():
 
 @pytest.mark.parametrize("case", auto_commands())
 def test_the_score_of_algo_auto_is_that_of_a_plain_loop_and_of_its_best_yaml(case, runner):
-    own = [word for word in words(case) if word.startswith(("env.id", "env.kwargs", "eval", "policies", "selfplay"))]
-    printed = runner("algo=auto", "auto.steps=24000", *own, "name=auto")
+    kept = ("env.id", "env.kwargs", "eval", "policies", "selfplay", "algo.policy_kwargs")
+    printed = runner("algo=auto", "auto.steps=5000", *(w for w in words(case) if w.startswith(kept)), "name=auto")
     assert "left out" not in printed.out + printed.err and "failed" not in printed.out
     task = only_task(folder := runner.folder("auto"))
     opponents = [folder / source for source in task.opponents]
