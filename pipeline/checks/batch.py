@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -19,7 +19,7 @@ from pipeline.envs.batched.row import BatchRow
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import Spaces, layout
 from pipeline.envs.vec_env.seeded import TOO_MANY_ENVS, SeededVecEnv
-from pipeline.errors import InputError, Problem, describe
+from pipeline.errors import InputError, PipelineError, Problem, describe
 from pipeline.learners.build import algorithm_class
 from pipeline.seeds import MAX_BATCH, MAX_ENVS
 from pipeline.spec import JobSpec
@@ -71,7 +71,7 @@ def batch_problems(spec: JobSpec, code: UserCode, single: Spaces) -> list[Proble
             problems = [*_unlike_spaces(single, envs.own_spaces), *_lacking_attributes(spec, envs)]
             problems += _reset_step_problems(spec, code, envs)
             if not problems:
-                _play(envs, is_masked=spec.algo.reads_masks)
+                _play(envs, needs_masks=spec.algo.reads_masks)
     except InputError as error:
         problems = list(error.problems)
     except Exception as error:
@@ -112,12 +112,15 @@ def _reset_step_problems(spec: JobSpec, code: UserCode, envs: SeededVecEnv) -> I
         yield Problem("train.cuda_graphs", f"{why}, so rollouts differ in size. Use the mode SameStep, or remove it.")
 
 
-def _play(envs: SeededVecEnv, is_masked: bool) -> None:
-    """Plays random actions briefly, so that with luck an episode ends and its env is reset."""
+def _play(envs: SeededVecEnv, needs_masks: bool) -> None:
+    """Plays random legal actions briefly, so that with luck an episode ends and its env is reset."""
     space, deadline = envs.action_space, time.monotonic() + _SECONDS
     generator, sizes = np.random.default_rng(0), choices(space)
     space.seed(0)
     envs.reset()
+    is_masked = needs_masks
+    with suppress(PipelineError):
+        is_masked = is_masked or bool(sizes and len(envs.env_method("action_masks")))
     actions = np.array([space.sample() for _ in range(envs.num_envs)])
     for _ in range(_MOST_STEPS):
         actions = np.concatenate([actions[1:], [space.sample()]])
