@@ -139,7 +139,7 @@ recipes:
 
   ppo-near:
     description: PPO, looking about 10 steps ahead
-    when: *any_flat
+    when: {<<: *any_flat, has_sparse_rewards: [false]}
     env: {n_envs: 8}
     algo: {<<: *ppo, gamma: 0.9, gae_lambda: 0.8, learning_rate: 1e-3, ent_coef: 0.01}
 

@@ -10,7 +10,8 @@ from pipeline.records import Job, Selection, TaskSelection
 from pipeline.selection.wording.tables import Rows
 from pipeline.selection.wording.verdict import counted, number, without_comparison
 
-_WORTHWHILE = 0.02  # of the winner's lead over random play; a smaller gain is not worth more time
+# Shares of the winner's lead over random play: the least gain that is worth more time, and one that must be ruled out.
+_WORTHWHILE, _LARGE = 0.02, 0.1
 
 
 def decided(selection: Selection, everyone: Sequence[Standing], folder: Path) -> Selection:
@@ -28,7 +29,9 @@ def decided(selection: Selection, everyone: Sequence[Standing], folder: Path) ->
 
 def _outlook(own: Standing, task: TaskSelection) -> str:
     """Compares the best two checkpoints of each half of the winner's training, on their common episodes."""
-    if task.against_random and task.against_random.outcome != "better":
+    if (random := task.against_random) and random.outcome != "better":
+        if task.eval.sign * random.difference > 0:
+            return "Its lead over random play could be chance. It needs more training, or more eval.test_episodes."
         return "Nothing has been learned yet. More training may help, but check the env's reward first."
     early = [each for each in own.curve if 2 * each.step <= own.step]
     if not early:
@@ -36,14 +39,16 @@ def _outlook(own: Standing, task: TaskSelection) -> str:
     halves = [sorted(half, key=lambda each: each.mean)[-2:] for half in (early, own.curve[len(early) :])]
     before, after = ([stats.mean(one) for one in zip(*(each.scores for each in half), strict=True)] for half in halves)
     gain, sign = stats.mean(after) - stats.mean(before), task.eval.sign
-    lead = abs(task.against_random.difference) if task.against_random else 0
+    lead = abs(random.difference) if random else 0
     scores = f"from {number(sign * stats.mean(before))} to {number(sign * stats.mean(after))}"
     change = f"in the second half of its training, its validation score went {scores}"
     if task.games and gain <= _WORTHWHILE * lead:
         return "Its score against these opponents has levelled off, but it may still be learning to beat stronger ones."
-    if gain <= _WORTHWHILE * lead:
-        return f"More training is unlikely to help much: {change}."
     interval = stats.t_interval([later - earlier for earlier, later in zip(before, after, strict=True)])
+    if gain <= _WORTHWHILE * lead:
+        if interval and interval[1] <= _LARGE * lead:
+            return f"More training is unlikely to help much: {change}."
+        return f"More training may not help: {change}, but the episodes vary too much to be sure."
     if interval and interval[0] > 0:
         return f"More training is likely to help: {change}."
     return f"More training may help: {change}, but that could be chance."
@@ -54,7 +59,8 @@ def trials_table(everyone: Sequence[Standing]) -> Rows:
     rows, best_first = [], ranked(everyone)
     for own in (*best_first, *(each for each in everyone if each not in best_first)):
         spec = own.trial.spec
-        score = "failed" if own.error else number(spec.eval.sign * own.best.mean) if own.curve else ""
+        best = number(spec.eval.sign * own.best.mean) if own.curve else ""
+        score = ", then ".join(filter(None, [best, own.error and "failed"]))
         spent = [f"{own.step:,}", f"{own.trial.seconds:.0f}"]
         rows.append([own.trial.recipe, str(spec.seed), score, *spent, own.trial.description])
     return ["recipe", "seed", "best validation score", "steps", "seconds", "what it is"], rows

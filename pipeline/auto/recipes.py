@@ -88,6 +88,11 @@ def _with_values(asked: JobSpec, values: Values) -> JobSpec:
         for key, value in own.items()
         if f"{section}.{key}" not in (asked.given or ())
     ]
+    # Within these maps, only the entries that the user has set replace the recipe's.
+    if own_kwargs := asked.algo.policy_kwargs:
+        settings.append(KeyOverride("algo.policy_kwargs", values["algo"].get("policy_kwargs", {}) | own_kwargs))
+    if normalize := asked.env.normalize:
+        settings.append(KeyOverride("env.normalize", values["env"]["normalize"] | normalize.plain(exclude_unset=True)))
     _, spec = laid_over(spec, settings, problems)
     raise_if_any(problems)
     return spec.replace(given=asked.given)

@@ -8,7 +8,7 @@ from pipeline import stats
 from pipeline.auto.record import AutoRecord, Trial
 from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Job
-from pipeline.spec import JobSpec
+from pipeline.spec import EvalSpec, JobSpec
 
 
 class Checkpoint(NamedTuple):
@@ -76,19 +76,21 @@ def _level(curve: Sequence[Checkpoint]) -> float:
 
 
 def standings(record: AutoRecord, folder: Path) -> list[Standing]:
-    return [Standing(trial, job := trial.job(folder), _curve(job, trial.spec.eval.sign)) for trial in record.trials]
+    return [Standing(trial, job := trial.job(folder), _curve(job, trial.spec.task.eval)) for trial in record.trials]
 
 
-def _curve(job: Job, sign: int) -> list[Checkpoint]:
+def _curve(job: Job, settings: EvalSpec) -> list[Checkpoint]:
+    """A trial that a callback has ended played more episodes, which are left out so that all scores compare."""
+    sign, count = settings.sign, settings.episodes
     played = scores.outcomes["validation"] if (scores := Scores.find_intact(job.folder)) else {}
     return sorted(
-        Checkpoint(int(step), [sign * each.score for each in results], sum(each.steps for each in results))
+        Checkpoint(int(step), [sign * each.score for each in results[:count]], sum(each.steps for each in results))
         for step, results in played.items()
         if results
     )
 
 
 def ranked(everyone: Sequence[Standing]) -> list[Standing]:
-    """Returns the trials that have a score and have not failed, by their best checkpoint."""
-    scored = (each for each in everyone if each.curve and not each.error)
+    """Returns the trials that have a score, by their best checkpoint. One that has since failed keeps its place."""
+    scored = (each for each in everyone if each.curve)
     return sorted(scored, key=lambda each: (each.best.mean, each.level), reverse=True)

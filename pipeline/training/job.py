@@ -20,7 +20,6 @@ from pipeline.evaluation.score_cache import Scores
 from pipeline.learners.build import build_learner, policy_spaces, prepare_process
 from pipeline.learners.warm_start import warm_start
 from pipeline.records import Job, JobResult
-from pipeline.spec import JobSpec
 from pipeline.storage import store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
@@ -65,7 +64,8 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
     has_scores, total = Scores.file(job.folder).exists() and not job.turn, job.spec.train.total_timesteps
     is_trained = job.checkpoints and (has_scores or int(job.checkpoints[-1].name) >= total)
     if is_trained and not job.state_file.exists():
-        recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
+        if not job.turn:  # the finalist of a trial that failed has only checkpoints
+            recorder.on_warning("its result was lost, and has been worked out again from its checkpoints.")
         unknown: dict[str, object] = {"train_seconds": None, "exact": None, "versions": {}, "git_commit": None}
         return recorder.conclude(0, exact=False).replace(**unknown)
     while True:
@@ -74,7 +74,7 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
 
 
 def _continue(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
-    with _training_envs(job.spec, code, cores) as envs:
+    with _training_envs(job, code, cores) as envs:
         trainer = trainer_class(job.spec)(build_learner(job.spec, envs, code))
         loop = _restore_or_start(job, trainer, recorder.on_warning)
         model = trainer.learner.model
@@ -94,9 +94,12 @@ def _continue(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop:
 
 
 @contextmanager
-def _training_envs(spec: JobSpec, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
+def _training_envs(job: Job, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
     """Yields the job's envs, and holds a place on a GPU if their spaces call for one."""
+    spec = job.spec
     env = spec.env if trainer_class(spec).steps_envs else spec.env.replace(n_envs=1, vec="dummy")
+    if (job.turn or spec.train.restart_envs_at) and env.needs_own_process and not env.is_native:
+        env = env.replace(vec="subproc")  # so that a restart also clears what the env keeps in its module
     with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
         networks = policy_spaces(spec, envs)
         gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []

@@ -102,11 +102,13 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint
     ours = {"rl-pipeline": None}  # every release of this package continues an earlier one's job as that would have
     if versions | ours != environment()["versions"] | ours:
         reasons.append("library versions have changed")
-    if with_envs and model.num_timesteps >= fresh.spec.train.total_timesteps:
-        fresh.envs.reset()  # beneath the normalisation, since no step is left that may change the agent
-    elif with_envs and not (state["envs"] and fresh.envs.load(state["envs"])):
-        reasons += [NEW_EPISODES] if state["envs"] else []
-        start_new_episodes(replace(fresh, model=model))
+    is_done = model.num_timesteps >= fresh.spec.train.total_timesteps
+    if with_envs and (is_done or not (state["envs"] and fresh.envs.load(state["envs"]))):
+        if is_done:
+            fresh.envs.reset()  # beneath the normalisation, since nothing may change the agent any more
+        else:
+            reasons += [NEW_EPISODES] if state["envs"] else []
+            start_new_episodes(replace(fresh, model=model))
         for index, own in enumerate(state.get("wrappers", ())):
             fresh.envs.restore_wrappers(own, index)
     noise, exploration = copy.deepcopy(model.action_noise), dict(vars(_distribution(model)))

@@ -133,15 +133,46 @@ def test_all_the_env_steps_of_a_command_stay_within_auto_steps(runner, workdir, 
     assert job.result.timesteps > 6000
 
 
-def test_an_env_that_cannot_be_restored_between_turns_still_reruns_to_the_same_weights(runner, monkeypatch):
+@pytest.mark.parametrize(
+    "env",
+    [
+        [f"env.id={AUTO}:Unpicklable", "env.wrappers=[NormalizeObservation]"],
+        [f"env.id={AUTO}:ModuleState", "env.n_envs=1"],
+    ],
+    ids=["unpicklable", "module_state"],
+)
+def test_an_env_that_cannot_be_restored_between_turns_still_reruns_to_the_same_agent(runner, monkeypatch, env):
     use_recipes(monkeypatch, quick=1e-3)
-    printed = runner("algo=auto", f"env.id={AUTO}:Unpicklable", *FEW_EPISODES, "auto.steps=9000", "name=auto")
+    printed = runner("algo=auto", *env, *FEW_EPISODES, "auto.steps=7000", "name=auto")
     (job,) = jobs_of(folder := runner.folder("auto"))
-    assert len(job.spec.train.restart_envs_at) > 1 and job.result.exact and "Warning" not in printed.out + printed.err
+    assert len(job.spec.train.restart_envs_at) > 1 and job.result.exact and "exactly" not in printed.out + printed.err
     runner(f"experiment={folder / 'best.yaml'}", "name=again")
     assert weights(runner.folder("again")) == weights(folder)
     runner("rerun", job.folder, "name=rerun")
-    assert jobs_of(runner.folder("rerun"))[0].result.weights_sha256 == job.result.weights_sha256
+    own, trial, rerun = (
+        {file.name: file.read_bytes() for file in each.checkpoints[-1].rglob("*.safetensors")}
+        for each in (job, Job(folder / "trials/quick-seed0"), *jobs_of(runner.folder("rerun")))
+    )
+    assert own == trial == rerun
+
+
+@pytest.mark.parametrize("ending", ["raise", "stop"])
+def test_a_trial_that_ends_early_still_supplies_its_best_agent(runner, monkeypatch, ending):
+    use_recipes(monkeypatch, idle=1e-9, quick=1e-2)
+    callback = f"train.callbacks=[{{{AUTO}\\:EndAt:{{step:4000,ending:{ending}}}}}]"
+    out = runner(*VALVE, "eval.max_episodes=6", callback, "auto.steps=24000", "name=auto").out
+    task = only_task(runner.folder("auto"))
+    assert task.best.label == "quick" and task.best.test_mean > task.random_mean / 3
+    assert (", then failed" in out) == (ending == "raise") and "was lost" not in out
+
+
+@pytest.mark.parametrize(("word", "is_unit_free"), [("clip_obs=5", True), ("unit_free=false", False)])
+def test_one_entry_of_a_map_leaves_the_recipes_other_entries(runner, monkeypatch, word, is_unit_free):
+    use_recipes(monkeypatch, quick=1e-2)
+    runner(*VALVE, f"env.normalize.{word}", "algo.policy_kwargs.layer_norm=true", "auto.steps=4000", "name=auto")
+    (job,) = jobs_of(runner.folder("auto"))
+    assert job.spec.env.normalize.unit_free == is_unit_free
+    assert job.spec.algo.policy_kwargs == {"net_arch": [8], "layer_norm": True}
 
 
 def test_a_recipe_that_fails_is_noted_and_costs_only_itself(runner, monkeypatch):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.auto import recipes
 
@@ -51,6 +52,27 @@ class Unpicklable(Valve):
 
     def close(self):
         self.connection.close()
+
+
+class ModuleState(Valve):
+    """All its instances in a process draw from one generator."""
+
+    generator = np.random.default_rng(0)
+
+    def _observe(self):
+        self.excess = self.generator.uniform(-3, 3)
+        return np.array([1.5e5 + self.excess])
+
+
+class EndAt(BaseCallback):
+    def __init__(self, step, ending):
+        super().__init__()
+        self.step, self.ending = step, ending
+
+    def _on_step(self):
+        if self.num_timesteps >= self.step and self.ending == "raise":
+            raise RuntimeError("the licence has expired")
+        return self.num_timesteps < self.step
 
 
 def use_recipes(monkeypatch, **learning_rates):

@@ -6,6 +6,7 @@ steps that the trial has taken. So it is an ordinary job, and a rerun of its con
 
 import shutil
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -127,7 +128,8 @@ class AutoScheduler(GridScheduler):
 
     def on_stop(self) -> None:
         if not self._auto.is_over:
-            self._save()
+            if not self._is_remote:  # on a cluster, the round's time may have been spent in the queue
+                self._save()
             self._keep_best()
             if self._best:
                 score = f"It scores {number(self._best[0])} on the validation episodes, and has not been tested."
@@ -159,6 +161,8 @@ class AutoScheduler(GridScheduler):
         spec = own.spec_until(own.step)
         if not (job := Job(self.folder / "jobs" / spec.name)).config_file.exists():
             layout.copy_progress(own.job, job, spec)
+            for unvalidated in (each for each in job.checkpoints if int(each.name) > own.step):
+                shutil.rmtree(unvalidated)
             shutil.copyfile(Scores.file(own.job.folder), Scores.file(job.folder))
             job.give_turn(Turn())
             layout.write_job(job, spec, own.job.folder)
@@ -176,10 +180,9 @@ class AutoScheduler(GridScheduler):
 
 
 def _labels(jobs: Sequence[Job]) -> dict[str, str]:
-    """Labels each job by its recipe, and also by its steps if another job has the same recipe."""
-    recipes = [job.spec.label for job in jobs]
-    return {
-        job.spec.config_key: f"{recipe} ({job.spec.train.total_timesteps:,} steps)"
-        for job, recipe in zip(jobs, recipes, strict=True)
-        if recipes.count(recipe) > 1
-    }
+    """Numbers the second and later configs of one recipe, which differ in the steps that they have trained."""
+    labels, seen = {}, Counter[str | None]()
+    for key, recipe in {job.spec.config_key: job.spec.label for job in jobs}.items():
+        seen[recipe] += 1
+        labels[key] = f"{recipe} ({seen[recipe]})" if seen[recipe] > 1 else str(recipe)
+    return labels
