@@ -19,7 +19,7 @@ _METRICS = {  # by the last part of the key: a title, and what the metric means
     "critic_loss": ("Critic loss", "The error of the Q-values. It may grow as the agent improves, but not for ever."),
     "loss": ("Q loss", "The error of the Q-values. It may grow as the agent improves, but not for ever."),
     "policy_gradient_loss": ("Policy loss", "What each update of the policy lowers. It stays near 0, and is noisy."),
-    "actor_loss": ("Actor loss", "About minus the value that the critic expects, so it falls as the agent improves."),
+    "actor_loss": ("Actor loss", "About minus the value that the critic expects. It should level off, at any height."),
     "ent_coef": ("Entropy weight", "How much random actions are rewarded. It usually falls as the agent learns."),
     "exploration_rate": ("Exploration rate", "The share of actions that are chosen at random."),
 }

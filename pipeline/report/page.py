@@ -44,6 +44,7 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         overall=verdict.overall(selection),
         sections=[_section(task, home, colours) | {"legend": own} for task, own in tables.with_legends(selection)],
         searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
+        is_one_sweep=len(selections) == 1,
         recipes={f.name: trials_table(standings(auto, f)) for f in selections if (auto := AutoRecord.find(f))},
         across_tasks=tables.across_tasks(selection),
         tables=tables,

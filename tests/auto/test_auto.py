@@ -47,7 +47,8 @@ def test_it_hands_over_the_recipe_that_learns_which_acts_in_the_envs_units(done)
     np.testing.assert_allclose(actions, [3000, 5000], atol=300)
     idle, quick = standings(AutoRecord.read(done), done)
     assert quick.step > 3 * idle.step > 0
-    assert "What algo=auto tried" in (done / "report.html").read_text()
+    page = (done / "report.html").read_text()
+    assert "What algo=auto tried" in page and "Leaderboard" not in page
     assert {run.info.status for run in mlflow_runs(done.parent)} == {"FINISHED"}
     assert [path.name for path in done.glob("best/*")] == [task.name]
 
