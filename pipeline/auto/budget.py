@@ -69,11 +69,11 @@ def sized_evaluation(spec: JobSpec, profile: EnvProfile, budget: Cost, slots: in
     """Returns the job's `eval.*`, with fewer episodes if the budget calls for that, and the number of finalists."""
     on_all_cores = budget._replace(seconds=budget.seconds * slots)
     share = _EVALUATION * on_all_cores.over(episode_cost(profile, spec.eval)) / _USUAL_EPISODES
-    if share >= 0.5:
+    if share >= 1:
         return spec.eval, 2
     free = {key: least for key, least in _FEWEST_EPISODES.items() if f"eval.{key}" not in (spec.given or ())}
     fewer = {key: max(least, round(share * getattr(spec.eval, key))) for key, least in free.items()}
-    return spec.eval.replace(**fewer), 2 if share >= 0.2 else 1
+    return spec.eval.replace(**fewer), 1
 
 
 def most_trials(budget: Cost, profile: EnvProfile, slots: int) -> int:
@@ -83,14 +83,20 @@ def most_trials(budget: Cost, profile: EnvProfile, slots: int) -> int:
     return max(1, int(min(slots * max(1, waves), _FIRST_TURNS * budget.steps / steps)))
 
 
-def final_episodes(settings: EvalSpec, checkpoints: int, finalists: int) -> int:
-    """Returns about how many episodes the final selection plays. `settings` are those of the task."""
+def finalist_episodes(settings: EvalSpec, checkpoints: int) -> int:
+    """Returns about how many episodes a finalist plays to pick and test a checkpoint. `settings` are the task's."""
     halving = 0
-    for before, after in pairwise(rounds(settings)):
-        halving += (checkpoints := max(2, checkpoints // RATE)) * (after - before)
-    players = finalists + 1 + len(settings.baselines)  # with random play
-    tournament = 4 * settings.test_episodes if settings.opponents else 0
-    return halving + players * settings.test_episodes + min(REPLAYS, settings.test_episodes) + tournament
+    for index, (before, after) in enumerate(pairwise(rounds(settings))):
+        if index == 0 or checkpoints >= 2 * RATE:  # as in `pick_each`
+            halving += (checkpoints := max(2, checkpoints // RATE)) * (after - before)
+    return halving + settings.test_episodes
+
+
+def selection_episodes(settings: EvalSpec, finalists: int) -> int:
+    """Returns about how many episodes the selection adds, in which the best checkpoints play every round."""
+    halving = (1 + finalists) * (settings.max_episodes - settings.episodes)
+    players = 1 + len(settings.baselines) + 4 * bool(settings.opponents)  # random play, and a game's tournament
+    return halving + players * settings.test_episodes + min(REPLAYS, settings.test_episodes)
 
 
 def with_more(record: AutoRecord, more: AutoSpec, folder: Path) -> AutoRecord:
@@ -115,10 +121,15 @@ class Ledger:
 
     def final_cost(self) -> Cost:
         finalists = ranked(self._everyone)[: self._record.finalists] or self._everyone[:1]
-        checkpoints = sum(len(each.curve) + _MOST_CHECKPOINTS for each in finalists)
-        share = final_episodes(self._settings, checkpoints, len(finalists)) / self._settings.episodes
-        seconds, steps = self._validation(finalists[0]).times(share)
-        return Cost(_CLOSING_SECONDS + seconds / self._slots, steps + _TIMING_STEPS * len(finalists))
+        episodes = [self._validation(each).times(1 / self._settings.episodes) for each in finalists]
+        jobs = [
+            episode.times(finalist_episodes(self._settings, len(own.curve) + _MOST_CHECKPOINTS))
+            for own, episode in zip(finalists, episodes, strict=True)
+        ]
+        selection = max(episodes).times(selection_episodes(self._settings, len(finalists)))
+        for_jobs = max(max(jobs).seconds, sum(each.seconds for each in jobs) / self._slots)
+        steps = selection.steps + sum(each.steps + _TIMING_STEPS for each in jobs)
+        return Cost(_CLOSING_SECONDS + for_jobs + selection.seconds / self._slots, steps)
 
     def next_round(self) -> dict[Job, Turn]:
         """Returns the turns of the next round, or none if the budget is used up."""

@@ -99,7 +99,8 @@ def _checked_trials(
 def _refuse_too_small(record: AutoRecord, limits: Cost, at_once: int) -> None:
     """Refuses a budget of which the check and the fewest episodes that evaluation can play would take most."""
     settings = record.trials[0].spec.task.eval
-    episodes = budget.final_episodes(settings, 1, 1) + settings.episodes * len(record.trials)
+    episodes = budget.finalist_episodes(settings, 1) + budget.selection_episodes(settings, 1)
+    episodes += settings.episodes * len(record.trials)
     seconds, steps = budget.episode_cost(record.profile, settings).times(episodes)
     fix = "or play fewer or shorter episodes, with eval.episodes, eval.test_episodes or env.max_episode_steps"
     if (steps := round(steps + record.other_steps)) > 0.7 * limits.steps:
