@@ -34,12 +34,13 @@ def diagnose(job: Job, validation: Mapping[int, Results], test: Results, gap: st
     returns = _series(lines, "ep_rew_mean")
     if (kl := max(_series(lines, "approx_kl"), default=0)) > _LARGEST_KL:
         finding = f"the updates were far too large: the KL divergence reached {kl:.3g}, where under 0.1 is usual."
-        return _diagnosis("exploding_kl", finding + collapse, spec, _smaller_steps(spec))
+        return _diagnosis("collapse" if collapse else "exploding_kl", finding + collapse, spec, _smaller_steps(spec))
     for key in ("critic_loss", "loss") if spec.algo.traits.has_replay_buffer else ("value_loss",):
         if (loss := max(_series(lines, key), default=0)) > _LARGEST_LOSSES[key]:
             are_large = not spec.env.normalize and max(map(abs, returns), default=0) > _LARGE_RETURN
             fix = "Scale the rewards, with env.normalize.unit_free=true." if are_large else _smaller_steps(spec)
-            return _diagnosis("exploding_loss", f"the value loss reached {loss:.3g}.{collapse}", spec, fix)
+            finding = f"the value loss reached {loss:.3g}.{collapse}"
+            return _diagnosis("collapse" if collapse else "exploding_loss", finding, spec, fix)
     if collapse:
         return _diagnosis("collapse", f"training was unstable.{collapse}", spec, _smaller_steps(spec))
     if not is_long:
