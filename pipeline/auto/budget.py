@@ -29,6 +29,7 @@ _CLOSING_SECONDS = 4.0  # for the last launches, the report and the registry
 _SECONDS_TO_ACT = 2e-5
 _LAUNCH_SECONDS = 1.0  # for each round
 _PICKLING_STEPS, _TIMING_STEPS = 110, 101  # as a turn starts, its job tests whether the env pickles, and times a step
+_SPARE_STEPS = 0.02  # the share of `auto.steps` that is kept back, since the cost of evaluation is an estimate
 _USUAL_EPISODES = 1300  # about as many as a whole run plays with the default `eval.*`
 _FEWEST_EPISODES = {"episodes": 2, "max_episodes": 2, "test_episodes": 5}
 
@@ -117,7 +118,8 @@ class Ledger:
         self._settings = record.trials[0].spec.task.eval
         self._budget = Cost.limits(record.seconds, record.steps)
         self.used = Cost(record.seconds_used, record.other_steps + sum(each.steps_used for each in everyone))
-        self._left = self._budget.less(self.used).less(self.final_cost())
+        spare = Cost(0, _SPARE_STEPS * (record.steps or 0))
+        self._left = self._budget.less(self.used).less(self.final_cost()).less(spare)
 
     def final_cost(self) -> Cost:
         finalists = ranked(self._everyone)[: self._record.finalists] or self._everyone[:1]

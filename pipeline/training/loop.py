@@ -50,7 +50,7 @@ class Trainer(ABC):
         resume_state.save(file, self.learner, loop, with_envs)
 
     def restore(self, file: Path) -> LoopState:
-        start = resume_state.restore(file, self.learner, self.steps_envs)
+        start = resume_state.restore(file, self.learner, self.steps_envs, self.learner.spec.train.total_timesteps)
         self.learner, self.restore_rng = start.learner, start.restore_rng
         return start.loop
 

@@ -7,6 +7,7 @@ the model, the envs and the callbacks, since their state can be had no other way
 import copy
 import errno
 import json
+import math
 import operator
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -87,8 +88,11 @@ def _read(file: Path, fresh: Learner) -> tuple[dict[str, Any], dict[str, Any]]:
             return fields, _Unpickler(stream, fresh).load()
 
 
-def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint:
-    """`fresh` is a learner just built from the same spec. Its envs and wrappers take on the saved state."""
+def restore(file: Path, fresh: Learner, with_envs: bool = True, last_step: float = math.inf) -> StartingPoint:
+    """`fresh` is a learner just built from the same spec. Its envs and wrappers take on the saved state.
+
+    A state from `last_step` on needs only its wrappers, since the envs will take no more steps.
+    """
     fields, state = _read(file, fresh)
     model, versions = state["model"], fields.pop("versions")
     reasons = list(fields.pop("inexact_reasons"))
@@ -102,7 +106,7 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True) -> StartingPoint
     ours = {"rl-pipeline": None}  # every release of this package continues an earlier one's job as that would have
     if versions | ours != environment()["versions"] | ours:
         reasons.append("library versions have changed")
-    is_done = model.num_timesteps >= fresh.spec.train.total_timesteps
+    is_done = model.num_timesteps >= last_step
     if with_envs and (is_done or not (state["envs"] and fresh.envs.load(state["envs"]))):
         if is_done:
             fresh.envs.reset()  # beneath the normalisation, since nothing may change the agent any more
