@@ -240,7 +240,8 @@ def auto_commands():
 def test_the_score_of_algo_auto_is_that_of_a_plain_loop_and_of_its_best_yaml(case, runner):
     kept = ("env.id", "env.kwargs", "eval", "policies", "selfplay", "algo.policy_kwargs")
     printed = runner("algo=auto", "auto.steps=5000", *(w for w in words(case) if w.startswith(kept)), "name=auto")
-    assert "left out" not in printed.out + printed.err and "failed" not in printed.out
+    lacks_dqn = (case["actions"], case["observations"]) == ("masked", "image")  # its masks need the fused engine
+    assert (lacks_dqn or "left out" not in printed.out + printed.err) and "failed" not in printed.out
     task = only_task(folder := runner.folder("auto"))
     opponents = [folder / source for source in task.opponents]
     assert task.best.test_mean == close_to(PlainLoop(case | {"wrappers": "bare"}).score(folder, opponents))
