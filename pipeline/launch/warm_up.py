@@ -54,7 +54,8 @@ def before_launch(jobs: Collection[JobSpec], session: Session) -> float:
             where = f"This happens once, into {store.cache_folder()}"
             session.terminal.say(f"Compiling {', '.join(missing)} for the {name} engine. {where}")
             for algorithm in missing:
-                _compile(name, algorithm, session)
+                if not engine.is_compiled(algorithm):  # an earlier one may share its module
+                    _compile(name, algorithm, session)
     waited = time.monotonic() - started
     for name, algorithm in needed:
         preload(session.address, ENGINES[name].module(algorithm))
