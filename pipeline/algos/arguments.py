@@ -116,10 +116,23 @@ def check_argument(name: str, value: Any, default: Any) -> Any:
     """Returns the value in its one canonical form, so that two spellings of it make the same job."""
     if value is None and default is None:
         return None
+    return check_type(name, value, _adapter(name, str(default).startswith("auto"), isinstance(default, bool)))
+
+
+def check_field(name: str, value: Any, default: Any) -> Any:
+    """Checks an argument that a user's class declares, as far as its default shows. Only the check sees its type."""
+    is_whole = type(default) is int and isinstance(value, float)
+    return check_type(name, value, _adapter_of(Whole)) if is_whole else value
+
+
+def check_type(name: str, value: Any, adapter: TypeAdapter) -> Any:
     try:
-        return _adapter(name, str(default).startswith("auto"), isinstance(default, bool)).validate_python(value)
+        return adapter.validate_python(value)
     except ValidationError as error:
         raise InputError.of(f"algo.{name}", explain(error.errors()[0])) from None
+
+
+_adapter_of = cache(TypeAdapter)
 
 
 @cache

@@ -28,5 +28,5 @@ def check_multi_agent(algo: AlgoSpec, action_spaces: Iterable[spaces.Space]) -> 
         raise InputError.of("env", f"with several agents, an action cannot mix discrete and continuous parts. {fix}")
     if not algo.traits.is_multi_agent:
         fix = f"Use one of {names_with(lambda traits: traits.is_multi_agent)}"
-        fix += ", or a subclass that overrides neither learn nor collect_rollouts." if algo.is_users else "."
+        fix += ", or a subclass that overrides neither learn nor collect_rollouts." if algo.is_plain_subclass else "."
         raise InputError.of("algo", f"{algo.name} trains one agent, and the env has several. {fix}")

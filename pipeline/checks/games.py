@@ -33,7 +33,7 @@ def selfplay_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
 
 def critic_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
     algo, key = spec.algo, "algo.critic"
-    if algo.critic == "own" or algo.is_users:
+    if algo.critic == "own" or algo.is_plain_subclass:
         return
     if algo.critic != "central":
         yield Problem(key, f"must be own or central, not {algo.critic!r:.80}.")

@@ -20,6 +20,7 @@ from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.games import critic_problems, selfplay_problems
+from pipeline.checks.method import try_hooks
 from pipeline.checks.result import CheckResult
 from pipeline.checks.rollout import StepCount
 from pipeline.checks.subclass import argument_problems, with_subclass
@@ -109,6 +110,8 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         untried |= {f"algo.{key}" for key in {needs.buffer_key(spec)} - spec.algo.arguments.keys()}
         if not any(problem.key in untried for problem in problems):
             hints += _try_model(spec, envs, code)
+            if spec.algo.is_method and not problems:
+                try_hooks(spec, envs, code)
         memory += _BYTES_PER_ENV_PROCESS * (1 if spec.env.is_native else spec.env.n_envs) * spec.env.needs_own_process
         agents, shapes = policy_agents if is_multi_agent else {}, envs.own_spaces if spec.env.is_native else None
         return CheckResult(spec, problems, hints, memory, policy_agents=agents, why_engine=why, spaces=shapes)
@@ -220,7 +223,9 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
         small["n_steps"] = 1  # that engine's buffer has n-step returns for any observations, and SB3's does not
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return []
-    train = spec.train.replace(device="cpu", engine="sb3", cuda_graphs=False)
+    train = spec.train.replace(
+        device="cpu", engine=spec.train.engine if spec.algo.is_method else "sb3", cuda_graphs=False
+    )
     trial = spec.replace(algo=spec.algo.replace(**small), train=train)
     try:
         with warnings.catch_warnings():

@@ -55,7 +55,7 @@ def settle_masks(spec: JobSpec, envs: SeededVecEnv) -> tuple[JobSpec, list[str]]
         return spec, []
     takes_them_unasked = joint and (spec.selfplay.is_on or envs.apply(lambda env: env.unwrapped.is_adapted)[0])  # type: ignore[attr-defined]
     # Masks would change the identity of a user's class on the envs where earlier releases trained it without them.
-    keeps_identity = algo.is_users and not (joint or isinstance(envs.action_space, MixedSpace))
+    keeps_identity = algo.is_plain_subclass and not (joint or isinstance(envs.action_space, MixedSpace))
     keeps_identity |= algo.traits.has_replay_buffer  # and likewise DQN's
     if can_use and not keeps_identity and (takes_them_unasked or is_composite(envs.own_spaces[1])):
         return spec.replace(algo=algo.replace(use_masks=True)), []

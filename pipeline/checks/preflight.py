@@ -1,5 +1,6 @@
 """Has children try out each env and then check each config, once however many jobs share it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,9 +11,10 @@ from pipeline.checks.result import CheckResult, Findings, Probe
 from pipeline.checks.scales import scale_advice
 from pipeline.errors import NotFinite, PipelineError, Problem
 from pipeline.evaluation.baseline import is_stored_agent
-from pipeline.processes import Pool, deferred
+from pipeline.processes import Child, Pool, deferred
 from pipeline.sources import agent_folder
 from pipeline.spec import EnvSpec, Instances, JobSpec, Order, SweepSpec, Task, strictest
+from pipeline.spec.traits import Subclass
 from pipeline.storage import store
 
 _CHECK, _PROBE = deferred("pipeline.checks.model:check_config"), deferred("pipeline.checks.probe:probe_env")
@@ -26,6 +28,12 @@ def request_timeout(jobs: Sequence[JobSpec]) -> float | None:
     """Returns how long a check or an evaluation may take, which is as long as a whole job."""
     timeouts = [spec.train.timeout or 0 for spec in jobs]
     return max([*timeouts, _SHORTEST_TIMEOUT]) if all(timeouts) else None
+
+
+def describe_class(address: str, reference: str) -> Subclass | None:
+    """Has a child describe a user's algorithm class, since the driver runs none of the user's code."""
+    with Child(address, deferred("pipeline.checks.method:describe_class"), os.devnull) as child:
+        return child.call(reference)
 
 
 def check_each(jobs: Sequence[JobSpec], address: str, workers: int, kept: Path | None) -> list[CheckResult]:

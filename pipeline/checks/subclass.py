@@ -15,9 +15,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from pipeline import secrets
 from pipeline.agent.policy_kwargs import defaults_of
 from pipeline.algos.arguments import check_argument
+from pipeline.checks.method import with_method
 from pipeline.envs.vec_env.seeded import spaces_only_env
 from pipeline.errors import InputError, Problem, suggest, under_key
 from pipeline.learners.build import algorithm_class, constructor_arguments
+from pipeline.methods import Method
 from pipeline.spec import AlgoSpec, JobSpec
 from pipeline.spec.traits import ALGORITHMS, Family, Subclass
 from pipeline.usercode import UserCode
@@ -31,10 +33,14 @@ _NOT_SETTINGS = {
 
 def with_subclass(spec: JobSpec, envs: VecEnv, code: UserCode) -> JobSpec:
     """Returns the spec with `algo.subclass` filled in, if its algorithm is a class of the user's."""
-    if not spec.algo.traits.is_users:  # an unknown name is refused here, before the checks that read traits
+    if spec.algo.is_method:
+        return spec.replace(algo=with_method(spec.algo, code))
+    if not spec.algo.traits.is_plain_subclass:  # an unknown name is refused here, before the checks that read traits
         return spec
     with under_key("algo"):
         own = algorithm_class(spec.algo, code)
+    if issubclass(own, Method):
+        raise InputError.of("algo", f"{spec.algo.name} now derives from pipeline.methods. Start a new sweep.")
     takes, base = defaults_of(own), _base(own)
     found = Subclass(parent=_name_of(base), takes_use_masks="use_masks" in takes)
     algo = spec.algo.replace(subclass=found)
@@ -58,7 +64,7 @@ def with_subclass(spec: JobSpec, envs: VecEnv, code: UserCode) -> JobSpec:
 
 def argument_problems(algo: AlgoSpec, code: UserCode) -> Iterator[Problem]:
     """Checks the arguments of a user's class. Those that it leaves to its parent must have the parent's types."""
-    if not algo.is_users:  # its arguments were checked when the config was resolved
+    if not algo.is_plain_subclass:  # its arguments were checked when the config was resolved
         return
     base = _base(own := algorithm_class(algo, code))
     takes, inherited = defaults_of(own), defaults_of(base) if algo.traits.base else {}

@@ -132,7 +132,7 @@ def _differences_from_one_run(jobs: Sequence[Job], spec: JobSpec) -> Iterator[st
         yield f"{' and '.join(schedules)} followed the old budget, and from here on the new one"
     if spec.selfplay.is_on and not spec.selfplay.save_every:
         yield "the spacing of self-play's versions follows the old budget"
-    if old.train.callbacks or old.algo.is_users:
+    if old.train.callbacks or old.algo.is_plain_subclass or old.algo.is_method:
         yield "a callback or a class of your own may follow the budget"
     if old.train.can_stop_early or spec.train.can_stop_early:
         yield "stopping early depends on the checkpoints' steps"

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from pipeline.config import schema
@@ -25,7 +26,7 @@ from pipeline.config.hydra.overrides import (
 from pipeline.config.layers import Values, apply, interpolated, merged
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
 from pipeline.spec import AlgoSpec, AutoSpec, CompareSpec, DataRecord, JobSpec, SearchSpec, SweepSpec, flattened
-from pipeline.spec.traits import is_users_class
+from pipeline.spec.traits import Subclass, is_users_class
 
 _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults, which presets may override
 # With one of these wrong, checks of the job's env and model would be about a job that nobody asked for.
@@ -67,13 +68,22 @@ class Resolved:
 
 
 class Resolver:
-    def __init__(self, command: Command, games: Collection[str] = ()) -> None:
+    """`describe_class` says what a user's algorithm class takes, or returns None if it does not know."""
+
+    def __init__(
+        self,
+        command: Command,
+        describe_class: Callable[[str], Subclass | None] = lambda _: None,
+        games: Collection[str] = (),
+    ) -> None:
         self.composer = Composer(command)
-        self._command, self._games = command, games
+        self._command, self._games, self._describe_class = command, games, cache(describe_class)
+        self._shared: set[str] = set()  # the arguments that some of the command's algorithms take
         self._presets = Presets(self.composer.folders)
 
     def resolve(self) -> Resolved:
         axes = self._axes()
+        self._shared = self._arguments_of_all(axes)
         first = self._grid([axis[:1] for axis in axes if not isinstance(axis[0].value, Interval)])
         if _is_auto(first) or first.sweep.auto.is_on or any(each.value == AUTO for each in _choices_of("algo", axes)):
             return _as_auto(first, axes)
@@ -98,14 +108,14 @@ class Resolver:
         if any(job.label for job in resolved.jobs) or any(axis[0].key == "label" for axis in typed):
             raise InputError.of("label", "a search names its configs itself, by their trials. Set label=null.")
         if resolved.jobs:
-            space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.name, {})
+            space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.implementation, {})
             taken = {key for (first, *_) in axes for key in flattened({first.key: first.value or None})}
             words = [f"{key}={text}" for key, text in space.items() if key not in taken]
             resolved.searched = [*typed, *parse_axes(words, self.composer.loader, multirun=True)]
         return resolved
 
     def _grid(self, axes: Sequence[Axis]) -> Resolved:
-        resolved = Resolved(as_games=lambda games: Resolver(self._command, games).resolve())
+        resolved = Resolved(as_games=lambda games: Resolver(self._command, self._describe_class, games).resolve())
         for settings in grid(axes):
             problems: list[Problem] = []
             with collecting(problems):
@@ -183,12 +193,24 @@ class Resolver:
         keys |= {"env.id"} if "env" in choices else set()
         return {".".join(key.split(".")[:2]) for key in keys}
 
-    def _algorithm(self, typed: Values) -> tuple[str, Values]:
-        """Returns the algorithm's name, and its arguments with their defaults."""
-        if is_users_class(name := _lookup(typed, "algo", "name")):
-            return name, {}
+    def _algorithm(self, name: Any) -> tuple[str, Values, Subclass | None]:
+        """Returns the algorithm's name, its arguments with their defaults, and its description if it is a method."""
+        if is_users_class(name):
+            if (found := self._describe_class(name)) and found.is_method:
+                return name, self._algorithm(found.parent)[1] | found.fields, found
+            return name, found.defaults if found else {}, None
         library = self.composer.values({"algo": self.composer.choose("algo", name)})["algo"]
-        return library["name"], library.get(_LIBRARY, {})
+        return library["name"], library.get(_LIBRARY, {}), None
+
+    def _arguments_of_all(self, axes: Sequence[Axis]) -> set[str]:
+        """Returns the arguments of all the algorithms in the grid. Each applies only to those that take it."""
+        choosing = [axis for axis in latest(axes) if axis[0].key in ("algo", "algo.name", "experiment")]
+        found = set[str]()
+        for settings in itertools.product(*choosing) if any(len(axis) > 1 for axis in choosing) else ():
+            with collecting([]):  # each job reports its own mistakes
+                choices, rest = self._split(settings, [])
+                found |= self._algorithm(_lookup(_applied(self._files(choices), rest, []), "algo", "name"))[1].keys()
+        return found
 
     def _is_game(self, typed: Values) -> bool:
         given = own if isinstance(own := typed.get("selfplay"), dict) else {}
@@ -202,26 +224,33 @@ class Resolver:
         typed = _applied(files, [setting for setting in settings if not setting.delete], [])
         resolved.given |= (given := self._given(choices, settings, files))
         # The preset depends on a few keys, and any of the others may refer to what the preset brings.
-        name, arguments = self._algorithm(typed)
+        name, arguments, method = self._algorithm(_lookup(typed, "algo", "name"))
         preset, is_game = Preset(), self._is_game(typed)
         with collecting(problems):
             asked = str(_lookup(typed, "preset") or "none")
             if name == AUTO and asked not in ("auto", "none"):
                 raise InputError.of("preset", "algo=auto has recipes in place of presets. Remove it.")
             is_ram = _find(typed, ["env", "kwargs", "obs_type"]) == "ram"
-            preset = self._presets.find(asked, name, str(_lookup(typed, "env", "id")), is_ram, is_game)
+            preset = self._presets.find(
+                asked, (method and method.parent) or name, str(_lookup(typed, "env", "id")), is_ram, is_game
+            )
 
-        values = _applied(merged(_GAME_DEFAULTS if is_game else {}, preset.values, files), settings, problems)
+        beneath = _GAME_DEFAULTS if is_game else {}, preset.values, {"algo": method.overrides if method else {}}
+        values = _applied(merged(*beneath, files), settings, problems)
         if is_game and values["selfplay"].get("enabled") == "auto":
             values["selfplay"]["enabled"] = True
         if _keys(problems) & {"algo", "experiment"}:
             values["algo"] = {}  # whose arguments these are is unknown
-        if is_users_class(name):  # it takes whatever it is given, until the check has read its signature
+        others = self._shared - arguments.keys() - AlgoSpec.model_fields.keys() if arguments else set()
+        for key in sorted(others & values["algo"].keys()):
+            del values["algo"][key]
+            resolved.notes.append(f"{name} takes no algo.{key}, so that applies only to the other algorithms.")
+        if is_users_class(name) and not method:  # the check compares what it is given with its signature
             arguments = {key: value for key, value in values["algo"].items() if key not in AlgoSpec.model_fields}
         fixed = {"algo": {"name": name}, "preset": preset.name}
         links = {key: text for key, text in flattened(values).items() if "${" in repr(text) or _is_var(key)}
         problems += _unused_vars([setting.key for setting in settings], links)
-        sweep, job = schema.specs(merged({"algo": arguments}, values, fixed), arguments, problems)
+        sweep, job = schema.specs(merged({"algo": arguments}, values, fixed), arguments, problems, method)
         with collecting(problems):  # a config that was written out, as by `--cfg`, has a file's rows beside its name
             current, changed = refreshed(job.eval)
             job = job.replace(eval=current)

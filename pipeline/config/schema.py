@@ -7,12 +7,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pipeline.algos.arguments import check_argument
+from pipeline.algos.arguments import check_argument, check_field
 from pipeline.config.files.scenarios import with_scenarios
 from pipeline.config.layers import Values, interpolated, merged
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
 from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
+from pipeline.spec.traits import Subclass
 
 VARS = "vars"  # free values, for interpolation only
 # SB3's arguments that the pipeline sets, and RL Zoo's names for things, with the key to use instead.
@@ -37,17 +38,22 @@ def defaults() -> Values:
     return copy.deepcopy(_defaults())
 
 
-def specs(values: Values, arguments: Mapping[str, Any], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
+def specs(
+    values: Values, arguments: Mapping[str, Any], problems: list[Problem], method: Subclass | None = None
+) -> tuple[SweepSpec, JobSpec]:
     """Builds the specs from typed or stored settings. `arguments` are the algorithm's own, with their defaults."""
     base = merged(defaults(), {"algo": {key: value for key, value in arguments.items() if key in values["algo"]}})
     values = merged(base, interpolated(merged(base, values), problems))
     if not isinstance(values.pop(VARS, None) or {}, dict):
         problems.append(Problem(VARS, "must be a map, as in vars.width=64."))
     sweep = _validate(SweepSpec, {key: values[key] for key in SweepSpec.model_fields}, problems, ())
-    return sweep, _job_spec(values, arguments, problems)
+    job = _job_spec(values, arguments, method.fields if method else {}, problems)
+    return sweep, job.replace(algo=job.algo.replace(subclass=method))
 
 
-def _job_spec(values: Values, arguments: Mapping[str, Any], problems: list[Problem]) -> JobSpec:
+def _job_spec(
+    values: Values, arguments: Mapping[str, Any], fields: Mapping[str, Any], problems: list[Problem]
+) -> JobSpec:
     values = {key: value for key, value in values.items() if key not in SweepSpec.model_fields}
     names = [f"algo.{name}" for name in arguments]
     problems += [_unknown((key,), names) for key in JobSpec.FOUND if values.pop(key, None) is not None]
@@ -59,7 +65,7 @@ def _job_spec(values: Values, arguments: Mapping[str, Any], problems: list[Probl
             del algo[name]
             continue
         try:
-            algo[name] = check_argument(name, algo[name], arguments[name])
+            algo[name] = (check_field if name in fields else check_argument)(name, algo[name], arguments[name])
         except InputError as error:
             problems += error.problems
             algo[name] = arguments[name]

@@ -87,8 +87,10 @@ def launcher_over(record: SweepRecord, words: Sequence[str]) -> LauncherConfig:
 
 
 def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Problem]) -> tuple[SweepSpec, JobSpec]:
-    spec = spec.replace(algo=spec.algo.replace(subclass=None))  # the check finds it again
+    method = spec.algo.subclass if spec.algo.is_method else None  # the check looks at a user's class again
+    spec = spec.replace(algo=spec.algo.replace(subclass=method))
     values = schema.defaults() | escaped(spec.plain(exclude=set(JobSpec.FOUND)))
+    values["algo"].pop("subclass", None)
     for setting in settings:
         with collecting(problems):
             apply(values, setting)
@@ -97,9 +99,10 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     if spec.env.instances == "many" and "env.instances" not in keys and changes_the_env:
         values["env"]["instances"] = "auto"  # the check had settled it for the env as it was
     values = merged(schema.defaults(), values)
-    own = values["algo"] if spec.algo.is_users else spec.algo.plain()
+    own = values["algo"] if spec.algo.is_plain_subclass else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
-    sweep, job = schema.specs(values, arguments | library_defaults(spec.algo.name), problems)
+    arguments |= library_defaults(spec.algo.implementation) | (method.fields if method else {})
+    sweep, job = schema.specs(values, arguments, problems, method)
     # A file that is named again is meant as it is now.
     named = repr([setting.value for setting in settings])
     sources = {reference: source for reference, source in spec.sources.items() if reference not in named}
@@ -118,6 +121,7 @@ def write_best(spec: JobSpec, whose: str, folder: Path, has_seed: bool = False) 
     """Writes an experiment file with every setting, so that no change to a preset reaches it. It only names files."""
     left_out = {"preset", "label", *JobSpec.FOUND, *([] if has_seed else ["seed"])}
     values = {"preset": "none", **spec.plain(exclude=left_out, exclude_defaults=True)}
+    values["algo"].pop("subclass", None)
     values["env"] = {"id": spec.env.id, **values.get("env", {})}
     if spec.env.instances == "many":  # or a later change to the env would not be checked
         del values["env"]["instances"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.spec import JobSpec
+from pipeline.spec import AlgoSpec, JobSpec
 
 
 class Engine:
@@ -25,7 +25,7 @@ class Engine:
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         """Returns the part of the config that the engine cannot run, if there is one."""
-        return needs_fused(spec)
+        return "a subclass of pipeline.methods" if spec.algo.is_method else needs_fused(spec)
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         """Returns the reason why `auto` takes the next engine, though this one could run the config."""
@@ -35,9 +35,15 @@ class Engine:
         """Tells whether the check must build a model to find every mistake."""
         return True
 
-    def model_class(self, name: str, algorithm: Any) -> Any:
-        """Returns the class that the engine trains in place of that SB3 class."""
-        return algorithm
+    def classes(self, algo: AlgoSpec) -> list[type]:
+        """Returns the engine's own class for the algorithm, if it has one, after any mixins that a method needs."""
+        return []
+
+    def model_class(self, algo: AlgoSpec, algorithm: type) -> Any:
+        """Returns the class that the engine trains, given the one that `algo` names."""
+        from pipeline.engines.hooks import with_hooks
+
+        return with_hooks(algorithm, *self.classes(algo)) if algo.is_method else [*self.classes(algo), algorithm][0]
 
 
 def needs_fused(spec: JobSpec) -> str | None:

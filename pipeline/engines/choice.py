@@ -29,6 +29,8 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
         if obstacle and asked == name:
             message = f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
             raise InputError.of("train.engine", message)
+        if obstacle and spec.algo.is_method and name == "torch":
+            raise InputError.of("algo", f"a subclass of pipeline.methods cannot run with {obstacle}. Remove that.")
         drawbacks = (engine.drawback(spec, space) for space in observation_spaces if asked != name and not fused_only)
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)
         if not against:
@@ -40,4 +42,4 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
 def likely_engine(spec: JobSpec) -> Engine:
     """Returns the job's engine, which is a guess until the check has seen the spaces."""
     allowed = (engine for name, engine in ENGINES.items() if spec.train.engine in ("auto", name))
-    return next((engine for engine in allowed if engine.has_algorithm(spec.algo.name)), ENGINES["sb3"])
+    return next((engine for engine in allowed if engine.has_algorithm(spec.algo.implementation)), ENGINES["sb3"])

@@ -38,7 +38,7 @@ def stop_compiling(children: Mapping[str, Child], but_for: Collection[JobSpec]) 
 
 def _modules(jobs: Collection[JobSpec]) -> dict[str, bool]:
     """Returns the modules that the jobs' engines are likely to need, each with whether it is compiled."""
-    likely = dict.fromkeys((likely_engine(spec), spec.algo.name) for spec in jobs)
+    likely = dict.fromkeys((likely_engine(spec), spec.algo.implementation) for spec in jobs)
     return {engine.module(name): engine.is_compiled(name) for engine, name in likely}
 
 
@@ -48,7 +48,7 @@ def _uncompiled(jobs: Collection[JobSpec]) -> set[str]:
 
 def before_launch(jobs: Collection[JobSpec], session: Session) -> float:
     """Returns the seconds that it waited for the compiler."""
-    needed, started = sorted({(spec.train.engine, spec.algo.name) for spec in jobs}), time.monotonic()
+    needed, started = sorted({(spec.train.engine, spec.algo.implementation) for spec in jobs}), time.monotonic()
     for name, engine in ENGINES.items():
         if missing := [algorithm for own, algorithm in needed if own == name and not engine.is_compiled(algorithm)]:
             where = f"This happens once, into {store.cache_folder()}"

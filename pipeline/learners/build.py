@@ -114,9 +114,10 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
     venv = VecActionMasks(venv) if spec.algo.adds_masks and choices(venv.action_space) else venv
     stock = policy_class(spec.algo, envs.observation_space, code)
     algorithm, extensions = algorithm_class(spec.algo, code), spec.algo.extensions
-    algorithm = subclass_named_as(algorithm, DoubleQ, algorithm) if "double_q" in extensions else algorithm
+    if "double_q" in extensions and spec.train.engine not in ("fused", "torch"):  # those two have it themselves
+        algorithm = subclass_named_as(algorithm, DoubleQ, algorithm)
     extended = extended_policy(stock, venv.observation_space, venv.action_space, extensions.pop("dueling", False))
-    model = ENGINES[spec.train.engine].model_class(spec.algo.name, algorithm)(
+    model = ENGINES[spec.train.engine].model_class(spec.algo, algorithm)(
         policy=with_layer_norm(extended, spec.algo.policy_kwargs),
         env=without_transpose(venv),
         policy_kwargs=with_classes(spec.algo.policy_kwargs, code),

@@ -77,21 +77,31 @@ class AlgoSpec(Spec):
         return traits_of(self.name, self.subclass)
 
     @property
-    def is_users(self) -> bool:
-        return is_users_class(self.name)
+    def is_method(self) -> bool:
+        """Whether it is a user's subclass of `pipeline.methods`, which is configured as its parent is."""
+        return self.subclass is not None and self.subclass.is_method
+
+    @property
+    def is_plain_subclass(self) -> bool:
+        return is_users_class(self.name) and not self.is_method
+
+    @property
+    def implementation(self) -> str:
+        """The name by which engines, presets and search spaces know it. A method has that of its parent."""
+        return str(self.traits.base) if self.is_method else self.name
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The arguments that are passed to the constructor. For a user's class, those are the ones that were set."""
+        """The arguments that are passed to the constructor. For a plain subclass, those are the ones that were set."""
         arguments = {key: value for key, value in (self.model_extra or {}).items() if key not in self.extension_keys}
-        if self.is_users and self.use_masks != "auto" and self.traits.masks == "own":
+        if self.is_plain_subclass and self.use_masks != "auto" and self.traits.masks == "own":
             arguments["use_masks"] = self.use_masks
-        return arguments | ({"critic": self.critic} if self.is_users and self.critic != "own" else {})
+        return arguments | ({"critic": self.critic} if self.is_plain_subclass and self.critic != "own" else {})
 
     @property
     def extension_keys(self) -> set[str]:
         """The keys that the pipeline adds to those of SB3's class. They are not among the `arguments`."""
-        return set(DQN_EXTENSIONS) if self.name in ALGORITHMS and self.traits.takes_dqn_extensions else set()
+        return set(DQN_EXTENSIONS) if self.implementation in ALGORITHMS and self.traits.takes_dqn_extensions else set()
 
     @property
     def extensions(self) -> dict[str, Any]:
@@ -106,7 +116,7 @@ class AlgoSpec(Spec):
 
     @property
     def has_central_critic(self) -> bool:
-        return self.critic == "central" and not self.is_users
+        return self.critic == "central" and not self.is_plain_subclass
 
     @property
     def adds_masks(self) -> bool:
@@ -210,7 +220,7 @@ class JobSpec(Spec):
     @property
     def workers(self) -> int:
         """The number of processes that compute the job's gradients. A user's class always trains in one."""
-        return 1 if self.algo.is_users else self.algo.arguments.get("workers", 1)
+        return 1 if self.algo.is_plain_subclass else self.algo.arguments.get("workers", 1)
 
     def with_timeout(self, timeout: float | None) -> "JobSpec":
         return self.replace(train=self.train.replace(timeout=timeout))

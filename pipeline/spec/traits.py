@@ -32,7 +32,7 @@ class Traits:
     exported_as: str | None = None  # for one of ours, SB3's algorithm with the same actor
     updates_per_step: int | None = None  # the gradient steps for each env step, if its paper depends on that ratio
     base: str | None = None  # its own name or, for a user's class, that of its parent
-    is_users: bool = False
+    is_plain_subclass: bool = False  # a user's class that does not derive from `pipeline.methods`
 
     @property
     def has_replay_buffer(self) -> bool:
@@ -72,6 +72,9 @@ class Subclass(Spec):
     takes_use_masks: bool = False  # whether its constructor has an argument of that name
     has_own_rollouts: bool = False  # with several agents the pipeline collects rollouts, and would bypass its own
     defaults: dict[str, Any] = {}  # of the arguments that the config does not set; they are listed, and never passed
+    is_method: bool = False  # whether it derives from `pipeline.methods`. Its config then sets every argument.
+    fields: dict[str, Any] = {}  # the defaults of the arguments that such a class declares
+    overrides: dict[str, Any] = {}  # the values that such a class gives to its parent's arguments
 
 
 def is_users_class(name: Any) -> bool:
@@ -86,8 +89,10 @@ def traits_of(name: str, found: Subclass | None = None) -> Traits:
             raise InputError.of("algo.name", f"there is no algorithm {name}. {suggest(name, ALGORITHMS)}")
         return ALGORITHMS[name]
     if not (found and found.parent):
-        return Traits(name, found.family if found else None, _ANY, "own", is_users=True)
+        return Traits(name, found.family if found else None, _ANY, "own", is_plain_subclass=True)
     parent = ALGORITHMS[found.parent]
+    if found.is_method:
+        return replace(parent, reference=name, exported_as=found.parent)
     return replace(
         parent,
         reference=name,
@@ -95,5 +100,5 @@ def traits_of(name: str, found: Subclass | None = None) -> Traits:
         is_multi_agent=parent.is_multi_agent and not found.has_own_rollouts,
         takes_central_critic=False,
         takes_dqn_extensions=False,
-        is_users=True,
+        is_plain_subclass=True,
     )

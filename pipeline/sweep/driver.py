@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline.checks.preflight import request_timeout
+from pipeline.checks.preflight import describe_class, request_timeout
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolved, Resolver
 from pipeline.console import summary
@@ -42,13 +42,13 @@ if TYPE_CHECKING:
 
 
 def check_sweep(command: Command, session: Session) -> None:
-    plan = checked_plan(command, _resolved(command), session)
+    plan = checked_plan(command, _resolved(command, session), session)
     work = "algo=auto" if plan.auto else "the search" if plan.search else counted(len(plan.jobs), "job")
     session.terminal.say(f"Nothing blocks a launch: {work} would run.", "green")
 
 
 def run_sweep(command: Command, session: Session) -> Sweep:
-    resolved = _resolved(command)
+    resolved = _resolved(command, session)
     warm_up.before_checks(resolved.jobs, session)
     if resolved.sweep.name and not resolved.problems and ((folder := folders.choose(resolved.sweep)) / "jobs").is_dir():
         with folders.claimed(folder):
@@ -62,8 +62,8 @@ def run_sweep(command: Command, session: Session) -> Sweep:
     return run_plan(plan, session)
 
 
-def _resolved(command: Command) -> Resolved:
-    return auto_plan.with_stand_in(Resolver(command).resolve())
+def _resolved(command: Command, session: Session) -> Resolved:
+    return auto_plan.with_stand_in(Resolver(command, partial(describe_class, session.address)).resolve())
 
 
 def checked_plan(command: Command, resolved: Resolved, session: Session, kept: Path | None = None) -> Plan:

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "browsing": browsing.browsing,
     "training": training.throughput,
     "features": training.features,
+    "own-losses": training.own_losses,
     "off-policy": off_policy.throughput,
     "time-to-score": off_policy.time_to_score,
     "subprocesses": training.subprocesses,

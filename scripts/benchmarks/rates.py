@@ -36,13 +36,14 @@ def one_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def against_peers(scratch: Path, case: Case, steps: int, peers: dict[str, int]) -> str:
+def against_peers(scratch: Path, case: Case, steps: int, peers: dict[str, int], *more: str) -> str:
     """Each repeat runs all the contenders in turn, so that a slow minute hits them alike. `peers` has their steps."""
     words = ["preset=none", f"algo={case['algo']}", f"env.id={case['env']}", f"env.n_envs={case['n_envs']}"]
     words += [f"env.normalize={case['normalize']}", f"train.total_timesteps={steps}"]
     words += [f"algo.{key}={value}" for key, value in flattened(case["arguments"]).items()]
     runs = [
-        {"pipeline": our_rate(scratch, *words)} | {name: from_peer(name, case, own) for name, own in peers.items()}
+        {"pipeline": our_rate(scratch, *words, *more)}
+        | {name: from_peer(name, case, own) for name, own in peers.items()}
         for _ in range(REPEATS)
     ]
     rates = {who: statistics.median(run[who] for run in runs) for who in runs[0]}

@@ -35,6 +35,16 @@ def throughput(scratch: Path) -> Iterator[str]:
             yield f"{name}: {against_peers(scratch, case, 100_000, peers)}"
 
 
+def own_losses(scratch: Path) -> Iterator[str]:
+    """A subclass of `pipeline.methods` against stock SB3, which trains the parent with its own loss."""
+    sac = case_of("sac", "Pendulum-v1", batch_size=100, policy_kwargs={"net_arch": [64, 64]})
+    cases = {"SPO": (case_of("ppo", "CartPole-v1"), 100_000, 8192), "HuberSAC": (sac, 10_000, 1000)}
+    with one_core():
+        for name, (case, steps, theirs) in (cases | {"MeanSAC": cases["HuberSAC"]}).items():
+            own = f"algo={ROOT}/scripts/benchmarks/variants.py:{name}"
+            yield f"{name}: {against_peers(scratch, case, steps, {'stable_baselines3': theirs}, own)}"
+
+
 def features(scratch: Path) -> Iterator[str]:
     """PPO with SB3's defaults and one env, where the cost of each step counts most."""
     common = "preset=none", "env.n_envs=1", "env.max_episode_steps=200"

@@ -13,6 +13,7 @@ from pipeline.seeds import env_seed
 from tests.support import worlds
 from tests.support.config import job
 from tests.support.jobs import finished_job
+from tests.support.methods import METHODS
 from tests.support.pairwise import Value, covering_cases, pairs_in
 from tests.support.sweeps import only_task
 from tests.support.worlds import WORLDS
@@ -76,6 +77,10 @@ FEATURES = {
             engine="fused",
         ),
         "sac": Value({"algo": "sac", **OFF_POLICY}, env=ONE_AGENT, actions="box"),
+        "own_ppo": Value({"algo": f"{METHODS}:SPO", **ON_POLICY, "algo.n_epochs": 1}, engine="fused torch"),
+        "own_sac": Value(
+            {"algo": f"{METHODS}:Resetting", **OFF_POLICY}, env=ONE_AGENT, actions="box", engine="fused torch"
+        ),
     },
     "engine": {
         "fused": Value({"train.engine": "fused"}, observations="box discrete dict"),

@@ -1,5 +1,6 @@
 """Resolves commands as a user types them."""
 
+from pipeline.checks.method import describe_class
 from pipeline.config.command import Command
 from pipeline.config.resolve import Resolver
 from pipeline.errors import InputError
@@ -8,7 +9,7 @@ from pipeline.errors import InputError
 def _resolve(words, config_dir):
     overrides = tuple(word for word in words if word != "-m")
     folders = (str(config_dir),) if config_dir else ()
-    return Resolver(Command(overrides, multirun="-m" in words, config_dirs=folders)).resolve()
+    return Resolver(Command(overrides, multirun="-m" in words, config_dirs=folders), describe_class).resolve()
 
 
 def resolved(*words, config_dir=None):

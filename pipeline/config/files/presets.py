@@ -11,6 +11,7 @@ from pipeline.config.command import CONF
 from pipeline.config.files.yaml_files import MAX_DEPTH, read_yaml
 from pipeline.errors import InputError, suggest
 from pipeline.spec import env_family
+from pipeline.spec.traits import ALGORITHMS
 
 # Where RL Zoo's keys go. Every other key is an argument of the algorithm.
 _PLACES = {
@@ -45,13 +46,15 @@ class Presets:
     def find(self, preset: str, algo: str, env_id: str, is_ram: bool, is_game: bool = False) -> Preset:
         if preset == "none":
             return Preset()
+        if preset.casefold() in ALGORITHMS and not Path(preset).is_file():  # whatever `auto` would give that one
+            preset, algo = "auto", preset.casefold()
         name = f"tuned/{algo}.yml" if preset == "auto" else preset
         places = [folder / name for folder in self._folders]
         if preset != "auto":
             places.insert(0, Path(name).expanduser())
         files = [place for place in places if place.is_file()]
         if not files and preset != "auto":
-            near = suggest(preset, ("auto", "none"), otherwise="Write auto, none, or the path of a YAML file.")
+            near = suggest(preset, ("auto", "none", *ALGORITHMS), otherwise="Write auto, none, an algorithm or a file.")
             raise InputError.of("preset", f"there is no file {preset}. {near}")
         note, family = None, env_family(env_id)
         keys = [env_id, f"{family}-ram" if is_ram else family, "selfplay" if is_game else None, "default"]

@@ -13,6 +13,7 @@ from pipeline.envs.vec_env.group import Info
 
 class FusedAlgorithm(BaseAlgorithm):
     _NOT_PICKLED: tuple[str, ...] = ("columns", "flat_envs", "heartbeats")
+    hooks = 0  # as `methods.calls` has them
     mask_size = 0
     needs_final_masks = False
     skips_reset_steps = True

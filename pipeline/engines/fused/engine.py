@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.engines.base import Engine, needs_flat_buffer
 from pipeline.engines.fused import cache
-from pipeline.spec import JobSpec
+from pipeline.spec import AlgoSpec, JobSpec
 
 # Beyond this, matrix products take nearly all the time, and torch's are as quick.
 MOST_WEIGHTS = 1_000_000
@@ -27,6 +27,7 @@ _ALGORITHMS = {
     "dqn": ("dqn", "off_policy.models:FusedDQN"),
     "qrdqn": ("dqn", "contrib:FusedQRDQN"),
 }
+_METHODS = {"on_policy": "OnPolicyMethod", "sac": "OffPolicyMethod", "td3": "OffPolicyMethod", "dqn": "QLearningMethod"}
 _EXTRACTORS = "stable_baselines3.common.torch_layers"
 # The values that the kernels have for a policy kwarg. The first is the default.
 _POLICY_KWARGS = {
@@ -62,7 +63,7 @@ class FusedEngine(Engine):
         tuning = {key for key, value in (kwargs.get("optimizer_kwargs") or {}).items() if value or key == "eps"}
         unsupported = {type(each).__name__: next(unsupported_uses(each), None) for each in callbacks}
         obstacles = {
-            f"algo={algo.name}": not self.has_algorithm(algo.name),
+            f"algo={algo.name}": not self.has_algorithm(algo.implementation),
             "image observations": any(map(is_image, parts_of(observation_space).values())),
             f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "MultiInputPolicy", "auto"),
             "crossq with no hidden layer": algo.name == "crossq" and not all(_hidden_layers(spec)),
@@ -87,12 +88,14 @@ class FusedEngine(Engine):
     def needs_trial_build(self, spec: JobSpec) -> bool:
         """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
         names_keys = spec.env.normalize and spec.env.normalize.norm_obs_keys
-        is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start
+        is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start or spec.algo.is_method
         return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
 
-    def model_class(self, name: str, algorithm: Any) -> Any:
-        pkgutil.resolve_name(self.module(name))
-        return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name][1]}")
+    def classes(self, algo: AlgoSpec) -> list[type]:
+        family, name = _ALGORITHMS[algo.implementation]
+        pkgutil.resolve_name(self.module(algo.implementation))
+        names = [f"methods.models:{_METHODS[family]}", name] if algo.is_method else [name]
+        return [pkgutil.resolve_name(f"{__package__}.{each}") for each in names]
 
 
 def own_buffer_key(spec: JobSpec) -> str | None:

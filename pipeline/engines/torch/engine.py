@@ -6,13 +6,14 @@ from typing import Any
 
 from pipeline.engines.base import Engine, needs_fused
 from pipeline.engines.fused.engine import is_wide
-from pipeline.spec import JobSpec
+from pipeline.spec import AlgoSpec, JobSpec
 
 _ALGORITHMS = {
     "a2c": "on_policy:TorchA2C",
     "ppo": "on_policy:TorchPPO",
     "dqn": "off_policy:TorchDQN",
     "sac": "off_policy:TorchSAC",
+    "td3": "off_policy:TorchTD3",
 }
 
 
@@ -22,7 +23,7 @@ class TorchEngine(Engine):
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         obstacles = {
-            f"algo={spec.algo.name}": not self.has_algorithm(spec.algo.name),
+            f"algo={spec.algo.name}": not self.has_algorithm(spec.algo.implementation),
             "algo.rollout_buffer_class": spec.algo.arguments.get("rollout_buffer_class"),
         }
         return next((name for name, applies in obstacles.items() if applies), needs_fused(spec))
@@ -30,11 +31,15 @@ class TorchEngine(Engine):
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         from pipeline.engines.devices import is_convolutional
 
+        if spec.algo.is_method:  # which the next engine cannot run
+            return None
+        if spec.algo.name == "td3":
+            return "stored configs of td3 have the sb3 engine"
         is_large = is_convolutional(spec, observation_space) or is_wide(spec, observation_space)
         return None if is_large or spec.train.device == "cuda" else "the network is small"
 
-    def model_class(self, name: str, algorithm: Any) -> Any:
-        return pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[name]}")
+    def classes(self, algo: AlgoSpec) -> list[type]:
+        return [pkgutil.resolve_name(f"{__package__}.{_ALGORITHMS[algo.implementation]}")]
 
 
 def cuda_graphs_obstacle(spec: JobSpec) -> str | None:
@@ -44,6 +49,7 @@ def cuda_graphs_obstacle(spec: JobSpec) -> str | None:
     obstacles = {
         f"the {spec.train.engine} engine": spec.train.engine != "torch",
         "a train.device other than cuda": spec.train.device != "cuda",
+        f"algo={spec.algo.name}": spec.algo.is_method or spec.algo.name == "td3",
         "train.callbacks": spec.train.callbacks,
         "an optimiser other than Adam": kwargs.get("optimizer_class", default) != "torch.optim.Adam",
         **{f"algo.{key}": arguments.get(key) for key in ("target_kl", "use_sde")},

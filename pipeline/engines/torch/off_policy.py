@@ -1,14 +1,13 @@
-"""DQN (Mnih et al., 2015) and SAC (Haarnoja et al., 2018), as SB3 has them."""
+"""DQN (Mnih et al., 2015), SAC (Haarnoja et al., 2018) and TD3 (Fujimoto et al., 2018), as SB3 has them."""
 
 from typing import Any
 
 import torch
-from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import polyak_update
-from torch.nn.functional import mse_loss, smooth_l1_loss
 
 from pipeline.engines.torch.base import TorchAlgorithm, descend, metrics
+from pipeline.methods import DQN, SAC, TD3, Batch
 
 
 class TorchOffPolicy(TorchAlgorithm, OffPolicyAlgorithm):
@@ -16,14 +15,28 @@ class TorchOffPolicy(TorchAlgorithm, OffPolicyAlgorithm):
         self._n_updates += 1
         return self.run_gradient_step(self.replay_buffer.sample(batch_size, env=self.get_vec_normalize_env()))
 
-    def _targets(self, batch: Any, next_values: torch.Tensor) -> torch.Tensor:
-        discounts = getattr(batch, "discounts", None)
-        return batch.rewards + (1 - batch.dones) * (self.gamma if discounts is None else discounts) * next_values
+    def _batch(self, drawn: Any) -> Batch:
+        discounts = getattr(drawn, "discounts", None)
+        discounts = (1 - drawn.dones) * (self.gamma if discounts is None else discounts)
+        batch = Batch(observations=drawn.observations, actions=drawn.actions, next_observations=drawn.next_observations)
+        return batch.add(reward=drawn.rewards.flatten(), discount=discounts.flatten())
+
+    def _fit_critics(self: Any, batch: Batch, next_actions: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad():
+            next_q = _by_critic(self.critic_target(batch.next_observations, next_actions))
+            target = self.target(batch.add(next_actions=next_actions, next_q=next_q))
+        loss = self.critic_loss(batch.add(target=target, q=_by_critic(self.critic(batch.observations, batch.actions))))
+        descend(self.critic.optimizer, loss)
+        return loss
+
+    def _fit_actor(self: Any, batch: Batch, actions: torch.Tensor) -> torch.Tensor:
+        policy_q = _by_critic(self.critic(batch.observations, actions))
+        loss = self.actor_loss(batch.add(policy_actions=actions, policy_q=policy_q))
+        descend(self.actor.optimizer, loss)
+        return loss
 
 
 class TorchDQN(TorchOffPolicy, DQN):
-    double_q = False
-
     def __init__(self, *arguments: Any, double_q: bool = False, **options: Any) -> None:
         self.double_q = double_q
         super().__init__(*arguments, **options)
@@ -32,12 +45,14 @@ class TorchDQN(TorchOffPolicy, DQN):
         super()._setup_model()
         self.policy.optimizer = self.fused(self.policy.optimizer)
 
-    def gradient_step(self, batch: Any) -> torch.Tensor:
+    def gradient_step(self, drawn: Any) -> torch.Tensor:
+        batch = self._batch(drawn).add(actions=drawn.actions.long().flatten())
+        batch.add(next_online_q_values=torch.no_grad()(lambda: self.q_net(drawn.next_observations)))
         with torch.no_grad():
-            next_values = self.q_net_target(batch.next_observations)
-            choosing = self.q_net(batch.next_observations) if self.double_q else next_values
-            targets = self._targets(batch, next_values.gather(1, choosing.argmax(1, keepdim=True)))
-        loss = smooth_l1_loss(self.q_net(batch.observations).gather(1, batch.actions.long()), targets)
+            target = self.target(batch.add(next_q_values=self.q_net_target(drawn.next_observations)))
+        q_values = self.q_net(drawn.observations)
+        q = q_values.gather(1, drawn.actions.long()).flatten()
+        loss = self.critic_loss(batch.add(target=target, q_values=q_values, q=q))
         descend(self.policy.optimizer, loss, self.max_grad_norm)
         return loss.detach()
 
@@ -56,25 +71,21 @@ class TorchSAC(TorchOffPolicy, SAC):
         if self.ent_coef_optimizer is not None:
             self.ent_coef_optimizer = self.fused(self.ent_coef_optimizer)
 
-    def gradient_step(self: Any, batch: Any) -> torch.Tensor:
+    def gradient_step(self: Any, drawn: Any) -> torch.Tensor:
         if self.use_sde:
             self.actor.reset_noise()
-        actions, log_probs = self.actor.action_log_prob(batch.observations)
-        log_probs, ent_coef_losses = log_probs.reshape(-1, 1), []
+        actions, log_probs = self.actor.action_log_prob(drawn.observations)
+        log_probs, ent_coef_losses = log_probs.flatten(), []
         ent_coef = self.ent_coef_tensor if self.ent_coef_optimizer is None else self.log_ent_coef.detach().exp()
         if self.ent_coef_optimizer is not None:
             ent_coef_losses.append(-(self.log_ent_coef * (log_probs.detach() + self.target_entropy)).mean())
             descend(self.ent_coef_optimizer, ent_coef_losses[0])
 
         with torch.no_grad():
-            next_actions, next_log_probs = self.actor.action_log_prob(batch.next_observations)
-            next_values = _least(self.critic_target(batch.next_observations, next_actions))
-            targets = self._targets(batch, next_values - ent_coef * next_log_probs.reshape(-1, 1))
-        critic_loss: Any = 0.5 * sum(mse_loss(each, targets) for each in self.critic(batch.observations, batch.actions))
-        descend(self.critic.optimizer, critic_loss)
-
-        actor_loss = (ent_coef * log_probs - _least(self.critic(batch.observations, actions))).mean()
-        descend(self.actor.optimizer, actor_loss)
+            next_actions, next_log_probs = self.actor.action_log_prob(drawn.next_observations)
+        batch = self._batch(drawn).add(ent_coef=ent_coef.reshape(()), next_log_prob=next_log_probs.flatten())
+        critic_loss = self._fit_critics(batch, next_actions)
+        actor_loss = self._fit_actor(batch.add(log_prob=log_probs), actions)
         return metrics([ent_coef, critic_loss, actor_loss, *ent_coef_losses])
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
@@ -91,5 +102,35 @@ class TorchSAC(TorchOffPolicy, SAC):
         self.record(n_updates=self._n_updates, **dict(zip(names, torch.stack(steps).mean(0), strict=False)))
 
 
-def _least(values: tuple[torch.Tensor, ...]) -> torch.Tensor:
-    return torch.cat(values, 1).min(1, keepdim=True).values
+class TorchTD3(TorchOffPolicy, TD3):
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.actor.optimizer = self.fused(self.actor.optimizer)
+        self.critic.optimizer = self.fused(self.critic.optimizer)
+
+    def gradient_step(self, drawn: Any) -> torch.Tensor:
+        with torch.no_grad():
+            noise = torch.empty_like(drawn.actions).normal_(0, self.target_policy_noise)
+            noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
+            next_actions = (self.actor_target(drawn.next_observations) + noise).clamp(-1, 1)
+        losses = [self._fit_critics(batch := self._batch(drawn), next_actions)]
+        if self._n_updates % self.policy_delay == 0:
+            losses.append(self._fit_actor(batch, self.actor(drawn.observations)))
+            polyak_update(self.critic.parameters(), self.critic_target.parameters(), self.tau)
+            polyak_update(self.actor.parameters(), self.actor_target.parameters(), self.tau)
+            polyak_update(self.critic_batch_norm_stats, self.critic_batch_norm_stats_target, 1.0)
+            polyak_update(self.actor_batch_norm_stats, self.actor_batch_norm_stats_target, 1.0)
+        return metrics(losses)
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self.policy.set_training_mode(True)
+        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
+        steps = [self._learn_from_sample(batch_size) for _ in range(gradient_steps)]
+        self.record(n_updates=self._n_updates, critic_loss=torch.stack([each[0] for each in steps]).mean())
+        if actor_losses := [each[1] for each in steps if len(each) > 1]:
+            self.record(actor_loss=torch.stack(actor_losses).mean())
+
+
+def _by_critic(values: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    """Returns the critics' values, with a row for each critic."""
+    return torch.stack(values)[..., 0]

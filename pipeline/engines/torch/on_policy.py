@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import explained_variance
-from torch.nn.functional import mse_loss
 
 from pipeline.engines.samples import Samples
 from pipeline.engines.torch.base import TorchAlgorithm, descend, metrics
 from pipeline.engines.torch.cuda_graph import leaves, map_tensors
+from pipeline.methods import A2C, PPO, Batch
 
 _LIBRARIES = ("stable_baselines3.", "torch.", "pipeline.")
 
@@ -52,17 +51,23 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
         dtype = torch.from_numpy(array).dtype
         return torch.empty((rows, *array.shape[1:]), dtype=dtype, device=self.device, memory_format=layout)
 
-    def _evaluate(self, rows: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Returns the minibatch, and its values, log-probabilities and entropy loss under the current policy."""
-        batch: Any = map_tensors(lambda static: static[rows], self.rollout)
-        batch = Samples(*batch[:2], *(column.flatten() for column in batch[2:]))
-        is_discrete = isinstance(self.action_space, spaces.Discrete)
-        actions = batch.actions.long().flatten() if is_discrete else batch.actions.float()
-        values, log_probs, entropies = self.policy.evaluate_actions(batch.observations, actions)
+    def _losses(self: Any, rows: torch.Tensor, **more: Any) -> tuple[Batch, list[torch.Tensor]]:
+        """Returns the minibatch, and its policy loss, value loss, entropy loss and whole loss."""
+        old: Any = map_tensors(lambda static: static[rows], self.rollout)
+        old = Samples(*old[:2], *(column.flatten() for column in old[2:]))
+        actions = (
+            old.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else old.actions.float()
+        )
+        values, log_probs, entropies = self.policy.evaluate_actions(old.observations, actions)
+        advantages, entropies = old.advantages, -log_probs if entropies is None else entropies
         if self.normalize_advantage and len(rows) > 1:
-            advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
-            batch = batch._replace(advantages=advantages)
-        return batch, values.flatten(), log_probs, log_probs.mean() if entropies is None else -entropies.mean()
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        batch = Batch(observations=old.observations, actions=actions, advantage=advantages, returns=old.returns, **more)
+        batch.add(old_log_prob=old.log_probs, old_value=old.values)
+        batch.add(log_prob=log_probs, entropy=entropies, value=values.flatten())
+        entropy_loss, policy_loss, value_loss = -entropies.mean(), self.policy_loss(batch), self.value_loss(batch)
+        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        return batch, [policy_loss, value_loss, entropy_loss, loss]
 
     def _permutation(self, count: int) -> torch.Tensor:
         return torch.as_tensor(np.random.permutation(count), device=self.device)
@@ -76,11 +81,9 @@ class TorchOnPolicy(TorchAlgorithm, OnPolicyAlgorithm):
 
 class TorchA2C(TorchOnPolicy, A2C):
     def gradient_step(self, rows: torch.Tensor) -> torch.Tensor:
-        batch, values, log_probs, entropy_loss = self._evaluate(rows)
-        policy_loss, value_loss = -(batch.advantages * log_probs).mean(), mse_loss(values, batch.returns)
-        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        _, (*parts, loss) = self._losses(rows)
         descend(self.policy.optimizer, loss, self.max_grad_norm)
-        return metrics([policy_loss, value_loss, entropy_loss])
+        return metrics(parts)
 
     def train(self) -> None:
         rows = self._permutation(self._start_update())
@@ -90,17 +93,12 @@ class TorchA2C(TorchOnPolicy, A2C):
 
 class TorchPPO(TorchOnPolicy, PPO):
     def gradient_step(self, rows: torch.Tensor, clip: torch.Tensor, clip_vf: Any = None) -> torch.Tensor:
-        batch, values, log_probs, entropy_loss = self._evaluate(rows)
-        ratio = (log_ratio := log_probs - batch.log_probs).exp()
-        policy_loss = -torch.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
-        if clip_vf is not None:
-            values = batch.values + (values - batch.values).clamp(-clip_vf, clip_vf)
-        value_loss = mse_loss(values, batch.returns)
-        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        batch, (*parts, loss) = self._losses(rows, clip_range=clip, clip_range_vf=clip_vf)
+        ratio = (log_ratio := batch.log_prob.detach() - batch.old_log_prob).exp()
         approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > clip).float().mean()
         if not self._is_too_far(approx_kl):
             descend(self.policy.optimizer, loss, self.max_grad_norm)
-        return metrics([policy_loss, value_loss, entropy_loss, clip_fraction, loss, approx_kl])
+        return metrics([*parts, clip_fraction, loss, approx_kl])
 
     def _is_too_far(self, approx_kl: torch.Tensor) -> bool:
         """Returns whether the KL divergence is too far past `target_kl`. With a target, this waits for the device."""

@@ -60,6 +60,8 @@ class CentralCritic(Context):
         self._normalizer = learner.normalizer if learner.normalizer and learner.normalizer.norm_obs else None
         self._moments: RunningMeanStd | None = None
         learner.model.vf_coef = 0.0
+        if hooks := getattr(learner.critic, "overridden", None):  # the critic's model has no policy to train
+            learner.critic.overridden = hooks - {"policy_loss"}
 
     def extras(self, observed: Observed, seen: Batch, is_new: bool) -> Batch:
         states = [info[STATE] for info in observed.infos]

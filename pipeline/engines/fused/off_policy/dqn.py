@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.engines.fused.jit import Array, Handle, f32, kernel, subroutine
+from pipeline.engines.fused.methods import calls
 from pipeline.engines.fused.networks.mlp import MLP, backward, forward
 from pipeline.engines.fused.networks.optimiser import Optimiser, clip_grad_norm, step
 from pipeline.engines.fused.off_policy.losses import quantile_huber
@@ -30,6 +31,7 @@ class Networks(NamedTuple):
     is_dueling: bool
     ez_greedy: bool
     repeats: Array  # the random action that each env is repeating
+    hooks: int
 
 
 @subroutine
@@ -114,19 +116,25 @@ def update(
     networks, batch, _ = handle.value
     n_actions, is_dueling = networks.n_actions, networks.is_dueling
     next_inputs = features(networks.categories, batch.next_observations)
-    next_q = choosing = _q_values(forward(networks.target, next_inputs)[-1], n_actions, is_dueling)
-    if networks.double_q:
-        choosing = _q_values(forward(networks.online, next_inputs)[-1], n_actions, is_dueling)
+    next_q = next_online_q = _q_values(forward(networks.target, next_inputs)[-1], n_actions, is_dueling)
+    if networks.double_q or networks.hooks:
+        next_online_q = _q_values(forward(networks.online, next_inputs)[-1], n_actions, is_dueling)
+    choosing = next_online_q if networks.double_q else next_q
     activations = forward(networks.online, features(networks.categories, batch.observations))
     q = _q_values(activations[-1], n_actions, is_dueling)
     size, n_quantiles = len(q), q.shape[1] // n_actions
     values, targets = np.empty((size, n_quantiles), f32), np.empty((size, n_quantiles), f32)
     for row in range(size):
-        taken, greedy, error = int(batch.actions[row, 0]), _greedy(choosing, batch.next_masks, row, n_actions), 0.0
+        taken, greedy = int(batch.actions[row, 0]), _greedy(choosing, batch.next_masks, row, n_actions)
         for quantile in range(n_quantiles):
             values[row, quantile] = q[row, quantile * n_actions + taken]
             next_value = next_q[row, quantile * n_actions + greedy]
             targets[row, quantile] = batch.rewards[row] + batch.discounts[row] * next_value
+    if networks.hooks:
+        calls.call(calls.TARGET, (targets, next_q, next_online_q))
+    for row in range(size):
+        error = 0.0
+        for quantile in range(n_quantiles):
             error += targets[row, quantile] - values[row, quantile]
         batch.errors[row] = error / n_quantiles
 
@@ -140,7 +148,10 @@ def update(
                 grad_output[row, n_quantiles * n_actions + quantile] = grad
                 for column in range(first, first + n_actions):
                     grad_output[row, column] -= grad / f32(n_actions)
+    if networks.hooks & calls.CRITIC_LOSS:
+        loss = calls.call(calls.CRITIC_LOSS, (q, grad_output))
     backward(networks.online, activations, grad_output, gradient, None)
+    calls.add_parameter_gradient(networks.hooks & calls.CRITIC_LOSS, networks.online.parameters, gradient)
     clip_grad_norm(gradient, max_grad_norm)
     step(networks.optimiser, networks.online.parameters, gradient, learning_rate)
     return loss

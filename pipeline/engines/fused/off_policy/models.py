@@ -49,7 +49,9 @@ class FusedSoftActorCritic(FusedContinuous):
             categories=self.columns.categories(False),
             actor=Actor(self._actor_network(mlp, layers), log_std, float(actor.clip_mean or math.inf)),
             actor_optimiser=self.optimiser_for("actor", mlp.parameters),
-            critics=Critics(online, target, self.has_quantiles, self.optimiser_for("critic", online.parameters)),
+            critics=Critics(
+                online, target, self.has_quantiles, self.optimiser_for("critic", online.parameters), self.hooks
+            ),
             kept_targets=self._kept_targets(),
             maximizes_mean=self.maximizes_mean,
             log_ent_coef=self.ent_coef_parameter,
@@ -112,7 +114,7 @@ class FusedTD3(FusedContinuous, TD3):
         super()._flatten()
         actor, target = (mlp_of(self.policy, layers_of(each.mu)) for each in (self.actor, self.actor_target))
         online, target_critics = (ensemble_of(self.policy, each) for each in (self.critic, self.critic_target))
-        critics = Critics(online, target_critics, False, self.optimiser_for("critic", online.parameters))
+        critics = Critics(online, target_critics, False, self.optimiser_for("critic", online.parameters), self.hooks)
         optimiser = self.optimiser_for("actor", actor.parameters)
         self.networks = td3.Networks(self.columns.categories(False), actor, target, optimiser, critics)
 
@@ -169,6 +171,7 @@ class FusedQLearning(FusedOffPolicy):
             is_dueling=getattr(self.policy, "is_dueling", False),
             ez_greedy=self.ez_greedy,
             repeats=vars(self).setdefault("repeats", np.zeros((self.n_envs, 2), np.int64)),  # pickled with the model
+            hooks=self.hooks,
         )
 
     def _observed(self) -> tuple[np.ndarray, ...]:

@@ -6,9 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.engines.fused.jit import Array, Handle, f32, kernel, subroutine
+from pipeline.engines.fused.methods import calls
 from pipeline.engines.fused.networks.optimiser import Optimiser, polyak_update, step
 from pipeline.engines.fused.off_policy.actions import action_gradient, critic_inputs, store_actions
-from pipeline.engines.fused.off_policy.critics import Critics, fit, target_values, value_gradient
+from pipeline.engines.fused.off_policy.critics import (
+    Critics,
+    fit,
+    lowest,
+    target_values,
+    users_actor_loss,
+    value_gradient,
+)
 from pipeline.engines.fused.off_policy.minibatch import Minibatch
 from pipeline.engines.fused.off_policy.squashed_gaussian import Actor, draw, draw_backward, noise_for
 from pipeline.engines.fused.preprocessing import features
@@ -58,8 +66,11 @@ def update(
     next_noise = noise_for(actor, generator, batch.actions) if updates_actor and not use_sde else noise
 
     following = draw(actor, next_observations, next_noise)
-    targets = target_values(critics, critic_inputs(next_observations, following.actions), networks.kept_targets)
+    next_q = target_values(critics, critic_inputs(next_observations, following.actions))
+    targets = lowest(next_q, networks.kept_targets)
     to_soft_targets(targets, following.log_probs, ent_coef, batch)
+    if critics.hooks:
+        calls.call(calls.TARGET, (targets, next_q, following.actions, following.log_probs))
     weight = 1 / len(critics.online.layers) if critics.has_quantiles else 0.5
     critic_loss = fit(critics, critic_inputs(observations, batch.actions), targets, weight, learning_rate)
 
@@ -91,15 +102,18 @@ def update_actor(
     """
     drawn, critics, log_ent_coef = draw(actor, observations, noise), networks.critics, networks.log_ent_coef[0]
     inputs, ent_coef = critic_inputs(observations, drawn.actions), math.exp(log_ent_coef)
-    size, width = drawn.actions.shape
-    value, grad_inputs = value_gradient(critics, inputs, len(critics.online.layers), networks.maximizes_mean)
-    gradient = draw_backward(actor, drawn, action_gradient(grad_inputs, width), ent_coef / size)
-    step(networks.actor_optimiser, actor.mlp.parameters, gradient, learning_rate)
-
-    log_prob = 0.0
+    (size, width), log_prob, grad_log_probs = drawn.actions.shape, 0.0, np.empty(len(observations))
     for row in range(size):
-        log_prob += drawn.log_probs[row] / size
+        log_prob, grad_log_probs[row] = log_prob + drawn.log_probs[row] / size, ent_coef / size
+    if critics.hooks & calls.ACTOR_LOSS:
+        loss, grad_actions, grad_log_probs = users_actor_loss(critics, inputs, drawn.actions, drawn.log_probs)
+    else:
+        value, grad_inputs = value_gradient(critics, inputs, len(critics.online.layers), networks.maximizes_mean)
+        loss, grad_actions = ent_coef * log_prob - value, action_gradient(grad_inputs, width)
+    gradient = draw_backward(actor, drawn, grad_actions, grad_log_probs)
+    calls.add_parameter_gradient(critics.hooks & calls.ACTOR_LOSS, actor.mlp.parameters, gradient)
+    step(networks.actor_optimiser, actor.mlp.parameters, gradient, learning_rate)
     if networks.learns_ent_coef:
         grad_log_ent_coef = np.full(1, -(log_prob + target_entropy), f32)
         step(networks.ent_coef_optimiser, networks.log_ent_coef, grad_log_ent_coef, learning_rate)
-    return ent_coef * log_prob - value, -log_ent_coef * (log_prob + target_entropy)
+    return loss, -log_ent_coef * (log_prob + target_entropy)

@@ -71,13 +71,14 @@ def draw(actor: Actor, inputs: Array, noise: Array) -> Draw:
 
 
 @subroutine
-def draw_backward(actor: Actor, drawn: Draw, grad_actions: Array, grad_log_prob: float) -> Array:
+def draw_backward(actor: Actor, drawn: Draw, grad_actions: Array, grad_log_probs: Array) -> Array:
     """Returns the loss's gradient at the actor's parameters, by reparameterisation."""
     outputs, latent, width = drawn.activations[-1], drawn.activations[-2], drawn.actions.shape[1]
     use_sde, gradient = len(actor.log_std) > 0, np.empty(len(actor.mlp.parameters), f32)
     grad_output = np.empty(outputs.shape, f32)
     grad_deviations, grad_variances = np.empty(drawn.actions.shape, f32), np.empty(drawn.actions.shape, f32)
     for row in range(len(outputs)):
+        grad_log_prob = grad_log_probs[row]
         for part in range(width):
             action, deviation = drawn.actions[row, part], drawn.deviations[row, part]
             tanh_derivative = 1.0 - action * action

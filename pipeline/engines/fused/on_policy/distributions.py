@@ -115,7 +115,7 @@ def evaluate(network: Network, outputs: Array, log_stds: Array, actions: Array) 
 
 @subroutine
 def backward(
-    network: Network, outputs: Array, log_stds: Array, actions: Array, grad_log_prob: Array, grad_entropy: float
+    network: Network, outputs: Array, log_stds: Array, actions: Array, grad_log_prob: Array, grad_entropy: Array
 ) -> tuple[Array, Array]:
     """Returns the loss's gradients at the actor's output and `log_stds`, from those at log-probability and entropy."""
     grad_output, grad_log_stds = np.empty(outputs.shape, f32), np.empty(log_stds.shape)
@@ -128,14 +128,14 @@ def backward(
                 entropy -= grad_output[row, choice] * outputs[row, choice]
             for choice in range(start, start + size):
                 prob, taken = grad_output[row, choice], choice == start + int(actions[row, part])
-                from_entropy = grad_entropy * prob * (outputs[row, choice] + entropy)
+                from_entropy = grad_entropy[row] * prob * (outputs[row, choice] + entropy)
                 grad_output[row, choice] = grad_log_prob[row] * (taken - prob) - from_entropy
             start += size
         for part in range(network.continuous):
             deviation = actions[row, len(network.choices) + part] - outputs[row, start + part]
             precision = math.exp(-2.0 * log_stds[part, row])
             grad_output[row, start + part] = grad_log_prob[row] * deviation * precision
-            grad_log_stds[part, row] = grad_log_prob[row] * (deviation * deviation * precision - 1) + grad_entropy
+            grad_log_stds[part, row] = grad_log_prob[row] * (deviation * deviation * precision - 1) + grad_entropy[row]
     if network.is_bernoulli:
         pairs, grad_output = grad_output, np.empty((len(outputs), len(network.choices)), f32)
         for row in range(len(outputs)):

@@ -106,17 +106,17 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         self.samples = samples._replace(observations=self.columns.rows(samples.observations))
 
     def _update(self, objective: update.Objective, permutations: np.ndarray, batch_size: int) -> np.ndarray:
-        samples, self.samples = self.samples, None
-        assert samples is not None
+        assert self.samples is not None
         log, explained_variance = update.update(
             self.network_handle,
             self.optimiser,
             objective,
-            samples,
+            self.samples,
             permutations,
             batch_size,
             self.current_learning_rate(),
         )
+        self.samples = None
         self.record(explained_variance=explained_variance)
         if self.network.continuous:
             self.record(std=np.exp(self.network.actor.parameters[: self.network.actor.layers[0, 0]]).mean())
@@ -126,7 +126,7 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         assert self.samples is not None
         count, never = len(self.samples.returns), math.inf
         weights, limits = (float(vf_coef), float(self.ent_coef)), (never, float(self.max_grad_norm))
-        objective = update.Objective(False, normalize_advantage, never, never, *weights, *limits)
+        objective = update.Objective(False, normalize_advantage, never, never, *weights, *limits, self.hooks)
         (log,) = self._update(objective, np.arange(count)[None], count).tolist()
         self._n_updates += 1
         self.record(
@@ -166,6 +166,7 @@ class FusedProximal(FusedOnPolicy):
             ent_coef=float(self.ent_coef),
             target_kl=float(self.target_kl or math.inf),
             max_grad_norm=float(self.max_grad_norm),
+            hooks=self.hooks,
         )
         permutations = np.array([np.random.permutation(count) for _ in range(self.n_epochs)])
         log = self._update(objective, permutations, self.batch_size)

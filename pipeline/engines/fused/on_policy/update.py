@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.engines.fused.jit import Array, Handle, f32, inlined, kernel, subroutine
+from pipeline.engines.fused.methods import calls
 from pipeline.engines.fused.networks.mlp import backward, forward, take
 from pipeline.engines.fused.networks.optimiser import Optimiser, clip_grad_norm, step
 from pipeline.engines.fused.on_policy import distributions
@@ -27,6 +28,7 @@ class Objective(NamedTuple):
     ent_coef: float
     target_kl: float
     max_grad_norm: float
+    hooks: int = 0
 
 
 @kernel
@@ -71,6 +73,7 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
 
     weight = 1 / len(rows)
     grad_log_prob, grad_value = np.empty(len(rows)), np.empty((len(rows), 1), f32)
+    grad_entropy = np.empty(len(rows))
     for index, row in enumerate(rows):
         advantage = (samples.advantages[row] - mean) / std
         if objective.is_ppo:
@@ -83,7 +86,7 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
             log[CLIP_FRACTION] += weight * (clipped != ratio)
         else:
             surrogate, grad_surrogate = log_probs[index] * advantage, advantage
-        grad_log_prob[index] = -weight * grad_surrogate
+        grad_log_prob[index], grad_entropy[index] = -weight * grad_surrogate, -weight * objective.ent_coef
 
         change = values[index, 0] - samples.values[row]
         clipped_change = min(max(change, -objective.clip_range_vf), objective.clip_range_vf)
@@ -93,15 +96,18 @@ def _loss(network: Network, objective: Objective, samples: Samples, rows: Array,
         log[POLICY_LOSS] -= weight * surrogate
         log[VALUE_LOSS] += weight * error * error
         log[ENTROPY_LOSS] -= weight * entropies[index]
+    if objective.hooks:
+        for_policy = (log_probs, grad_log_prob), (entropies, grad_entropy)
+        calls.call(calls.ON_POLICY_LOSS, (rows, mean, std, log, for_policy[0], for_policy[1], (values, grad_value)))
     log[LOSS] = log[POLICY_LOSS] + objective.vf_coef * log[VALUE_LOSS] + objective.ent_coef * log[ENTROPY_LOSS]
 
-    grad_entropy = -weight * objective.ent_coef
     grad_output, grad_log_stds = distributions.backward(
         network, outputs, log_stds, actions, grad_log_prob, grad_entropy
     )
     distributions.log_stds_backward(network, actor[-2], log_stds, grad_log_stds, gradient)
     backward(network.actor, actor, grad_output, gradient, None)
     backward(network.critic, critic, grad_value, gradient, None)
+    calls.add_parameter_gradient(objective.hooks, network.actor.parameters, gradient)
 
 
 @subroutine
