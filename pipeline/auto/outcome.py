@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline import stats
 from pipeline.auto.standings import Standing, ranked
-from pipeline.config.stored import write_best
+from pipeline.config.stored import BEST, write_best
 from pipeline.records import Job, Selection, TaskSelection
 from pipeline.selection.wording.tables import Rows
 from pipeline.selection.wording.verdict import counted, number, without_comparison
@@ -20,7 +20,9 @@ def decided(selection: Selection, everyone: Sequence[Standing], folder: Path) ->
         spec = Job(folder / "jobs" / task.best.job).spec
         own = next(each for each in everyone if (each.trial.recipe, each.trial.spec.seed) == (spec.label, spec.seed))
         train = own.spec_until(task.best.step).train.replace(checkpoint_every=task.best.step)
-        write_best(spec.replace(train=train), f"the recipe {spec.label}, which train the best agent", folder, True)
+        write_best(
+            spec.replace(train=train), f"the recipe {spec.label}, which train the best agent", folder / BEST, True
+        )
         tried = counted(len({each.trial.recipe for each in everyone}), "recipe")
         choice = f"algo=auto tried {tried}, and chose {spec.label}: {own.trial.description}."
         selection = selection.replace(tasks=(without_comparison(task, f"{choice} {_outlook(own, task)}"),))

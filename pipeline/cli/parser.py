@@ -87,6 +87,7 @@ def _rerun_flags(add: AddArgument) -> None:
 def _report_flags(add: AddArgument) -> None:
     add("sweeps", nargs="+", type=Path, metavar="SWEEP", help="a sweep's folder")
     add("--out", type=Path, metavar="FILE", help="default: report.html in the sweep, or here")
+    add("--paper", type=Path, metavar="DIR", help="write tables (LaTeX, Markdown, CSV) and figures (PDF) instead")
 
 
 def _agent_flags(add: AddArgument) -> None:
@@ -138,7 +139,7 @@ VERBS = {
     "resume": Verb("Finish a sweep that was interrupted, or add seeds to one.", _resume_flags, "resume:run", True),
     "extend": Verb("Train a job, or a sweep's leading config, for longer.", _extend_flags, "extend:run", True),
     "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, "rerun:run", True),
-    "report": Verb("Write one page that compares sweeps.", _report_flags, "report:run"),
+    "report": Verb("Compare sweeps on one page, or in a paper's tables and figures.", _report_flags, "report:run"),
     "play": Verb("Watch an agent, in a window or as a video.", _play_flags, "play:run"),
     "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, "export:run"),
     "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, "ui:run"),

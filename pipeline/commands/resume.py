@@ -95,8 +95,8 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
         require("optuna", "a search")
         if sweep.compare != CompareSpec():
             raise InputError.of("compare", "a search has a verdict of its own. Remove it.")
-        space = search.space.replace(start=search.space.start.with_timeout(specs[0].train.timeout))
-        plan = replace(plan, search=search.replace(space=space))
+        studies = [each.replace(space=each.space.with_timeout(specs[0].train.timeout)) for each in search.studies]
+        plan = replace(plan, search=SearchRecord.of(studies))
     with kept_code(siblings) as kept:
         return driver.run_plan(replace(plan, is_resumed=True, kept=kept), session)
 

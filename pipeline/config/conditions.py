@@ -57,7 +57,7 @@ class Conditions(NamedTuple):
         shared = first.plain(include=keys - ({"reduce", "direction"} if is_other_metric else set()))
         maps = {
             key: shared.get(key, {}) | self.eval.get(key, {})
-            for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents")
+            for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents", "reference")
         }
         return EvalSpec.model_validate(shared | self.eval | maps)
 

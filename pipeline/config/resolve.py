@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pipeline.config import schema
-from pipeline.config.command import Command
+from pipeline.config.command import CONF, Command
 from pipeline.config.files.presets import Preset, Presets
 from pipeline.config.files.scenarios import overruled, refreshed
 from pipeline.config.hydra.compose import GROUPS, Choices, Composer
@@ -33,12 +34,13 @@ _LIBRARY = "_library_"  # the key in `conf/algo/*.yaml` that holds the defaults,
 _ESSENTIAL_KEYS = {"algo", "algo.name", "env", "env.id", "experiment"}
 _MOST_FLAGS_NAMED = 5
 _BASES = {*_ESSENTIAL_KEYS, "preset"}  # what the other values follow from
+_NOT_SEARCHED = ("seed", "env", "env.id", "algo", "algo.name")  # each algorithm is tuned on all the envs and seeds
 AUTO = "auto"  # as `algo.name`
 _USE_BEST = "Remove it. You can set it afterwards, with experiment=PATH/TO/best.yaml."
 _NOT_WITH_AUTO = {
     "train.total_timesteps": "Set its budget with auto.time or auto.steps.",
     **dict.fromkeys(("train.checkpoint_every", "train.stop_at", "train.patience", "train.init_from"), _USE_BEST),
-    **dict.fromkeys(("label", "search", "compare"), _USE_BEST),
+    **dict.fromkeys(("label", "search", "compare", "eval.checkpoint"), _USE_BEST),
 }
 # Laid beneath the preset under self-play. Sampled moves, since two fixed players may only ever play one game.
 _GAME_DEFAULTS = {
@@ -59,9 +61,10 @@ class Resolved:
     choices: Choices = field(default_factory=dict)  # the first job's, from which Hydra's own settings come
     launcher: LauncherConfig | None = None  # None only beside `problems`
     given: set[str] = field(default_factory=set)  # the keys that the user set, such as `eval.episodes`
-    searched: list[Axis] = field(default_factory=list)  # in a search, `jobs` is its starting config on each seed
-    links: dict[str, Any] = field(default_factory=dict)  # the first job's keys that were set with `${...}`, and vars
+    searched: dict[str, list[Axis]] = field(default_factory=dict)  # by algorithm; `jobs` are then the untuned ones
+    links: dict[str, Values] = field(default_factory=dict)  # by algorithm: the keys set with `${...}`, and vars
     problems: list[Problem] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)  # the user's config files and presets that were read
     notes: list[str] = field(default_factory=list)
     asked: JobSpec | None = None  # the job with `algo=auto`, once `jobs` has a stand-in for it
     as_games: Callable[[Collection[str]], "Resolved"] | None = None  # again, once the check knows these ids for games
@@ -97,21 +100,24 @@ class Resolver:
         return self._grid(axes) if any(map(is_swept, axes)) else first
 
     def _search(self, axes: Sequence[Axis]) -> Resolved:
-        """Single values make the starting config, and whatever else is swept but the seed is searched."""
-        typed = latest([axis for axis in axes if is_swept(axis) and axis[0].key != "seed"])
-        fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key == "seed"]
+        """Single values make the starting config. Whatever else is swept is searched, but for `_NOT_SEARCHED`."""
+        typed = latest([axis for axis in axes if is_swept(axis) and axis[0].key not in _NOT_SEARCHED])
+        fixed = [axis for axis in axes if not is_swept(axis) or axis[0].key in _NOT_SEARCHED]
         if groups := [axis[0].key for axis in typed if axis[0].key in _BASES or self._is_group(axis[0].key)]:
             raise InputError(*(Problem(k, "a search takes one value of it. Run a search for each.") for k in groups))
-        if any(isinstance(axis[0].value, Interval) for axis in fixed):
-            raise InputError.of("seed", "seeds are replicates, and are never searched. List them, as in seed=0,1,2.")
+        if keys := [axis[0].key for axis in fixed if isinstance(axis[0].value, Interval)]:
+            raise InputError.of(keys[0], "every trial is trained on each of its values. List them, as in seed=0,1,2.")
         resolved = self._grid(fixed)
         if any(job.label for job in resolved.jobs) or any(axis[0].key == "label" for axis in typed):
             raise InputError.of("label", "a search names its configs itself, by their trials. Set label=null.")
-        if resolved.jobs:
-            space = resolved.sweep.search.spaces.get(resolved.jobs[0].algo.implementation, {})
-            taken = {key for (first, *_) in axes for key in flattened({first.key: first.value or None})}
+        taken = {key for (first, *_) in axes for key in flattened({first.key: first.value or None})}
+        for name, algo in {job.algo.name: job.algo for job in resolved.jobs}.items():
+            spaces, takes = resolved.sweep.search.spaces, self._algorithm(name)[1]
+            space = spaces.get(name) or spaces.get(algo.implementation, {})
             words = [f"{key}={text}" for key, text in space.items() if key not in taken]
-            resolved.searched = [*typed, *parse_axes(words, self.composer.loader, multirun=True)]
+            others = {f"algo.{key}" for key in self._shared - takes.keys() - AlgoSpec.model_fields.keys()}
+            own = [axis for axis in typed if axis[0].key not in others]
+            resolved.searched[name] = [*own, *parse_axes(words, self.composer.loader, multirun=True)]
         return resolved
 
     def _grid(self, axes: Sequence[Axis]) -> Resolved:
@@ -124,6 +130,9 @@ class Resolver:
         if resolved.jobs:
             self._apply_hydra_settings(resolved)
         resolved.problems = list(dict.fromkeys(resolved.problems))
+        resolved.files = {
+            f for f in (*self.composer.files_read, *self._presets.files_read) if not f.is_relative_to(CONF)
+        }
         resolved.notes = list(dict.fromkeys(resolved.notes))
         return resolved
 
@@ -257,7 +266,8 @@ class Resolver:
             resolved.notes += [f"{file} is read as it is now, in place of the config's copy." for file in changed]
         problems[:] = [_traced(problem, preset, typed) for problem in problems]
         if not resolved.jobs:
-            resolved.sweep, resolved.choices, resolved.links = sweep, choices, links
+            resolved.sweep, resolved.choices = sweep, choices
+        resolved.links.setdefault(name, links)
         if not _keys(problems) & _ESSENTIAL_KEYS:
             resolved.jobs.append(job.replace(data=DataRecord(is_keyed=True), given=tuple(sorted(given))))
             resolved.notes += itertools.islice(_flags_as_text(job.plain(exclude={"label"})), _MOST_FLAGS_NAMED)

@@ -1,7 +1,7 @@
 """Turns plain values into specs. A wrong value is reported and dropped, so that the next is found too."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from pipeline.config.files.scenarios import with_scenarios
 from pipeline.config.layers import Values, interpolated, merged
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
-from pipeline.spec import AlgoSpec, JobSpec, NormalizeSpec, SweepSpec
+from pipeline.spec import AlgoSpec, EvalSpec, JobSpec, NormalizeSpec, SweepSpec
 from pipeline.spec.traits import Subclass
 
 VARS = "vars"  # free values, for interpolation only
@@ -71,6 +71,17 @@ def _job_spec(
             algo[name] = arguments[name]
     job = _validate(JobSpec, values, problems, names)
     return job.replace(eval=with_scenarios(job.eval, problems))
+
+
+def reference_problems(settings: EvalSpec, env_id: str) -> Iterator[Problem]:
+    """Once `eval.reference` is set, every env needs an entry, or its scores would be on another scale."""
+    ends, key = settings.reference_for(env_id), f"eval.reference.{env_id}"
+    if settings.reference and not ends:
+        yield Problem(
+            "eval.reference", f"it has {', '.join(settings.reference)}, but not {env_id}. Add {key}=[LOW,HIGH]."
+        )
+    elif ends and settings.sign * (ends[1] - ends[0]) <= 0:
+        yield Problem(key, f"the second score counts as 1, so it must be better than the first, not {list(ends)}.")
 
 
 def _validate(model: type[S], values: Values, problems: list[Problem], arguments: Any) -> S:

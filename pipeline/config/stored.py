@@ -117,10 +117,33 @@ def library_defaults(name: str) -> dict[str, object]:
     return {} if is_users_class(name) or not file.exists() else read_yaml(file)["_library_"]
 
 
-def write_best(spec: JobSpec, whose: str, folder: Path, has_seed: bool = False) -> None:
+def write_best(spec: JobSpec, whose: str, file: Path, has_seed: bool = False) -> None:
     """Writes an experiment file with every setting, so that no change to a preset reaches it. It only names files."""
-    left_out = {"preset", "label", *JobSpec.FOUND, *([] if has_seed else ["seed"])}
-    values = {"preset": "none", **spec.plain(exclude=left_out, exclude_defaults=True)}
+    _write_experiment({"preset": "none", **_settings(spec, has_seed)}, whose, file)
+
+
+def write_best_of_suite(specs: Sequence[JobSpec], whose: str, file: Path) -> None:
+    """Writes an experiment file with the given and the searched values, which go over each env's own preset."""
+
+    def shared(first: Any, *others: Any) -> Any:
+        if not all(isinstance(each, dict) for each in (first, *others)):
+            return first if all(each == first for each in others) else ...
+        parts = {key: shared(own, *(each.get(key, ...) for each in others)) for key, own in first.items()}
+        return {key: own for key, own in parts.items() if own is not ...}
+
+    values, common = dict[str, Any](), shared(*(merged(spec.plain(), _settings(spec)) for spec in specs))
+    common["preset"] = re.sub(r"^tuned/(\w+)\.yml$", r"\1", max((spec.preset for spec in specs), key="none".__ne__))
+    for key in sorted({"algo.name", *(specs[0].given or ())} - {"seed", "env.id"}):
+        section, _, name = key.partition(".")
+        if (value := common.get(section, {}).get(name, ...) if name else common.get(section, ...)) is not ...:
+            values = merged(values, {section: {name: value} if name else value})
+    _write_experiment(values, whose, file)
+
+
+def _settings(spec: JobSpec, has_seed: bool = False) -> dict[str, Any]:
+    values = spec.plain(
+        exclude={"preset", "label", *JobSpec.FOUND, *([] if has_seed else ["seed"])}, exclude_defaults=True
+    )
     values["algo"].pop("subclass", None)
     values["env"] = {"id": spec.env.id, **values.get("env", {})}
     if spec.env.instances == "many":  # or a later change to the env would not be checked
@@ -128,8 +151,12 @@ def write_best(spec: JobSpec, whose: str, folder: Path, has_seed: bool = False) 
     for key in ("scenarios", "test_scenarios"):
         if (scenarios := getattr(spec.eval, key)) and scenarios.file:
             values["eval"][key] = scenarios.file
+    return values
+
+
+def _write_experiment(values: dict[str, Any], whose: str, file: Path) -> None:
     text = to_yaml(escaped(values))
-    store.write_text(folder / BEST, f"# The settings of {whose}. Use them with experiment=PATH/TO/{BEST}.\n{text}")
+    store.write_text(file, f"# The settings of {whose}. Use them with experiment=PATH/TO/{file.name}.\n{text}")
 
 
 def escaped(value: Any) -> Any:

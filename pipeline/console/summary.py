@@ -8,12 +8,13 @@ from pipeline import secrets
 from pipeline.agent.roles import sides_of
 from pipeline.auto.record import AutoRecord
 from pipeline.console.terminal import Terminal
-from pipeline.records import Failure, Job, Selection, TaskSelection
+from pipeline.records import Effect, Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
-from pipeline.search.record import SearchRecord
+from pipeline.search.record import Study
 from pipeline.selection.wording import tables
 from pipeline.selection.wording.labels import job_labels
-from pipeline.selection.wording.verdict import best_agent, counted, overall, paragraphs
+from pipeline.selection.wording.suite import overall
+from pipeline.selection.wording.verdict import best_agent, counted, paragraphs
 from pipeline.spec import AutoSpec
 from pipeline.storage.store import shown
 
@@ -45,8 +46,9 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
         terminal.say(f"and {counted(len(by_label) - _MOST_CONFIGS, 'more config')}")
     for reason in plan.why_engines:
         terminal.say(f"The sb3 engine is used, since {reason}.")
-    for dimension in plan.search.space.dimensions if plan.search else ():
-        terminal.say(f"  {dimension.key}: {dimension}")
+    for study in plan.search.studies if plan.search else ():
+        for dimension in study.space.dimensions:
+            terminal.say(f"  {dimension.key}{f' of {study.method}' if study.method else ''}: {dimension}")
     if plan.auto:
         _show_recipes(plan.auto, plan.sweep.auto, terminal)
     specs = plan.specs
@@ -80,13 +82,16 @@ def show_trials(header: Sequence[str], rows: Sequence[Sequence[str]], terminal: 
     terminal.say("The budget for training is used up. The best checkpoints now play more episodes, and are tested.")
 
 
-def show_finalists(search: SearchRecord, terminal: Terminal) -> None:
+def show_finalists(search: Study, terminal: Terminal) -> None:
     terminal.say()
     terminal.say(" ".join(outcome.tally(search)))
     if search.finalists:
         terminal.table(*outcome.trials_table(search, len(search.finalists)))
-    seeds = search.fresh_seeds
-    who = "The finalists and the untuned config now train" if search.finalists else "The untuned config now trains"
+
+
+def show_fresh_seeds(studies: Sequence[Study], terminal: Terminal) -> None:
+    seeds, has_finalists = studies[0].fresh_seeds, any(study.finalists for study in studies)
+    who = "The finalists and the untuned config now train" if has_finalists else "The untuned config now trains"
     terminal.say(f"{who} on fresh seeds, {seeds[0]} to {seeds[-1]}.")
 
 
@@ -97,7 +102,8 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         terminal.say()
         terminal.say("All tasks", "bold")
         terminal.table(*tables.across_tasks(selection))
-        terminal.say(tables.ACROSS_TASKS_LEGEND, "dim")
+        terminal.say(tables.across_tasks_legend(selection), "dim")
+        _show_effects(selection.effects, terminal)
     if sentences := overall(selection):
         terminal.say()
         terminal.say(sentences, "bold")
@@ -122,6 +128,7 @@ def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, termina
             terminal.say(f"All {len(rows)} configs are in {shown(folder / 'leaderboard.csv')}.")
         for sentence in legend:
             terminal.say(sentence, "dim")
+    _show_effects(task.effects, terminal)
     if task.tournament:
         terminal.say()
         terminal.table(*tables.tournament(task))
@@ -139,6 +146,13 @@ def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, termina
     for note in task.notes:
         terminal.say(note, "yellow" if note.startswith("Warning:") else "dim")
     terminal.say(f"The best agent is saved in {shown(folder / task.best.agent)}")
+
+
+def _show_effects(effects: Sequence[Effect], terminal: Terminal) -> None:
+    if effects:
+        terminal.say()
+        terminal.table(*tables.effects(effects))
+        terminal.say(tables.EFFECTS_LEGEND, "dim")
 
 
 def _show_failure(failure: Failure, folder: Path, terminal: Terminal) -> None:

@@ -17,6 +17,11 @@ def rounds(settings: EvalSpec) -> list[int]:
     return episodes
 
 
+def contenders(group: Sequence[Candidate], settings: EvalSpec) -> Sequence[Candidate]:
+    """Returns those of a run's checkpoints that may stand for it."""
+    return sorted(group, key=lambda each: each.step)[-1:] if settings.checkpoint == "last" else group
+
+
 def rank_by_halving(group: Sequence[Candidate], cache: ScoreCache, exempt: Sequence[Candidate] = ()) -> list[Candidate]:
     """Returns all that did not fail, best first. Those who played the most lead, since only the better play more.
 
@@ -37,8 +42,10 @@ def pick_each(groups: Sequence[Sequence[Candidate]], cache: ScoreCache) -> list[
 
     A pick needs no precise score, so a group stops playing once one more cut would leave a single candidate.
     """
-    ranked = _round(groups, cache, cache.task.eval.episodes, cut=False)
-    for index, episodes in enumerate(rounds(cache.task.eval)[1:]):
+    settings = cache.task.eval
+    cache.play([each for group in groups for each in group], "validation", settings.episodes)  # for their curves
+    ranked = _round([contenders(group, settings) for group in groups], cache, settings.episodes, cut=False)
+    for index, episodes in enumerate(rounds(settings)[1:]):
         undecided = [i for i, group in enumerate(ranked) if len(group) >= (2 * RATE if index else 2)]
         results = _round([ranked[i] for i in undecided], cache, episodes, cut=True)
         for i, group in zip(undecided, results, strict=True):

@@ -11,8 +11,10 @@ from pipeline.records.selection import (
     Best,
     CandidateScore,
     ConfigScore,
+    Effect,
     Failure,
     Finalist,
+    Gap,
     Interval,
     Match,
     OpponentScore,
@@ -22,6 +24,7 @@ from pipeline.records.selection import (
     Selection,
     TaskSelection,
     Tournament,
+    baseline_of,
     outcome_of,
 )
 from pipeline.records.sweep import SweepRecord

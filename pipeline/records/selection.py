@@ -13,6 +13,7 @@ REPLACED = "replaced"  # the folder in which a sweep keeps the selections that l
 BEST_SO_FAR = "best/so-far"  # the agent folder in which `algo=auto` keeps its best checkpoint until the selection
 _UNSHOWN: dict[str, Any] = {
     "baselines": True,
+    "reference": True,
     "opponents": True,
     "test_env_kwargs": True,
     "scenarios": {"options"},
@@ -50,6 +51,25 @@ class CandidateScore(Spec):
     weights_sha256: str | None = None
 
 
+class Gap(Spec):
+    """One score less another. `interval` and `p_value` allow for the other gaps that were tested beside this one."""
+
+    difference: float
+    interval: Interval | None = None
+    p_value: float | None = None
+    outcome: Literal["better", "worse", "tied", "untested"] = "untested"
+
+
+class Effect(Spec):
+    """What setting `key` to `value` in place of `base` does, on average over that many settings of the other keys."""
+
+    key: str
+    value: str
+    base: str
+    settings: int
+    gap: Gap
+
+
 class ConfigScore(Spec):
     """`scores` holds one test mean for each of `seeds`. `p_value` is against the leader, Holm-adjusted.
 
@@ -80,15 +100,33 @@ class ConfigScore(Spec):
     episode_scores: tuple[tuple[float, ...], ...] = ()
     code: dict[str, str] = {}  # the version of each of the user's files that the config names
     given_label: str | None = None
+    chose_preset: bool = False  # whether the user set the key `preset`
+    is_baseline: bool = False  # whether `compare.against` names it. Then no config is tested against the leader.
+    against_baseline: Gap | None = None
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether more seeds might yet tell it from the baseline or, if there is none, from the leader."""
+        gap = self.against_baseline
+        return not self.within_margin and (
+            gap.outcome in ("tied", "untested") if gap else self.tied_with_leader is not False
+        )
 
 
-Outcome = Literal["one_config", "clear_winner", "within_margin", "no_clear_winner", "untested"]
+def baseline_of(configs: Sequence[ConfigScore]) -> ConfigScore:
+    """Returns the config that the others were tested against."""
+    return next((each for each in configs if each.is_baseline), configs[0])
+
+
+Outcome = Literal["one_config", "against_baseline", "clear_winner", "within_margin", "no_clear_winner", "untested"]
 
 
 def outcome_of(configs: Sequence[ConfigScore]) -> Outcome:
     """Returns what the comparison of a task's configs has shown. They are given best first."""
     if len(configs) == 1:
         return "one_config"
+    if any(each.is_baseline for each in configs):
+        return "against_baseline"
     if not (close := [each for each in configs[1:] if each.tied_with_leader is not False or each.within_margin]):
         return "clear_winner"
     if all(each.within_margin for each in close):
@@ -223,6 +261,7 @@ class TaskSelection(Spec):
     episode_clusters: tuple[int, ...] = ()
     basis: Basis | None = None
     promotion: Promotion | None = None
+    effects: tuple[Effect, ...] = ()
 
     @property
     def heading(self) -> str:
@@ -250,12 +289,14 @@ class Failure(Spec):
 
 
 class Aggregate(Spec):
-    """A config's interquartile mean over all tasks, each scaled from random (0) to its best run (1)."""
+    """A config's interquartile mean of its scaled scores on all tasks."""
 
     label: str
     iqm: float
     interval: Interval | None
     is_current: bool | None = None  # whether it ran today's code, where the sweep has several versions of a file
+    keys: dict[str, str] = {}  # of its config on each task, by the task's model
+    against_baseline: Gap | None = None
 
 
 class Selection(Document):
@@ -264,4 +305,6 @@ class Selection(Document):
     tasks: tuple[TaskSelection, ...]
     failed: tuple[Failure, ...]
     across_tasks: tuple[Aggregate, ...] = ()
+    effects: tuple[Effect, ...] = ()  # over all tasks, in scaled scores
+    verdict: str | None = None  # of a search on several tasks
     notes: tuple[str, ...] = ()

@@ -27,6 +27,7 @@ class SweepRecord(Document):
     buffer_bytes: int = 0  # of the largest job
     warnings: tuple[str, ...] = ()
     compare: CompareSpec = CompareSpec()
+    copies: dict[str, str] = {}  # for each config file or folder that the command names, its copy in the sweep
 
     @property
     def first_command(self) -> tuple[str, ...]:

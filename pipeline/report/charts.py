@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, TaskSelection
-from pipeline.search.record import SearchRecord
+from pipeline.search.record import Study
 from pipeline.tracking.appearance import PALETTE
 
 _INK = "#010101"  # becomes the page's text colour, which follows the reader's dark mode
@@ -132,11 +132,11 @@ def scenario_scores(task: TaskSelection, colour: str, noun: str) -> str:
         return _svg(axes)
 
 
-def search_progress(record: SearchRecord, task: TaskSelection | None) -> str:
+def search_progress(record: Study, task: TaskSelection | None) -> str:
     """Draws a mark for each trial, and a line along the best finished one so far."""
-    trials, sign = record.trials, record.space.start.eval.sign
+    trials, sign = record.trials, record.sign
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes("validation score", references(task), along="trial")
+        axes = _axes(record.measure, references(task), along="trial")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         numbers = {status: [t.number for t in trials if t.status == status] for status in ("pruned", "finished")}
         scores = {status: [record.best_of(t) for t in trials if t.status == status] for status in numbers}

@@ -1,6 +1,5 @@
 """Fills the report's template from sweeps' folders."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,15 @@ import numpy as np
 from pipeline.auto.outcome import trials_table
 from pipeline.auto.record import AutoRecord
 from pipeline.auto.standings import standings
-from pipeline.errors import InputError
+from pipeline.config.stored import BEST
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.records import CandidateScore, Job, Selection, SweepRecord, TaskSelection
+from pipeline.records import CandidateScore, Selection, TaskSelection
 from pipeline.report import charts
 from pipeline.report.metrics import metric_charts
+from pipeline.report.sweeps import commands_of, job_of, read_sweeps
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
-from pipeline.selection.merge import merge
-from pipeline.selection.wording import tables, verdict
+from pipeline.selection.wording import suite, tables, verdict
 from pipeline.storage import store
 from pipeline.tracking import appearance
 
@@ -30,47 +29,23 @@ _IN_A_PLOT = len(appearance.PALETTE)
 
 
 def write_report(folders: Sequence[Path], file: Path) -> None:
-    selections = {folder: _selection(folder) for folder in folders}
-    if len(selections) == 1:
-        ((home, selection),) = selections.items()
-    else:
-        home = file.parent
-        selection = merge({store.relative(folder, home): own for folder, own in selections.items()})
+    selections, selection, home = read_sweeps(folders, file.parent)
     colours = appearance.colours(selection.tasks)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = environment.get_template("page.html").render(
         title=", ".join(folder.name for folder in selections),
         selection=selection,
-        overall=verdict.overall(selection),
+        overall=suite.overall(selection),
         sections=[_section(task, home, colours) | {"legend": own} for task, own in tables.with_legends(selection)],
-        searches=[_search(found, f.name, own) for f, own in selections.items() if (found := SearchRecord.find(f))],
+        searches=[each for folder, own in selections.items() for each in _searches(folder, own)],
         is_one_sweep=len(selections) == 1,
         recipes={f.name: trials_table(standings(auto, f)) for f in selections if (auto := AutoRecord.find(f))},
         across_tasks=tables.across_tasks(selection),
         tables=tables,
         colours=colours,
-        commands=[command for folder in selections for command in _commands(folder)],
+        commands=[command for folder in selections for command in commands_of(folder)],
     )
     store.write_text(file, page)
-
-
-def _selection(folder: Path) -> Selection:
-    if selection := Selection.find(folder):
-        return selection
-    if SweepRecord.find(folder):
-        raise InputError(f"{store.shown(folder)} has not finished, so there is nothing to report yet. Resume it.")
-    raise InputError(f"{store.shown(folder)} is not a sweep's folder. Name one, such as outputs/NAME.")
-
-
-def _commands(folder: Path) -> list[str]:
-    """Returns the commands that run the sweep again as a new one. If it was added to, only `rerun` does that."""
-    record = SweepRecord.read(folder)
-    typed = [word for word in record.command if not word.lstrip("+").startswith("name=")]
-    commands = [
-        *([] if record.earlier_commands else [typed]),
-        *([["rerun", store.shown(folder)]] if record.jobs else []),
-    ]
-    return [shlex.join(["python", "-m", "pipeline", *words]) for words in commands]
 
 
 def _section(task: TaskSelection, home: Path, colours: Mapping[str, str]) -> dict[str, Any]:
@@ -125,7 +100,7 @@ def _plots(
     configs = task.configs[first : first + _IN_A_PLOT]
     winner_last = sorted(configs, key=lambda config: config.label != task.best.label)[::-1]
     jobs = {colours[config.label]: [by_job[name] for name in config.jobs] for config in winner_last}
-    logged = {c: [Job((home / each[0].source).parents[1]).metrics()[0] for each in own] for c, own in jobs.items()}
+    logged = {c: [job_of(each[0], home).metrics()[0] for each in own] for c, own in jobs.items()}
     curves = {colour: list(filter(None, map(_curve, own))) for colour, own in logged.items()}
     checkpoints = {colour: [candidate for each in own for candidate in each] for colour, own in jobs.items()}
     return {
@@ -141,16 +116,21 @@ def _plots(
     }
 
 
-def _search(record: SearchRecord, name: str, selection: Selection) -> dict[str, Any]:
-    return {
-        "name": name,
-        "record": record,
-        "tally": " ".join(outcome.tally(record)),
-        "progress": charts.search_progress(record, next(iter(selection.tasks), None)),
-        "lines": charts.references(next(iter(selection.tasks), None)),
-        "keys": sorted(record.space.dimensions, key=lambda dimension: -record.importance.get(dimension.key, 0)),
-        "trials": outcome.trials_table(record, _TRIALS_LISTED),
-    }
+def _searches(folder: Path, selection: Selection) -> Iterator[dict[str, Any]]:
+    if not (record := SearchRecord.find(folder)):
+        return
+    task = None if record.space.others else next(iter(selection.tasks), None)
+    for file, study in (outcome.files_by_method(record) or {BEST: record}).items():
+        yield {
+            "name": folder.name,
+            "file": file,
+            "record": study,
+            "tally": " ".join(outcome.tally(study)),
+            "progress": charts.search_progress(study, task),
+            "lines": charts.references(task),
+            "keys": sorted(study.space.dimensions, key=lambda dimension: -study.importance.get(dimension.key, 0)),
+            "trials": outcome.trials_table(study, _TRIALS_LISTED),
+        }
 
 
 def _curve(lines: Sequence[dict[str, Any]]) -> charts.Curve | None:

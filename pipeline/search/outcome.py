@@ -1,109 +1,184 @@
 """What came of a search. The verdict rests on the runs on fresh seeds alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product, repeat
 from pathlib import Path
 
 from pipeline import stats
-from pipeline.config.stored import write_best
-from pipeline.records import ConfigScore, Selection, TaskSelection
-from pipeline.search.record import START, SearchRecord, Trial
+from pipeline.config.stored import BEST, write_best, write_best_of_suite
+from pipeline.records import ConfigScore, Gap, Selection
+from pipeline.search.record import SearchRecord, Study, Trial
 from pipeline.selection.ranking import compared, sample_of
-from pipeline.selection.statistics.significance import Comparison, compare_with_reference
+from pipeline.selection.statistics.estimates import iqm_estimate
+from pipeline.selection.statistics.significance import Comparison, gaps_of_pairs
+from pipeline.selection.suite import methods_by_label, suite_of
 from pipeline.selection.wording.labels import value_text
+from pipeline.selection.wording.suite import scale
 from pipeline.selection.wording.tables import Rows
-from pipeline.selection.wording.verdict import counted, number, reworded
+from pipeline.selection.wording.verdict import against_baseline, counted, number, reworded
+from pipeline.spec import short_id
+from pipeline.storage.store import slug
+
+_Pair = tuple[str, str]  # of labels
+
+
+class _Results:
+    """What the configs scored on the fresh seeds: their test means on one env, or their IQMs on a suite."""
+
+    def __init__(self, record: SearchRecord, selection: Selection) -> None:
+        self.tasks = tasks = selection.tasks if record.space.others else selection.tasks[:1]
+        self._suite = suite_of(tasks, methods_by_label(tasks)) if record.space.others else None
+        configs = [config for task in tasks for config in task.configs]
+        self.sign, self.failed = record.sign, {config.label for config in configs if config.failed_seeds}
+        self.seeds = {c.label: len(c.scores) for c in sorted(configs, key=lambda config: -len(config.scores))}
+        self.scores = {config.label: config.mean for config in configs}  # best first
+        if self._suite:
+            iqms = {label: iqm_estimate(own).value for label, own in self._suite.scores.items()}
+            self.scores = dict(sorted(iqms.items(), key=lambda pair: -pair[1]))
+
+    def gaps(self, pairs: Sequence[_Pair]) -> dict[_Pair, Gap]:
+        if self._suite or not pairs:
+            return dict(zip(pairs, self._suite.gaps(pairs) if self._suite else (), strict=True))
+        samples = [sample_of(config, self.tasks[0].episode_clusters) for config in self.tasks[0].configs]
+        place = list(self.scores).index
+        return dict(
+            zip(pairs, gaps_of_pairs(samples, [(place(a), place(b)) for a, b in pairs], self.sign), strict=True)
+        )
+
+    def in_words(self, label: str) -> str:
+        what = "an overall score" if self._suite else "a test mean"
+        return f"{label} has {what} of {number(self.scores[label])} on {counted(self.seeds[label], 'fresh seed')}"
 
 
 def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, Selection]:
-    """Returns the search with its verdict, and the selection with that verdict and the tests that it rests on.
+    """Returns the search with its verdict, and the selection with that verdict and the tests that it rests on."""
+    results = _Results(record, selection)
+    studies, tests = zip(*(_decided(study, results) for study in record.studies), strict=True)
+    verdict = " ".join([*(study.verdict or "" for study in studies), *_between_methods(studies, results)])
+    if record.space.others:
+        verdict += f" An overall score is the IQM over the tasks, where {scale(results.tasks)}."
+        selection = selection.replace(
+            tasks=tuple(task.replace(effects=()) for task in selection.tasks), verdict=verdict
+        )
+    else:
+        every = {pair: gap for own in tests for pair, gap in own.items()}
+        configs = (_with_tests(task.configs, every if task in results.tasks else {}) for task in selection.tasks)
+        selection = selection.replace(tasks=tuple(map(reworded, selection.tasks, configs, repeat(verdict))))
+    return SearchRecord.of(studies), selection.replace(effects=())
 
-    A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds.
-    """
-    configs = {config.label: config for task in selection.tasks[:1] for config in task.configs}
-    numbers = {trial.label: trial.number for trial in record.trials if trial.number in record.finalists}
-    rivals = [config for label, config in configs.items() if label in numbers and not config.failed_seeds]
-    tests = _against_untuned(configs[START], rivals, selection.tasks[0]) if START in configs else {}
-    winner, verdict = _verdict(configs.get(START), rivals, tests, record.space.start.eval.sign)
+
+def _decided(study: Study, results: _Results) -> tuple[Study, dict[_Pair, Gap]]:
+    """A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds."""
+    numbers = {trial.label: trial.number for trial in study.trials if trial.number in study.finalists}
+    rivals = [label for label in results.scores if label in numbers and label not in results.failed]
+    tests = results.gaps([(rival, study.untuned) for rival in rivals if study.untuned in results.scores])
+    winner, verdict = _verdict(study.untuned, rivals, tests, results)
     if not numbers:
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
     elif out := len(numbers) - len(rivals):
         verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
-    tasks = tuple(
-        reworded(task, _with_tests(task.configs, tests if task is selection.tasks[0] else {}), verdict)
-        for task in selection.tasks
-    )
-    return record.replace(winner=winner and numbers[winner.label], verdict=verdict), selection.replace(tasks=tasks)
+    verdict = verdict.replace(" on tuning", f" on tuning {study.method}".rstrip(), 1)
+    return study.replace(winner=winner and numbers[winner], verdict=verdict), tests
 
 
-def _against_untuned(start: ConfigScore, rivals: Sequence[ConfigScore], task: TaskSelection) -> dict[str, Comparison]:
-    reference, *samples = (sample_of(config, task.episode_clusters) for config in (start, *rivals))
-    return dict(zip((rival.label for rival in rivals), compare_with_reference(reference, samples), strict=True))
+def _with_tests(configs: Sequence[ConfigScore], tests: Mapping[_Pair, Gap]) -> tuple[ConfigScore, ...]:
+    """Where the leaderboard compares a finalist with its untuned config, it shows the verdict's test of that pair."""
 
+    def with_test(config: ConfigScore) -> ConfigScore:
+        gap = tests.get((config.label, configs[0].label)) or tests.get((configs[0].label, config.label))
+        return (
+            compared(config, Comparison(gap.p_value, gap.outcome == "tied"))
+            if gap and gap.outcome != "untested"
+            else config
+        )
 
-def _with_tests(configs: Sequence[ConfigScore], tests: Mapping[str, Comparison]) -> tuple[ConfigScore, ...]:
-    """Where the leaderboard compares a finalist with the untuned config, it shows the verdict's test of that pair."""
-    leader = configs[0].label
-    by_row = tests if leader == START else {START: tests[leader]} if leader in tests else {}
-    return tuple(compared(config, by_row[config.label]) if config.label in by_row else config for config in configs)
+    return tuple(map(with_test, configs))
 
 
 def _verdict(
-    start: ConfigScore | None, rivals: Sequence[ConfigScore], tests: Mapping[str, Comparison], sign: int
-) -> tuple[ConfigScore | None, str]:
+    start: str, rivals: Sequence[str], tests: Mapping[_Pair, Gap], results: _Results
+) -> tuple[str | None, str]:
     """Tuning helped only if a finalist is ahead by more than chance explains. `rivals` are best first."""
-
-    def score(config: ConfigScore) -> str:
-        return f"{config.label} has a test mean of {number(config.mean)} on {counted(len(config.scores), 'fresh seed')}"
-
     if not rivals:
         return None, "No verdict on tuning."
-    if start is None or len(start.scores) < 2:
+    best = results.in_words(rivals[0])
+    if start not in results.scores or results.seeds[start] < 2:
         cause = "the untuned config failed, so there is nothing to compare with. If that was not its own fault, resume"
-        return rivals[0], f"No verdict on tuning: {score(rivals[0])}, but {cause}."
-    untuned = f"and the untuned config has {number(start.mean)}"
-    for rival in rivals:
-        if tests[rival.label].tied is False and sign * rival.mean > sign * start.mean:
-            return rival, f"Tuning helped: {score(rival)}, {untuned}. The gap is more than chance explains."
-    both = f"{score(rivals[0])}, {untuned}"
-    if sign * rivals[0].mean > sign * start.mean:
-        return (None, f"Tuning did not help, as far as these seeds can tell: {both}. Chance could explain the gap.")
-    return None, f"Tuning did not help: {both}. No finalist did better."
+        return rivals[0], f"No verdict on tuning: {best}, but {cause}."
+    untuned = f"and the untuned config has {number(results.scores[start])}"
+    for rival in (rival for rival in rivals if tests[rival, start].outcome == "better"):
+        return rival, f"Tuning helped: {results.in_words(rival)}, {untuned}. The gap is more than chance explains."
+    if results.sign * tests[rivals[0], start].difference > 0:
+        doubt = "Chance could explain the gap."
+        return None, f"Tuning did not help, as far as these seeds can tell: {best}, {untuned}. {doubt}"
+    return None, f"Tuning did not help: {best}, {untuned}. No finalist did better."
 
 
-def write_result(record: SearchRecord, folder: Path) -> None:
-    if winner := next((trial for trial in record.trials if trial.number == record.winner), None):
-        write_best(record.space.spec(winner.point), winner.label, folder)
-    else:
-        write_best(record.space.start, "the untuned config, which no trial was shown to beat", folder)
+def _chosen(study: Study) -> str:
+    return study.trials[study.winner - 1].label if study.winner else study.untuned
+
+
+def _between_methods(studies: Sequence[Study], results: _Results) -> Iterator[str]:
+    """Compares each algorithm's chosen config. Those were chosen on the same seeds, so all possible pairs count."""
+    if len(chosen := [label for label in results.scores if label in map(_chosen, studies)]) < 2:
+        return
+    entered = ([s.untuned, *(s.trials[number - 1].label for number in s.finalists)] for s in studies)
+    entered = ([label for label in own if label in results.scores] for own in entered)
+    pairs = [pair for both in combinations(entered, 2) for pair in product(*both)]
+    gaps = results.gaps([(a, b) if b == chosen[0] else (b, a) for a, b in pairs])
+    yield f"With {counted(studies[0].settings.trials or 0, 'trial')} for each algorithm, {chosen[0]} leads."
+    yield against_baseline({label: gaps[label, chosen[0]] for label in chosen[1:]})
+
+
+def write_result(record: SearchRecord, selection: Selection, folder: Path) -> None:
+    """Writes each algorithm's chosen settings. `best.yaml` has those of the algorithm that leads."""
+    by_label = {_chosen(study): study for study in record.studies}
+    leading = next((by_label[label] for label in _Results(record, selection).scores if label in by_label), record)
+    for name, study in {BEST: leading, **files_by_method(record)}.items():
+        specs = study.space.specs(study.trials[study.winner - 1].point) if study.winner else study.space.starts
+        whose = _chosen(study) if study.winner else "the untuned config, which no trial was shown to beat"
+        if study.space.others:
+            write_best_of_suite(specs, whose, folder / name)
+        else:
+            write_best(specs[0], whose, folder / name)
+
+
+def files_by_method(record: SearchRecord) -> dict[str, Study]:
+    names = [slug(short_id(study.method)).casefold() for study in record.studies] if record.others else []
+    files = (f"best-{name}{f'-{index + 1}' * (names.count(name) > 1)}.yaml" for index, name in enumerate(names))
+    return dict(zip(files, record.studies, strict=False))
 
 
 def point_text(trial: Trial) -> str:
     return " ".join(f"{key}={value_text(value)}" for key, value in trial.point.items())
 
 
-def tally(record: SearchRecord) -> Iterator[str]:
+def tally(record: Study) -> Iterator[str]:
     statuses = [trial.status for trial in record.trials]
     words = {"finished": "finished", "pruned": "stopped early", "failed": "failed"}
     parts = (f"{statuses.count(status)} {word}" for status, word in words.items() if status in statuses)
-    yield f"{counted(len(statuses), 'trial')} on {counted(len(record.space.seeds), 'seed')}: {', '.join(parts)}."
+    envs = f" of {len(record.space.starts)} envs" if record.space.others else ""
+    trials = f"{counted(len(statuses), 'trial')} of {record.method}".removesuffix(" of ")
+    yield f"{trials} on {counted(len(record.space.seeds), 'seed')}{envs}: {', '.join(parts)}."
     if len(statuses) < (record.settings.trials or 0):
         yield "The space had no more points to try."
     if "pruned" in statuses:
         yield f"Early stopping saved {saving(record):.0%} of the training steps."
 
 
-def saving(record: SearchRecord) -> float:
+def saving(record: Study) -> float:
     """Against training in full each trial that did not fail."""
     return 1 - stats.mean([_share_trained(trial, record) for trial in record.ranked])
 
 
-def _share_trained(trial: Trial, record: SearchRecord) -> float:
-    return min(1, trial.timesteps / (len(record.space.seeds) * record.space.start.train.total_timesteps))
+def _share_trained(trial: Trial, record: Study) -> float:
+    budget = sum(start.train.total_timesteps for start in record.space.starts)
+    return min(1, trial.timesteps / (len(record.space.seeds) * budget))
 
 
-def trials_table(record: SearchRecord, most: int) -> Rows:
+def trials_table(record: Study, most: int) -> Rows:
     keys = [dimension.key for dimension in record.space.dimensions]
-    return ["trial", "validation", "trained", *(key.removeprefix("algo.") for key in keys)], [
+    return ["trial", record.measure, "trained", *(key.removeprefix("algo.") for key in keys)], [
         [
             f"{trial.number}{' (finalist)' * (trial.number in record.finalists)}",
             number(record.best_of(trial)),

@@ -4,48 +4,73 @@ All of a batch is judged together, so the outcome does not depend on which job w
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from pipeline import stats
 from pipeline.records import Job
-from pipeline.search.record import Score, SearchRecord, Trial
+from pipeline.search.record import Score, Study, Trial
 
 
 class Rung(NamedTuple):
-    """A step at which trials are judged, or None for the end. The `keep` share of all that ever reached it go on."""
+    """Trials are judged after one of so many `parts` of the budget. The `keep` share of all that got there go on."""
 
-    step: int | None
+    parts: int
     keep: float
 
+    def step(self, job: Job) -> int | None:
+        """Returns the step from which the job is judged, or None at the end of its training."""
+        return job.spec.train.total_timesteps // self.parts if self.parts > 1 else None
 
-def rungs(record: SearchRecord) -> list[Rung]:
-    total = record.space.start.train.total_timesteps
-    early = [Rung(total // 5, 1 / 3), Rung(total // 2, 1 / 2)] if record.settings.prune else []
-    return [*early, Rung(None, 1)]
+
+def rungs(study: Study) -> list[Rung]:
+    return [*([Rung(5, 1 / 3), Rung(2, 1 / 2)] if study.settings.prune else []), Rung(1, 1)]
 
 
 def is_due(job: Job, rung: Rung) -> bool:
     """Returns whether the job must run before its trial can be judged at that rung."""
     if (result := job.result) and result.status in ("finished", "failed"):
         return result.status == "failed"
-    return rung.step is None or last_score(job)[0] < max(1, rung.step)
+    return (step := rung.step(job)) is None or last_score(job)[0] < max(1, step)
 
 
-def judged(record: SearchRecord, batch: Sequence[tuple[Trial, Sequence[Job]]], rung: Rung) -> Iterator[Trial]:
-    """Yields a batch's trials with their new status, once their jobs reached the rung or failed. A tie stops none."""
-    measured = [_measured(trial, jobs, rung) for trial, jobs in batch]
-    level = len(batch[0][0].scores)
-    scores = [trial.scores[level] for trial in record.with_trials(*measured).trials if len(trial.scores) > level]
-    for trial, (_, jobs) in zip(measured, batch, strict=True):
-        if trial.status == "failed":
-            yield trial
-        elif rung.step is None:
-            yield trial.replace(status="finished")
-        else:
-            is_behind = sum(other > trial.scores[level] for other in scores) >= math.ceil(rung.keep * len(scores))
-            can_save = not all(job.has_finished for job in jobs)
-            yield trial.replace(status="pruned") if is_behind and can_save else trial
+def judged(study: Study, batch: Sequence[Trial], folder: Path, rung: Rung) -> Study:
+    """Gives a batch's trials their new status, once their jobs reached the rung or failed. A tie stops none."""
+    level = len(batch[0].scores)
+    study = study.with_trials(*(_measured(trial, study.jobs_by_env(trial, folder), rung) for trial in batch))
+    study = _on_one_scale(study, level) if study.space.others else study
+    scores = [trial.scores[level] for trial in study.trials if len(trial.scores) > level]
+
+    def status(trial: Trial) -> str:
+        if trial.status == "failed" or rung.parts == 1:
+            return "failed" if trial.status == "failed" else "finished"
+        is_behind = sum(other > trial.scores[level] for other in scores) >= math.ceil(rung.keep * len(scores))
+        can_save = not all(job.has_finished for job in study.jobs(trial, folder))
+        return "pruned" if is_behind and can_save else "running"
+
+    measured = (study.trials[trial.number - 1] for trial in batch)
+    return study.with_trials(*(trial.replace(status=status(trial)) for trial in measured))
+
+
+def _on_one_scale(study: Study, level: int) -> Study:
+    """Gives every trial that has reached a rung its score over the suite, in which each env has the same weight."""
+    trials = [trial for trial in study.trials if len(trial.by_env) > level]
+    if not trials:
+        return study
+    table = np.array([trial.by_env[level] for trial in trials])  # by trial, env and field of `Score`
+    if study.has_references:
+        ends = np.array([np.multiply(s.eval.sign, s.eval.reference_for(s.env.id) or ()) for s in study.space.starts])
+        scaled = (table - ends[:, :1]) / (ends[:, 1:] - ends[:, :1])
+    else:
+        scaled = 0.5 + np.array([np.sign(own - table).sum(axis=0) for own in table]) / (2 * max(1, len(table) - 1))
+    means = (Score(*(round(stats.mean(field), 12) for field in own.T)) for own in scaled)  # rounding keeps ties
+    changed = (
+        t.replace(scores=(*t.scores[:level], own, *t.scores[level + 1 :])) for t, own in zip(trials, means, strict=True)
+    )
+    return study.with_trials(*changed)
 
 
 def last_score(job: Job) -> tuple[int, float | None]:
@@ -54,23 +79,27 @@ def last_score(job: Job) -> tuple[int, float | None]:
     return (curve[-1][0], best(mean for _, mean in curve)) if curve else (0, None)
 
 
-def _measured(trial: Trial, jobs: Sequence[Job], rung: Rung) -> Trial:
+def _measured(trial: Trial, by_env: Sequence[Sequence[Job]], rung: Rung) -> Trial:
     """Adds the trial's score at the rung. It fails if any seed did, since unreliable settings are not worth finding."""
+    jobs = [job for own in by_env for job in own]
     steps = sum(result.timesteps if (result := job.result) else last_score(job)[0] for job in jobs)
-    errors = [f"seed {job.spec.seed}: {r.error}" for job in jobs if (r := job.result) and r.status == "failed"]
-    if errors:
-        return trial.replace(status="failed", error=errors[0], timesteps=steps)
-    score = Score(*map(stats.mean, zip(*(_score(job, rung) for job in jobs), strict=True)))
-    return trial.replace(scores=(*trial.scores, score), timesteps=steps)
+    for job in jobs:
+        if (result := job.result) and result.status == "failed":
+            where = f"seed {job.spec.seed}" + f" on {job.spec.env.id}" * (len(by_env) > 1)
+            return trial.replace(status="failed", error=f"{where}: {result.error}", timesteps=steps)
+    scores = tuple(Score(*map(stats.mean, zip(*(_score(job, rung) for job in own), strict=True))) for own in by_env)
+    added = {"by_env": (*trial.by_env, scores)} if len(scores) > 1 else {"scores": (*trial.scores, *scores)}
+    return trial.replace(timesteps=steps, **added)
 
 
 def _score(job: Job, rung: Rung) -> Score:
-    means = []
+    means, until = [], rung.step(job)
     for step, mean in job.validation_curve:
         means.append(mean)
-        if rung.step is not None and step >= rung.step:
+        if until is not None and step >= until:
             break
-    picked = job.result.validation_mean if rung.step is None and job.result else None  # from more episodes
+    picked = job.result.validation_mean if until is None and job.result else None  # from more episodes
     means = means or [(job.result and job.result.validation_mean) or 0.0]  # it has finished, and its curves are lost
     sign = job.spec.eval.sign
-    return Score(max(sign * mean for mean in means) if picked is None else sign * picked, sign * stats.mean(means))
+    standing = means[-1:] if job.spec.eval.checkpoint == "last" else means
+    return Score(max(sign * mean for mean in standing) if picked is None else sign * picked, sign * stats.mean(means))

@@ -16,7 +16,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from pipeline.search.record import SearchRecord
+from pipeline.search.record import Study
 from pipeline.search.space import Dimension
 from pipeline.seeds import derive
 
@@ -26,7 +26,7 @@ _TOP_SHARE = 0.25
 _FEWEST_FOR_IMPORTANCE = 10
 
 
-def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
+def propose(record: Study, count: int) -> list[dict[str, Any]]:
     """Returns `count` points that have not been tried, or fewer if the space has run out."""
     seed = derive(record.settings.seed, f"trials after {len(record.trials)}") % 2**32
     dimensions, seen, points = record.space.dimensions, {repr(trial.point) for trial in record.trials}, []
@@ -48,7 +48,7 @@ def propose(record: SearchRecord, count: int) -> list[dict[str, Any]]:
     return points
 
 
-def importance(record: SearchRecord) -> dict[str, float]:
+def importance(record: Study) -> dict[str, float]:
     """Returns each key's PED-ANOVA importance: how its values in the best quarter of trials differ from all trials'."""
     if len(record.trials) < _FEWEST_FOR_IMPORTANCE or len({trial.standing for trial in record.trials}) == 1:
         return {}
@@ -56,7 +56,7 @@ def importance(record: SearchRecord) -> dict[str, float]:
         return get_param_importances(_study(record), evaluator=PedAnovaImportanceEvaluator(target_quantile=_TOP_SHARE))
 
 
-def _study(record: SearchRecord) -> optuna.Study:
+def _study(record: Study) -> optuna.Study:
     study, distributions = optuna.create_study(direction="maximize"), _distributions(record)
     ranks = {standing: rank for rank, standing in enumerate(sorted({trial.standing for trial in record.trials}))}
     for trial in record.trials:
@@ -65,7 +65,7 @@ def _study(record: SearchRecord) -> optuna.Study:
     return study
 
 
-def _distributions(record: SearchRecord) -> dict[str, BaseDistribution]:
+def _distributions(record: Study) -> dict[str, BaseDistribution]:
     return {dimension.key: _distribution(dimension) for dimension in record.space.dimensions}
 
 

@@ -50,37 +50,51 @@ class Dimension(Spec):
 
 
 class Space(Spec):
-    """A search space. `start` is the untuned config. `links` has its keys that refer to searched ones by `${...}`."""
+    """A search space. `start` is the untuned config. `links` has its keys that refer to searched ones by `${...}`.
+
+    On a suite, `start` is on the first env, and `others` has the untuned config on each of the other envs.
+    """
 
     start: JobSpec
+    others: tuple[JobSpec, ...] = ()
     seeds: tuple[int, ...]
     dimensions: tuple[Dimension, ...]
     links: dict[str, Any] = {}
 
-    def spec(self, point: Point) -> JobSpec:
-        problems: list[Problem] = []
-        _, spec = laid_over(self.start, [KeyOverride(*pair) for pair in {**self.links, **point}.items()], problems)
+    @property
+    def starts(self) -> tuple[JobSpec, ...]:
+        return self.start, *self.others
+
+    def specs(self, point: Point) -> list[JobSpec]:
+        """Returns the config with those values on each env."""
+        problems, settings = list[Problem](), [KeyOverride(*pair) for pair in {**self.links, **point}.items()]
+        specs = [laid_over(start, settings, problems)[1] for start in self.starts]
         raise_if_any(problems)
-        return spec
+        return specs
 
-    def extremes(self, dimension: Dimension) -> list[JobSpec]:
-        return [self.spec({dimension.key: value}) for value in dimension.extremes]
+    def extremes(self, dimension: Dimension) -> list[list[JobSpec]]:
+        return [self.specs({dimension.key: value}) for value in dimension.extremes]
+
+    def with_timeout(self, timeout: float | None) -> "Space":
+        start, *others = (each.with_timeout(timeout) for each in self.starts)
+        return self.replace(start=start, others=tuple(others))
 
 
-def make_space(resolved: Resolved, start: JobSpec) -> Space:
+def make_space(resolved: Resolved, start: JobSpec, *others: JobSpec) -> Space:
     """Builds the search space. Each key is checked at its extremes, so that a mistake shows before any training."""
-    if not resolved.searched:
+    searched, every_link = resolved.searched[start.algo.name], resolved.links[start.algo.name]
+    if not searched:
         fix = "'algo.learning_rate=tag(log,interval(1e-5,1e-2))', or take a shipped space with search=default."
         raise InputError.of("search", f"there is nothing to search for {start.algo.name}. Give a range, as in {fix}")
     seeds = tuple(dict.fromkeys(spec.seed for spec in resolved.jobs))
-    links = _links(resolved.links, [axis[0].key for axis in resolved.searched])
-    links = {key: value for key, value in resolved.links.items() if key.startswith(f"{VARS}.")} | links
-    space = Space(start=start, seeds=seeds, dimensions=(), links=links)
-    dimensions = tuple(_whole_if_need_be(Dimension.of(axis), space) for axis in resolved.searched)
+    links = _links(every_link, [axis[0].key for axis in searched])
+    links = {key: value for key, value in every_link.items() if key.startswith(f"{VARS}.")} | links
+    space = Space(start=start, others=others, seeds=seeds, dimensions=(), links=links)
+    dimensions = tuple(_whole_if_need_be(Dimension.of(axis), space) for axis in searched)
     problems: list[Problem] = []
     for dimension in dimensions:
         with collecting(problems):
-            problems += _unfit(dimension.key, space.extremes(dimension), start)
+            problems += _unfit(dimension.key, [specs[0] for specs in space.extremes(dimension)], start)
     raise_if_any(problems)
     return space.replace(dimensions=dimensions)
 
@@ -96,7 +110,7 @@ def _whole_if_need_be(dimension: Dimension, space: Space) -> Dimension:
     """Makes an interval whole if its key takes only integers, since Hydra reads `interval(1,10)` as real numbers."""
     if (interval := dimension.interval) and interval.low % 1 == interval.high % 1 == 0:
         try:
-            space.spec({dimension.key: interval.low + 0.5})
+            space.specs({dimension.key: interval.low + 0.5})
         except InputError:
             return dimension.replace(interval=interval._replace(is_whole=True))
     return dimension

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.agent.manifest import damage_in
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
-from pipeline.evaluation.successive_halving import pick_each, rank_by_halving
+from pipeline.evaluation.successive_halving import contenders, pick_each, rank_by_halving
 from pipeline.records import CandidateScore, TaskSelection, Tournament
 from pipeline.selection.contest import contest_for
 from pipeline.selection.entries import RunEntry
@@ -36,7 +36,9 @@ def choose(
     lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
     while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = picks_of(entries, cache, earlier)
-        ranking = rank_by_halving(list(owners), cache, exempt)
+        ranking = rank_by_halving(
+            [c for entry in entries for c in contenders(entry.candidates, cache.task.eval)], cache, exempt
+        )
         failures_before = len(cache.failed)
         if final := contest_for(cache.task.eval).final(ranking, lasts, names, cache):
             ranking = list(dict.fromkeys([final.winner, *ranking]))
@@ -45,6 +47,7 @@ def choose(
         cache.play(chosen, "test", cache.task.eval.test_episodes)
         if len(cache.failed) == failures_before:
             break
+    passed_over = sorted(owners.keys() - {*ranking, *cache.failed}, key=lambda each: each.source)  # by eval.checkpoint
     scores = tuple(
         CandidateScore(
             source=each.source,
@@ -55,7 +58,7 @@ def choose(
             rating=final.ratings.get(each) if final else None,
             weights_sha256=each.weights_sha256,
         )
-        for each in ranking
+        for each in (*ranking, *passed_over)
     )
     return Choice(ranking[0], picks, scores, final.record if final else None) if ranking else None
 
@@ -79,7 +82,7 @@ def picks_of(
     stored = {source for config in (earlier.configs if earlier else ()) for source in config.picks}
 
     def eligible(entry: RunEntry) -> Sequence[Candidate]:
-        if not entry.removed_steps:
+        if not entry.removed_steps or cache.task.eval.checkpoint == "last":
             return entry.candidates
         tested = entry.played.outcomes.get("test", {}) if entry.played and cache.can_adopt(entry.played) else {}
         usable = (each for each in entry.candidates if each not in cache.failed)

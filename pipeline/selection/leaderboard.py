@@ -12,6 +12,7 @@ LEADERBOARD = "leaderboard.csv"
 _COLUMNS = (
     *("task", "rank", "label", "mean", "interval_low", "interval_high", "tied_with_leader", "p_value"),
     *("seeds", "scores", "failed_seeds", "total_timesteps", "timesteps", "curve_mean", "final_mean", "steps_to_reach"),
+    *("vs_baseline", "vs_baseline_low", "vs_baseline_high", "vs_baseline_p_value"),
 )
 
 
@@ -23,11 +24,13 @@ def write_leaderboard(selection: Selection, folder: Path) -> None:
         for rank, config in enumerate(task.configs, 1):
             low, high = config.interval or (None, None)
             row = config.plain() | {"task": task.name, "rank": rank, "interval_low": low, "interval_high": high}
-            writer.writerow([_cell(row[column]) for column in _COLUMNS])
+            if gap := config.against_baseline:
+                row |= zip(_COLUMNS[-4:], (gap.difference, *(gap.interval or (None, None)), gap.p_value), strict=True)
+            writer.writerow([as_cell(row.get(column)) for column in _COLUMNS])
     store.write_text(folder / LEADERBOARD, text.getvalue())
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"

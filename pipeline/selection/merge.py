@@ -3,14 +3,19 @@
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import TypeVar
 
 from pipeline import stats
+from pipeline.errors import InputError
 from pipeline.records import Best, CandidateScore, ConfigScore, Failure, Selection, TaskSelection
 from pipeline.selection.curves import Learning
+from pipeline.selection.effects import task_effects
 from pipeline.selection.entries import Config
-from pipeline.selection.ranking import Methods, Run, across_tasks, methods_by_label, rank_configs
+from pipeline.selection.ranking import Run, rank_configs
+from pipeline.selection.select import summarised
+from pipeline.selection.suite import Methods, methods_by_label
 from pipeline.selection.wording import verdict
 from pipeline.selection.wording.labels import config_labels
 from pipeline.storage import store
@@ -33,14 +38,14 @@ def merge(selections: Mapping[str, Selection]) -> Selection:
             by_task.setdefault(task.model, []).append(task.replace(**moved))
     tasks = [_merge_task(own) for own in by_task.values()]
     methods, unmatched = _methods(list(selections.values()), tasks)
-    aggregates, notes = across_tasks(tasks, methods)
+    notes = list((merged := summarised(tasks, methods)).notes)
     if len({task.env for task in tasks}) < len(tasks):
         notes.append(_APART)
     notes += [
         f"{note} ({home})" for home, own in selections.items() for note in own.notes if note.startswith("Warning:")
     ]
     failed = (_under(home, failure) for home, selection in selections.items() for failure in selection.failed)
-    return Selection(tasks=tuple(tasks), failed=tuple(failed), across_tasks=aggregates, notes=(*notes, *unmatched))
+    return merged.replace(failed=tuple(failed), notes=(*notes, *unmatched))
 
 
 def _apart_by_conditions(selections: Mapping[str, Selection]) -> dict[str, Selection]:
@@ -96,9 +101,11 @@ def _methods(selections: Sequence[Selection], tasks: Sequence[TaskSelection]) ->
 
 
 def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
-    runs = _distinct_runs(tasks)
+    runs, reference = _distinct_runs(tasks), _common_reference(tasks)
     labels, sign = config_labels(run.config for run in runs), tasks[0].eval.sign
     compare = max((task.compare for task in tasks), key=lambda each: each.max_seeds or 0)
+    baselines = {config.key for task in tasks for config in task.configs if config.is_baseline}
+    compare = compare.replace(against=labels[baselines.pop()] if len(baselines) == 1 else None)
     clusters = stats.numbered(list(zip(*filter(None, (task.episode_clusters for task in tasks)), strict=True)))
     configs = rank_configs(runs, labels, sign, compare, tasks[0].random_mean, clusters)
     leading, notes = _with_best_agent(tasks)
@@ -111,7 +118,17 @@ def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
     joined = {"best": best, "configs": configs, "candidates": tuple(ranked), "compare": compare, "threshold": None}
     caveats = set(verdict.caveats(leading))
     notes += [note for note in leading.notes if note.startswith("Warning:") and note not in caveats]
-    return verdict.in_words(leading.replace(name=leading.model, episode_clusters=clusters, **joined), *notes)
+    merged = leading.replace(name=leading.model, episode_clusters=clusters, **joined)
+    merged = merged.replace(eval=merged.eval.replace(reference=reference))
+    return verdict.in_words(merged.replace(effects=task_effects(merged)), *notes)
+
+
+def _common_reference(tasks: Sequence[TaskSelection]) -> dict[str, tuple[float, float]]:
+    scales = sorted({scale for task in tasks if (scale := task.eval.reference_for(task.env))})
+    if len(scales) > 1:
+        fix = "Run each sweep's command again with its name= and the same values. Nothing is trained twice."
+        raise InputError.of("eval.reference", f"the sweeps have {scales[0]} and {scales[1]} for {tasks[0].env}. {fix}")
+    return {task.env: scale for task in tasks for scale in scales}
 
 
 def _distinct_runs(tasks: Sequence[TaskSelection]) -> list[Run]:
@@ -126,6 +143,7 @@ def _distinct_runs(tasks: Sequence[TaskSelection]) -> list[Run]:
 
 def _runs(config: ConfigScore) -> Iterator[Run]:
     own = Config(config.key, config.settings, config.given_label, config.code)
+    own = replace(own, given=("preset",)) if config.chose_preset else own
     yield from (Run("", own, seed, None) for seed in config.failed_seeds)
     known = config.timesteps is not None and config.curve_mean is not None and config.final_mean is not None
     learning = Learning(config.timesteps, config.curve_mean, config.final_mean, None) if known else None  # type: ignore[arg-type]

@@ -1,18 +1,17 @@
-"""Ranks configs across training seeds, on one task and across several."""
+"""Ranks configs across training seeds on one task."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pipeline import stats
-from pipeline.records import Aggregate, ConfigScore, Interval, TaskSelection
+from pipeline.records import ConfigScore, Interval
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
 from pipeline.selection.statistics import estimates
 from pipeline.selection.statistics.sequential import FIRST_LOOK, alpha_per_look
-from pipeline.selection.statistics.significance import Comparison, compare_with_leader
+from pipeline.selection.statistics.significance import Comparison, agreeing, compare_with_leader, gaps_of_pairs
 from pipeline.spec import CompareSpec
 
-LEFT_OUT = "is left out of the "  # earlier releases went on with "IQM"
 _ONE_LOOK = CompareSpec()
 
 
@@ -45,18 +44,37 @@ def rank_configs(
     for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
         by_config.setdefault(run.config.key, []).append(run)
     alpha = alpha_per_look(compare.max_seeds)
-    configs = [found for key, own in by_config.items() if (found := _summary(labels[key], own))]
+    configs = [summary for key, own in by_config.items() if (summary := _summary(labels[key], own))]
     configs.sort(key=lambda c: (-sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label))
-    samples, ranked = [sample_of(config, clusters) for config in configs], list[ConfigScore]()
-    for config, own, comparison in zip(configs, samples, compare_with_leader(samples, alpha), strict=True):
-        gap, is_within = None, None
-        if ranked and comparison.tied is not None:
-            gap = estimates.difference(samples[0], own).interval(alpha / (len(configs) - 1))
-            is_within = _is_within(gap, configs[0], config, compare.margin, random_mean) if compare.margin else None
-        interval = estimates.mean(own).interval(alpha) if len(own) > 1 else None
-        estimated = config.replace(interval=interval, gap_interval=gap, within_margin=is_within)
-        ranked.append(compared(estimated, comparison))
-    return tuple(ranked)
+    samples = [sample_of(config, clusters) for config in configs]
+    configs = [
+        config.replace(interval=estimates.mean(own).interval(alpha) if len(own) > 1 else None)
+        for config, own in zip(configs, samples, strict=True)
+    ]
+
+    def is_within(gap: Interval | None, one: ConfigScore, other: ConfigScore) -> bool | None:
+        return _is_within(gap, one, other, compare.margin, random_mean) if gap and compare.margin else None
+
+    names, asked = [config.label.casefold() for config in configs], (compare.against or "").casefold()
+    if asked in names and len(configs) > 1:
+        base = names.index(asked)
+        baseline = configs[base] = configs[base].replace(is_baseline=True)
+        pairs = [(index, base) for index in range(len(configs)) if index != base]
+        for (index, _), gap in zip(pairs, gaps_of_pairs(samples, pairs, sign, alpha), strict=True):
+            interval = gap.interval or ((gap.difference,) * 2 if gap.outcome != "untested" else None)
+            found: dict[str, Any] = {
+                "against_baseline": gap,
+                "within_margin": is_within(interval, baseline, configs[index]),
+            }
+            configs[index] = configs[index].replace(**found)
+        return tuple(configs)
+    for index, comparison in enumerate(compare_with_leader(samples, alpha)):
+        if index and comparison.tied is not None:
+            lead = estimates.difference(samples[0], samples[index]).interval(alpha / (len(configs) - 1))
+            found = {"gap_interval": lead, "within_margin": is_within(lead, configs[0], configs[index])}
+            configs[index] = configs[index].replace(**found)
+        configs[index] = compared(configs[index], comparison)
+    return tuple(configs)
 
 
 def sample_of(config: ConfigScore, clusters: Sequence[int]) -> estimates.Sample:
@@ -64,15 +82,8 @@ def sample_of(config: ConfigScore, clusters: Sequence[int]) -> estimates.Sample:
 
 
 def compared(config: ConfigScore, comparison: Comparison) -> ConfigScore:
-    """Returns the config with its test against the leader, and with a gap interval that agrees with that test.
-
-    Holm's correction has no interval of its own. So the interval is made to reach zero if the configs are tied, and to
-    stop at zero if they are not.
-    """
-    if gap := config.gap_interval:
-        near, far = sorted(gap, key=abs)
-        if (near * far <= 0) != comparison.tied:
-            gap = min(0.0, far), max(0.0, far)
+    """Returns the config with its test against the leader, and with a gap interval that agrees with that test."""
+    gap = config.gap_interval and agreeing(config.gap_interval, comparison)
     return config.replace(p_value=comparison.p_value, tied_with_leader=comparison.tied, gap_interval=gap)
 
 
@@ -97,6 +108,7 @@ def _summary(label: str, runs: Sequence[Run]) -> ConfigScore | None:
         settings=config.settings,
         code=dict(config.code),
         given_label=config.label,
+        chose_preset="preset" in (config.given or ()),
         jobs=tuple(run.name for run in finished),
         seeds=tuple(run.seed for run in finished),
         scores=scores,
@@ -116,47 +128,3 @@ def _mean_learning(runs: Sequence[Learning]) -> dict[str, Any]:
     columns = zip(Learning._fields, zip(*runs, strict=True), strict=False)
     means = {name: stats.mean(values) for name, values in columns if None not in values}
     return {name: round(mean) if "steps" in name else mean for name, mean in means.items()}
-
-
-Methods = Mapping[str, Mapping[str, str]]  # by label: the key of the method's config on each task, by the task's model
-
-
-def methods_by_label(tasks: Sequence[TaskSelection]) -> Methods:
-    """Within one sweep, the configs that have the same label on different tasks are one method."""
-    methods: dict[str, dict[str, str]] = {}
-    for task in tasks:
-        for config in task.configs:
-            methods.setdefault(config.label, {})[task.model] = config.key
-    return methods
-
-
-def across_tasks(
-    tasks: Sequence[TaskSelection], methods: Methods | None = None
-) -> tuple[tuple[Aggregate, ...], list[str]]:
-    """The IQM of each method that ran on every task, and notes on what had to be left out.
-
-    Those methods alone set the scales, so a config that ran on some of the tasks changes no other's IQM.
-    """
-    if len(tasks) < 2:
-        return (), []
-    methods = methods_by_label(tasks) if methods is None else methods
-    complete = [keys for keys in methods.values() if all(task.model in keys for task in tasks)]
-    scaled, notes = {}, []
-    for task in tasks:
-        sign, floor = task.eval.sign, task.random_mean
-        scaling = [c for c in task.configs if any(keys[task.model] == c.key for keys in complete)] or task.configs
-        top = sign * max(sign * score for config in scaling for score in config.scores)
-        if floor is None or sign * top <= sign * floor:
-            notes.append(f"{task.name} {LEFT_OUT}overall score, since no run on it beat random play.")
-        else:
-            scaled[task.model] = {c.key: sample_of(c, task.episode_clusters).scaled(floor, top) for c in task.configs}
-    if len(scaled) < 2:
-        return (), notes
-    aggregates = []
-    for label, keys in methods.items():
-        if scaled.keys() <= keys.keys():
-            iqm, interval = estimates.stratified_iqm([samples[keys[model]] for model, samples in scaled.items()])
-            aggregates.append(Aggregate(label=label, iqm=iqm, interval=interval))
-        elif scaled.keys() & keys.keys():
-            notes.append(f"{label} has no overall score, since it has no result on some of the tasks.")
-    return tuple(sorted(aggregates, key=lambda aggregate: (-aggregate.iqm, aggregate.label))), notes

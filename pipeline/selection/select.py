@@ -13,14 +13,16 @@ from pipeline.seeds import Split
 from pipeline.selection import baselines, changes, curves
 from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.contest import draw_opponents
+from pipeline.selection.effects import suite_effects, task_effects
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.games import tournament
-from pipeline.selection.ranking import LEFT_OUT, Run, across_tasks, rank_configs
+from pipeline.selection.ranking import Run, rank_configs
 from pipeline.selection.replay import why_unreliable
 from pipeline.selection.statistics import repeats
+from pipeline.selection.suite import LEFT_OUT, Methods, across_tasks, methods_by_label, suite_of
 from pipeline.selection.wording import notes as notes_on
 from pipeline.selection.wording import verdict
-from pipeline.selection.wording.labels import config_labels, method_labels, task_names
+from pipeline.selection.wording.labels import method_labels, task_names
 from pipeline.spec import CompareSpec, Instances, Order, SweepSpec, Task, strictest
 from pipeline.storage import store
 
@@ -50,27 +52,37 @@ def select(
             raise _would_lose(lost, failed[-1].error if failed else "it has no checkpoint left.")
     if earlier and not selections:
         raise _would_lose(earlier[0], failed[-1].error if failed else "it has no checkpoint left.")
-    aggregates, left_out = across_tasks(selections)
+    overall = summarised(selections, methods_by_label(selections))
+    aggregates, left_out = overall.across_tasks, list(overall.notes)
     unscored = groups.keys() - {task.name for task in selections} if len(groups) > 1 and selections else ()
     left_out += [f"{name} {LEFT_OUT}results, since none of its jobs could be scored." for name in sorted(unscored)]
     current = {labels[entry.config.key] for entry in entries if not entry.config.edited}
     edits = list(notes_on.edited_code([entry.config for entry in entries]))
-    return Selection(
-        tasks=tuple(selections),
+    return overall.replace(
         failed=tuple(sorted(set(failed), key=lambda failure: (failure.source, failure.error))),
         across_tasks=tuple(each.replace(is_current=each.label in current) if edits else each for each in aggregates),
         notes=(*notes, *edits, *notes_on.several_tasks([own[0].task for own in groups.values()]), *left_out),
     )
 
 
+def summarised(tasks: Sequence[TaskSelection], methods: Methods) -> Selection:
+    """Returns a selection of these tasks' results, with what they show together."""
+    selection, suite = Selection(tasks=tuple(tasks), failed=()), suite_of(tasks, methods)
+    if len(suite.tasks) < 2:
+        return selection.replace(notes=tuple(suite.notes) if len(tasks) > 1 else ())
+    aggregates, notes = across_tasks(suite)
+    return selection.replace(across_tasks=aggregates, effects=suite_effects(suite), notes=(*suite.notes, *notes))
+
+
 def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareSpec) -> Iterator[Sequence[ConfigScore]]:
     """Yields each task's configs as a selection would rank them, with no race for the best agent."""
-    for own in by_task(entries).values():
+    groups = by_task(entries).values()
+    labels = method_labels([entry.config for entry in own] for own in groups)
+    for own in groups:
         picks = picks_of(own, cache := score_cache(own, evaluate))
         tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
         runs = [_run(entry, pick if pick in tested else None, cache) for entry, pick in zip(own, picks, strict=True)]
         at_random = _mean(cache.test_baseline(tested[0], RandomRequest)) if tested and compare.margin else None
-        labels = config_labels(entry.config for entry in own)
         yield rank_configs(runs, labels, cache.task.eval.sign, compare, at_random, _clusters(tested, cache))
 
 
@@ -118,7 +130,8 @@ def _select_task(
     """Candidates and baselines that cannot play are added to `failed`."""
     task = common_task([entry.task for entry in entries])
     candidates = [candidate for entry in entries for candidate in entry.candidates]
-    reported = [name, task.eval.baselines, sweep.compare.plain(), [(e.name, labels[e.config.key]) for e in entries]]
+    names = [(entry.name, labels[entry.config.key]) for entry in entries]
+    reported = [name, task.eval.baselines, task.eval.reference, sweep.compare.plain(), names]
     conditions = {"procedure": task.procedure, "data": task.data, "variables": task.variables}
     basis = Basis(task=task.key, reported=store.fingerprint(reported)[:12], **conditions)
     before = changes.on_same_episodes(earlier, task, basis, candidates)
@@ -195,7 +208,8 @@ def _measured(
     )
     results = [r for e in entries for c in e.candidates for split in get_args(Split) for r in cache.results(c, split)]
     return verdict.in_words(
-        task,
+        task.replace(effects=task_effects(task)),
+        *notes_on.lost_last_checkpoints(entries),
         *notes_on.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
         *notes_on.capped_episodes(results),

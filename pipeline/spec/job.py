@@ -207,7 +207,10 @@ class JobSpec(Spec):
         config = self.config(exclude_defaults=True)
         if self.train.can_stop_early:  # validation then decides how long it trains; its data is still no part of this
             measure = Task.of(self.env, self.eval.replace(scenarios=None, test_scenarios=None), self.sources)
-            config["validation"] = [measure.key_without("max_episodes", *ONLY_FOR_TEST), self.train.checkpoint_every]
+            config["validation"] = [
+                measure.key_without("max_episodes", "checkpoint", *ONLY_FOR_TEST),
+                self.train.checkpoint_every,
+            ]
         if self.start:
             config["train"]["init_from"] = self.start.sha256
         return fingerprint(by_content(config, self.sources))[:12]

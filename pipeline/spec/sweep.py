@@ -55,6 +55,7 @@ class SearchSpec(Spec):
 class CompareSpec(Spec):
     max_seeds: Annotated[Count, Field(ge=2, le=200)] | None = None
     margin: Positive | None = None
+    against: Text | None = None
 
 
 _UNITS = {"s": 1, "m": 60, "h": 3600}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pipeline.fields import Count, Episodes, Kwargs, Natural, Spec, Text
+from pipeline.fields import Count, Episodes, Kwargs, Natural, Real, Spec, Text
 from pipeline.seeds import Split
 from pipeline.spec.env import OWN_PROCESS, EnvSpec, Instances, Source, by_content, in_order, short_id
 from pipeline.storage.store import fingerprint, slug
@@ -48,6 +48,16 @@ def _plainly_named(opponents: dict[str, str]) -> dict[str, str]:
     return dict(sorted(opponents.items()))
 
 
+def _by_env_id(value: Any, prefix: str = "") -> Any:
+    """Joins the parts of an id such as `my.py:Env`, which the command line has split at its dots."""
+    if not isinstance(value, dict):
+        return value or {}
+    parts = (
+        _by_env_id(own, f"{prefix}{k}.") if isinstance(own, dict) else {f"{prefix}{k}": own} for k, own in value.items()
+    )
+    return _without_blanks({env_id: own for part in parts for env_id, own in part.items()})
+
+
 class EvalSpec(Spec):
     episodes: Episodes = 10
     max_episodes: Episodes = 100
@@ -67,6 +77,12 @@ class EvalSpec(Spec):
     direction: Literal["max", "min"] = "max"
     baselines: Annotated[dict[str, Text], BeforeValidator(_without_blanks)] = {}
     opponents: Annotated[dict[str, Text], BeforeValidator(_without_blanks), AfterValidator(_plainly_named)] = {}
+    checkpoint: Literal["best", "last"] = "best"
+    reference: Annotated[dict[str, tuple[Real, Real]], BeforeValidator(_by_env_id)] = {}
+
+    def reference_for(self, env_id: str) -> tuple[float, float] | None:
+        """Returns the scores that count as 0 and as 1 on that env. A class may be named without its file."""
+        return self.reference.get(env_id) or self.reference.get(short_id(env_id))
 
     @property
     def sign(self) -> int:
@@ -157,7 +173,7 @@ class Task(Spec):
     def key_without(self, *left_out: str) -> str:
         """Returns the key that the task would have if the `eval.*` settings in `left_out` had their defaults."""
         settings: dict[str, Any] = {"scenarios": {"file"}, "test_scenarios": {"file"}}
-        settings |= dict.fromkeys(["order", "baselines", *left_out], True)
+        settings |= dict.fromkeys(["order", "baselines", "reference", *left_out], True)
         fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents"}
         values = self.plain(include=fields, exclude={"eval": settings}, exclude_defaults=True)
         return fingerprint(by_content(values, self.sources))[:12]

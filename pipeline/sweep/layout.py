@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.agent.manifest import FILE, damage_in, read_manifest, write_manifest
+from pipeline.config.files import copies
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.runner import await_release
@@ -58,6 +59,7 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
         "callbacks": plan.launcher.callbacks,
         "buffer_bytes": plan.buffer_bytes,
         "warnings": plan.warnings,
+        "copies": (earlier.copies if earlier else {}) | copies.keep(plan.config_files, plan.words, folder),
     }
     own["compare"] = (
         earlier.compare.replace(**plan.sweep.compare.plain(exclude_none=True)) if earlier else plan.sweep.compare

@@ -15,6 +15,8 @@ from pipeline.launch.session import Session
 from pipeline.processes import Child, deferred
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.report.page import REPORT
+from pipeline.search.outcome import files_by_method
+from pipeline.search.record import SearchRecord
 from pipeline.selection.wording.verdict import ENOUGH_SEEDS, lacks_seeds
 from pipeline.storage.store import shown
 from pipeline.sweep.overview import size_of
@@ -40,8 +42,14 @@ def show_next_steps(folder: Path, selection: Selection, messages: Sequence[str],
 def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
     if auto := AutoRecord.find(folder):
         yield from _after_auto(auto, folder)
-    elif (folder / BEST).exists():
-        yield "Train with the settings that the search chose", [f"experiment={shown(folder / BEST)}"]
+    elif search := SearchRecord.find(folder):
+        files = ",".join(shown(folder / name) for name in files_by_method(search) or [BEST])
+        envs = [word for word in SweepRecord.read(folder).command if word.startswith(("env=", "env.id="))]
+        words = [f"experiment={files}", *(envs if search.space.others else ())]
+        yield (
+            "Train with the settings that the search chose",
+            ["-m", *words] if search.others or search.space.others else words,
+        )
     elif selection.tasks and not selection.failed:
         yield from _more_training(folder, selection.tasks)
     for task in selection.tasks[:1]:

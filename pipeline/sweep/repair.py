@@ -32,7 +32,9 @@ def repair(folder: Path, warn: Warn) -> None:
         kind = SearchRecord if any(folder.glob("trials/trial*")) else AutoRecord
         warn(f"{_lost(kind.file(folder))}, so its jobs are ranked without a verdict on tuning.")
     jobs = [Job(path) for path in sorted(folder.glob("jobs/[!.]*")) if not record or path.name in record.jobs]
-    trials = [job for trial in search.trials for job in search.jobs(trial, folder)] if search else []
+    trials = (
+        [job for own in search.studies for trial in own.trials for job in own.jobs(trial, folder)] if search else []
+    )
     trials += [trial.job(folder) for trial in auto.trials] if auto else []
     if record is None and not any(job.log_file.exists() or job.result for job in (*jobs, *trials)):
         return  # no job has run, so it was stopped while they were being written, and some may be lacking

@@ -17,7 +17,7 @@ from pipeline.sweep.overview import require_sweep
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_WHO = ["job", "config", "seed"]
+_WHO = ["job", "config", "seed", "task"]
 _OWN_SCORES = ["test_mean", "validation_mean", "best_step"]
 _FACTS = ["status", "timesteps", "train_seconds", "exact", "error"]
 
@@ -45,16 +45,24 @@ class Sweep:
         ranked = {config.key: config.label for task in self._tasks for config in task.configs}
         return job_labels({job: job.spec for job in self.jobs}, ranked if (self.folder / "trials").exists() else {})
 
+    @cached_property
+    def _configs(self) -> dict[Job, str]:
+        """Returns each job's `config` in the frames. It names no env, and is the selection's label if there is one."""
+        ranked = {config.key: config.label for task in self._tasks for config in task.configs}
+        own = job_labels({job: job.spec for job in self.jobs}, {}, with_env=False)
+        return {job: ranked.get(job.spec.config_key, label) for job, label in own.items()}
+
     @property
     def _tasks(self) -> Any:
         return self.selection.tasks if self.selection else ()
 
     def _who(self, job: Job) -> dict[str, Any]:
-        return {"job": job.name, "config": self.labels[job], "seed": job.spec.seed}
+        """A job's curves and episodes are of the task that it was launched with."""
+        return {"job": job.name, "config": self._configs[job], "seed": job.spec.seed, "task": job.spec.task.model_name}
 
     def results(self) -> "DataFrame":
         """A row for each job on each task: its test mean, how it ended, and each of its settings."""
-        return _frame(list(self._results()), [*_WHO, "task", *_OWN_SCORES, *_FACTS, "code", "is_current_code"])
+        return _frame(list(self._results()), [*_WHO, *_OWN_SCORES, *_FACTS, "code", "is_current_code"])
 
     def _results(self) -> Iterator[dict[str, Any]]:
         """The selection's score counts. A job's own may be from other settings, or against other opponents."""
@@ -71,12 +79,12 @@ class Sweep:
                     code = _code(Config.of(jobs[name].spec)) if name in jobs else {}
                     yield _fields(result, [*own, *_FACTS]) | row | code | config.settings
         for job in unranked.values():
-            row = self._who(job) | {"task": job.spec.task.model_name, "status": "unfinished"}
+            row = self._who(job) | {"status": "unfinished"}
             config = Config.of(job.spec)
             yield row | _fields(job.result, [*_OWN_SCORES, *_FACTS]) | _code(config) | config.settings
 
     def curves(self) -> "DataFrame":
-        """A row for each value of each metric: `job`, `config`, `seed`, `step`, `time`, `metric` and `value`."""
+        """A row for each value of each metric that a job logged, with its `step` and `time`."""
         import pandas as pd
 
         owners, steps, times, sizes, names, values = [], [], [], [], list[str](), list[float]()
@@ -98,11 +106,11 @@ class Sweep:
 
     def episodes(self) -> "DataFrame":
         """A row for each validation and test episode that a job played, with a column for each value of its info."""
-        return _frame(list(self._episodes()), [*_WHO, "task", "split", "step", "episode", "score", "capped"])
+        return _frame(list(self._episodes()), [*_WHO, "split", "step", "episode", "score", "capped"])
 
     def _episodes(self) -> Iterator[dict[str, Any]]:
         for job in self.jobs:
-            scores, who = Scores.find_intact(job.folder), self._who(job) | {"task": job.spec.task.model_name}
+            scores, who = Scores.find_intact(job.folder), self._who(job)
             for split, by_step in scores.outcomes.items() if scores else ():
                 for step, results in by_step.items():
                     for number, each in enumerate(results):

@@ -8,8 +8,9 @@ from typing import Any
 from pipeline.agent.manifest import manifest_sha256, read_manifest
 from pipeline.config.conditions import Conditions
 from pipeline.config.files.scenarios import refreshed
+from pipeline.config.schema import reference_problems
 from pipeline.data import DataHasher
-from pipeline.errors import InputError, PipelineError
+from pipeline.errors import InputError, PipelineError, raise_if_any
 from pipeline.evaluation.score_cache import Candidate
 from pipeline.exchange.sb3_import.imported import Imported, ImportRequest
 from pipeline.processes import Pool
@@ -127,6 +128,7 @@ class StoredRuns:
         settings = {}
         for env_id, own in stored.items():
             settings[env_id], changed = refreshed(conditions.eval_for(own))
+            raise_if_any(list(reference_problems(settings[env_id], env_id)))
             for file in changed:
                 self._note(f"{file} has changed since training, and is used as it is now.")
         for name, run in self._runs.items():

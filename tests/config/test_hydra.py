@@ -79,7 +79,7 @@ def test_resolvers_and_vars_give_plain_values():
         "algo.n_epochs=${vars.depth}",
         words[0],
     )
-    assert make_space(search, search.jobs[0]).spec({"vars.width": 16}).algo.policy_kwargs == {"net_arch": [16, 32]}
+    assert make_space(search, search.jobs[0]).specs({"vars.width": 16})[0].algo.policy_kwargs == {"net_arch": [16, 32]}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from pipeline.records import Selection
 from pipeline.search.outcome import decided, write_result
 from pipeline.search.record import SearchRecord, Trial
-from pipeline.spec import EvalSpec
+from pipeline.search.space import Space
+from pipeline.spec import EvalSpec, SearchSpec
 from tests.support.config import job, write
 from tests.support.scores import episode_scores, result_of, run_of
 
@@ -21,8 +22,10 @@ def outcome(untuned, *finalists):
     scores = {"untuned": untuned} | {trial.label: own for trial, own in zip(trials, finalists, strict=True)}
     runs = [run_of(label, seed, score) for label, own in scores.items() for seed, score in enumerate(own)]
     task = result_of(runs)
-    space = SimpleNamespace(start=SimpleNamespace(eval=EvalSpec()))
-    record = SearchRecord.model_construct(space=space, trials=trials, finalists=[trial.number for trial in trials])
+    space = SimpleNamespace(start=SimpleNamespace(eval=EvalSpec()), others=())
+    record = SearchRecord.model_construct(
+        settings=None, start_key="", space=space, trials=trials, finalists=[trial.number for trial in trials]
+    )
     return decided(record, Selection(tasks=(task,), failed=()))
 
 
@@ -68,7 +71,8 @@ def test_the_leaderboard_shows_the_test_that_the_verdict_rests_on():
 def test_the_best_settings_load_with_their_text_and_with_the_scenario_file_as_it_is_now(workdir):
     file = write(workdir / "weeks.csv", "week\n1\n")
     start = job("env.kwargs.widths='64,64'", "eval.scenarios=weeks.csv", "eval.test_scenarios=[{week:9}]")
-    write_result(SearchRecord.model_construct(space=SimpleNamespace(start=start), trials=[], winner=None), workdir)
+    record = SearchRecord(settings=SearchSpec(), space=Space(start=start, seeds=(0,), dimensions=()), start_key="")
+    write_result(record, Selection(tasks=(), failed=()), workdir)
     write(file, "week\n2\n")
     loaded = job("experiment=best.yaml")
     assert loaded.config_key == start.config_key and loaded.env.kwargs == {"widths": "64,64"}

@@ -54,7 +54,7 @@ def test_the_command_pins_a_key_of_an_experiments_space(workdir):
 
 def test_a_key_that_refers_to_a_searched_one_follows_it():
     space = record_of("algo.n_steps=16,32", "algo.batch_size=${algo.n_steps}", "algo.n_epochs=${.batch_size}").space
-    arguments = space.spec({"algo.n_steps": 16}).algo.arguments
+    arguments = space.specs({"algo.n_steps": 16})[0].algo.arguments
     assert (arguments["batch_size"], arguments["n_epochs"]) == (16, 16)
 
 
@@ -62,7 +62,7 @@ def test_a_key_that_refers_to_a_searched_one_follows_it():
     ("words", "message"),
     [
         ([], "nothing to search for ppo"),
-        (["algo=a2c,ppo", RATE], "algo: a search takes one value of it"),
+        (["preset=none,auto"], "preset: a search takes one value of it"),
         (["algo.lerning_rate=interval(0.1,0.2)"], "Did you mean learning_rate?"),
         (["algo.gamma=interval(0.9,1.1)"], "algo.gamma: must be at most 1"),
         (["algo.gamma=interval(0.9,0.1)"], "from a lower number to a higher one"),
@@ -83,7 +83,7 @@ def test_a_space_that_cannot_be_searched_is_refused(words, message):
     ("words", "message"),
     [
         ([RATE], "add search.trials=30"),
-        (["seed=interval(0,9)", "search.trials=3"], "seed: seeds are replicates"),
+        (["seed=interval(0,9)", "search.trials=3"], "seed: every trial is trained on each"),
         ([RATE, "search.trials=0"], "search.trials: must be at least 1"),
         (["search.batch=2"], "Add search.trials"),
         (["search=defualt"], "Did you mean default?"),

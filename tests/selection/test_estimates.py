@@ -143,7 +143,7 @@ def test_a_gap_of_one_deviation_takes_the_textbook_seventeen_seeds():
 
 def test_the_advised_seeds_allow_for_the_number_of_configs():
     rng, a, b = np.random.default_rng(0), Sample.of([0, 1, 2]), Sample.of([2.2, 3.2, 4.2])
-    assert (seeds_to_settle(a, b), seeds_to_settle(a, b, configs=8)) == (5, 9)
+    assert (seeds_to_settle(a, b), seeds_to_settle(a, b, tests=28)) == (5, 9)
     p_values = scipy.stats.ttest_ind(*rng.normal([[[0]], [[2.2]]], 1, (2, 4000, 9)), axis=1, equal_var=False).pvalue
     assert np.mean(p_values < 0.05 / 28) == pytest.approx(0.8, abs=0.05)
 

@@ -1,5 +1,7 @@
 """The docs' pages, as they are printed but for their budgets."""
 
+import csv
+import shlex
 import shutil
 import subprocess
 import sys
@@ -70,3 +72,52 @@ def test_shipping_a_file_that_onnxruntime_alone_runs_on_the_raw_env(runner, work
     torque = float(subprocess.check_output([sys.executable, "-c", program], cwd="swing"))
     assert torque == pytest.approx(2 * pipeline.load_agent("outputs/swing").act([1, 0, 5])[0], rel=1e-4)
     assert len(code.splitlines()) <= 10
+
+
+def test_from_a_method_to_a_paper(runner, workdir):
+    (listing,), (suite,) = blocks("paper.md", "python"), blocks("paper.md", "yaml")
+    assert Path(shutil.copy(ROOT / "docs/examples/spo.py", workdir)).read_text() == listing
+    (workdir / "suite.yaml").write_text(suite)
+    check, search, main, ablation, *reports = commands("paper.md")
+    brief = (
+        *BRIEF,
+        "train.checkpoint_every=60",
+        "algo.n_steps=16",
+        "env.n_envs=2",
+        "env.max_episode_steps=30",
+        "n_jobs=2",
+    )
+    assert "Nothing blocks" in runner(*check).out
+
+    out = runner(*search, *brief, "search.trials=2", "search.finalists=1", "search.fresh_seeds=2").out
+    tuning = pipeline.load_sweep(runner.folder("tuning"))
+    assert "With 2 trials for each algorithm" in tuning.selection.verdict and "2 trials of spo.py:SPO" in out
+    assert [len(task.configs) for task in tuning.selection.tasks] == [4, 4]
+    assert len(list(tuning.folder.glob("trials/*"))) == 2 * 2 * 2
+
+    runner(*main, "seed=10,11")
+    sweep = pipeline.load_sweep(runner.folder("main"))
+    assert {each.label: bool(each.against_baseline) for each in sweep.selection.across_tasks} == {
+        "ppo": False,
+        "spo.py:SPO": True,
+    }
+    assert all(job.result.best_step == job.result.timesteps and len(job.checkpoints) > 1 for job in sweep.jobs)
+    results, curves, episodes = sweep.results(), sweep.curves(), sweep.episodes()
+    for frame in (curves, episodes):
+        assert len(frame.merge(results, on=["job", "config", "task"])) == len(frame) > 0
+    assert set(curves[curves.metric == "spo/ratio"].config) == {"spo.py:SPO"}
+
+    runner(*ablation, "seed=0", "env.id=CartPole-v1")
+    assert {each.key for each in only_task(runner.folder("ablation")).effects} == {
+        "algo.normalize_advantage",
+        "algo.gae_lambda",
+    }
+    for report in reports:
+        runner(*report)
+    names = {file.name for file in (workdir / "paper/main").iterdir()}
+    assert names >= {"scores.tex", "iqm.md", "improvement.csv", "profiles.pdf", "learning_curves.pdf", "seeds.csv"}
+    assert (workdir / "paper/ablation/effects.tex").exists()
+
+    shutil.rmtree(runner.folder("tuning"))  # the printed command reads the sweep's own copies of its files
+    command = next(line for line in (workdir / "paper/main/versions.csv").read_text().splitlines() if "conf/" in line)
+    assert "Nothing blocks" in runner("check", *shlex.split(next(csv.reader([command]))[1])[3:]).out

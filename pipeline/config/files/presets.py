@@ -41,7 +41,7 @@ class Preset(NamedTuple):
 class Presets:
     def __init__(self, config_dirs: Sequence[Path]) -> None:
         self._folders = [*config_dirs, CONF]
-        self._read = cache(read_yaml)
+        self._read, self.files_read = cache(read_yaml), list[Path]()
 
     def find(self, preset: str, algo: str, env_id: str, is_ram: bool, is_game: bool = False) -> Preset:
         if preset == "none":
@@ -60,6 +60,7 @@ class Presets:
         keys = [env_id, f"{family}-ram" if is_ram else family, "selfplay" if is_game else None, "default"]
         for file in files:
             entries = self._read(file)
+            self.files_read.append(file.absolute())
             note = note or _other_version(name, entries, env_id)
             if key := next((key for key in keys if key and key in entries), None):
                 return Preset(name, _translate(entries[key], f"{name}, {key}"), note)

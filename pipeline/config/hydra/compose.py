@@ -25,7 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.command import CONF, Command
 from pipeline.config.files.yaml_files import read_yaml
-from pipeline.config.hydra.file_source import CheckedFiles, nested, option_for
+from pipeline.config.hydra.file_source import FILES_READ, CheckedFiles, nested, option_for
 from pipeline.config.hydra.overrides import is_for_hydra
 from pipeline.errors import InputError, folded, suggest, under_key
 
@@ -46,7 +46,7 @@ class Composer:
     """Uses no global Hydra instance, so it works inside a user's own Hydra app, and twice in one process."""
 
     def __init__(self, command: Command) -> None:
-        self.command = command
+        self.command, self.files_read = command, list[Path]()
         self.folders = [_folder(name) for name in command.config_dirs]
         front = [_folder(command.config_path)] if command.config_path else []
         version.setbase("1.3")
@@ -93,6 +93,7 @@ class Composer:
 
     def config(self, choices: Choices, extra: Sequence[str] = (), mode: RunMode = RunMode.RUN) -> DictConfig:
         """Returns Hydra's whole config, its own `hydra` node included."""
+        FILES_READ.set(self.files_read)
         with _explained():
             words = [*self.words(choices), *extra]
             return self.loader.load_configuration(self.command.config_name, words, mode)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ _FILE = "file-"  # with its path in hex, the name by which Hydra knows an experi
 _SECTIONS = re.compile(
     r"|algo(\.policy_kwargs)?|env|train|eval|tracking|compare|selfplay|vars|hydra(\.job|\.launcher)?"
 )
+
+
+FILES_READ: ContextVar[list[Path]] = ContextVar("files_read")  # Hydra makes the sources, so they cannot be handed one
 
 
 def option_for(file: Path) -> str:
@@ -42,6 +46,7 @@ class CheckedFiles(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path = self._file(config_path)
         content = read_yaml(path)
+        FILES_READ.get([]).append(path)
         try:
             header = self._get_header_dict(read_text(path))
             if config_path.startswith("experiment/"):

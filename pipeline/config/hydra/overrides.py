@@ -81,7 +81,8 @@ def _parse(word: str, parser: OverridesParser, multirun: bool) -> Axis:
         raise InputError(f"{word}: a setting is written KEY=VALUE, with no spaces around the =.")
     _check_size(key, text)
     try:
-        (override,) = parser.parse_overrides([_escaped(word)])
+        is_env_id = key.startswith("eval.reference.")  # which may have characters that Hydra allows in no key
+        (override,) = parser.parse_overrides([_escaped(word.replace(key, "key", 1) if is_env_id else word)])
     except HydraException as error:
         if word.startswith("~") or _GRAMMAR.match(text) or "," in text:
             cause = _unescaped(str(error)).partition("\nSee http")[0].splitlines()[-1]

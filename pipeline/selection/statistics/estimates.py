@@ -104,6 +104,24 @@ def difference(a: Sample, b: Sample) -> Estimate:
     return Estimate(gap, added([a.seed_variance, b.seed_variance]), _episode_variance(gaps, [a, b]))
 
 
+def weighted_sum(terms: Sequence[tuple[float, Sample]]) -> Estimate:
+    """A weighted sum of the means of configs on one task, which all played the same episodes."""
+    samples = [sample.scaled(0, 1 / weight) for weight, sample in terms]
+    are_paired = len({len(each.by_episode) for each in samples}) == 1
+    by_episode = np.sum([each.by_episode for each in samples], axis=0) if are_paired else np.empty(0)
+    value = math.fsum(stats.mean(each.by_seed) for each in samples)
+    if min(map(len, samples)) < 2:  # nothing is known of its uncertainty
+        return Estimate(value, Variance(), Variance())
+    return Estimate(value, added([each.seed_variance for each in samples]), _episode_variance(by_episode, samples))
+
+
+def combined(terms: Sequence[tuple[float, Estimate]]) -> Estimate:
+    """A weighted sum of independent estimates, such as those from different tasks."""
+    seeds = [Variance(weight**2 * each.seeds.value, each.seeds.freedom) for weight, each in terms]
+    episodes = [Variance(weight**2 * each.episodes.value, each.episodes.freedom) for weight, each in terms]
+    return Estimate(math.fsum(weight * each.value for weight, each in terms), added(seeds), added(episodes))
+
+
 def _episode_variance(by_episode: np.ndarray, samples: Sequence[Sample]) -> Variance:
     """Each seed's own luck is taken out, since the variance between the seeds already includes it."""
     if len(by_episode) < 2:
@@ -127,7 +145,13 @@ def iqm(values: np.ndarray) -> np.ndarray:
 
 
 def stratified_iqm(tasks: Sequence[Sample]) -> tuple[float, tuple[float, float] | None]:
-    """The IQM of one config's runs on all tasks, and its interval.
+    """The IQM of one config's runs on all tasks, and its interval if each task has two seeds or more."""
+    estimate = iqm_estimate(tasks)
+    return estimate.value, estimate.interval() if min(map(len, tasks)) > 1 else None
+
+
+def iqm_estimate(tasks: Sequence[Sample]) -> Estimate:
+    """The IQM with its uncertainty, of which a task with a single seed leaves nothing known.
 
     A percentile bootstrap covers far too seldom with few seeds. So the bootstrap, which is stratified by task,
     gives only the standard error, and the interval is a t-interval.
@@ -135,7 +159,7 @@ def stratified_iqm(tasks: Sequence[Sample]) -> tuple[float, tuple[float, float] 
     scores = [np.sort(task.by_seed) for task in tasks]
     value = float(iqm(np.concatenate(scores)))
     if min(map(len, tasks)) < 2:
-        return value, None
+        return Estimate(value, Variance(), Variance())
     generator = np.random.default_rng(0)
     # Resampling n values shrinks their variance by (n - 1) / n, which widening them first makes up for.
     widened = [own.mean() + (own - own.mean()) * math.sqrt(len(own) / (len(own) - 1)) for own in scores]
@@ -146,4 +170,24 @@ def stratified_iqm(tasks: Sequence[Sample]) -> tuple[float, tuple[float, float] 
     shifted = iqm(np.concatenate([own + shift for own, shift in zip(draws, shifts, strict=True)], axis=1))
     freedom = added([task.seed_variance for task in tasks]).freedom / 2  # the IQM rests on half of the scores
     seeds = Variance(float(resampled.var()), max(freedom, min(map(len, tasks)) - 1))
-    return value, Estimate(value, seeds, Variance(float((shifted - resampled).var()), added(luck).freedom)).interval()
+    return Estimate(value, seeds, Variance(float((shifted - resampled).var()), added(luck).freedom))
+
+
+def probability_of_improvement(ours: Sequence[Sample], theirs: Sequence[Sample]) -> tuple[float, tuple[float, float]]:
+    """The chance that a run of ours beats one of theirs on the same task (Agarwal et al., 2021), and its interval.
+
+    A bootstrap gives no width when one side always wins. This is a score interval, with Hanley and McNeil's variance
+    in the symmetric form that Newcombe (2006) gave it.
+    """
+    pairs = list(zip(ours, theirs, strict=True))
+    value = stats.mean([float(np.sign(np.subtract.outer(a.by_seed, b.by_seed)).mean() + 1) / 2 for a, b in pairs])
+    p = np.linspace(0, 1, 2001)
+    shape = (1 - p) / (2 - p) + p / (1 + p)
+    variance = sum(p * (1 - p) * (1 + ((len(a) + len(b)) / 2 - 1) * shape) / (len(a) * len(b)) for a, b in pairs)
+    plausible = p[np.abs(p - value) <= special.ndtri(1 - stats.ALPHA / 2) * np.sqrt(variance) / len(pairs)]
+    return value, (float(plausible.min(initial=value)), float(plausible.max(initial=value)))
+
+
+def performance_profile(tasks: Sequence[Sample], thresholds: np.ndarray) -> np.ndarray:
+    """For each threshold, the share of a task's runs that score above it, on average over the tasks."""
+    return np.mean([np.greater.outer(task.by_seed, thresholds).mean(axis=0) for task in tasks], axis=0)

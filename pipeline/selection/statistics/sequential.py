@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pipeline import stats
-from pipeline.records import ConfigScore
+from pipeline.records import ConfigScore, baseline_of
 
 FIRST_LOOK = 5  # with fewer seeds, even the cleanest split is too likely for a share of 5%
 _GROWTH = 1.2
@@ -44,8 +44,8 @@ def next_counts(ranked: Sequence[ConfigScore], max_seeds: int) -> dict[str, int]
     counts, schedule = {c.key: len(c.seeds) + len(c.failed_seeds) for c in ranked}, looks(max_seeds)
     if early := [key for key, count in counts.items() if count < schedule[0]]:
         return dict.fromkeys(early, schedule[0])
-    leader, *rivals = ranked
-    undecided = [rival.key for rival in rivals if rival.tied_with_leader is not False and not rival.within_margin]
-    fewest = min(counts[key] for key in (leader.key, *undecided)) if undecided else max_seeds
+    baseline = baseline_of(ranked)
+    undecided = [rival.key for rival in ranked if rival is not baseline and rival.is_undecided]
+    fewest = min(counts[key] for key in (baseline.key, *undecided)) if undecided else max_seeds
     target = next((count for count in schedule if count > fewest), 0)
-    return {key: target for key in (leader.key, *undecided) if counts[key] < target}
+    return {key: target for key in (baseline.key, *undecided) if counts[key] < target}

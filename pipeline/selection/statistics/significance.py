@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline import stats
+from pipeline.records import Gap, Interval
 from pipeline.selection.statistics.estimates import Estimate, Sample, Variance, added, difference
 
 MOST_SEEDS = 100
@@ -26,11 +27,43 @@ def compare_with_leader(samples: Sequence[Sample], alpha: float = stats.ALPHA) -
     return [own, *(found.get((0, j), Comparison(None, None)) for j in range(1, len(samples)))]
 
 
-def compare_with_reference(reference: Sample, samples: Sequence[Sample]) -> list[Comparison]:
-    """Tests each sample against one that was fixed beforehand, so Holm's correction is for these pairs alone."""
-    pairs = [(0, j + 1) for j in range(len(samples))]
-    found = _test_pairs([reference, *samples], pairs, stats.ALPHA)
-    return [found.get(pair, Comparison(None, None)) for pair in pairs]
+def gaps_of_pairs(
+    samples: Sequence[Sample], pairs: Sequence[tuple[int, int]], sign: int, alpha: float = stats.ALPHA
+) -> list[Gap]:
+    """Tests pairs of configs on one task that were fixed beforehand, so Holm's correction is for these pairs alone."""
+    found, gaps = _test_pairs(samples, pairs, alpha), []
+    for i, j in pairs:
+        if (i, j) in found:
+            gaps.append(_gap(difference(samples[i], samples[j]), found[i, j], alpha / len(found), sign))
+        else:
+            gaps.append(Gap(difference=stats.mean(samples[i].by_seed) - stats.mean(samples[j].by_seed)))
+    return gaps
+
+
+def gaps_from_zero(estimates: Sequence[Estimate], sign: int = 1) -> list[Gap]:
+    """Tests each estimate against zero, with Holm's correction. Seeds that show no spread allow no test."""
+    p_values = [(each.p_value or 0.0) if each.seeds.value else 1.0 for each in estimates]
+    return [
+        _gap(each, Comparison(p, p >= stats.ALPHA), stats.ALPHA / len(estimates), sign)
+        if each.seeds.value
+        else Gap(difference=each.value)
+        for each, p in zip(estimates, stats.holm(p_values), strict=True)
+    ]
+
+
+def _gap(estimate: Estimate, test: Comparison, alpha: float, sign: int) -> Gap:
+    interval = agreeing(estimate.interval(alpha), test) if test.p_value is not None else None
+    outcome: Any = "tied" if test.tied else "better" if sign * estimate.value > 0 else "worse"
+    return Gap(difference=estimate.value, interval=interval, p_value=test.p_value, outcome=outcome)
+
+
+def agreeing(interval: Interval, test: Comparison) -> Interval:
+    """Returns the interval of a gap, made to reach zero if the test finds a tie, and to stop at zero if it does not.
+
+    Holm's correction has no interval of its own, so the interval that is given has Bonferroni's.
+    """
+    near, far = sorted(interval, key=abs)
+    return interval if (near * far <= 0) == test.tied else (min(0.0, far), max(0.0, far))
 
 
 def _test_pairs(
@@ -61,12 +94,12 @@ def _cleanest_split(a: Sample, b: Sample) -> float:
     return 2 / math.comb(len(a) + len(b), len(a))
 
 
-def seeds_to_settle(a: Sample, b: Sample, configs: int = 2) -> int | None:
-    """Returns the seeds for each side that would detect the observed gap four times in five, among that many configs.
+def seeds_to_settle(a: Sample, b: Sample, tests: int = 1) -> int | None:
+    """Returns the seeds for each side that would detect the observed gap four times in five, among that many tests.
 
     It returns None if `MOST_SEEDS` would not, on these test episodes.
     """
-    gap, alpha = difference(a, b), stats.ALPHA / math.comb(configs, 2)  # the level of Holm's first step
+    gap, alpha = difference(a, b), stats.ALPHA / tests  # the level of Holm's first step
     for seeds in range(2, 2 if _are_equal(a, b) else MOST_SEEDS + 1):
         spread = added([Variance(stats.variance(each.by_seed) / seeds, seeds - 1) for each in (a, b)])
         can_be_significant = spread.value or 2 / math.comb(2 * seeds, seeds) < alpha
@@ -75,9 +108,9 @@ def seeds_to_settle(a: Sample, b: Sample, configs: int = 2) -> int | None:
     return None
 
 
-def needs_more_episodes(a: Sample, b: Sample, configs: int = 2) -> bool:
+def needs_more_episodes(a: Sample, b: Sample, tests: int = 1) -> bool:
     """Whether the test episodes' luck is the larger doubt, and would hide the observed gap with any number of seeds."""
-    gap, alpha = difference(a, b), stats.ALPHA / math.comb(configs, 2)
+    gap, alpha = difference(a, b), stats.ALPHA / tests
     return gap.episodes.value > gap.seeds.value and not _is_detected(gap._replace(seeds=Variance()), alpha)
 
 

@@ -16,13 +16,13 @@ _LONGEST_VALUE = 40
 _CONSEQUENCES = ("train.engine", "data")  # they differ wherever another setting changes them
 
 
-def job_labels(specs: Mapping[K, JobSpec], given: Mapping[str, str]) -> dict[K, str]:
+def job_labels(specs: Mapping[K, JobSpec], given: Mapping[str, str], with_env: bool = True) -> dict[K, str]:
     """Returns what tells each job's config from the others. `given` has labels by config key, as a search has them."""
     configs = {job: Config.of(spec, given) for job, spec in specs.items()}
     by_env: dict[str, list[Config]] = {}
     for job, config in configs.items():
         by_env.setdefault(specs[job].env.id, []).append(config)
-    labels, has_several = method_labels(by_env.values()), len(by_env) > 1
+    labels, has_several = method_labels(by_env.values()), with_env and len(by_env) > 1
     return {job: labels[c.key] + f" id={value_text(specs[job].env.id)}" * has_several for job, c in configs.items()}
 
 
@@ -43,7 +43,7 @@ def method_labels(tasks: Iterable[Iterable[Config]]) -> dict[str, str]:
     for algo in dict.fromkeys(config.settings["algo.name"] for own in groups for config in own):
         rivals = [[config for config in own if config.settings["algo.name"] == algo] for own in groups]
         everyone = [config for own in rivals for config in own]
-        keys = list(dict.fromkeys([*(k for own in rivals for k in _distinguishing_keys(own)), *_uneven_keys(rivals)]))
+        keys = list(dict.fromkeys([*(k for own in rivals for k in distinguishing_keys(own)), *_uneven_keys(rivals)]))
         words = [_words(key, everyone, keys, only_given=sum(map(bool, rivals)) > 1) for key in keys]
         versions = Counter(file for file, _ in {pair for config in everyone for pair in config.code.items()})
         for index, config in enumerate(everyone):
@@ -63,15 +63,15 @@ def _distinct(names: dict[str, str], separator: str) -> dict[str, str]:
     return {key: name if uses[name.casefold()] == 1 else f"{name}{separator}{key[:8]}" for key, name in names.items()}
 
 
-def _setting(config: Config, key: str) -> Any:
+def setting_of(config: Config, key: str) -> Any:
     """Returns a setting's value. That of a group is a map, but `env.normalize` is a switch, and is true if in use."""
     group = {each.removeprefix(f"{key}."): own for each, own in config.settings.items() if each.startswith(f"{key}.")}
     return config.settings.get(key, (key == "env.normalize" or group) if group else None)
 
 
-def _distinguishing_keys(configs: Sequence[Config]) -> list[str]:
+def distinguishing_keys(configs: Sequence[Config]) -> list[str]:
     def kinds(keys: Sequence[str]) -> int:
-        return len({tuple(repr(_setting(config, key)) for key in keys) for config in configs})
+        return len({tuple(repr(setting_of(config, key)) for key in keys) for config in configs})
 
     def follows(key: str) -> bool:
         """Whether the key differs only because a group is switched on, or because of another setting."""
@@ -103,7 +103,7 @@ def _words(key: str, configs: Sequence[Config], keys: Sequence[str], only_given:
     """Returns `name=value` for each config, with the key and the value as short as leaves no doubt."""
     last = key.rpartition(".")[2]
     name = last if sum(each.rpartition(".")[2] == last for each in keys) == 1 else key
-    values = [_setting(config, key) for config in configs]
+    values = [setting_of(config, key) for config in configs]
     full = [json.dumps(value, separators=(",", ":"), ensure_ascii=False) for value in values]
     short = [re.sub(r'"(?:[^"]+:)?(\w+)"', r"\1", text) for text in full]  # ["envs.py:Delay"] becomes [Delay]
     is_clear = len(set(short)) == len(set(full))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pipeline import stats
 from pipeline.evaluation.score_cache import EpisodeResult
 from pipeline.records import Diagnosis, Job, TaskSelection
-from pipeline.selection.entries import Config
+from pipeline.selection.entries import Config, RunEntry
 from pipeline.selection.wording.verdict import counted, listed
 from pipeline.spec import REWARDS_CANCEL, TEAM, Task
 
@@ -16,6 +16,21 @@ def capped_episodes(results: Sequence[EpisodeResult]) -> Iterator[str]:
     if capped := sum(result.capped for result in results):
         count = f"{capped:,} of {len(results):,} episodes had not ended at the cap on their length"
         yield f"{count}, and count with their score so far. eval.max_episode_steps sets the cap."
+
+
+def lost_last_checkpoints(entries: Sequence[RunEntry]) -> Iterator[str]:
+    def has_lost(entry: RunEntry) -> bool:
+        settings, last = entry.config.settings, max(each.step for each in entry.candidates)
+        may_stop_early = entry.played or any(
+            settings.get(f"train.{key}") is not None for key in ("stop_at", "patience")
+        )
+        return last < max(entry.removed_steps, default=0 if may_stop_early else settings["train.total_timesteps"])
+
+    if names := [
+        each.name for each in entries if each.task.eval.checkpoint == "last" and each.candidates and has_lost(each)
+    ]:
+        fault = f"there is no checkpoint from the end of training for {listed(names, 'and')}"
+        yield f"Warning: eval.checkpoint is last, but {fault}. The latest that is left stands for each."
 
 
 def diagnoses(titles: Mapping[Job, str]) -> Iterator[str]:

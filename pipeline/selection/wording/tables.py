@@ -1,27 +1,45 @@
 """A selection's tables as text, and the sentences that explain their columns, for the terminal and the report alike."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from pipeline.records import BaselineScore, Best, ConfigScore, ScenarioScore, Selection, TaskSelection
+from pipeline.records import (
+    BaselineScore,
+    Best,
+    ConfigScore,
+    Effect,
+    Gap,
+    ScenarioScore,
+    Selection,
+    TaskSelection,
+    baseline_of,
+)
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
-from pipeline.selection.wording.verdict import counted, number, percent, span
+from pipeline.selection.wording.suite import scale
+from pipeline.selection.wording.verdict import counted, number, percent, signed, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
-ACROSS_TASKS_LEGEND = (
-    "On each task, scores are scaled so that random play is 0 and the best run is 1. The overall score is the mean of "
-    "a config's scaled scores without their best and worst quarters (the interquartile mean, or IQM), so it hides "
-    "rare bad runs. A seed has failed if its run ended with an error; each task's seeds are counted."
+EFFECTS_LEGEND = (
+    "An effect is the score with the value minus the score with the other value, on average over the settings of the "
+    "other keys. The intervals hold together at 95%."
 )
 TOURNAMENT_LEGEND = (
     "The ratings average 0, and a lead of 400 means odds of ten to one. A percentage is the row's share of the points "
     "against that rival: a draw is a half, and a smaller win counts for less where the stakes vary."
 )
+FINDINGS = {
+    "better": "clearly better",
+    "worse": "clearly worse",
+    "tied": "no clear difference",
+    "untested": "not tested",
+}
 _MEANINGS = {  # by a pattern for the name of a leaderboard's column
-    "test score": "is the mean of a config's seeds (its training runs), each at its best saved agent, on new episodes",
+    "test score": "is the mean of a config's seeds (its training runs), each at its {checkpoint} saved agent, "
+    "on new episodes",
+    "scaled score": "is the test score on the scale of eval.reference",
     ".* interval": "is where the config's true mean probably lies. With few seeds it can reach past any possible score",
-    "p": "is how often luck alone would give so large a gap to #1. A gap is clear if p is below 0.05",
+    "p": "is how often luck alone would give so large a gap to {other}. A gap is clear if p is below 0.05",
     "checkpoint average": "is the mean score of all the agents saved in training, so it favours quick, steady learners",
     "steps to .*": "is how long the seeds trained, on average, until they first reached that score. Unless you set "
     "train.stop_at, it is a mark just below the best config's peak",
@@ -41,9 +59,14 @@ def leaderboard(task: TaskSelection) -> Rows:
         "config": [c.label for c in configs],
         "test score": [number(c.mean) for c in configs],
         f"{level:g}% interval": [span(c.interval) if len(set(c.interval or ())) > 1 else "" for c in configs],
-        "vs #1": ["", *(_standing(c, configs[0]) for c in configs[1:])],
-        "p": ["" if c.p_value is None else f"{c.p_value:.2g}" for c in configs],
     }
+    if ends := task.eval.reference_for(task.env):
+        columns["scaled score"] = [f"{(c.mean - ends[0]) / (ends[1] - ends[0]):.2f}" for c in configs]
+    if baseline_of(configs).is_baseline:
+        columns |= _gap_columns([c.against_baseline for c in configs], "vs baseline")
+    else:
+        columns["vs #1"] = ["", *(_standing(c, configs[0]) for c in configs[1:])]
+        columns["p"] = ["" if c.p_value is None else f"{c.p_value:.2g}" for c in configs]
     if any(len(c.seeds) + len(c.failed_seeds) > 1 for c in configs):
         columns["each seed"] = [_each_seed(c) for c in configs]
     steps = [c.timesteps or c.total_timesteps for c in configs]
@@ -60,9 +83,9 @@ def leaderboard(task: TaskSelection) -> Rows:
 def leaderboard_legend(task: TaskSelection) -> list[str]:
     """Returns a sentence for each column of the leaderboard whose name does not explain it."""
     header, _ = leaderboard(task)
-    return [
-        f'"{name}" {text}.' for name in header for pattern, text in _MEANINGS.items() if re.fullmatch(pattern, name)
-    ]
+    words = {"checkpoint": task.eval.checkpoint, "other": "#1" if "vs #1" in header else "the baseline"}
+    found = ((name, text) for name in header for pattern, text in _MEANINGS.items() if re.fullmatch(pattern, name))
+    return [f'"{name}" {text.format(**words)}.' for name, text in found]
 
 
 def with_legends(selection: Selection) -> Iterator[tuple[TaskSelection, list[str]]]:
@@ -79,6 +102,19 @@ def _standing(config: ConfigScore, leader: ConfigScore) -> str:
     if config.within_margin:
         return "within the margin"
     return {True: "no clear difference", False: "clearly worse", None: "too few seeds"}[config.tied_with_leader]
+
+
+def _gap_columns(gaps: Sequence[Gap | None], title: str) -> dict[str, list[str]]:
+    return {
+        title: [f"{signed(g.difference)} ({span(g.interval)})".removesuffix(" ()") if g else "" for g in gaps],
+        "finding": [FINDINGS[g.outcome] if g else "" for g in gaps],
+        "p": [f"{g.p_value:.2g}" if g and g.p_value is not None else "" for g in gaps],
+    }
+
+
+def effects(found: Sequence[Effect]) -> Rows:
+    columns = {"key": [e.key for e in found], "value": [e.value for e in found], "in place of": [e.base for e in found]}
+    return _rows(columns | _gap_columns([each.gap for each in found], "effect (interval)"))
 
 
 def _each_seed(config: ConfigScore) -> str:
@@ -178,10 +214,19 @@ def across_tasks(selection: Selection) -> Rows:
         "config": list(labels),
         "overall score": [f"{each.iqm:.2f}" if each else "none" for each in rows],
         "95% interval": ["{:.2f} to {:.2f}".format(*each.interval) if each and each.interval else "" for each in rows],
+        **_gap_columns([each.against_baseline if each else None for each in rows], "vs baseline"),
         "code": [{True: "current", False: "earlier", None: ""}[each.is_current] if each else "" for each in rows],
         "failed seeds": [_failed_seeds(label, selection) for label in labels],
     }
     return _rows(columns)
+
+
+def across_tasks_legend(selection: Selection) -> str:
+    return (
+        f"Scores are scaled so that {scale(selection.tasks)}. The overall score is the mean of a config's scaled "
+        "scores without their best and worst quarters (the interquartile mean, or IQM), so it hides rare bad runs. A "
+        "seed has failed if its run ended with an error; each task's seeds are counted."
+    )
 
 
 def _failed_seeds(label: str, selection: Selection) -> str:

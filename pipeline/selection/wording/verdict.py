@@ -1,12 +1,12 @@
 """Says in words what the numbers of a selection do and do not show."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.records import ConfigScore, Interval, Selection, TaskSelection, outcome_of
-from pipeline.selection.ranking import LEFT_OUT, sample_of
+from pipeline.records import ConfigScore, Gap, Interval, TaskSelection, baseline_of, outcome_of
+from pipeline.selection.ranking import sample_of
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import MOST_SEEDS, needs_more_episodes, seeds_to_settle
 from pipeline.spec import EvalSpec
@@ -33,7 +33,7 @@ def counted(count: int, noun: str) -> str:
 
 def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
     """Returns the task with its verdict, the caveats that its numbers call for, and then `notes`."""
-    sentences = [verdict(task.configs), *about_the_best_agent(task)]
+    sentences = [verdict(task.configs), *unequal_presets(task.configs), *about_the_best_agent(task)]
     return task.replace(verdict=" ".join(sentences), notes=(*_measure(task.eval), *caveats(task), *notes))
 
 
@@ -47,14 +47,16 @@ def reworded(task: TaskSelection, configs: tuple[ConfigScore, ...], sentence: st
     """Returns a task that is in words already, with other tests between its configs and another verdict on them."""
     outdated = {*_measure(task.eval), *caveats(task)}
     task = in_words(task.replace(configs=configs), *(note for note in task.notes if note not in outdated))
-    return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]))
+    return task.replace(
+        verdict=" ".join([sentence, *unequal_presets(configs), *about_the_best_agent(task)]), effects=()
+    )
 
 
 def without_comparison(task: TaskSelection, sentence: str) -> TaskSelection:
     """Returns a task whose configs only compete to supply the best agent, with `sentence` in place of their verdict."""
     idle = set(_caveats_on_configs(task))
     notes = tuple(note for note in task.notes if note not in idle)
-    return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]), notes=notes)
+    return task.replace(verdict=" ".join([sentence, *about_the_best_agent(task)]), notes=notes, effects=())
 
 
 def verdict(configs: Sequence[ConfigScore]) -> str:
@@ -64,6 +66,11 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
     match outcome_of(configs):
         case "one_config":
             return f"{leader.label} has {score}."
+        case "against_baseline":
+            baseline, gaps = baseline_of(configs), {c.label: c.against_baseline for c in configs if c.against_baseline}
+            within = [config.label for config in configs if config.within_margin]
+            score = f"a test mean of {number(baseline.mean)} over {counted(len(baseline.scores), 'seed')}"
+            return f"The baseline {baseline.label} has {score}. {against_baseline(gaps, within)}"
         case "clear_winner":
             second = f"{rivals[0].label} follows with {number(rivals[0].mean)}"
             return (
@@ -87,6 +94,44 @@ def verdict(configs: Sequence[ConfigScore]) -> str:
     return sentence + _quicker(leader, rivals[0])
 
 
+def against_baseline(gaps: Mapping[str, Gap], within_margin: Sequence[str] = ()) -> str:
+    """Says how each config, given by its label, compares with the baseline that the sentence before has named."""
+    findings = {
+        "better": "Clearly better than it",
+        "worse": "Clearly worse than it",
+        "margin": "Within compare.margin of it",
+        "tied": "Not clearly different from it",
+        "untested": "Not tested, for lack of seeds that differ",
+    }
+    groups: dict[str, list[str]] = {outcome: [] for outcome in findings}
+    for label, gap in gaps.items():
+        groups["margin" if label in within_margin else gap.outcome].append(f"{label} ({signed(gap.difference)})")
+    return " ".join(f"{findings[outcome]}: {listed(own, 'and')}." for outcome, own in groups.items() if own)
+
+
+def signed(value: float) -> str:
+    return f"{'+' * (value > 0)}{number(value)}"
+
+
+def unchosen_presets(configs: Sequence[ConfigScore]) -> dict[str, list[str]]:
+    """Returns the algorithms under each preset, if the configs differ in one that the user did not choose."""
+    presets: dict[str, dict[str, None]] = {}
+    for config in (each for each in configs if "preset" in each.settings):
+        presets.setdefault(config.settings["preset"], {})[config.settings["algo.name"]] = None
+    differ = len(presets) > 1 and not all(config.chose_preset for config in configs)
+    return {name: list(algorithms) for name, algorithms in presets.items()} if differ else {}
+
+
+def unequal_presets(configs: Sequence[ConfigScore]) -> Iterator[str]:
+    presets = unchosen_presets(configs)
+    if untuned := presets.pop("none", None):
+        tuned = listed([name for own in presets.values() for name in own], "and")
+        yield f"The comparison is uneven: {tuned} had a tuned preset, and {listed(untuned, 'and')} had none."
+        yield "Add preset=none, or give a subclass its parent's preset, as with preset=ppo."
+    elif presets:
+        yield "Each algorithm had its own tuned preset."
+
+
 def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
     is_tie = (leader.mean, leader.total_timesteps) == (second.mean, second.total_timesteps)
     if not is_tie or leader.curve_mean is None or second.curve_mean in (None, leader.curve_mean):
@@ -96,33 +141,6 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
         return f" {leader.label} is listed first since it learns sooner: it nears that score {steps}."
     curves = f"{number(leader.curve_mean)} against {number(second.curve_mean or 0)}"
     return f" {leader.label} is listed first as the quicker learner: its checkpoints average {curves}."
-
-
-def overall(selection: Selection) -> str:
-    """Says which config leads over all the tasks, and which tasks were left out."""
-    tasks, left_out = selection.tasks, [note for note in selection.notes if LEFT_OUT in note]
-    if len(tasks) < 2:
-        return " ".join(left_out)
-    if not selection.across_tasks:
-        return " ".join([f"The {len(tasks)} tasks are ranked one by one, and there is no overall score.", *left_out])
-    included = [task for task in tasks if not any(note.startswith(f"{task.name} {LEFT_OUT}") for note in left_out)]
-    (leader, *rivals), counted_tasks = selection.across_tasks, f"{len(included)} tasks"
-    score = f"{leader.iqm:.2f}, where 0 is random play and 1 is the best run on each task"
-    if not rivals:
-        return " ".join([f"Over {counted_tasks}, {leader.label} has an overall score of {score}.", *left_out])
-    second, (ours, theirs) = rivals[0], (leader.interval, rivals[0].interval)
-    if not (ours and theirs) or (ours[0] == ours[1] and theirs[0] == theirs[1]):
-        doubt = "but these seeds show nothing of how much the scores vary, so the lead may be luck"
-    elif not all(task.basis for task in tasks):
-        doubt = "but an earlier release stored intervals that are too narrow. Resume the sweep to judge the lead"
-    elif not (overlapping := [each for each in rivals if not each.interval or each.interval[1] >= ours[0]]):
-        doubt = "and no other config's interval reaches the leader's, so the lead is clear"
-    else:
-        lead = f"Over {counted_tasks}, there is no clear winner. {leader.label} has an overall score of {score}."
-        close = f"{overlapping[0].label} has {overlapping[0].iqm:.2f}, and their intervals overlap."
-        return " ".join([lead, close, *left_out])
-    lead = f"Over {counted_tasks}, {leader.label} has the best overall score: {score}."
-    return " ".join([lead, f"{second.label} follows with {second.iqm:.2f}, {doubt}.", *left_out])
 
 
 def percent(share: float) -> str:
@@ -167,6 +185,8 @@ def _against_baselines(task: TaskSelection) -> Iterator[str]:
 
 
 def _measure(settings: EvalSpec) -> Iterator[str]:
+    if settings.checkpoint == "last":
+        yield "Each run is scored at its last checkpoint, and the best agent is the best of those."
     if settings.metric != "return" or settings.direction != "max":
         of_info = f"the {settings.reduce} of info[{settings.metric!r}] in"
         what = of_info if settings.info_metric else f"the {settings.metric} of"
@@ -215,6 +235,8 @@ def _caveats_on_configs(task: TaskSelection) -> Iterator[str]:
     if best.job not in configs[0].jobs and not task.tournament:
         why = "The best agent is the best single run, whereas configs are ranked by the mean of all their runs"
         yield f"{why}. That is why the best agent is not from the config that is listed first."
+    if task.compare.against and not any(config.is_baseline for config in configs):
+        yield f"Warning: compare.against={task.compare.against} names no scored config, so all pairs were tested."
     if lacks_seeds(task):
         yield f"With fewer than {ENOUGH_SEEDS} seeds each, the configs' order is only a first hint. {_advice(task)}"
     elif (rival := _closest_tie(task)) and _lacks_episodes(task, rival):
@@ -249,25 +271,35 @@ def _caveats_on_the_winner(task: TaskSelection) -> Iterator[str]:
 
 
 def _closest_tie(task: TaskSelection) -> ConfigScore | None:
-    return next((rival for rival in task.configs[1:] if rival.tied_with_leader and not rival.within_margin), None)
+    def is_tied(config: ConfigScore) -> bool | None:
+        return config.against_baseline.outcome == "tied" if config.against_baseline else config.tied_with_leader
+
+    rivals = (config for config in task.configs if config is not baseline_of(task.configs))
+    return next((rival for rival in rivals if is_tied(rival) and not rival.within_margin), None)
+
+
+def _tests(task: TaskSelection) -> int:
+    """Returns the number of pairs that the test between the configs corrects for."""
+    count = len(task.configs)
+    return count - 1 if outcome_of(task.configs) == "against_baseline" else math.comb(count, 2)
 
 
 def _lacks_episodes(task: TaskSelection, rival: ConfigScore) -> bool:
-    samples = (sample_of(each, task.episode_clusters) for each in (task.configs[0], rival))
-    return needs_more_episodes(next(samples), next(samples), len(task.configs))
+    samples = (sample_of(each, task.episode_clusters) for each in (baseline_of(task.configs), rival))
+    return needs_more_episodes(next(samples), next(samples), _tests(task))
 
 
 def _advice(task: TaskSelection) -> str:
-    """Says what would tell the leader from the first config that is tied with it."""
+    """Says what would tell the leader, or the baseline, from the first config that is tied with it."""
     if (rival := _closest_tie(task)) is None:
         return f"Train {ENOUGH_SEEDS} seeds or more to confirm it."
-    leader, clusters = task.configs[0], task.episode_clusters
+    leader, clusters = baseline_of(task.configs), task.episode_clusters
     if _lacks_episodes(task, rival):
         fix = "Add test scenarios." if task.eval.scenarios_of("test") else "Raise eval.test_episodes."
         fix = "Test on more varied episodes." if 2 * len(set(clusters)) <= len(clusters) / task.eval.repeats else fix
         doubt = f"The luck of the test episodes could explain the gap between {leader.label} and {rival.label}"
         return f"{doubt}, so more seeds alone would not tell them apart. {fix}"
-    needed = seeds_to_settle(sample_of(leader, clusters), sample_of(rival, clusters), len(task.configs))
+    needed = seeds_to_settle(sample_of(leader, clusters), sample_of(rival, clusters), _tests(task))
     if needed is None:
         return f"{leader.label} and {rival.label} are so close that {MOST_SEEDS} seeds might not tell them apart."
     return f"About {max(needed, ENOUGH_SEEDS)} seeds each would tell {leader.label} from {rival.label}."

@@ -13,11 +13,13 @@ from pipeline.config.command import Command
 from pipeline.config.files.scenarios import unfit
 from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.resolve import Resolved
+from pipeline.config.schema import reference_problems
 from pipeline.data import DataHasher
-from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any
+from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any, suggest
 from pipeline.launch.capacity import Capacity
 from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
+from pipeline.selection.wording.labels import job_labels
 from pipeline.sources import agent_folder
 from pipeline.spec import AgentId, CompareSpec, EnvProfile, EvalSpec, JobSpec, Source, SweepSpec, Task, wrappers_key
 from pipeline.sweep import folders
@@ -49,6 +51,7 @@ class Plan:
     search: SearchRecord | None = None  # in a search, `jobs` are at first the starting config's on the fresh seeds
     auto: AutoRecord | None = None  # with `algo=auto`, `jobs` are its finalists, and there are none at first
     originals: Mapping[str, Job] = field(default_factory=dict)  # by name: the finished job that each continues
+    config_files: Mapping[Path, bytes] = field(default_factory=dict)  # the user's own, as the command read them
     is_resumed: bool = False  # its jobs have their folders, with their copies of the user's files
     profiles: Mapping[str, EnvProfile] = field(default_factory=dict)  # by job name, unless the job's env broke down
 
@@ -74,7 +77,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         if launcher.kind.allots_gpus and not launcher.asks_for_gpu and any(s.train.device == "cuda" for s in specs):
             notes.append("train.device is cuda, but the launcher asks for no GPU. Add hydra.launcher.gpus_per_node=1.")
     problems += [*_unlike_scores(results), *_unlike_wrappers(results)]
-    problems += [problem for spec in specs for problem in unfit(spec.eval)]
+    problems += [each for spec in specs for each in (*unfit(spec.eval), *reference_problems(spec.eval, spec.env.id))]
     probes = [Probe(f.spec.env, f.spec.eval, f.spec.sources, f.spec.variables, kept) for f in results if not f.problems]
     games = frozenset(f.spec.env.id for f in results if f.is_game and f.spec.selfplay.enabled == "auto")
     probes = [] if games and resolved.as_games else probes  # it will be resolved again, with a game's defaults
@@ -101,6 +104,10 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         raise InputError.of(
             "compare", "it needs two configs or more, as with -m algo=a2c,ppo. For more seeds, list them."
         )
+    if (against := resolved.sweep.compare.against) and not is_joining:
+        labels = set(job_labels(dict(enumerate(specs)), {}, with_env=False).values())
+        if against.casefold() not in map(str.casefold, labels):
+            raise InputError.of("compare.against", f"no config has the label {against!r}. {suggest(against, labels)}")
     for spec in specs:
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)
@@ -117,6 +124,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         warnings=tuple(dict.fromkeys(warnings)),
         kept=kept,
         games=games,
+        config_files={file: file.read_bytes() for file in resolved.files},
         profiles={
             spec.name: found.profile.replace(steps=found.profile.steps + steps)
             for spec, found in zip(specs, results, strict=True)

@@ -15,7 +15,7 @@ from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
-from pipeline.search.record import START, SearchRecord, Trial
+from pipeline.search.record import SearchRecord, Study, Trial
 from pipeline.selection.wording.verdict import counted, number
 from pipeline.spec import JobSpec
 from pipeline.storage import store
@@ -25,18 +25,34 @@ from pipeline.sweep.schedulers.grid import GridScheduler, Round
 
 
 class SearchScheduler(GridScheduler):
-    """The plan's own jobs are the starting config on the fresh seeds. The first has the copies of the user's files."""
+    """The plan's own jobs are the untuned configs on the fresh seeds. They have the copies of the user's files."""
 
     def __init__(self, plan: Plan, record: SweepRecord, folder: Path, session: Session, slurm: SlurmQueue) -> None:
         super().__init__(record, folder, session.terminal, plan)
         self._plan, self._address, self._slurm = plan, session.address, slurm
-        self._search = SearchRecord.read(folder)
-        untuned = [name for name, spec in plan.jobs.items() if spec.config_key == self._search.start_key]
-        if not untuned:
+        self._studies, self._current = SearchRecord.read(folder).studies, 0
+        self._untuned = {spec.config_key: Job(folder / "jobs" / name) for name, spec in reversed(plan.jobs.items())}
+        if {key for study in self._studies for key in study.start_keys} - self._untuned.keys():
             raise InputError(f"the untuned config's jobs have gone from {store.shown(folder)}. Run its command again.")
-        self._template = Job(folder / "jobs" / untuned[0])
+
+    @property
+    def _search(self) -> Study:
+        return self._studies[self._current]
+
+    @property
+    def _templates(self) -> list[Job]:
+        """A job of the untuned config on each env."""
+        return [self._untuned[key] for key in self._search.start_keys]
 
     def rounds(self) -> Iterator[Round]:
+        for index in range(len(self._studies)):
+            self._current = index
+            yield from self._trials()
+            self._enter_finalists()
+        summary.show_fresh_seeds(self._studies, self.terminal)
+        yield from super().rounds()
+
+    def _trials(self) -> Iterator[Round]:
         ended = self._retry_failed()
         finished = (job for trial in ended if trial.status == "finished" for job in self._jobs(trial))
         yield self._round(ended, due=[job for job in finished if job.checkpoints and not job.result])  # a lost result
@@ -49,8 +65,6 @@ class SearchScheduler(GridScheduler):
                 self._add(points)
             else:
                 break
-        self._enter_finalists()
-        yield from super().rounds()
 
     def _retry_failed(self) -> list[Trial]:
         """As in any sweep, what failed gets another try. Returns the other trials that have ended."""
@@ -70,59 +84,67 @@ class SearchScheduler(GridScheduler):
         return self._search.jobs(trial, self.folder)
 
     def _round(self, trials: Sequence[Trial], due: Collection[Job]) -> Round:
-        return Round({job: trial.label for trial in trials for job in self._jobs(trial)}, due, True, False)
+        starts, labels = self._search.space.starts, dict[Job, str]()
+        for trial in trials:
+            for start, jobs in zip(starts, self._search.jobs_by_env(trial, self.folder), strict=False):
+                labels |= dict.fromkeys(jobs, trial.label + f" id={start.env.id}" * (len(starts) > 1))
+        return Round(labels, due, True, False)
 
-    def _save(self, record: SearchRecord) -> None:
-        record.write(self.folder)
-        self._search = record
+    def _save(self, study: Study) -> None:
+        self._studies[self._current] = study
+        SearchRecord.of(self._studies).write(self.folder)
 
     def _add(self, points: Sequence[Mapping[str, Any]]) -> None:
         first = len(self._search.trials) + 1
-        trials = [Trial(number=number, point=dict(point)) for number, point in enumerate(points, first)]
+        trials = [
+            Trial(number=number, point=dict(point), method=self._search.method)
+            for number, point in enumerate(points, first)
+        ]
         settled = list(self._checked(trials))
         self._save(self._search.with_trials(*settled))
         self._announce(settled)
 
     def _checked(self, trials: Sequence[Trial]) -> Iterator[Trial]:
         """Values that are each valid may not be together. That fails the trial, and the others get their folders."""
-        specs = {}
+        specs, templates = {}, self._templates
         for trial in trials:
             try:
-                specs[trial.number] = self._spec_of(trial)
+                specs[trial.number] = list(map(_like, self._search.space.specs(trial.point), templates))
             except InputError as error:
                 yield trial.replace(status="failed", error=str(error))
-        results = check_each(list(specs.values()), self._address, self._plan.capacity.at_once(), self._template.folder)
-        for trial, found in zip([each for each in trials if each.number in specs], results, strict=True):
-            if problems := self._plan.launcher.blocking(found.problems):
-                yield trial.replace(status="failed", error="\n".join(problems))
+        workers = self._plan.capacity.at_once()
+        by_env = [
+            check_each([own[env] for own in specs.values()], self._address, workers, template.folder)
+            for env, template in enumerate(templates)
+        ]
+        for trial, *results in zip([each for each in trials if each.number in specs], *by_env, strict=True):
+            if problems := self._plan.launcher.blocking(each for found in results for each in found.problems):
+                yield trial.replace(status="failed", error="\n".join(dict.fromkeys(problems)))
                 continue
-            trial = trial.replace(key=found.spec.config_key)
-            for job, seed in zip(self._jobs(trial), self._search.space.seeds, strict=True):
-                layout.write_job(job, found.spec.replace(seed=seed), self._template.folder)
+            key, *others = (found.spec.config_key for found in results)
+            trial = trial.replace(key=key, other_keys=tuple(others))
+            for jobs, found, template in zip(
+                self._search.jobs_by_env(trial, self.folder), results, templates, strict=True
+            ):
+                for job, seed in zip(jobs, self._search.space.seeds, strict=True):
+                    layout.write_job(job, found.spec.replace(seed=seed), template.folder)
             yield trial
-
-    def _spec_of(self, trial: Trial) -> JobSpec:
-        """If the untuned config is on SB3's engine, perhaps from an earlier release, `auto` keeps its rivals there."""
-        spec = layout.with_kept_start(self._search.space.spec(trial.point), self._template)
-        stays = (spec.train.engine, self._template.spec.train.engine) == ("auto", "sb3")
-        return spec.replace(train=spec.train.replace(engine="sb3")) if stays else spec
 
     def _advance(self, trials: Sequence[Trial]) -> Iterator[Round]:
         """Takes the trials, which are all at the same rung, to the next."""
         rung = rungs.rungs(self._search)[len(trials[0].scores)]
-        batch = [(trial, self._jobs(trial)) for trial in trials]
-        queued, jobs = self._slurm.waiting, [job for _, own in batch for job in own]
+        queued, jobs = self._slurm.waiting, [job for trial in trials for job in self._jobs(trial)]
         due = [job for job in jobs if job in queued or rungs.is_due(job, rung)]
         for job in (job for job in jobs if job not in queued):
             if job in due:
                 job.write_config(job.spec.with_timeout(self._search.space.start.train.timeout))
-                job.pause_at(rung.step)
+                job.pause_at(rung.step(job))
             if not job.is_over:
                 job.reopen()
         yield (trained := self._round(trials, due))
         self.pass_on_warnings(trained)
-        judged = list(rungs.judged(self._search, batch, rung))
-        self._save(self._search.with_trials(*judged))
+        self._save(rungs.judged(self._search, trials, self.folder, rung))
+        judged = [self._search.trials[trial.number - 1] for trial in trials]
         self._close(judged)
         self._announce(judged)
 
@@ -146,36 +168,46 @@ class SearchScheduler(GridScheduler):
             else:
                 what, style = ("finished", "") if trial.status == "finished" else ("stopped early", "dim")
                 score = number(self._search.best_of(trial))
-                self.terminal.say(f"{head} {what}: validation {score} ({outcome.point_text(trial)})", style)
+                self.terminal.say(f"{head} {what}: {self._search.measure} {score} ({outcome.point_text(trial)})", style)
 
     def _enter_finalists(self) -> None:
-        record = self._search
-        self.labels = {t.key: t.label for t in reversed(record.trials) if t.key} | {record.start_key: START}
-        distinct = [trial for trial in record.ranked if self.labels.get(trial.key or "") == trial.label]
-        finalists = distinct[: record.settings.finalists]
+        study = self._search
+        self.labels |= {key: trial.label for trial in reversed(study.trials) for key in trial.keys}
+        self.labels |= dict.fromkeys(study.start_keys, study.untuned)
+        distinct = [trial for trial in study.ranked if all(self.labels[key] == trial.label for key in trial.keys)]
+        finalists = distinct[: study.settings.finalists]
         numbers = tuple(trial.number for trial in finalists)
-        self._save(record.replace(finalists=numbers, importance=sampler.importance(record)))
+        self._save(study.replace(finalists=numbers, importance=sampler.importance(study)))
         jobs = dict(self.record.jobs)
         for trial in finalists:
-            source = self._jobs(trial)[0]
-            for seed in record.fresh_seeds:
-                spec = source.spec.with_timeout(record.space.start.train.timeout).replace(seed=seed)
-                if spec.name not in jobs:
-                    layout.write_job(Job(self.folder / "jobs" / spec.name), spec, source.folder)
-                    jobs[spec.name] = jobs[self._template.name]
+            for (source, *_), template in zip(study.jobs_by_env(trial, self.folder), self._templates, strict=True):
+                for seed in study.fresh_seeds:
+                    spec = source.spec.with_timeout(study.space.start.train.timeout).replace(seed=seed)
+                    if spec.name not in jobs:
+                        layout.write_job(Job(self.folder / "jobs" / spec.name), spec, source.folder)
+                        jobs[spec.name] = jobs[template.name]
         self.record = self.record.replace(jobs=jobs)
         self.record.write(self.folder)
         summary.show_finalists(self._search, self.terminal)
 
     def conclude(self, selection: Selection) -> Selection:
         """Returns the selection, with the search's verdict and its failed trials."""
-        record, selection = outcome.decided(self._search, selection)
-        outcome.write_result(record, self.folder)
-        self._save(record)
-        failed = [self._failure(trial) for trial in record.trials if trial.status == "failed"]
+        record, selection = outcome.decided(SearchRecord.of(self._studies), selection)
+        outcome.write_result(record, selection, self.folder)
+        record.write(self.folder)
+        failed = [self._failure(each, t) for each in self._studies for t in each.trials if t.status == "failed"]
         return selection.replace(failed=(*selection.failed, *failed))
 
-    def _failure(self, trial: Trial) -> Failure:
-        failed_jobs = (job.folder for job in self._jobs(trial) if job.result and job.result.status == "failed")
+    def _failure(self, study: Study, trial: Trial) -> Failure:
+        failed_jobs = (
+            job.folder for job in study.jobs(trial, self.folder) if job.result and job.result.status == "failed"
+        )
         source = store.relative(next(failed_jobs, self.folder / "search.json"), self.folder)
         return Failure(source=source, error=trial.error or "", label=f"{trial.label} ({outcome.point_text(trial)})")
+
+
+def _like(spec: JobSpec, untuned: Job) -> JobSpec:
+    """If the untuned config is on SB3's engine, perhaps from an earlier release, `auto` keeps its rivals there."""
+    spec = layout.with_kept_start(spec, untuned)
+    stays = (spec.train.engine, untuned.spec.train.engine) == ("auto", "sb3")
+    return spec.replace(train=spec.train.replace(engine="sb3")) if stays else spec
