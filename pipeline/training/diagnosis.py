@@ -51,7 +51,7 @@ def diagnose(job: Job, validation: Mapping[int, Results], test: Results, gap: st
         finding = f"it never found a reward to learn from: every episode on record returned {returns[0]:.4g}."
         return _diagnosis("no_reward", finding, spec, f"{_AUTO} Or have the env reward progress towards its goal.")
     if _is_constant(test) and TRY_SAMPLING not in (gap or ""):
-        finding = "its best checkpoint takes nearly the same action at every step of the test, whatever it observes."
+        finding = f"its {spec.eval.checkpoint} checkpoint takes nearly the same action at every step of the test, whatever it observes."
         return _diagnosis("constant_policy", f"{finding} That is a fault, unless one action is best.", spec, _AUTO)
     if trends.is_rising(spec.eval.sign * scores) and steps[-1] >= spec.train.total_timesteps:
         middle = len(steps) - 1 - trends.last_stretch(scores)
@@ -70,7 +70,7 @@ def _collapse(steps: Sequence[int], scores: np.ndarray) -> str:
     count, means = trends.last_stretch(scores), scores.mean(axis=1)
     best = np.abs(means - means[-count:].mean()).argmax()
     fall = f"its last {count} checkpoints average {means[-count:].mean():.4g}, against {means[best]:.4g}"
-    return f" It collapsed: {fall} at step {steps[best]:,}. Its score is that of its best checkpoint, which hides this."
+    return f" It collapsed: {fall} at step {steps[best]:,}. A score with eval.checkpoint=best hides this."
 
 
 def _is_constant(results: Results) -> bool:

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline import load_agent
 from pipeline.agent.policy import network_tensors
 from pipeline.checks.model import check_config
 from pipeline.learners.build import prepare_process
 from pipeline.training import resume_state
 from tests.support import methods
 from tests.support.config import job, problem, resolved
-from tests.support.jobs import learner_of, settled
+from tests.support.jobs import finished_job, learner_of, settled
 from tests.support.methods import METHODS
 from tests.support.worlds import WORLDS
 
@@ -215,3 +216,25 @@ def test_an_argument_applies_to_the_algorithms_of_a_grid_that_take_it():
 def test_a_method_refuses_to_train_without_an_engine():
     with pytest.raises(TypeError, match="only the pipeline can train SPO"), torch.random.fork_rng():
         methods.SPO("MlpPolicy", "CartPole-v1", n_steps=8, batch_size=8).learn(8)
+
+
+def test_a_method_trains_several_agents_with_a_central_critic(workdir):
+    words = (
+        f"env.id={WORLDS}:Parallel",
+        "env.kwargs.actions=discrete",
+        "env.kwargs.observations=box",
+        "algo.critic=central",
+    )
+    words += (
+        "env.kwargs.agents=[red_0,blue_0]",
+        "train.total_timesteps=64",
+        "eval.test_episodes=2",
+        "eval.max_episodes=10",
+    )
+    own, parent = (
+        load_agent(finished_job(workdir, spec_of(algo, "ppo", *words)).checkpoints[-1].resolve())
+        for algo in ("RestatedPPO", "ppo")
+    )
+    for name, policy in parent.policies.items():
+        for key, weights in network_tensors(policy.network).items():
+            np.testing.assert_allclose(network_tensors(own.policies[name].network)[key], weights, atol=1e-5)

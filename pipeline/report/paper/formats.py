@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -46,11 +47,17 @@ def _escaped(text: str) -> str:
 
 def _breakable(text: str) -> str:
     """Lets a long path, list or hash wrap."""
-    return r"\allowbreak{}".join(map(_escaped_piece, re.findall(r"[^,/_.:=]{0,12}[,/_.:=]|[^,/_.:=]{1,12}", text)))
+    pieces = (re.findall(r".{1,20}$|.{1,19}[,/_.:=]|.{1,20}", word) for word in text.split())
+    return " ".join(r"\allowbreak{}".join(map(_escaped, own)) for own in pieces)
 
 
-def _escaped_piece(piece: str) -> str:
-    return " " * piece.startswith(" ") + _escaped(piece) + " " * piece.endswith(" ")
+def _stacked(text: str) -> str:
+    """Puts a long label on several lines, or its table would have to shrink."""
+    lines = (
+        [text] if isinstance(text, Numbers) else textwrap.wrap(text, 30, break_long_words=False, break_on_hyphens=False)
+    )
+    stack = r"\\{}".join(map(_escaped, lines))
+    return r"\begin{tabular}[t]{@{}l@{}}" + stack + r"\end{tabular}" if len(lines) > 1 else stack
 
 
 def _row(cells: Iterator[str]) -> str:
@@ -74,10 +81,10 @@ def latex(table: Table) -> str:
         ]
         lines += [*(_row(map(_breakable, row)) for row in table.rows), r"\bottomrule", r"\end{longtable}}"]
         return "\n".join(lines) + "\n"
-    lines, size = [r"\begin{table}[htbp]", r"\centering\small", caption], _METHODS_IN_A_BLOCK
+    lines, size = [r"\begin{table}[htbp]", r"\centering\small", caption + r"\smallskip"], _METHODS_IN_A_BLOCK
     rest = range(1, len(table.header))
     for block in [rest[at : at + size] for at in range(0, len(rest), size)] if table.has_method_columns else [rest]:
-        header, *rows = (_row(_escaped(row[at]) for at in (0, *block)) for row in (table.header, *table.rows))
+        header, *rows = (_row(_stacked(row[at]) for at in (0, *block)) for row in (table.header, *table.rows))
         lines += [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'l' * len(block)}}}",

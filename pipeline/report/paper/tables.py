@@ -128,7 +128,7 @@ def _hyperparameters(results: Results) -> Table:
         for own in dict.fromkeys(map(tuple, envs.values())):
             methods = [label for label in envs if tuple(envs[label]) == own]
             rows.append([key, value, _or_all(methods, results.suite.methods), _or_all(own, results.selection.tasks)])
-    header, widths = ["Setting", "Value", "Methods", "Environments"], (0.29, 0.25, 0.26, 0.2)
+    header, widths = ["Setting", "Value", "Methods", "Environments"], (0.29, 0.22, 0.25, 0.24)
     return Table("hyperparameters", "Every setting of training and evaluation.", header, rows, data, widths)
 
 
