@@ -32,7 +32,7 @@ class DataHasher:
 
     def record(self, spec: JobSpec, check_started: float) -> JobSpec:
         """Returns `spec` with its data's hashes. Files that the env wrote during the check join `env.outputs`."""
-        env, data = spec.env, spec.data
+        env, data, log = spec.env, spec.data, spec.train.log_path
         fault = f"matches no file (looking from {Path.cwd()})."
         raise_if_any([Problem("env.data", f"{name} {fault}") for name in env.data if not self._files_of(name)])
         named = {*_texts(_training_values(env, data)), *_texts(_evaluation_values(env, spec.eval, data)), *env.data}
@@ -40,7 +40,7 @@ class DataHasher:
         env = env.replace(outputs=(*env.outputs, *sorted(written - {*env.outputs})))
         without_test = spec.eval.replace(test_env_kwargs={}, test_scenarios=None)
         data = data.replace(
-            training=self._of(_training_values(env, data), env, {}),
+            training=self._of([_training_values(env, data), log and str(log)], env, {}),
             validation=self._of(_evaluation_values(env, without_test, data), env, {}),
             evaluation=self._of(_evaluation_values(env, spec.eval, data), env, {}),
         )

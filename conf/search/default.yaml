@@ -60,3 +60,9 @@ spaces:
     algo.action_noise: choice(normal, ornstein-uhlenbeck)
     algo.noise_std: interval(0.05, 0.5)
   ddpg: *td3
+  bc:
+    algo.learning_rate: tag(log, interval(1e-4, 5e-3))
+    algo.batch_size: choice(64, 128, 256, 512)
+  td3_bc:
+    algo.alpha: tag(log, interval(0.3, 30))
+    algo.gamma: *gamma

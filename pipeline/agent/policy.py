@@ -31,6 +31,12 @@ def network_tensors(network: torch.nn.Module) -> Tensors:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
+def acting_parameters(policy: Any) -> list[torch.Tensor]:
+    """Returns the parameters that decide the policy's actions."""
+    others = ("critic", "value_net", "_target", "vf_features_extractor")
+    return [own for name, own in policy.named_parameters() if not any(each in name for each in others)]
+
+
 def weights_sha256(tensors: Tensors) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):

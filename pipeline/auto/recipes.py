@@ -15,7 +15,7 @@ from pipeline.spec import AlgoSpec, EnvProfile, JobSpec
 
 UNLIMITED = 10**12  # a trial's `train.total_timesteps`; no recipe has a schedule that follows it
 _MOST_ENVS = {"one": 1, "per_process": 4}  # by `env.instances`
-_FEWEST_ROLLOUTS, _LONGEST_WARM_UP = 50, 0.05  # in the steps that a trial can afford
+_FEWEST_ROLLOUTS, _LONGEST_WARM_UP, _TEACHER = 50, 0.05, 0.02  # in the steps that a trial can afford
 
 
 class Recipe(NamedTuple):
@@ -68,6 +68,12 @@ def spec_of(recipe: Recipe, asked: JobSpec, profile: EnvProfile, affordable_step
         n_steps = algo["n_steps"] = _power_of_two(max(8, rollout / n_envs))
         minibatches = min(n_steps, _power_of_two(max(1, n_steps * n_envs / algo["batch_size"])))
         algo["batch_size"] = n_steps * n_envs // minibatches  # so that none is cut short
+    if asked.eval.constraints and profile.agents == 1 and not asked.env.is_native:
+        values["train"]["constrained"] = True
+    if asked.train.demonstrations and not asked.train.log_path:
+        values["train"]["demonstration_steps"] = int(
+            min(asked.train.demonstration_steps, 10 + _TEACHER * affordable_steps)
+        )
     if profile.has_masks:
         algo["use_masks"] = True
     if (asked.env.frame_stack if "env.frame_stack" in given else env.get("frame_stack", 1)) > 1:

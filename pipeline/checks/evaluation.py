@@ -64,12 +64,12 @@ class _Trials:
             yield from problems
             return
         for split in splits:
-            if settings.scenarios_of(split) or settings.info_metric:
+            if settings.scenarios_of(split) or settings.info_keys:
                 yield from _in_fork(partial(self._with_envs, self._env(split), partial(self._split, split)))
         for name, reference in settings.baselines.items():
             key = f"eval.baselines.{name}"
             if is_rule(reference):
-                bare = self._env("test").replace(wrappers=())
+                bare = self._env("test").replace(wrappers=self._probe.env.sensors)
                 yield from _in_fork(partial(self._with_envs, bare, partial(self._rule, key, reference)))
             elif name in agents:
                 yield from _in_fork(partial(self._stored_agent, key, agents[name]))
@@ -87,8 +87,11 @@ class _Trials:
     def _split(self, split: Split, envs: EvaluationEnvs) -> Iterator[str]:
         settings, scenarios = self._settings, self._settings.scenarios_of(split)
         key = "eval.test_scenarios" if split == "test" and settings.test_scenarios else "eval.scenarios"
-        if isinstance(envs.instance(0).action_space, JointSpace) and settings.reduce != "last":
-            yield Problem("eval.reduce", "with several agents, only an info value's last is known. Remove it.")
+        reductions = {f"eval.constraints.{name}.reduce": own.reduce for name, own in settings.constraints.items()}
+        for name, reduce in ({"eval.reduce": settings.reduce} | reductions).items():
+            if isinstance(envs.instance(0).action_space, JointSpace) and reduce != "last":
+                yield Problem(name, "with several agents, only an info value's last is known. Set it to last.")
+                return
         deadline = time.monotonic() + _SECONDS
         for number, options in enumerate(scenarios):
             try:
@@ -108,15 +111,16 @@ class _Trials:
             if _are_ignored(envs, scenarios) and not settings.is_sequential:
                 fix = "Read them from the options of reset(), under these very names."
                 yield f"{key}: the env played the first few alike, as if it ignored them. {fix}"
-        if settings.info_metric:
+        if settings.info_keys:
             yield from self._metric(envs, split)
 
     def _metric(self, envs: EvaluationEnvs, split: Split) -> Iterator[str]:
         try:
             self._play(_RandomActions(), envs, split, 1)
         except _OutOfTime:
-            if self._settings.metric not in find_statistics(envs.instance(0)).latest_info:
-                yield f"eval.metric: {self._settings.metric!r} was not in the info after {_SECONDS:g} seconds of play."
+            for key in sorted(self._settings.info_keys - find_statistics(envs.instance(0)).latest_info.keys()):
+                setting = "eval.metric" if key == self._settings.metric else "eval.constraints"
+                yield f"{setting}: {key!r} was not in the info after {_SECONDS:g} seconds of play."
         except (MetricError, NotFinite) as error:
             yield Problem("", str(error))
         except Exception:  # which the probe reports

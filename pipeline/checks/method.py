@@ -5,7 +5,7 @@ import inspect
 import warnings
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from pipeline.agent.policy_kwargs import defaults_of
@@ -13,13 +13,14 @@ from pipeline.algos.arguments import check_type
 from pipeline.engines.hooks import HOOKS, HookError, fields_of, own_attributes, parent_of
 from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import InputError, Problem, collecting, raise_if_any
+from pipeline.fields import Kwargs
 from pipeline.learners import build
 from pipeline.methods import DQN, Method
 from pipeline.spec import AlgoSpec, JobSpec
 from pipeline.spec.traits import DQN_EXTENSIONS, Subclass
 from pipeline.usercode import UserCode
 
-_THE_ENGINES = ("train", "learn", "collect_rollouts")
+_MAY_OVERRIDE = ("_setup_model", "policy_aliases")  # besides the hooks
 _TRIAL_STEPS = 14
 _TRIAL: dict[str, dict[str, Any]] = {  # the settings that make two updates of so few steps
     "on_policy": {"n_steps": 7, "batch_size": 7, "n_epochs": 1},
@@ -49,11 +50,11 @@ def _described(own: type) -> Subclass:
     inherited = inherited - {"env", "seed", "device", "verbose", "tensorboard_log"}
     hooks = [name for name in HOOKS if hasattr(parent, name)]
     for name in sorted(attributes.keys() - {*hooks}):
-        if name in _THE_ENGINES:
+        if hasattr(parent, name) and name not in (*inherited, *_MAY_OVERRIDE, "_abc_impl"):
             fix = (
                 f"Override {', '.join(hooks)}, or derive it from SB3's class and add preset={parent.__name__.lower()}."
             )
-            problems.append(Problem("algo", f"{own.__name__} overrides {name}, which the engine replaces. {fix}"))
+            problems.append(Problem("algo", f"{own.__name__} overrides {name}, which an engine may bypass. {fix}"))
         elif callable(attributes[name]) and name[0] != "_" and difflib.get_close_matches(name, HOOKS, cutoff=0.88):
             fix = f"Those of {parent.__name__} are {', '.join(hooks)}. Begin a helper's name with _."
             problems.append(Problem("algo", f"{own.__name__}.{name} is no hook, so it would never be called. {fix}"))
@@ -66,8 +67,14 @@ def _described(own: type) -> Subclass:
         elif name not in inherited:
             with collecting(problems):
                 fields[name] = _typed(name, attributes[name], kind)
-    raise_if_any(problems)
     overrides = {name: value for name, value in attributes.items() if name in inherited}
+    for name, value in overrides.items():
+        try:
+            overrides[name] = TypeAdapter(Kwargs).validate_python({name: value})[name]
+        except ValidationError:
+            fix = 'Write it as in a config, such as "relu" for a class or "lin_3e-4" for a schedule.'
+            problems.append(Problem("algo", f"{own.__name__}.{name} is not plain data. {fix}"))
+    raise_if_any(problems)
     return Subclass(parent=parent.__name__.lower(), is_method=True, fields=fields, overrides=overrides)
 
 
@@ -100,7 +107,9 @@ def with_method(algo: AlgoSpec, code: UserCode) -> AlgoSpec:
 def try_hooks(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> None:
     """Trains for a few steps on the job's engine, so that each hook meets a real batch."""
     sizes = {key: value for key, value in _TRIAL[str(spec.algo.traits.family)].items() if key in spec.algo.arguments}
-    trial = spec.replace(algo=spec.algo.replace(**sizes), train=spec.train.replace(device="cpu", callbacks=()))
+    trial = spec.replace(
+        algo=spec.algo.replace(**sizes), train=spec.train.replace(device="cpu", callbacks=(), constrained=False)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

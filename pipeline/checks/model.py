@@ -19,11 +19,13 @@ from pipeline.agent.mapping import assign, check_score
 from pipeline.algos.registry import check_action_space, check_multi_agent
 from pipeline.checks import needs
 from pipeline.checks.batch import batch_problems, settle_batch
+from pipeline.checks.demonstrations import check_demonstrations
 from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.method import try_hooks
 from pipeline.checks.result import CheckResult
 from pipeline.checks.rollout import StepCount
 from pipeline.checks.subclass import argument_problems, with_subclass
+from pipeline.checks.training_envs import training_env_problems
 from pipeline.engines.choice import ENGINES, choose_engine
 from pipeline.engines.fused.engine import own_buffer_key
 from pipeline.engines.torch.engine import cuda_graphs_obstacle
@@ -83,7 +85,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         memory = needs.buffer_bytes(spec, envs.observation_space)
         problems += [
             *needs.instance_problems(spec, envs),
-            *needs.curriculum_problems(spec, envs),
+            *training_env_problems(spec, envs),
             *needs.memory_problems(spec, memory),
             *selfplay_problems(spec, envs),
             *critic_problems(spec, envs),
@@ -97,6 +99,8 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         hints += needs.update_ratio_warnings(spec)
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
         spec = spec.replace(sources=_sources(spec, code), data=data)
+        with collecting(problems):
+            hints += check_demonstrations(spec, envs, code)
         callbacks = build.build_callbacks(spec, code)
         hints += needs.callback_warnings(callbacks) if is_multi_agent else []
         engine, why = choose_engine(spec, [seen for seen, _ in networks], callbacks)
@@ -224,7 +228,7 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
     if not ENGINES[spec.train.engine].needs_trial_build(spec):
         return []
     train = spec.train.replace(
-        device="cpu", engine=spec.train.engine if spec.algo.is_method else "sb3", cuda_graphs=False
+        device="cpu", engine=spec.train.engine if spec.algo.has_hooks else "sb3", cuda_graphs=False
     )
     trial = spec.replace(algo=spec.algo.replace(**small), train=train)
     try:
@@ -246,6 +250,6 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
 def _sources(spec: JobSpec, code: UserCode) -> dict[str, Source]:
     named = [*build.references(spec.env, spec.algo), *dict(calls(spec.train.callbacks))]
     named += EnvFactory(spec.env, code).wrapper_functions()
-    named += [each for each in spec.eval.opponents.values() if is_rule(each)]
+    named += [each for each in (*spec.eval.opponents.values(), spec.train.demonstrations or "") if is_rule(each)]
     stored = {reference: source for reference, source in spec.sources.items() if reference in named}
     return stored | find_sources(reference for reference in named if reference not in stored)

@@ -121,16 +121,6 @@ def instance_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
         yield Problem("algo.workers", f"{fault}. Use env.normalize=true in its place, or set algo.workers=1.")
 
 
-def curriculum_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:
-    if spec.env.curriculum and spec.workers > 1:
-        yield Problem("env.curriculum", "asynchronous workers share no count of steps. Set algo.workers=1.")
-    for name in spec.env.curriculum:
-        if not envs.has_attr(name):
-            (known,) = envs.apply(lambda env: [name for name in vars(env.unwrapped) if name[0] != "_"])
-            fix = errors.suggest(name, known, otherwise="Set it in its __init__.")
-            yield Problem(f"env.curriculum.{name}", f"{spec.env.id} has no such attribute. {fix}")
-
-
 def uses_her(spec: JobSpec) -> bool:
     return errors.folded(str(spec.algo.arguments.get("replay_buffer_class"))).endswith("herreplaybuffer")
 

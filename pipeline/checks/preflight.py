@@ -92,7 +92,7 @@ def try_evaluations(
     for probe in probes:
         settings, agents = probe.eval, {}
         has_scenarios = settings.scenarios or settings.test_scenarios
-        if has_scenarios or settings.info_metric or settings.baselines or settings.opponents:
+        if has_scenarios or settings.info_keys or settings.baselines or settings.opponents:
             for name, reference in settings.baselines.items():
                 try:
                     if is_stored_agent(reference):

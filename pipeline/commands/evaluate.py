@@ -28,8 +28,8 @@ from pipeline.processes import Child, Pool, deferred
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import common_task, select
+from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
-from pipeline.selection.wording.verdict import counted
 from pipeline.spec import Source, SweepSpec
 from pipeline.storage import store
 from pipeline.sweep import folders

@@ -16,7 +16,7 @@ from pipeline.data import DataHasher
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
-from pipeline.selection.wording.verdict import counted, number
+from pipeline.selection.wording.numbers import counted, number
 from pipeline.spec import JobSpec, SweepSpec
 from pipeline.storage import store
 from pipeline.sweep import driver, folders

@@ -39,6 +39,11 @@ def run(arguments: Namespace, session: Session) -> int:
         for name in sorted(edited.union(*changed_data(stored, DataHasher()))):
             session.terminal.say(f"{name} has changed or gone since. The rerun uses it as it is now.", "yellow")
         resolved = resolve_over(stored, command)
+        record, compare = SweepRecord.find_intact(Path(source)), resolved.sweep.compare
+        if record and not command.multirun:  # whose configs may have other labels
+            resolved.sweep = resolved.sweep.replace(
+                compare=compare.replace(against=compare.against or record.compare.against)
+            )
         resolved.problems += folders.problems(resolved.sweep, may_join=False)  # or a job would be compared with itself
         plan = driver.checked_plan(command, resolved, session, kept)
         for file in sorted({file for spec in plan.jobs.values() for file in UserCode(spec.sources, kept).changed()}):

@@ -24,6 +24,7 @@ from pipeline.sweep import driver, folders
 from pipeline.sweep.layout import kept_code, with_kept_start
 from pipeline.sweep.overview import require_sweep
 from pipeline.sweep.planning.data_changes import changed_data
+from pipeline.sweep.planning.labels import require_label
 from pipeline.sweep.planning.plan import Plan
 from pipeline.sweep.repair import repair
 from pipeline.sweep.results import Sweep
@@ -81,6 +82,7 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     jobs = dict(zip(evaluations, specs, strict=False))
     if auto:
         auto = auto.with_trials(*(t.replace(spec=s) for t, s in zip(auto.trials, specs[len(jobs) :], strict=True)))
+    require_label(sweep.compare.against, specs)
     siblings = set[Job]()
     for spec, sibling in _added_seeds(jobs, seeds, folder, record):
         jobs[spec.name], evaluations[spec.name] = spec, evaluations[sibling]

@@ -12,6 +12,7 @@ from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import EnvSpec, EvalSpec, SweepSpec
 
 _FOR_ZIPS = {"env.wrappers", "env.normalize", "env.frame_stack", "algo.policy_kwargs"}
+_OF_THE_SCORE = {"metric", "reduce", "direction", "score"}
 _FOR_ALL = {"env.id", "env.kwargs", "env.max_episode_steps", "env.instances", "env.info_keys", "env.data"}
 
 
@@ -55,9 +56,13 @@ class Conditions(NamedTuple):
         keys = {key for key in EvalSpec.model_fields if all(getattr(s, key) == getattr(first, key) for s in others)}
         is_other_metric = self.eval.get("metric", first.metric) != first.metric
         shared = first.plain(include=keys - ({"reduce", "direction"} if is_other_metric else set()))
+        is_other_score = any(self.eval.get(key, own) != own for key, own in first.plain(include=_OF_THE_SCORE).items())
+        for key in ("reference", "constraints"):  # `eval.reference=null` removes all entries
+            if self.eval.get(key) == {} or (key == "reference" and is_other_score):
+                shared.pop(key, None)
         maps = {
             key: shared.get(key, {}) | self.eval.get(key, {})
-            for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents", "reference")
+            for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents", "reference", "constraints")
         }
         return EvalSpec.model_validate(shared | self.eval | maps)
 
@@ -81,7 +86,7 @@ def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:
 
     jobs = [(job.env.plain(), job.eval.plain(), job.algo.policy_kwargs) for job in resolved.jobs]
     for word in command.overrides:  # the spec has dropped these, but they are to remove what an agent was stored with
-        if removed := re.fullmatch(r"\+*eval\.(opponents|baselines)\.([^=]+)=(null)?", word):
+        if removed := re.fullmatch(r"\+*eval\.(opponents|baselines|constraints)\.([^=]+)=(null)?", word):
             for _, own, _ in jobs:
                 own[removed[1]][removed[2]] = None
     assert resolved.launcher is not None

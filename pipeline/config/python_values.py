@@ -14,7 +14,8 @@ from pipeline.usercode.by_value import reference_to
 
 # Keys whose one value is a list. To sweep over those, give a list of lists.
 _TAKES_A_LIST = re.compile(
-    r"env\.(wrappers|info_keys|data|outputs|curriculum\..+)|train\.callbacks|eval\.(test_)?scenarios|policies\..+"
+    r"env\.(wrappers|info_keys|data|outputs|curriculum\..+|randomize\..+|\w+_names)|eval\.reference\..+"
+    r"|train\.(callbacks|columns\.(observation|action))|eval\.(test_)?scenarios|policies\..+"
     r"|.+\.(net_arch(\.\w+)?|betas|norm_obs_keys)|hydra\.(searchpath|launcher\.setup|job\.env_copy)"
 )
 _PLAIN_TEXT = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z][\w./:-]*", re.IGNORECASE | re.ASCII)

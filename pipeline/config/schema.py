@@ -12,7 +12,7 @@ from pipeline.config.files.scenarios import with_scenarios
 from pipeline.config.layers import Values, interpolated, merged
 from pipeline.errors import InputError, Problem, suggest
 from pipeline.fields import S, explain
-from pipeline.spec import AlgoSpec, EvalSpec, JobSpec, NormalizeSpec, SweepSpec
+from pipeline.spec import AlgoSpec, ColumnsSpec, Constraint, EvalSpec, JobSpec, NormalizeSpec, SweepSpec
 from pipeline.spec.traits import Subclass
 
 VARS = "vars"  # free values, for interpolation only
@@ -108,6 +108,8 @@ def _validate(model: type[S], values: Values, problems: list[Problem], arguments
 def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) -> Problem:
     key = ".".join(map(str, path))
     nested = [f"env.normalize.{name}" for name in NormalizeSpec.model_fields]
+    nested += [f"train.columns.{name}" for name in ColumnsSpec.model_fields]
+    nested += [".".join([*path[:3], name]) for name in Constraint.model_fields if path[1:2] == ("constraints",)]
     known = [*_defaults(), *arguments, *nested, "experiment", VARS]
     known += [f"{section}.{name}" for section, keys in _defaults().items() if isinstance(keys, dict) for name in keys]
     parent = key.rpartition(".")[0]

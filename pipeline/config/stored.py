@@ -101,7 +101,9 @@ def laid_over(spec: JobSpec, settings: Sequence[KeyOverride], problems: list[Pro
     values = merged(schema.defaults(), values)
     own = values["algo"] if spec.algo.is_plain_subclass else spec.algo.plain()
     arguments = {key: value for key, value in own.items() if key not in AlgoSpec.model_fields}
-    arguments |= library_defaults(spec.algo.implementation) | (method.fields if method else {})
+    arguments |= library_defaults(spec.algo.implementation if method else spec.algo.name) | (
+        method.fields if method else {}
+    )
     sweep, job = schema.specs(values, arguments, problems, method)
     # A file that is named again is meant as it is now.
     named = repr([setting.value for setting in settings])

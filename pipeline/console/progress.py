@@ -12,7 +12,7 @@ from rich.table import Column, Table
 
 from pipeline.console.terminal import SECONDS_BETWEEN_LINES, Terminal
 from pipeline.records import Job, JobResult, Progress
-from pipeline.selection.wording.verdict import number
+from pipeline.selection.wording.numbers import number
 from pipeline.storage import store
 
 _QUIET_SECONDS = 60  # with no word from a job for this long, its rate and time left no longer hold
@@ -137,7 +137,7 @@ class AutoDisplay(ProgressDisplay):
         if not running:
             return
         for job, progress in running.items():
-            score = progress.validation_mean
+            score = None if progress.breaks_limits else progress.validation_mean
             if score is not None and (not self._best or self._sign * score > self._sign * self._best[0]):
                 self._best = score, self._titles[job]
         seconds, most_seconds, steps, most_steps = self._used()

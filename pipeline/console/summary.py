@@ -13,8 +13,9 @@ from pipeline.search import outcome
 from pipeline.search.record import Study
 from pipeline.selection.wording import tables
 from pipeline.selection.wording.labels import job_labels
+from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
-from pipeline.selection.wording.verdict import best_agent, counted, paragraphs
+from pipeline.selection.wording.verdict import best_agent, paragraphs
 from pipeline.spec import AutoSpec
 from pipeline.storage.store import shown
 
@@ -140,7 +141,7 @@ def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, termina
         terminal.say()
         terminal.table(*tables.games(task))
     terminal.say()
-    terminal.say(best_agent(task), "bold green")
+    terminal.say(best_agent(task), "bold red" if task.best.breaks_limits else "bold green")
     for paragraph in paragraphs(task):
         terminal.say(paragraph, "bold")
     for note in task.notes:

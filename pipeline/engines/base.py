@@ -25,7 +25,7 @@ class Engine:
 
     def obstacle(self, spec: JobSpec, observation_space: Any, callbacks: Sequence[Any]) -> str | None:
         """Returns the part of the config that the engine cannot run, if there is one."""
-        return "a subclass of pipeline.methods" if spec.algo.is_method else needs_fused(spec)
+        return "a subclass of pipeline.methods" if spec.algo.has_hooks else needs_fused(spec)
 
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         """Returns the reason why `auto` takes the next engine, though this one could run the config."""
@@ -43,7 +43,7 @@ class Engine:
         """Returns the class that the engine trains, given the one that `algo` names."""
         from pipeline.engines.hooks import with_hooks
 
-        return with_hooks(algorithm, *self.classes(algo)) if algo.is_method else [*self.classes(algo), algorithm][0]
+        return with_hooks(algorithm, *self.classes(algo)) if algo.has_hooks else [*self.classes(algo), algorithm][0]
 
 
 def needs_fused(spec: JobSpec) -> str | None:

@@ -29,7 +29,7 @@ def choose_engine(spec: JobSpec, observation_spaces: Collection[Any], callbacks:
         if obstacle and asked == name:
             message = f"{name}, as given or as stored, cannot run {obstacle}. Set train.engine=auto."
             raise InputError.of("train.engine", message)
-        if obstacle and spec.algo.is_method and name == "torch":
+        if obstacle and spec.algo.has_hooks and name == "torch":
             raise InputError.of("algo", f"a subclass of pipeline.methods cannot run with {obstacle}. Remove that.")
         drawbacks = (engine.drawback(spec, space) for space in observation_spaces if asked != name and not fused_only)
         against = f"the {name} engine cannot run {obstacle}" if obstacle else next(filter(None, drawbacks), None)

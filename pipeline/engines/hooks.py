@@ -7,6 +7,7 @@ from functools import partialmethod
 from typing import Any, NamedTuple
 
 import torch
+from pydantic import TypeAdapter
 
 from pipeline import methods
 from pipeline.errors import InputError, describe
@@ -84,7 +85,8 @@ class Hooked:
     _layout: _Layout | None = None
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        fields = {name: options.pop(name) for name in fields_of(self.own_class).keys() & options.keys()}
+        types = fields_of(self.own_class).items()
+        fields = {name: TypeAdapter(kind).validate_python(options.pop(name)) for name, kind in types if name in options}
         vars(self).update(fields)
         super().__init__(*arguments, **options)
         for name in (name for name, value in fields.items() if getattr(self, name) is not value):

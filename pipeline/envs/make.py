@@ -35,11 +35,13 @@ from pipeline.envs.wrappers.arguments import functions_in
 from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics
 from pipeline.envs.wrappers.gym_compatibility import constructed, with_gymnasium_api
 from pipeline.envs.wrappers.isolated_rng import IsolatedRNG, RNGUsage
+from pipeline.envs.wrappers.training import PenalizedReward, RandomAttributes
 from pipeline.envs.wrappers.working_directory import WorkingDirectory
 from pipeline.errors import InputError, Problem, describe, suggest, under_key
 from pipeline.secrets import revealed
 from pipeline.seeds import derive
-from pipeline.spec import EnvSpec, calls
+from pipeline.spec import EnvSpec, JobSpec, calls
+from pipeline.spec.env import SENSORS
 from pipeline.usercode import UserCode, split
 from pipeline.usercode.code import folder_after_import
 from pipeline.usercode.extras import install_hint
@@ -52,11 +54,19 @@ class EnvFactory:
     """Makes instances of one env. It can be sent to another process.
 
     `registered` carries a registration that only the sending process has, such as one made in a notebook.
+    `outer` has wrappers that go around all others.
     """
 
     spec: EnvSpec
     code: UserCode = field(default_factory=UserCode)
     registered: Registration | None = None
+    outer: tuple[Callable[[gym.Env], gym.Env], ...] = ()
+
+    @classmethod
+    def for_training(cls, job: JobSpec, code: UserCode) -> "EnvFactory":
+        outer: list[Any] = [partial(RandomAttributes, ranges=job.env.randomize)] if job.env.randomize else []
+        outer += [partial(PenalizedReward, constraints=job.eval.constraints)] if job.train.constrained else []
+        return cls(job.env, code, outer=tuple(outer))
 
     def __call__(self, seed: int | None = None, usage: RNGUsage | None = None) -> gym.Env:
         """Builds one env. With a `seed`, a user's env gets its own working directory and seeded global generators."""
@@ -64,6 +74,8 @@ class EnvFactory:
         if seed is None:
             return env
         env = LatestStep(env) if self.spec.wrappers and not self.is_from_known_libraries else env
+        for wrapper in self.outer:
+            env = wrapper(env)
         env.action_space.seed(derive(seed, "action space"))
         return env
 
@@ -121,6 +133,7 @@ class EnvFactory:
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
         with under_key("env.wrappers"):
             home = "stable_baselines3.common.atari_wrappers" if reference == "AtariWrapper" else "gymnasium.wrappers"
+            home = "pipeline.envs.wrappers.sensors" if reference in SENSORS else home
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
 
     @watched("its constructor")

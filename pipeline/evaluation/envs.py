@@ -87,7 +87,7 @@ class EvaluationEnvs:
         if self.wrapper_state:
             env = FrozenStatistics(env, self.wrapper_state)
         statistics.whole_episodes, statistics.running = True, False
-        log = EpisodeLog(self._settings, statistics) if self._tells_repeats or self._settings.info_metric else None
+        log = EpisodeLog(self._settings, statistics) if self._tells_repeats or self._settings.info_keys else None
         statistics.report_steps_to(log.add_own_step if log else None)
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
         observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
@@ -114,16 +114,16 @@ class EvaluationEnvs:
         """`observation` and `info` are those of its last step."""
         (env, statistics, log, _, _, actions), settings = episode, self._settings
         score, length = statistics.completed or (statistics.score, statistics.length)
-        keys = [settings.info_metric] if settings.info_metric else []
-        ending = self.scoring.ending(env, Ending(score, info), keys, settings.score, self._policy_agents)
+        ending = self.scoring.ending(env, Ending(score, info), settings.info_keys, settings.score, self._policy_agents)
         score, extras, returns = ending.score, dict(ending.means), ending.returns
         if log:
             log.add_own_step(0, ending.values)
-        if log and (fault := log.metric_fault()):
-            step, value = fault
-            raise self._not_finite(f"{value} in info[{settings.metric!r}], the eval.metric,", episode, step)
+        for name, series in log.series.items() if log else ():
+            if fault := series.fault():
+                raise self._not_finite(f"{fault[1]} in info[{series.key!r}], the {series.setting},", episode, fault[0])
+            extras[name] = series.reduced([*map(str, ending.info), *(() if name else ("return", "length"))], length)
         if settings.metric != "return":
-            extras["return"], score = score, log.metric(ending.info) if log and settings.info_metric else float(length)
+            extras["return"], score = score, extras.pop("", float(length))
         is_sampled, outcome = self.is_sampled or self.scoring.players_add_chance, (length, score, *returns.values())
         identity = log.identity(env, is_sampled, observation, *outcome) if log and self._tells_repeats else None
         reported = numbers_in(ending.info, self._factory.spec.info_keys) | extras

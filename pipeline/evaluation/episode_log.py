@@ -1,9 +1,9 @@
-"""Notes the values of `eval.metric` during an episode, and enough to tell whether it repeats another."""
+"""Notes an episode's values of the metric and the constraints, and enough to tell whether it repeats another."""
 
 import hashlib
 import pickle
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +15,7 @@ from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics
 from pipeline.envs.wrappers.isolated_rng import IsolatedRNG
 from pipeline.envs.wrappers.wrapper_state import layers
 from pipeline.errors import MetricError, suggest
+from pipeline.evaluation.limits import limit_key
 from pipeline.spec import EvalSpec
 
 _REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
@@ -26,14 +27,54 @@ _REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
+class InfoSeries:
+    """One info value over an episode, from the env's own steps or, if they lack it, from the wrappers'."""
+
+    def __init__(self, setting: str, key: str, reduce: str) -> None:
+        self.setting, self.key, self._reduce = setting, key, reduce
+        self.own: list[tuple[int, float]] = []  # each with its step
+        self.wrapped: list[tuple[int, float]] = []
+
+    def add(self, values: list[tuple[int, float]], info: Mapping[str, Any], step: int) -> None:
+        if (value := info.get(self.key)) is not None:
+            try:
+                values.append((step, value if type(value) is float else float(np.asarray(value).item())))
+            except (TypeError, ValueError):
+                raise MetricError(
+                    f"{self.setting}: info[{self.key!r}] is {value!r:.80}. It must be one number."
+                ) from None
+
+    def _counted(self) -> list[tuple[int, float]]:
+        values = self.own or self.wrapped
+        return values[-1:] if self._reduce == "last" else values
+
+    def fault(self) -> tuple[int, str] | None:
+        """Returns the step and the name of the first NaN or inf among the values that count."""
+        return next(((step, text) for step, value in self._counted() if (text := not_finite(value))), None)
+
+    def reduced(self, known: Iterable[str], steps: int) -> float:
+        """Returns the value over the steps that had the key. A limit on a mean needs it at each of the `steps`."""
+        if not (values := [value for _, value in self._counted()]):
+            raise MetricError(
+                f"{self.setting}: no step of an episode had {self.key!r} in its info. {suggest(self.key, known)}"
+            )
+        if self.setting != "eval.metric" and self._reduce == "mean" and 0 < len(self.own) < steps:
+            fault = f"only {len(self.own):,} of an episode's {steps:,} steps had {self.key!r} in their info"
+            raise MetricError(f"{self.setting}: {fault}. Report it at every step, or set its reduce to sum or last.")
+        return _REDUCTIONS[self._reduce](values)
+
+
 class EpisodeLog:
-    """The metric is taken from the env's own steps, as the return is. Only if they lack it, from the wrappers'."""
+    """`series` has the metric under "", if that is an info value, and each constraint under its `limit_key`."""
 
     def __init__(self, settings: EvalSpec, statistics: EpisodeStatistics) -> None:
-        self._settings, self._key, self._statistics = settings, settings.info_metric, statistics
-        self._checksum = 0.0
-        self._own_values: list[tuple[int, float]] = []  # each with its step
-        self._wrapped_values: list[tuple[int, float]] = []
+        self.series = {
+            limit_key(key): InfoSeries(f"eval.constraints.{key}", key, own.reduce)
+            for key, own in settings.constraints.items()
+        }
+        if settings.info_metric:
+            self.series[""] = InfoSeries("eval.metric", settings.info_metric, settings.reduce)
+        self._statistics, self._checksum = statistics, 0.0
         self._start = self._generators = ""
 
     def start(self, env: gym.Env, observation: Any) -> None:
@@ -41,35 +82,13 @@ class EpisodeLog:
 
     def add_own_step(self, score_so_far: float, info: Mapping[str, Any]) -> None:
         self._checksum += score_so_far  # so that the order of the rewards counts
-        self._add(self._own_values, info)
+        for each in self.series.values():
+            each.add(each.own, info, self._statistics.length)
 
     def add_wrapped_step(self, info: Mapping[str, Any]) -> None:
-        if not self._own_values:
-            self._add(self._wrapped_values, info)
-
-    def _add(self, values: list[tuple[int, float]], info: Mapping[str, Any]) -> None:
-        if self._key and (value := info.get(self._key)) is not None:
-            try:
-                number = value if type(value) is float else float(np.asarray(value).item())
-            except (TypeError, ValueError):
-                fix = "It must be one number."
-                raise MetricError(f"eval.metric: info[{self._key!r}] is {value!r:.80}. {fix}") from None
-            values.append((self._statistics.length, number))
-
-    def _counted(self) -> list[tuple[int, float]]:
-        values = self._own_values or self._wrapped_values
-        return values[-1:] if self._settings.reduce == "last" else values
-
-    def metric_fault(self) -> tuple[int, str] | None:
-        """Returns the step and the name of the first NaN or inf among the values that make up the metric."""
-        return next(((step, text) for step, value in self._counted() if (text := not_finite(value))), None)
-
-    def metric(self, last_info: Mapping[str, Any]) -> float:
-        """Returns the metric, reduced over the steps that had the key."""
-        if not (values := [value for _, value in self._counted()]):
-            fix = suggest(str(self._key), [*map(str, last_info), "return", "length"])
-            raise MetricError(f"eval.metric: no step of an episode had {self._key!r} in its info. {fix}")
-        return _REDUCTIONS[self._settings.reduce](values)
+        for each in self.series.values():
+            if not each.own:
+                each.add(each.wrapped, info, self._statistics.length)
 
     def identity(self, env: gym.Env, is_sampled: bool, *outcome: Any) -> tuple[str | None, str]:
         """Returns a hash of the episode's start, if chance had a part after it, and a hash of the whole episode."""

@@ -77,7 +77,7 @@ def _play(request: Request, seating: Seating, envs: EvaluationEnvs) -> list[Epis
 def env_factory(manifest: Manifest, request: Request) -> EnvFactory:
     task = request.task
     env = task.env_under(manifest.env, request.split)
-    env = env.replace(wrappers=()) if isinstance(request, RuleRequest) else env
+    env = env.replace(wrappers=env.sensors) if isinstance(request, RuleRequest) else env
     return EnvFactory(env, UserCode(manifest.sources | task.sources, kept=request.candidate.folder))
 
 
@@ -86,7 +86,9 @@ def envs_key(manifest: Manifest, request: Request) -> str:
     task, factory = request.task, env_factory(manifest, request)
     hashes = sorted(source.sha256 for source in factory.code.sources.values())
     env = factory.spec.plain(include={"id", "kwargs", "max_episode_steps", "wrappers", "info_keys"})
-    settings = task.eval.plain(include={"seed", "score", "max_episode_steps", "metric", "reduce", "opponents"})
+    settings = task.eval.plain(
+        include={"seed", "score", "max_episode_steps", "metric", "reduce", "opponents", "constraints"}
+    )
     return store.fingerprint([env, settings, task.procedure, hashes, manifest.policy_agents])
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pipeline import stats
 from pipeline.errors import PipelineError
+from pipeline.evaluation import limits
 from pipeline.records import Document
 from pipeline.seeds import Split
 from pipeline.spec import AgentId, Task
@@ -149,6 +150,10 @@ class ScoreCache:
 
     def mean(self, candidate: Candidate, split: Split, episodes: int | None = None) -> float:
         return stats.mean(self.scores(candidate, split)[:episodes])
+
+    def excess(self, candidate: Candidate, episodes: int | None = None) -> float:
+        """Returns `limits.excess` for the candidate's validation episodes. It is 0 if there are no constraints."""
+        return limits.excess((each.info for each in self.results(candidate, "validation")[:episodes]), self.task.eval)
 
     def to_scores(self) -> Scores:
         by_step = {split: {str(c.step): o for c, o in known.items()} for split, known in self._results.items()}

@@ -22,7 +22,7 @@ from pipeline.launch.slurm_queue import SlurmQueue, arrays
 from pipeline.launch.supervision import supervise, supervise_on_node
 from pipeline.processes import Child, ready_among
 from pipeline.records import Job
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.numbers import counted
 from pipeline.spec import Task
 
 _POLL_SECONDS, _CLUSTER_POLL_SECONDS = 0.25, 1.0

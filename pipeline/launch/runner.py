@@ -17,7 +17,7 @@ from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue, arrays
 from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.numbers import counted
 from pipeline.spec import Task
 from pipeline.storage import store
 

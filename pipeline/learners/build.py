@@ -37,7 +37,9 @@ from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_imag
 from pipeline.envs.vec_env.frame_stack import VecFrameStackResetPadding
 from pipeline.envs.vec_env.seeded import SeededVecEnv, spaces_only_env
 from pipeline.errors import InputError, describe, suggest
+from pipeline.learners.critic_warm_up import CriticWarmUp
 from pipeline.learners.frame_buffer import frame_buffer_arguments
+from pipeline.learners.lagrangian import Lagrangian
 from pipeline.learners.multi_agent.central_critic import critic_space, critic_spec
 from pipeline.learners.multi_agent.learner import MultiAgentLearner
 from pipeline.learners.policy_learner import PolicyLearner
@@ -96,7 +98,9 @@ def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
     else:
         model, preprocessing = _build_model(spec, envs, code, derive(spec.seed, "learner"))
     envs.seed(spec.seed)  # building the model has just seeded them from its own seed
-    return Learner(spec, model, envs, preprocessing, build_callbacks(spec, code), code)
+    ours: list[BaseCallback] = [Lagrangian(spec.eval)] if spec.train.constrained else []
+    ours += [CriticWarmUp(spec.train.critic_warm_up)] if spec.train.demonstrations else []
+    return Learner(spec, model, envs, preprocessing, [*ours, *build_callbacks(spec, code)], code)
 
 
 def _policy_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode, name: str, agents: list[Any]) -> PolicyLearner:

@@ -128,7 +128,7 @@ def stores_frames_once(spec: JobSpec, space: spaces.Space) -> bool:
     """Frames are stored once, unless the user's code may look into the buffer or the config asks for another."""
     arguments, own = spec.algo.arguments, ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
     is_plain = spec.algo.traits.has_replay_buffer and not any(map(arguments.get, own))
-    is_ours = not (spec.train.callbacks or spec.algo.is_plain_subclass)
+    is_ours = not (spec.train.callbacks or spec.train.demonstrations or spec.algo.is_plain_subclass)
     sb3_has_it = arguments.get("n_steps", 1) == 1 or not isinstance(space, spaces.Dict)
     return is_plain and is_ours and sb3_has_it and any(map(is_image, parts_of(space).values()))
 

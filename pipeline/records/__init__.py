@@ -1,7 +1,7 @@
 """What a sweep leaves on disk, as typed values. The job folder is the record; everything else reads it."""
 
 from pipeline.records.document import Document
-from pipeline.records.job import Diagnosis, Job, JobResult, Progress, Turn, read_config
+from pipeline.records.job import EXCESS, Diagnosis, Job, JobResult, Progress, Turn, read_config
 from pipeline.records.selection import (
     BEST_SO_FAR,
     REPLACED,
@@ -16,6 +16,7 @@ from pipeline.records.selection import (
     Finalist,
     Gap,
     Interval,
+    LimitScore,
     Match,
     OpponentScore,
     Promotion,

@@ -17,6 +17,8 @@ from pipeline.records.document import Document
 from pipeline.spec import JobSpec
 from pipeline.storage import formats, store
 
+EXCESS = "validation/excess"  # the metric that has `limits.excess`
+
 
 class Diagnosis(Spec):
     """Why a job has not learned, or not yet. `fix` is the one change that is most likely to help."""
@@ -39,6 +41,7 @@ class JobResult(Document):
     exact: bool | None = None  # False once a resume may have changed the weights
     best_step: int | None = None
     validation_mean: float | None = None
+    validation_excess: float = 0.0
     test_mean: float | None = None
     warnings: tuple[str, ...] = ()
     diagnosis: Diagnosis | None = None
@@ -53,6 +56,7 @@ class Progress(Spec):
     step: int = 0
     rate: float = 0.0
     validation_mean: float | None = None
+    breaks_limits: bool = False  # whether the latest checkpoint does
     validation_seconds: float | None = None  # what the latest checkpoint's episodes took
     seconds: float = 0.0  # from its start until it paused
     warnings: tuple[str, ...] = ()
@@ -243,6 +247,12 @@ class Job:
     def validation_curve(self) -> list[tuple[int, float]]:
         """Each checkpoint's step and mean."""
         return [(line["step"], line["validation/mean"]) for line in self.metrics()[0] if "validation/mean" in line]
+
+    @property
+    def standings(self) -> list[tuple[int, tuple[float, float]]]:
+        """Each checkpoint's step, with its negated excess and its signed mean. A higher pair is better."""
+        lines, sign = (line for line in self.metrics()[0] if "validation/mean" in line), self.spec.eval.sign
+        return [(line["step"], (-line.get(EXCESS, 0.0), sign * line["validation/mean"])) for line in lines]
 
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The intact lines of `metrics.jsonl` from byte `offset` on, and the offset after the last line break."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pipeline.fields import Spec
 from pipeline.records.document import Document
 from pipeline.seeds import Split
-from pipeline.spec import CompareSpec, EvalSpec, PromotionRule
+from pipeline.spec import CompareSpec, EvalSpec, PromotionRule, Task
 
 Interval = tuple[float, float]
 REPLACED = "replaced"  # the folder in which a sweep keeps the selections that later ones replaced
@@ -14,11 +14,22 @@ BEST_SO_FAR = "best/so-far"  # the agent folder in which `algo=auto` keeps its b
 _UNSHOWN: dict[str, Any] = {
     "baselines": True,
     "reference": True,
+    "constraints": True,
     "opponents": True,
     "test_env_kwargs": True,
     "scenarios": {"options"},
     "test_scenarios": {"options"},
 }
+
+
+class LimitScore(Spec):
+    """A player's test value of one constraint: its mean over the episodes, and that of its worst episode."""
+
+    key: str
+    mean: float
+    interval: Interval | None
+    worst: float
+    is_kept: bool
 
 
 class Best(Spec):
@@ -39,6 +50,13 @@ class Best(Spec):
     test_info: dict[str, float]
     ties: tuple[str, ...]
     unreliable: str | None = None
+    validation_excess: float = 0.0
+    limits: tuple[LimitScore, ...] = ()
+
+    @property
+    def breaks_limits(self) -> bool:
+        """Whether its mean is past a limit, on the validation episodes or on the test."""
+        return self.validation_excess >= 1 or not all(each.is_kept for each in self.limits)
 
 
 class CandidateScore(Spec):
@@ -49,6 +67,7 @@ class CandidateScore(Spec):
     episodes: int
     rating: float | None = None  # in a game
     weights_sha256: str | None = None
+    breaks_limits: bool = False
 
 
 class Gap(Spec):
@@ -100,6 +119,7 @@ class ConfigScore(Spec):
     episode_scores: tuple[tuple[float, ...], ...] = ()
     code: dict[str, str] = {}  # the version of each of the user's files that the config names
     given_label: str | None = None
+    breaks_limits: bool = False  # on average over its seeds' test episodes
     chose_preset: bool = False  # whether the user set the key `preset`
     is_baseline: bool = False  # whether `compare.against` names it. Then no config is tested against the leader.
     against_baseline: Gap | None = None
@@ -107,6 +127,8 @@ class ConfigScore(Spec):
     @property
     def is_undecided(self) -> bool:
         """Whether more seeds might yet tell it from the baseline or, if there is none, from the leader."""
+        if self.breaks_limits:
+            return False
         gap = self.against_baseline
         return not self.within_margin and (
             gap.outcome in ("tied", "untested") if gap else self.tied_with_leader is not False
@@ -143,6 +165,11 @@ class BaselineScore(Spec):
     interval: Interval | None
     outcome: Literal["better", "worse", "tied"]
     test_info: dict[str, float]
+    limits: tuple[LimitScore, ...] = ()
+
+    @property
+    def keeps_limits(self) -> bool:
+        return all(each.is_kept for each in self.limits)
 
 
 class ScenarioScore(Spec):
@@ -201,6 +228,7 @@ class Basis(Spec):
 Reason = Literal[
     "first", "better", "champion_unusable",  # the winner takes the alias
     "not_better", "worse_than_random", "unreliable", "never", "not_compared", "decided_before", "failed",
+    "breaks_limits",
 ]  # fmt: skip
 
 
@@ -212,6 +240,7 @@ class Match(Spec):
     winner_mean: float
     champion_mean: float
     interval: Interval | None = None
+    champion_breaks_limits: bool = False
 
 
 class Promotion(Spec):
@@ -263,6 +292,11 @@ class TaskSelection(Spec):
     promotion: Promotion | None = None
     effects: tuple[Effect, ...] = ()
 
+    def has_episodes_of(self, own: Task) -> bool:
+        """Whether a job with that task of its own played these episodes, whichever checkpoint stood for it."""
+        key = own.replace(eval=own.eval.replace(checkpoint=self.eval.checkpoint)).key
+        return key == self.basis.task if self.basis else own.model_name == self.model
+
     @property
     def heading(self) -> str:
         """Returns its name, with the conditions that it was scored under."""
@@ -297,6 +331,7 @@ class Aggregate(Spec):
     is_current: bool | None = None  # whether it ran today's code, where the sweep has several versions of a file
     keys: dict[str, str] = {}  # of its config on each task, by the task's model
     against_baseline: Gap | None = None
+    breaks_limits: bool = False  # on any task
 
 
 class Selection(Document):

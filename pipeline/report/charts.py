@@ -113,7 +113,8 @@ def checkpoint_scores(by_colour: Mapping[str, Sequence[CandidateScore]], task: T
         for colour, own in by_colour.items():
             sizes = [12 + 40 * c.episodes / task.eval.max_episodes for c in own]
             points = [c.step for c in own], [c.validation_mean for c in own]
-            axes.scatter(*points, sizes, color=colour, alpha=0.7, linewidths=0, zorder=2)
+            faces = ["none" if c.breaks_limits else colour for c in own]
+            axes.scatter(*points, sizes, facecolors=faces, edgecolors=colour, alpha=0.7, linewidths=0.7, zorder=2)
             if any(c.source == task.best.source for c in own):
                 _ring(axes, task.best.step, task.best.validation_mean)
         return _svg(axes)

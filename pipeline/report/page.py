@@ -19,6 +19,8 @@ from pipeline.report.sweeps import commands_of, job_of, read_sweeps
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
 from pipeline.selection.wording import suite, tables, verdict
+from pipeline.selection.wording.limits import limit_text
+from pipeline.selection.wording.numbers import number, percent, span
 from pipeline.storage import store
 from pipeline.tracking import appearance
 
@@ -71,26 +73,27 @@ def _key_figures(task: TaskSelection) -> Iterator[tuple[str, str, str]]:
     """Yields the large numbers below the verdict, each as its title, its value and a line of detail."""
     best, (leader, *rivals) = task.best, task.configs
     spread = (
-        f"95% interval {verdict.span(best.test_interval)}"
-        if best.test_worst != best.test_mean and best.test_interval
-        else ""
+        f"95% interval {span(best.test_interval)}" if best.test_worst != best.test_mean and best.test_interval else ""
     )
-    yield "The best agent scores", verdict.number(best.test_mean), "unreliable" if best.unreliable else spread
+    yield "The best agent scores", number(best.test_mean), "unreliable" if best.unreliable else spread
+    for limit in best.limits:
+        kept = "keeps" if limit.is_kept else "BREAKS"
+        yield limit.key, number(limit.mean), f"{kept} the limit of {limit_text(task.eval.constraints[limit.key])}"
     for rival in (each for each in rivals[:1] if each.gap_interval and each.mean != leader.mean):
         sure = "could be chance" if rival.tied_with_leader else "more than chance explains"
-        detail = f"{sure} (interval {verdict.span(rival.gap_interval)})"
+        detail = f"{sure} (interval {span(rival.gap_interval)})"
         yield (
             f"The mean of {leader.label} minus that of {rival.label}",
-            verdict.number(leader.mean - rival.mean),
+            number(leader.mean - rival.mean),
             detail,
         )
     for each in task.games:
-        yield f"Wins against {each.name}", verdict.percent(each.shares["wins"]), f"of {each.games:,} test games"
+        yield f"Wins against {each.name}", percent(each.shares["wins"]), f"of {each.games:,} test games"
     for baseline in task.baselines:
         detail = f"the agent wins {tables.wins(task, baseline.name)}"
-        yield f"The baseline {baseline.name} scores", verdict.number(baseline.test_mean), detail
+        yield f"The baseline {baseline.name} scores", number(baseline.test_mean), detail
     if task.random_mean is not None and not task.games and RANDOM not in task.eval.baselines.values():
-        yield "Random play scores", verdict.number(task.random_mean), "on the same episodes"
+        yield "Random play scores", number(task.random_mean), "on the same episodes"
 
 
 def _plots(
@@ -105,6 +108,7 @@ def _plots(
     checkpoints = {colour: [candidate for each in own for candidate in each] for colour, own in jobs.items()}
     return {
         "first": first + 1,
+        "has_limits": bool(task.eval.constraints),
         "labels": [each.label for each in configs],
         "training_lines": charts.references(task, in_training=True),
         "lines": charts.references(task),

@@ -34,11 +34,15 @@ def _selection(folder: Path) -> Selection:
 def commands_of(folder: Path) -> list[str]:
     """Returns the commands that run the sweep again as a new one. If it was added to, only `rerun` does that."""
     record = SweepRecord.read(folder)
-    typed = [
-        word for word in with_copies(record.command, record.copies, folder) if not word.lstrip("+").startswith("name=")
+    jobs = (Job(folder / "jobs" / name) for name in (record.jobs if record.copies else ()))
+    presets = {job.spec.preset for job in jobs if job.config_file.exists()}
+    untyped = [
+        each for each in presets & record.copies.keys() if len(presets) == 1 and each not in repr(record.command)
     ]
+    words = with_copies([*record.command, *(f"preset={each}" for each in untyped)], record.copies, folder)
+    typed = [word for word in words if not word.lstrip("+").startswith("name=")]
     commands = [
         *([] if record.earlier_commands else [typed]),
         *([["rerun", store.shown(folder)]] if record.jobs else []),
     ]
-    return [shlex.join(["python", "-m", "pipeline", *words]) for words in commands]
+    return [shlex.join(["python", "-m", "pipeline", *own]) for own in commands]

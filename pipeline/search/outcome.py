@@ -6,20 +6,37 @@ from pathlib import Path
 
 from pipeline import stats
 from pipeline.config.stored import BEST, write_best, write_best_of_suite
-from pipeline.records import ConfigScore, Gap, Selection
+from pipeline.evaluation.limits import BROKEN
+from pipeline.records import ConfigScore, Gap, Selection, TaskSelection
 from pipeline.search.record import SearchRecord, Study, Trial
 from pipeline.selection.ranking import compared, sample_of
+from pipeline.selection.select import summarised
 from pipeline.selection.statistics.estimates import iqm_estimate
 from pipeline.selection.statistics.significance import Comparison, gaps_of_pairs
-from pipeline.selection.suite import methods_by_label, suite_of
+from pipeline.selection.suite import NO_OVERALL_SCORE, Methods, methods_by_label, suite_of
 from pipeline.selection.wording.labels import value_text
+from pipeline.selection.wording.numbers import counted, number
 from pipeline.selection.wording.suite import scale
 from pipeline.selection.wording.tables import Rows
-from pipeline.selection.wording.verdict import against_baseline, counted, number, reworded
+from pipeline.selection.wording.verdict import against_baseline, reworded
 from pipeline.spec import short_id
 from pipeline.storage.store import slug
 
 _Pair = tuple[str, str]  # of labels
+
+
+def _methods(record: SearchRecord, tasks: Sequence[TaskSelection]) -> Methods:
+    """On some of a suite's envs, a finalist may be the very config that another one is, or that the untuned one is."""
+    models = {config.key: task.model for task in tasks for config in task.configs}
+    entered = {study.untuned: study.start_keys for study in record.studies}
+    entered |= {
+        t.label: t.keys
+        for study in record.studies
+        for t in study.trials
+        if models.keys() >= {*t.keys} and t.number in study.finalists
+    }
+    own = {label: {models[key]: key for key in keys if key in models} for label, keys in entered.items()}
+    return {**methods_by_label(tasks), **{label: keys for label, keys in own.items() if keys}}
 
 
 class _Results:
@@ -27,14 +44,19 @@ class _Results:
 
     def __init__(self, record: SearchRecord, selection: Selection) -> None:
         self.tasks = tasks = selection.tasks if record.space.others else selection.tasks[:1]
-        self._suite = suite_of(tasks, methods_by_label(tasks)) if record.space.others else None
-        configs = [config for task in tasks for config in task.configs]
-        self.sign, self.failed = record.sign, {config.label for config in configs if config.failed_seeds}
-        self.seeds = {c.label: len(c.scores) for c in sorted(configs, key=lambda config: -len(config.scores))}
-        self.scores = {config.label: config.mean for config in configs}  # best first
+        self.methods = _methods(record, tasks) if record.space.others else methods_by_label(tasks)
+        self._suite = suite_of(tasks, self.methods) if record.space.others else None
+        by_key = {config.key: config for task in tasks for config in task.configs}
+        configs = {label: [by_key[key] for key in keys.values()] for label, keys in self.methods.items()}
+        self.sign, self.seeds = record.sign, {label: min(len(c.scores) for c in own) for label, own in configs.items()}
+        self.intact = {
+            label for label, own in configs.items() if len(own) == len(tasks) and not any(c.failed_seeds for c in own)
+        }
+        self.breaking = {label for label, own in configs.items() if any(config.breaks_limits for config in own)}
+        self.scores = {label: own[0].mean for label, own in configs.items()}  # best first
         if self._suite:
             iqms = {label: iqm_estimate(own).value for label, own in self._suite.scores.items()}
-            self.scores = dict(sorted(iqms.items(), key=lambda pair: -pair[1]))
+            self.scores = dict(sorted(iqms.items(), key=lambda pair: (pair[0] in self.breaking, -pair[1])))
 
     def gaps(self, pairs: Sequence[_Pair]) -> dict[_Pair, Gap]:
         if self._suite or not pairs:
@@ -57,9 +79,9 @@ def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, S
     verdict = " ".join([*(study.verdict or "" for study in studies), *_between_methods(studies, results)])
     if record.space.others:
         verdict += f" An overall score is the IQM over the tasks, where {scale(results.tasks)}."
-        selection = selection.replace(
-            tasks=tuple(task.replace(effects=()) for task in selection.tasks), verdict=verdict
-        )
+        overall = summarised([task.replace(effects=()) for task in selection.tasks], results.methods)
+        notes = (*(note for note in selection.notes if NO_OVERALL_SCORE not in note), *overall.notes)
+        selection = overall.replace(failed=selection.failed, notes=tuple(dict.fromkeys(notes)), verdict=verdict)
     else:
         every = {pair: gap for own in tests for pair, gap in own.items()}
         configs = (_with_tests(task.configs, every if task in results.tasks else {}) for task in selection.tasks)
@@ -70,12 +92,14 @@ def decided(record: SearchRecord, selection: Selection) -> tuple[SearchRecord, S
 def _decided(study: Study, results: _Results) -> tuple[Study, dict[_Pair, Gap]]:
     """A finalist that failed on a fresh seed is out, as a trial would be: its mean is that of its lucky seeds."""
     numbers = {trial.label: trial.number for trial in study.trials if trial.number in study.finalists}
-    rivals = [label for label in results.scores if label in numbers and label not in results.failed]
+    rivals = [label for label in results.scores if label in numbers and label in results.intact]
     tests = results.gaps([(rival, study.untuned) for rival in rivals if study.untuned in results.scores])
     winner, verdict = _verdict(study.untuned, rivals, tests, results)
     if not numbers:
         verdict = "No verdict on tuning: no trial gave other settings that could be trained."
-    elif out := len(numbers) - len(rivals):
+    elif results.tasks and not results.scores:
+        verdict = "No verdict on tuning: no run beat random play, so there is no scale. Set eval.reference."
+    elif out := len(numbers.keys() - results.intact):
         verdict += f" {counted(out, 'finalist')} failed on a fresh seed, and had no part in this."
     verdict = verdict.replace(" on tuning", f" on tuning {study.method}".rstrip(), 1)
     return study.replace(winner=winner and numbers[winner], verdict=verdict), tests
@@ -101,7 +125,11 @@ def _verdict(
     """Tuning helped only if a finalist is ahead by more than chance explains. `rivals` are best first."""
     if not rivals:
         return None, "No verdict on tuning."
+    if not (rivals := [rival for rival in rivals if rival not in results.breaking]):
+        return None, "Tuning did not help: no finalist keeps the limits."
     best = results.in_words(rivals[0])
+    if start in results.breaking:
+        return rivals[0], f"Tuning helped: {best} and keeps the limits, which the untuned config does not."
     if start not in results.scores or results.seeds[start] < 2:
         cause = "the untuned config failed, so there is nothing to compare with. If that was not its own fault, resume"
         return rivals[0], f"No verdict on tuning: {best}, but {cause}."
@@ -120,13 +148,13 @@ def _chosen(study: Study) -> str:
 
 def _between_methods(studies: Sequence[Study], results: _Results) -> Iterator[str]:
     """Compares each algorithm's chosen config. Those were chosen on the same seeds, so all possible pairs count."""
-    if len(chosen := [label for label in results.scores if label in map(_chosen, studies)]) < 2:
+    if len(chosen := [label for label in results.scores if label in {*map(_chosen, studies)} - results.breaking]) < 2:
         return
     entered = ([s.untuned, *(s.trials[number - 1].label for number in s.finalists)] for s in studies)
     entered = ([label for label in own if label in results.scores] for own in entered)
     pairs = [pair for both in combinations(entered, 2) for pair in product(*both)]
     gaps = results.gaps([(a, b) if b == chosen[0] else (b, a) for a, b in pairs])
-    yield f"With {counted(studies[0].settings.trials or 0, 'trial')} for each algorithm, {chosen[0]} leads."
+    yield f"With a budget of {counted(studies[0].settings.trials or 0, 'trial')} for each algorithm, {chosen[0]} leads."
     yield against_baseline({label: gaps[label, chosen[0]] for label in chosen[1:]})
 
 
@@ -181,7 +209,7 @@ def trials_table(record: Study, most: int) -> Rows:
     return ["trial", record.measure, "trained", *(key.removeprefix("algo.") for key in keys)], [
         [
             f"{trial.number}{' (finalist)' * (trial.number in record.finalists)}",
-            number(record.best_of(trial)),
+            number(record.best_of(trial)) + " (breaks the limits)" * (trial.scores[-1].excess >= BROKEN),
             f"{_share_trained(trial, record):.0%}",
             *(value_text(trial.point[key]) for key in keys),
         ]

@@ -20,6 +20,12 @@ class Score(NamedTuple):
 
     best: float
     curve: float
+    excess: float = 0.0  # as `limits.excess` gives it, for the checkpoint that `best` is of
+
+    @property
+    def key(self) -> tuple[float, float, float]:
+        """A higher one is better."""
+        return -self.excess, self.best, self.curve
 
 
 class Trial(Spec):
@@ -49,9 +55,9 @@ class Trial(Spec):
         return f"{self.method} trial {self.number}".lstrip()
 
     @property
-    def standing(self) -> tuple[int, tuple[Score, ...]]:
+    def standing(self) -> tuple[float, ...]:
         """Returns a sort key, where higher is better: first how far the trial got, and then its score there."""
-        return (0, ()) if self.status == "failed" else (len(self.scores), self.scores[-1:])
+        return (0,) if self.status == "failed" or not self.scores else (len(self.scores), *self.scores[-1].key)
 
 
 class Study(Spec):

@@ -42,12 +42,12 @@ def judged(study: Study, batch: Sequence[Trial], folder: Path, rung: Rung) -> St
     level = len(batch[0].scores)
     study = study.with_trials(*(_measured(trial, study.jobs_by_env(trial, folder), rung) for trial in batch))
     study = _on_one_scale(study, level) if study.space.others else study
-    scores = [trial.scores[level] for trial in study.trials if len(trial.scores) > level]
+    scores = [trial.scores[level].key for trial in study.trials if len(trial.scores) > level]
 
     def status(trial: Trial) -> str:
         if trial.status == "failed" or rung.parts == 1:
             return "failed" if trial.status == "failed" else "finished"
-        is_behind = sum(other > trial.scores[level] for other in scores) >= math.ceil(rung.keep * len(scores))
+        is_behind = sum(other > trial.scores[level].key for other in scores) >= math.ceil(rung.keep * len(scores))
         can_save = not all(job.has_finished for job in study.jobs(trial, folder))
         return "pruned" if is_behind and can_save else "running"
 
@@ -66,6 +66,7 @@ def _on_one_scale(study: Study, level: int) -> Study:
         scaled = (table - ends[:, :1]) / (ends[:, 1:] - ends[:, :1])
     else:
         scaled = 0.5 + np.array([np.sign(own - table).sum(axis=0) for own in table]) / (2 * max(1, len(table) - 1))
+    scaled[..., -1] = table[..., -1]  # the excess has no unit
     means = (Score(*(round(stats.mean(field), 12) for field in own.T)) for own in scaled)  # rounding keeps ties
     changed = (
         t.replace(scores=(*t.scores[:level], own, *t.scores[level + 1 :])) for t, own in zip(trials, means, strict=True)
@@ -93,13 +94,14 @@ def _measured(trial: Trial, by_env: Sequence[Sequence[Job]], rung: Rung) -> Tria
 
 
 def _score(job: Job, rung: Rung) -> Score:
-    means, until = [], rung.step(job)
-    for step, mean in job.validation_curve:
-        means.append(mean)
+    standings, until, sign = [], rung.step(job), job.spec.eval.sign
+    for step, standing in job.standings:
+        standings.append(standing)
         if until is not None and step >= until:
             break
-    picked = job.result.validation_mean if until is None and job.result else None  # from more episodes
-    means = means or [(job.result and job.result.validation_mean) or 0.0]  # it has finished, and its curves are lost
-    sign = job.spec.eval.sign
-    standing = means[-1:] if job.spec.eval.checkpoint == "last" else means
-    return Score(max(sign * mean for mean in standing) if picked is None else sign * picked, sign * stats.mean(means))
+    picked = []  # from more episodes, and all that there is if the job's curves are lost
+    if (result := job.result) and result.validation_mean is not None and (until is None or not standings):
+        picked = [(-result.validation_excess, sign * result.validation_mean)]
+    standings = standings or picked or [(0.0, 0.0)]
+    kept, best = max(picked or standings[-1 if job.spec.eval.checkpoint == "last" else 0 :])
+    return Score(best, stats.mean([mean for _, mean in standings]), -kept)

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import starmap
 
 from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.evaluation.baseline import RANDOM, is_rule
+from pipeline.evaluation.limits import limit_key, overshoot
 from pipeline.evaluation.score_cache import Answer, Candidate, EpisodeResult, RuleRequest, ScoreCache, info_means
-from pipeline.records import BaselineScore, Failure, ScenarioScore
+from pipeline.records import BaselineScore, Failure, LimitScore, ScenarioScore
 from pipeline.selection.entries import read_candidate
 from pipeline.selection.statistics.repeats import clusters, shared_clusters
 from pipeline.sources import agent_folder
-from pipeline.spec import EvalSpec, SweepSpec
+from pipeline.spec import Constraint, EvalSpec, SweepSpec
 
 Played = Mapping[str, Sequence[EpisodeResult]]  # by the baseline's name
 
@@ -56,7 +58,19 @@ def compared(
         interval=interval,
         outcome="better" if low > noise else "worse" if high < -noise else "tied",
         test_info=info_means(own),
+        limits=limit_scores(own, settings),
     )
+
+
+def limit_scores(tested: Sequence[EpisodeResult], settings: EvalSpec) -> tuple[LimitScore, ...]:
+    def score(key: str, constraint: Constraint) -> LimitScore:
+        values = [each.info[limit_key(key)] for each in tested]
+        worst = max(values, key=lambda value: max(sign * (value - limit) for sign, limit in constraint.bounds))
+        interval = stats.clustered_interval(values, clusters(settings, tested)) if len(set(values)) > 1 else None
+        mean = stats.mean(values)
+        return LimitScore(key=key, mean=mean, interval=interval, worst=worst, is_kept=not overshoot(mean, constraint))
+
+    return tuple(starmap(score, settings.constraints.items()))
 
 
 def scenario_scores(winner: Sequence[EpisodeResult], played: Played, settings: EvalSpec) -> tuple[ScenarioScore, ...]:

@@ -5,7 +5,7 @@ from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.records import Match
 from pipeline.seeds import Split
 from pipeline.selection.baselines import compared
-from pipeline.selection.wording.verdict import counted, number, span
+from pipeline.selection.wording.numbers import counted, number, span
 
 
 def on_test(winner: Candidate, champion: Candidate, cache: ScoreCache, needs_significance: bool) -> tuple[bool, Match]:
@@ -19,6 +19,7 @@ def on_test(winner: Candidate, champion: Candidate, cache: ScoreCache, needs_sig
         winner_mean=cache.mean(winner, "test"),
         champion_mean=paired.test_mean,
         interval=paired.interval,
+        champion_breaks_limits=not paired.keeps_limits,
     )
     # Test episodes that are all alike are a deterministic env's, where any gap is real. A single one shows nothing.
     is_significant = paired.outcome == "better" and settings.test_episodes > 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pipeline.agent.manifest import damage_in
 from pipeline.evaluation.score_cache import Candidate
 from pipeline.records import Basis, Selection, TaskSelection
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.numbers import counted
 from pipeline.spec import Task, flattened
 
 

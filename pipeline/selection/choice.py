@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.agent.manifest import damage_in
+from pipeline.evaluation.limits import BROKEN
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
 from pipeline.evaluation.successive_halving import contenders, pick_each, rank_by_halving
 from pipeline.records import CandidateScore, TaskSelection, Tournament
@@ -57,6 +58,7 @@ def choose(
             episodes=len(cache.results(each, "validation")),
             rating=final.ratings.get(each) if final else None,
             weights_sha256=each.weights_sha256,
+            breaks_limits=cache.excess(each) >= BROKEN,
         )
         for each in (*ranking, *passed_over)
     )

@@ -1,5 +1,6 @@
 """Finds what each key of a grid does to the score, on average over the settings of the other keys."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from pipeline.records import ConfigScore, Effect, TaskSelection
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import sample_of
 from pipeline.selection.statistics.estimates import Estimate, Variance, combined, weighted_sum
+from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import gaps_from_zero
 from pipeline.selection.suite import Suite
 from pipeline.selection.wording.labels import distinguishing_keys, setting_of, value_text
@@ -17,7 +19,7 @@ _Point = Mapping[str, Any]  # a config's value of each key that varies among the
 
 
 def task_effects(task: TaskSelection) -> tuple[Effect, ...]:
-    return _tested(_estimates(task), task.eval.sign)
+    return _tested(_estimates(task), alpha_per_look(task.compare.max_seeds), task.eval.sign)
 
 
 def suite_effects(suite: Suite) -> tuple[Effect, ...]:
@@ -29,14 +31,14 @@ def suite_effects(suite: Suite) -> tuple[Effect, ...]:
         estimates, counts = zip(*(own[contrast] for own in by_task), strict=True)
         mean = combined(list(zip(weights, estimates, strict=True)))
         found[contrast] = mean if has_seeds else mean._replace(seeds=Variance()), min(counts)
-    return _tested(found, 1)
+    return _tested(found, suite.alpha, 1)
 
 
-def _tested(found: Mapping[_Contrast, tuple[Estimate, int]], sign: int) -> tuple[Effect, ...]:
+def _tested(found: Mapping[_Contrast, tuple[Estimate, int]], alpha: float, sign: int) -> tuple[Effect, ...]:
     """A grid over a single key gets no effects, since its leaderboard says the same."""
     if len({key for key, _, _ in found}) < 2:
         return ()
-    gaps = gaps_from_zero([estimate for estimate, _ in found.values()], sign)
+    gaps = gaps_from_zero([estimate for estimate, _ in found.values()], alpha, sign)
     rows = zip(found.items(), gaps, strict=True)
     return tuple(Effect(key=k, value=v, base=b, settings=count, gap=gap) for ((k, v, b), (_, count)), gap in rows)
 
@@ -63,12 +65,14 @@ def _estimates(task: TaskSelection) -> dict[_Contrast, tuple[Estimate, int]]:
 
 
 def _points(configs: Sequence[ConfigScore]) -> Iterator[_Point]:
-    by_algorithm: dict[str, list[Config]] = {}
-    for config in configs:
-        by_algorithm.setdefault(config.settings["algo.name"], []).append(Config(config.key, config.settings))
-    keys = {name: _joined(distinguishing_keys(own), own) for name, own in by_algorithm.items()}
-    for config in configs:
-        name, own = config.settings["algo.name"], Config(config.key, config.settings)
+    """Each version of the user's code counts as another algorithm, so that no key is credited with an edit."""
+    versions = Counter(file for file, _ in {pair for config in configs for pair in config.code.items()})
+    edits = ([f"{file}@{own}" for file, own in config.code.items() if versions[file] > 1] for config in configs)
+    names = [" ".join([config.settings["algo.name"], *own]) for config, own in zip(configs, edits, strict=True)]
+    named = [(name, Config(config.key, config.settings)) for name, config in zip(names, configs, strict=True)]
+    by_name = {name: [own for other, own in named if other == name] for name in names}
+    keys = {name: _joined(distinguishing_keys(own), own) for name, own in by_name.items()}
+    for name, own in named:
         yield {"algo": name} | {title: setting_of(own, key) for key, title in keys[name].items()}
 
 

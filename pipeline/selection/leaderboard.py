@@ -12,7 +12,7 @@ LEADERBOARD = "leaderboard.csv"
 _COLUMNS = (
     *("task", "rank", "label", "mean", "interval_low", "interval_high", "tied_with_leader", "p_value"),
     *("seeds", "scores", "failed_seeds", "total_timesteps", "timesteps", "curve_mean", "final_mean", "steps_to_reach"),
-    *("vs_baseline", "vs_baseline_low", "vs_baseline_high", "vs_baseline_p_value"),
+    *("breaks_limits", "vs_baseline", "vs_baseline_low", "vs_baseline_high", "vs_baseline_p_value"),
 )
 
 

@@ -107,14 +107,16 @@ def _merge_task(tasks: Sequence[TaskSelection]) -> TaskSelection:
     baselines = {config.key for task in tasks for config in task.configs if config.is_baseline}
     compare = compare.replace(against=labels[baselines.pop()] if len(baselines) == 1 else None)
     clusters = stats.numbered(list(zip(*filter(None, (task.episode_clusters for task in tasks)), strict=True)))
-    configs = rank_configs(runs, labels, sign, compare, tasks[0].random_mean, clusters)
+    configs = rank_configs(runs, labels, tasks[0].eval, compare, tasks[0].random_mean, clusters)
     leading, notes = _with_best_agent(tasks)
     config_key = next((config.key for config in leading.configs if leading.best.job in config.jobs), "")
     best = leading.best.replace(label=labels.get(config_key, leading.best.label))
     everyone = (each for task in (*tasks, leading) for each in task.candidates)
     candidates = {(each.job, each.step): each for each in sorted(everyone, key=lambda each: each.episodes)}
     candidates[best.job, best.step] = leading.candidates[0]
-    ranked = sorted(candidates.values(), key=lambda c: (-c.episodes, -sign * c.validation_mean, -c.step))
+    ranked = sorted(
+        candidates.values(), key=lambda c: (c.breaks_limits, -c.episodes, -sign * c.validation_mean, -c.step)
+    )
     joined = {"best": best, "configs": configs, "candidates": tuple(ranked), "compare": compare, "threshold": None}
     caveats = set(verdict.caveats(leading))
     notes += [note for note in leading.notes if note.startswith("Warning:") and note not in caveats]
@@ -156,6 +158,10 @@ def _with_best_agent(tasks: Sequence[TaskSelection]) -> tuple[TaskSelection, lis
     """Returns the result whose winner is best by means over the same episodes, and any note on how that was found."""
     beaten = {(each.job, each.step) for task in tasks for each in task.candidates[1:]}
     left, sign = [task for task in tasks if (task.best.job, task.best.step) not in beaten] or tasks, tasks[0].eval.sign
+    least = min(task.best.validation_excess for task in tasks)
+    left = [task for task in left if task.best.validation_excess == least] or [
+        min(tasks, key=lambda t: t.best.validation_excess)
+    ]
     if len({task.candidates[0].episodes for task in left}) == 1:
         return max(left, key=lambda task: (sign * task.best.validation_mean, task.best.step)), []
     leading = max(left, key=lambda task: (sign * task.best.test_mean, task.candidates[0].episodes))

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pipeline import stats
+from pipeline.evaluation.limits import mean_overshoot
 from pipeline.records import ConfigScore, Interval
 from pipeline.selection.curves import Learning
 from pipeline.selection.entries import Config
 from pipeline.selection.statistics import estimates
 from pipeline.selection.statistics.sequential import FIRST_LOOK, alpha_per_look
 from pipeline.selection.statistics.significance import Comparison, agreeing, compare_with_leader, gaps_of_pairs
-from pipeline.spec import CompareSpec
+from pipeline.spec import CompareSpec, EvalSpec
 
-_ONE_LOOK = CompareSpec()
+_ONE_LOOK, _DEFAULTS = CompareSpec(), EvalSpec()
 
 
 class Run(NamedTuple):
@@ -31,21 +32,25 @@ class Run(NamedTuple):
 def rank_configs(
     runs: Sequence[Run],
     labels: Mapping[str, str],
-    sign: int = 1,
+    settings: EvalSpec = _DEFAULTS,
     compare: CompareSpec = _ONE_LOOK,
     random_mean: float | None = None,
     clusters: Sequence[int] = (),
 ) -> tuple[ConfigScore, ...]:
-    """Best first: of equals the one with less budget, then the quicker. One with no finished run is left out.
+    """Best first, after those that keep the limits: of equals the one with less budget, then the quicker.
 
-    `clusters` has a number for each test episode, as `TaskSelection.episode_clusters` does.
+    A config with no finished run is left out. `clusters` has a number for each test episode, as in `TaskSelection`.
     """
     by_config: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: (run.seed is None, run.seed, run.name)):
         by_config.setdefault(run.config.key, []).append(run)
-    alpha = alpha_per_look(compare.max_seeds)
+    alpha, sign = alpha_per_look(compare.max_seeds), settings.sign
     configs = [summary for key, own in by_config.items() if (summary := _summary(labels[key], own))]
-    configs.sort(key=lambda c: (-sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label))
+    overshoots = {config.key: mean_overshoot(config.test_info, settings.constraints) for config in configs}
+    configs = [config.replace(breaks_limits=overshoots[config.key] > 0) for config in configs]
+    configs.sort(
+        key=lambda c: (overshoots[c.key], -sign * c.mean, c.total_timesteps, -sign * (c.curve_mean or 0), c.label)
+    )
     samples = [sample_of(config, clusters) for config in configs]
     configs = [
         config.replace(interval=estimates.mean(own).interval(alpha) if len(own) > 1 else None)
@@ -68,9 +73,10 @@ def rank_configs(
             }
             configs[index] = configs[index].replace(**found)
         return tuple(configs)
-    for index, comparison in enumerate(compare_with_leader(samples, alpha)):
+    keeping = sum(not config.breaks_limits for config in configs)  # the others' scores are not tested
+    for index, comparison in enumerate(compare_with_leader(samples[: max(1, keeping)], alpha)):
         if index and comparison.tied is not None:
-            lead = estimates.difference(samples[0], samples[index]).interval(alpha / (len(configs) - 1))
+            lead = estimates.difference(samples[0], samples[index]).interval(alpha / (keeping - 1))
             found = {"gap_interval": lead, "within_margin": is_within(lead, configs[0], configs[index])}
             configs[index] = configs[index].replace(**found)
         configs[index] = compared(configs[index], comparison)

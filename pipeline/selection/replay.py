@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pipeline.agent.manifest import WRAPPER_STATE, read_manifest
 from pipeline.errors import PipelineError
 from pipeline.evaluation.score_cache import Candidate, ScoreCache
-from pipeline.selection.wording.verdict import number
+from pipeline.selection.wording.numbers import number
 from pipeline.spec import calls
 
 REPLAYS = 3

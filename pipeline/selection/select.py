@@ -8,7 +8,7 @@ from pipeline.agent.manifest import damage_in
 from pipeline.errors import NotFinite, PipelineError, RunError
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.evaluation.score_cache import Answer, Candidate, Evaluate, RandomRequest, ScoreCache, info_means
-from pipeline.records import Basis, Best, ConfigScore, Failure, Selection, TaskSelection
+from pipeline.records import Basis, Best, ConfigScore, Failure, Job, Selection, TaskSelection
 from pipeline.seeds import Split
 from pipeline.selection import baselines, changes, curves
 from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
@@ -83,7 +83,7 @@ def standings(entries: Sequence[RunEntry], evaluate: Evaluate, compare: CompareS
         tested = cache.play(list(filter(None, picks)), "test", cache.task.eval.test_episodes)
         runs = [_run(entry, pick if pick in tested else None, cache) for entry, pick in zip(own, picks, strict=True)]
         at_random = _mean(cache.test_baseline(tested[0], RandomRequest)) if tested and compare.margin else None
-        yield rank_configs(runs, labels, cache.task.eval.sign, compare, at_random, _clusters(tested, cache))
+        yield rank_configs(runs, labels, cache.task.eval, compare, at_random, _clusters(tested, cache))
 
 
 def by_task(entries: Sequence[RunEntry]) -> dict[str, list[RunEntry]]:
@@ -196,7 +196,7 @@ def _measured(
         against_random=baselines.compared(RANDOM, tested, at_random, settings) if isinstance(at_random, list) else None,
         opponents=tuple(opponent.source for opponent in cache.opponents),
         best=_best(choice, cache, f"best/{name}", labels[owner.config.key]),
-        configs=rank_configs(runs, labels, settings.sign, sweep.compare, _mean(at_random), clusters),
+        configs=rank_configs(runs, labels, settings, sweep.compare, _mean(at_random), clusters),
         episode_clusters=clusters,
         candidates=choice.candidates,
         games=tuple(tournament.opponent_scores(tested, cache)),
@@ -206,9 +206,11 @@ def _measured(
         threshold=threshold,
         compare=sweep.compare,
     )
+    has_clone = owner.config.settings.get("train.demonstrations") and owner.played and cache.can_adopt(owner.played)
     results = [r for e in entries for c in e.candidates for split in get_args(Split) for r in cache.results(c, split)]
     return verdict.in_words(
         task.replace(effects=task_effects(task)),
+        *(notes_on.on_the_clone(Job(winner.folder.parents[1]), task.best) if has_clone else ()),
         *notes_on.lost_last_checkpoints(entries),
         *notes_on.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
@@ -260,4 +262,6 @@ def _best(choice: Choice, cache: ScoreCache, agent: str, label: str) -> Best:
         test_info=info_means(cache.results(winner, "test")),
         ties=() if choice.tournament else tuple(each.source for each in ties),
         unreliable=why_unreliable(winner, cache),
+        validation_excess=cache.excess(winner),
+        limits=baselines.limit_scores(cache.results(winner, "test"), settings),
     )

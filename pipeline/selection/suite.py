@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pipeline import stats
 from pipeline.records import Aggregate, Gap, Selection, TaskSelection
 from pipeline.selection.ranking import sample_of
 from pipeline.selection.statistics import estimates
+from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import gaps_from_zero
 
 LEFT_OUT = "is left out of the "  # earlier releases went on with "IQM"
+NO_OVERALL_SCORE = "has no overall score"
 Methods = Mapping[str, Mapping[str, str]]  # by label: the key of the method's config on each task, by the task's model
 
 
@@ -31,12 +34,18 @@ class Suite(NamedTuple):
     def gaps(self, pairs: Sequence[tuple[str, str]]) -> list[Gap]:
         """Tests the first method's IQM against the second's, for each pair of labels."""
         iqms = {label: estimates.iqm_estimate(self.scores[label]) for pair in pairs for label in pair}
-        has_seeds = {label: min(map(len, self.scores[label])) > 1 for label in iqms}
-        found = [estimates.combined([(1, iqms[a]), (-1, iqms[b])]) for a, b in pairs]
-        known = [has_seeds[a] and has_seeds[b] for a, b in pairs]
-        return gaps_from_zero(
-            [e if k else e._replace(seeds=estimates.Variance()) for e, k in zip(found, known, strict=True)]
-        )
+
+        def difference(a: str, b: str) -> estimates.Estimate:
+            found = estimates.combined([(1, iqms[a]), (-1, iqms[b])])
+            has_seeds = min(map(len, (*self.scores[a], *self.scores[b]))) > 1
+            return found if has_seeds else found._replace(seeds=estimates.Variance())
+
+        return gaps_from_zero([difference(*pair) for pair in pairs], self.alpha)
+
+    @property
+    def alpha(self) -> float:
+        """The level of a test, which is lower if seeds were added in rounds."""
+        return min((alpha_per_look(task.compare.max_seeds) for task in self.tasks), default=stats.ALPHA)
 
 
 def methods_by_label(tasks: Sequence[TaskSelection]) -> Methods:
@@ -84,11 +93,21 @@ def across_tasks(suite: Suite) -> tuple[tuple[Aggregate, ...], list[str]]:
     others = [label for label in suite.scores if label != suite.baseline] if (baseline := suite.baseline) else []
     gaps = dict(zip(others, suite.gaps([(label, baseline or "") for label in others]), strict=True))
     aggregates, notes = [], []
+    breaking = {(task.model, config.key) for task in suite.tasks for config in task.configs if config.breaks_limits}
     for label, keys in suite.methods.items():
         if label in suite.scores:
             iqm, interval = estimates.stratified_iqm(suite.scores[label])
             gap = gaps.get(label)
-            aggregates.append(Aggregate(label=label, iqm=iqm, interval=interval, keys=dict(keys), against_baseline=gap))
+            aggregates.append(
+                Aggregate(
+                    label=label,
+                    iqm=iqm,
+                    interval=interval,
+                    keys=dict(keys),
+                    against_baseline=gap,
+                    breaks_limits=bool(keys.items() & breaking),
+                )
+            )
         elif any(task.model in keys for task in suite.tasks):
-            notes.append(f"{label} has no overall score, since it has no result on some of the tasks.")
-    return tuple(sorted(aggregates, key=lambda aggregate: (-aggregate.iqm, aggregate.label))), notes
+            notes.append(f"{label} {NO_OVERALL_SCORE}, since it has no result on some of the tasks.")
+    return tuple(sorted(aggregates, key=lambda each: (each.breaks_limits, -each.iqm, each.label))), notes

@@ -16,7 +16,7 @@ from pipeline.spec.env import (
     strictest,
     wrappers_key,
 )
-from pipeline.spec.job import AgentId, AlgoSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
+from pipeline.spec.job import AgentId, AlgoSpec, ColumnsSpec, JobSpec, SelfPlaySpec, TrainSpec, flattened
 from pipeline.spec.profile import EnvProfile
 from pipeline.spec.sweep import AutoSpec, CompareSpec, PromotionRule, SearchSpec, SweepSpec, TrackingSpec
-from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, EvalSpec, Order, Scenarios, Task
+from pipeline.spec.task import ONLY_FOR_TEST, REWARDS_CANCEL, TEAM, Constraint, EvalSpec, Order, Scenarios, Task

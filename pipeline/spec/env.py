@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from pipeline.fields import Calls, Count, Fraction, Kwargs, Names, Positive, Spec, Text
+from pipeline.fields import Calls, Count, Fraction, Kwargs, Names, Positive, Real, Spec, Text
 from pipeline.seeds import MAX_BATCH
 from pipeline.storage.store import fingerprint
 
 Instances = Literal["auto", "many", "per_process", "one"]  # each is stricter than the last
+SENSORS = ("SensorNoise", "SensorDelay")
 OWN_PROCESS = ("per_process", "one")  # `auto` is left only in what was stored before the check could settle it
 
 
@@ -58,6 +60,12 @@ def _schedules(curriculum: Any) -> Any:
     return curriculum
 
 
+def _ranges(ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    for name in (name for name, (low, high) in ranges.items() if low > high):
+        raise ValueError(f"must give {name} a range as [low,high]")
+    return ranges
+
+
 class NormalizeSpec(Spec):
     norm_obs: bool = True
     norm_reward: bool = True
@@ -84,6 +92,9 @@ class EnvSpec(Spec):
     frame_stack: Annotated[Count, Field(le=1024), BeforeValidator(lambda n: 1 if n is None else n)] = 1
     frame_stack_padding: Literal["zero", "reset"] = "zero"
     rescale_actions: bool = False
+    randomize: Annotated[dict[str, tuple[Real, Real]], BeforeValidator(lambda v: v or {}), AfterValidator(_ranges)] = {}
+    observation_names: Names = ()
+    action_names: Names = ()
 
     @field_validator("normalize", mode="before")
     @classmethod
@@ -100,6 +111,11 @@ class EnvSpec(Spec):
     @property
     def is_native(self) -> bool:
         return self.vec == "native"
+
+    @property
+    def sensors(self) -> Calls:
+        """The wrappers that simulate the env's sensors. They are part of the plant, so a rule has them too."""
+        return tuple(takewhile(lambda entry: calls((entry,))[0][0] in SENSORS, self.wrappers))
 
     @property
     def needs_own_process(self) -> bool:

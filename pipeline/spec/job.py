@@ -1,11 +1,13 @@
 """Everything about one job, and the identity that follows from it."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, PlainValidator, model_serializer, model_validator
 
-from pipeline.fields import Calls, Count, Fraction, Kwargs, Natural, Positive, Real, Spec, Text
+from pipeline.fields import Calls, Count, Fraction, Kwargs, Names, Natural, Positive, Real, Spec, Text
 from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order, short_id
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
 from pipeline.spec.traits import ALGORITHMS, DQN_EXTENSIONS, Subclass, Traits, is_users_class, traits_of
@@ -87,8 +89,13 @@ class AlgoSpec(Spec):
 
     @property
     def implementation(self) -> str:
-        """The name by which engines, presets and search spaces know it. A method has that of its parent."""
-        return str(self.traits.base) if self.is_method else self.name
+        """The name by which engines know it. A class that derives from `pipeline.methods` has its parent's."""
+        return (self.traits.runs_as if self.is_method or self.name in ALGORITHMS else None) or self.name
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether its class derives from `pipeline.methods`, be it the user's or ours."""
+        return self.implementation != self.name
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -128,6 +135,17 @@ class AlgoSpec(Spec):
         return self.adds_masks or self.traits.masks == "always"
 
 
+class ColumnsSpec(Spec):
+    """The names of a log's columns. Those of the observation and the action default to the env's names for them."""
+
+    episode: Text | None = "episode"
+    observation: Names = ()
+    action: Names = ()
+    reward: Text = "reward"
+    terminated: Text = "terminated"
+    truncated: Text = "truncated"
+
+
 class TrainSpec(Spec):
     total_timesteps: Count = 100_000
     checkpoint_every: Count | None = None
@@ -141,6 +159,22 @@ class TrainSpec(Spec):
     patience: Count | None = None
     keep_state: bool = True
     restart_envs_at: tuple[Count, ...] = ()
+    constrained: bool = False
+    demonstrations: Text | None = None
+    columns: ColumnsSpec = ColumnsSpec()
+    demonstration_steps: Annotated[Count, Field(le=10**6)] = 20_000
+    cloning_steps: Count = 4000
+    critic_warm_up: Natural = 2048
+
+    @property
+    def log_path(self) -> Path | None:
+        """The file or the Minari dataset of the demonstrations, unless they come from a rule or a stored agent."""
+        source = self.demonstrations or ""
+        if source.startswith("minari:"):
+            return Path(
+                os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"), source.removeprefix("minari:")
+            ).expanduser()
+        return None if re.fullmatch(r"|.+:\w+|/.+@[0-9a-f]+", source) else Path(source).expanduser()
 
     @property
     def checkpoint_spacing(self) -> int:
@@ -191,13 +225,21 @@ class JobSpec(Spec):
         has_masks = self.algo.adds_masks or "use_masks" in self.algo.arguments
         unset = {"use_masks": not has_masks, "critic": self.algo.critic == "own", "subclass": True}
         unset |= {key: key not in self.algo.extensions for key in self.algo.extension_keys}
-        no_effect = {"instances", "info_keys", "outputs", *([] if self.env.is_native else ["vec"])}
+        no_effect = {
+            "instances",
+            "info_keys",
+            "outputs",
+            "observation_names",
+            "action_names",
+            *([] if self.env.is_native else ["vec"]),
+        }
         has_keyed_data = self.data.is_keyed and bool(self.data.training)
         return {
             "algo": self.algo.plain(exclude={key for key, is_unset in unset.items() if is_unset}),
             "env": self.env.plain(exclude=no_effect, **options),
             "train": self.train.plain(exclude={"checkpoint_every", "timeout", "keep_state"}, **options),
             **self.plain(include={"policies", "selfplay", "extended_from"}, exclude_defaults=True),
+            **({"eval": self.eval.plain(include={"constraints"})} if self.train.constrained else {}),
             **({"data": fingerprint(in_order(self.data.training))[:8]} if has_keyed_data else {}),
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.fields import Count, Episodes, Kwargs, Natural, Real, Spec, Text
 from pipeline.seeds import Split
@@ -20,6 +20,26 @@ REWARDS_CANCEL = (
 MAX_SCENARIOS = 10_000
 ONLY_FOR_TEST = ("test_episodes", "test_env_kwargs", "test_scenarios")
 Order = Literal["auto", "independent", "sequential", "seeded_once"]
+Reduction = Literal["last", "sum", "mean", "min", "max"]
+
+
+class Constraint(Spec):
+    """Limits on the mean, over episodes, of an info value that is reduced over each episode's steps."""
+
+    max: Real | None = None
+    min: Real | None = None
+    reduce: Reduction = "mean"
+
+    @model_validator(mode="after")
+    def _has_room(self) -> "Constraint":
+        if not self.bounds or (self.min is not None and self.max is not None and self.min > self.max):
+            raise ValueError("must have a max, a min, or both with the min below the max")
+        return self
+
+    @property
+    def bounds(self) -> list[tuple[int, float]]:
+        """Each limit, after 1 if it is an upper one and -1 if it is a lower one."""
+        return [(sign, limit) for sign, limit in ((1, self.max), (-1, self.min)) if limit is not None]
 
 
 class Scenarios(Spec):
@@ -73,10 +93,11 @@ class EvalSpec(Spec):
     test_scenarios: Annotated[Scenarios | None, BeforeValidator(_file_or_list)] = None
     repeats: Episodes = 1
     metric: Text = "return"
-    reduce: Literal["last", "sum", "mean", "min", "max"] = "last"
+    reduce: Reduction = "last"
     direction: Literal["max", "min"] = "max"
     baselines: Annotated[dict[str, Text], BeforeValidator(_without_blanks)] = {}
     opponents: Annotated[dict[str, Text], BeforeValidator(_without_blanks), AfterValidator(_plainly_named)] = {}
+    constraints: Annotated[dict[str, Constraint], BeforeValidator(_without_blanks)] = {}
     checkpoint: Literal["best", "last"] = "best"
     reference: Annotated[dict[str, tuple[Real, Real]], BeforeValidator(_by_env_id)] = {}
 
@@ -92,6 +113,11 @@ class EvalSpec(Spec):
     @property
     def info_metric(self) -> str | None:
         return None if self.metric in ("return", "length") else self.metric
+
+    @property
+    def info_keys(self) -> list[str]:
+        """The keys of `info` that the metric and the constraints need."""
+        return [*filter(None, [self.info_metric]), *self.constraints]
 
     def scenarios_of(self, split: Split) -> tuple[dict[str, Any], ...]:
         found = (self.test_scenarios if split == "test" else None) or self.scenarios
@@ -164,6 +190,7 @@ class Task(Spec):
             instances=self.instances,
             info_keys=tuple(dict.fromkeys([*own.info_keys, *self.info_keys])),
             curriculum={},
+            randomize={},
         )
 
     @cached_property

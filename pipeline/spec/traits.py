@@ -22,7 +22,7 @@ class Traits:
     """The traits of one algorithm. They are plain data, so that the driver reads them without importing torch."""
 
     reference: str  # the import path of its class
-    family: Family | None  # None for a user's class that belongs to neither
+    family: Family | None  # None for one that belongs to neither
     action_spaces: tuple[str, ...]  # the names of their classes
     # `optional` masks follow `algo.use_masks`. `own` means that a user's class sees to masks itself, if at all.
     masks: Literal["never", "optional", "always", "own"] = "never"
@@ -31,6 +31,8 @@ class Traits:
     takes_central_critic: bool = False
     exported_as: str | None = None  # for one of ours, SB3's algorithm with the same actor
     updates_per_step: int | None = None  # the gradient steps for each env step, if its paper depends on that ratio
+    is_offline: bool = False  # whether it learns from demonstrations alone
+    runs_as: str | None = None  # for a class that derives from `pipeline.methods`, its parent
     base: str | None = None  # its own name or, for a user's class, that of its parent
     is_plain_subclass: bool = False  # a user's class that does not derive from `pipeline.methods`
 
@@ -60,6 +62,12 @@ _ROWS = {
     "droq": Traits("pipeline.algos.droq:DroQ", "off_policy", ("Box",), exported_as="sac", updates_per_step=20),
     "a3c": _actor_critic("pipeline.algos.a3c.model:A3C", exported_as="a2c"),
     "acktr": Traits("pipeline.algos.acktr:ACKTR", "on_policy", _ANY, is_multi_agent=True, exported_as="a2c"),
+    "bc": Traits(
+        "pipeline.algos.offline:BC", None, (*_ANY, "MixedSpace"), "optional", exported_as="a2c", is_offline=True
+    ),
+    "td3_bc": Traits(
+        "pipeline.algos.offline:TD3BC", "off_policy", ("Box",), exported_as="td3", is_offline=True, runs_as="td3"
+    ),
 }
 ALGORITHMS = {name: replace(traits, base=name) for name, traits in _ROWS.items()}
 
@@ -92,7 +100,7 @@ def traits_of(name: str, found: Subclass | None = None) -> Traits:
         return Traits(name, found.family if found else None, _ANY, "own", is_plain_subclass=True)
     parent = ALGORITHMS[found.parent]
     if found.is_method:
-        return replace(parent, reference=name, exported_as=found.parent)
+        return replace(parent, reference=name, exported_as=found.parent, runs_as=found.parent)
     return replace(
         parent,
         reference=name,

@@ -17,6 +17,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pipeline.errors import InputError
+
 
 @contextmanager
 def staged(path: Path, durable: bool = True) -> Iterator[Path]:
@@ -79,6 +81,21 @@ def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
     for draft in list(folder.rglob(".draft-*")):
         if but_for.isdisjoint(draft.parents):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+def read_text(path: Path, most_bytes: int, kind: str) -> str:
+    """Reads a file of the user's, which is refused if it is larger than the limit for its `kind`."""
+    try:
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path} is larger than the limit of {most_bytes:,} bytes for {kind}.")
+        with path.open("rb") as file:
+            content = file.read(most_bytes)
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:

@@ -21,8 +21,8 @@ from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import select
+from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
-from pipeline.selection.wording.verdict import counted
 from pipeline.storage import store
 from pipeline.sweep import folders, layout
 from pipeline.sweep.conclusion import conclude

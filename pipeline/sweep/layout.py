@@ -54,12 +54,13 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
                     copy_progress(plan.originals[job.name], job, plan.jobs[job.name])
                 write_job(job, plan.jobs[job.name], plan.kept)
             job.reopen()
+    presets = {f"preset={spec.preset}" for spec in plan.specs}  # an experiment file may name one
     own: dict[str, Any] = {
         "launcher": plan.launcher.settings,
         "callbacks": plan.launcher.callbacks,
         "buffer_bytes": plan.buffer_bytes,
         "warnings": plan.warnings,
-        "copies": (earlier.copies if earlier else {}) | copies.keep(plan.config_files, plan.words, folder),
+        "copies": (earlier.copies if earlier else {}) | copies.keep(plan.config_files, [*plan.words, *presets], folder),
     }
     own["compare"] = (
         earlier.compare.replace(**plan.sweep.compare.plain(exclude_none=True)) if earlier else plan.sweep.compare

@@ -52,7 +52,7 @@ def _steps(folder: Path, selection: Selection, address: str) -> Iterator[_Step]:
         )
     elif selection.tasks and not selection.failed:
         yield from _more_training(folder, selection.tasks)
-    for task in selection.tasks[:1]:
+    for task in (each for each in selection.tasks[:1] if not each.best.breaks_limits):
         yield from _uses(
             folder, task, shown(folder if len(selection.tasks) == 1 else folder / task.best.agent), address
         )

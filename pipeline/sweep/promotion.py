@@ -123,9 +123,11 @@ class _Contest:
         tracking, random = self._sweep.tracking, self._task.against_random
         if tracking.rule == "never":
             return _Decision("never", "tracking.promote is never")
+        if self._task.best.breaks_limits:
+            return _Decision("breaks_limits", "the best agent does not keep the limits")
         if champion is None:
             return _Decision("first", f"the model had no {CHAMPION}")
-        if random and random.outcome == "worse":
+        if random and random.outcome == "worse" and random.keeps_limits:
             return _Decision("worse_than_random", "the best agent is worse than random play")
         if self._task.best.unreliable and not champion.is_unreliable:
             return _Decision("unreliable", "the best agent's score is unreliable")
@@ -143,6 +145,8 @@ class _Contest:
         except PipelineError as error:
             fix = "Put that right and repeat the command, or move the alias in MLflow"
             return _Decision("not_compared", f"the two could not be compared: {str(error).rstrip('.')}. {fix}")
+        if match.champion_breaks_limits:
+            return _Decision("better", f"version {champion.version} does not keep the limits", match)
         doubt = ", which is not significantly better" if tracking.rule == "significant" and not is_better else ""
         return _Decision("better" if is_better else "not_better", challenge.in_words(match) + doubt, match)
 

@@ -58,7 +58,9 @@ class Sweep:
 
     def _who(self, job: Job) -> dict[str, Any]:
         """A job's curves and episodes are of the task that it was launched with."""
-        return {"job": job.name, "config": self._configs[job], "seed": job.spec.seed, "task": job.spec.task.model_name}
+        own = job.spec.task
+        task = next((each.model for each in self._tasks if each.has_episodes_of(own)), own.model_name)
+        return {"job": job.name, "config": self._configs[job], "seed": job.spec.seed, "task": task}
 
     def results(self) -> "DataFrame":
         """A row for each job on each task: its test mean, how it ended, and each of its settings."""

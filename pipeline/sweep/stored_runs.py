@@ -16,7 +16,7 @@ from pipeline.exchange.sb3_import.imported import Imported, ImportRequest
 from pipeline.processes import Pool
 from pipeline.records import Failure, Job
 from pipeline.selection.entries import Config, RunEntry
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.numbers import counted
 from pipeline.spec import DataRecord, EnvSpec, EvalSpec, Source, Task
 from pipeline.storage import store
 

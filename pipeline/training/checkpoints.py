@@ -11,6 +11,7 @@ from pipeline.agent.manifest import damage_in, read_manifest
 from pipeline.agent.snapshot import Snapshot
 from pipeline.errors import PipelineError, Stopped
 from pipeline.evaluation.isolation import IsolatingEvaluator
+from pipeline.evaluation.limits import BROKEN
 from pipeline.evaluation.score_cache import (
     Candidate,
     EpisodeResult,
@@ -22,7 +23,7 @@ from pipeline.evaluation.score_cache import (
 )
 from pipeline.evaluation.successive_halving import pick_each
 from pipeline.provenance import environment
-from pipeline.records import Job, JobResult, Progress
+from pipeline.records import EXCESS, Job, JobResult, Progress
 from pipeline.spec import TEAM
 from pipeline.storage import store
 from pipeline.training.diagnosis import diagnose
@@ -101,7 +102,7 @@ class JobRecorder:
         train = self._job.spec.train
         if not train.can_stop_early or step >= train.total_timesteps:
             return None
-        return stopped_by(self._job.spec, [mean for at, mean in self._job.validation_curve if at <= step])
+        return stopped_by(self._job.spec, [own for at, own in self._job.standings if at <= step])
 
     def on_envs_closed(self, fault: str | None) -> None:
         """An env that has one instance is free for validation only now."""
@@ -123,8 +124,9 @@ class JobRecorder:
         mean = self._cache.mean(candidate, "validation", episodes)
         extras = info_means(self._cache.results(candidate, "validation"))
         values = {f"validation/{key}": value for key, value in extras.items()} | {"validation/mean": mean}
-        self._metrics.append(step, values)
-        self._report(step=max(step, self._progress.step), validation_mean=mean)
+        excess = self._cache.excess(candidate, episodes)
+        self._metrics.append(step, values | ({EXCESS: excess} if self._cache.task.eval.constraints else {}))
+        self._report(step=max(step, self._progress.step), validation_mean=mean, breaks_limits=excess >= BROKEN)
         log.info("Checkpoint %d: validation mean %.6g over %d episodes", step, mean, episodes)
 
     def on_pause(self) -> None:
@@ -167,6 +169,7 @@ class JobRecorder:
             exact=exact,
             best_step=pick.step,
             validation_mean=cache.mean(pick, "validation"),
+            validation_excess=cache.excess(pick),
             test_mean=cache.mean(pick, "test"),
             warnings=self._progress.warnings,
             diagnosis=diagnosis,

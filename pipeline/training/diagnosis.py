@@ -30,7 +30,8 @@ def diagnose(job: Job, validation: Mapping[int, Results], test: Results, gap: st
     spec, lines, steps = job.spec, job.metrics()[0], sorted(validation)
     is_long = spec.train.total_timesteps >= _FEWEST_STEPS
     scores = np.array([[each.score for each in validation[step][: spec.eval.episodes]] for step in steps if is_long])
-    collapse = _collapse(steps, scores) if trends.has_collapsed(spec.eval.sign * scores) else ""
+    has_plain_score = not spec.train.constrained  # keeping the limits may cost much of the score
+    collapse = _collapse(steps, scores) if has_plain_score and trends.has_collapsed(spec.eval.sign * scores) else ""
     returns = _series(lines, "ep_rew_mean")
     if (kl := max(_series(lines, "approx_kl"), default=0)) > _LARGEST_KL:
         finding = f"the updates were far too large: the KL divergence reached {kl:.3g}, where under 0.1 is usual."
@@ -47,11 +48,11 @@ def diagnose(job: Job, validation: Mapping[int, Results], test: Results, gap: st
         return None
     played = [each for own in (*validation.values(), test) for each in own]
     outcomes = {(mean_return([each], spec.eval.metric), each.returns) for each in played}
-    if len(set(returns)) == len(outcomes) == 1 and not (spec.start or spec.eval.opponents):
+    if len(set(returns)) == len(outcomes) == 1 and not (spec.start or spec.train.demonstrations or spec.eval.opponents):
         finding = f"it never found a reward to learn from: every episode on record returned {returns[0]:.4g}."
         return _diagnosis("no_reward", finding, spec, f"{_AUTO} Or have the env reward progress towards its goal.")
     if _is_constant(test) and TRY_SAMPLING not in (gap or ""):
-        finding = f"its {spec.eval.checkpoint} checkpoint takes nearly the same action at every step of the test, whatever it observes."
+        finding = "its tested checkpoint takes nearly the same action at every step, whatever it observes."
         return _diagnosis("constant_policy", f"{finding} That is a fault, unless one action is best.", spec, _AUTO)
     if trends.is_rising(spec.eval.sign * scores) and steps[-1] >= spec.train.total_timesteps:
         middle = len(steps) - 1 - trends.last_stretch(scores)

@@ -11,6 +11,7 @@ from threading import Event
 
 from pipeline import secrets
 from pipeline.data import DataHasher
+from pipeline.demonstrations.start import start_from_demonstrations
 from pipeline.engines.devices import is_out_of_gpu_memory, is_out_of_memory, least_used, uses_gpu, visible_gpus
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.stalls import stalls_reported_in
@@ -24,7 +25,7 @@ from pipeline.storage import store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.loop import RestartEnvs, Schedule, Trainer, train
-from pipeline.training.resume_state import NEW_EPISODES, LoopState
+from pipeline.training.resume_state import AT_ONCE, NEW_EPISODES, LoopState
 from pipeline.training.trainers import trainer_class
 from pipeline.training.turns import TurnSchedule
 from pipeline.usercode import UserCode
@@ -100,7 +101,9 @@ def _training_envs(job: Job, code: UserCode, cores: int) -> Iterator[SeededVecEn
     env = spec.env if trainer_class(spec).steps_envs else spec.env.replace(n_envs=1, vec="dummy")
     if (job.turn or spec.train.restart_envs_at) and env.needs_own_process and not env.is_native:
         env = env.replace(vec="subproc")  # so that a restart also clears what the env keeps in its module
-    with closing(make_vec(EnvFactory(env, code), spec.seed, cores, spec.train.total_timesteps)) as envs:
+    with closing(
+        make_vec(EnvFactory.for_training(spec.replace(env=env), code), spec.seed, cores, spec.train.total_timesteps)
+    ) as envs:
         networks = policy_spaces(spec, envs)
         gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
         try:
@@ -151,6 +154,10 @@ def _restore_or_start(job: Job, trainer: Trainer, warn: Warn) -> LoopState:
             reason = f"its resume state cannot be read ({describe(error)}) and is kept as .damaged-*"
             if not job.checkpoints:
                 warn(f"{reason}, so it starts again.")
+    if job.spec.train.demonstrations:
+        start_from_demonstrations(learner)
+        if job.checkpoints in ([], [job.checkpoint(0)]):  # the clone is the first checkpoint
+            return LoopState(next_checkpoint=0 if job.spec.algo.traits.is_offline else AT_ONCE)
     if job.checkpoints:
         warm_start(learner, last := job.checkpoints[-1])
         learner.model.num_timesteps = int(last.name)

@@ -137,7 +137,7 @@ class Schedule:
     def after_steps(self) -> None:
         """Reports progress, and a point of the curves if one is due."""
         self.heartbeat(self._model.num_timesteps)
-        if self._is_point_due():
+        if self.is_point_due():
             self._point()
 
     def between_updates(self) -> None:
@@ -153,7 +153,7 @@ class Schedule:
             if restarts and self._can_save:
                 raise RestartEnvs
 
-    def _is_point_due(self) -> bool:
+    def is_point_due(self) -> bool:
         """The point at the very end is never due, since it waits for the last update."""
         return self._next_point <= self._model.num_timesteps < self._learner.spec.train.total_timesteps
 

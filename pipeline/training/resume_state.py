@@ -30,6 +30,7 @@ from pipeline.seeds import GlobalState, derive
 from pipeline.storage import formats, pickling, store
 
 NEW_EPISODES = "the env's state cannot be restored, so it continued from new episodes"
+AT_ONCE = -1  # as `next_checkpoint`, before the first update
 _NOT_STATE = ("venv", "class_attributes", "locals", "globals", "parent")
 # The lists through which SB3 and sb3-contrib copy BatchNorm's statistics to a target, and the networks they may be of.
 _BATCH_NORM_LISTS = {

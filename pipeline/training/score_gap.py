@@ -34,7 +34,13 @@ def score_gap(
     if can_sample and spec.eval.deterministic and floor <= (own := sampled()) <= ceiling:
         is_cause = is_below and not spec.scaling_advice  # on a bad scale, sampling only hides that nothing was learned
         return f"{gap} With sampled actions it is {own:.4g}. {TRY_SAMPLING}" if is_cause else None
-    if spec.eval.env_kwargs or spec.eval.scenarios or spec.eval.is_sequential or spec.env.curriculum:
+    if (
+        spec.eval.env_kwargs
+        or spec.eval.scenarios
+        or spec.eval.is_sequential
+        or spec.env.curriculum
+        or spec.env.randomize
+    ):
         return f"{gap} It is played under other conditions, or on other parts of the data."
     causes = "state that it keeps between episodes, statistics in a wrapper, or instances that disturb each other"
     return f"{gap} The env may behave differently in evaluation. Look for {causes}."

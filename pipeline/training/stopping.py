@@ -6,11 +6,11 @@ from typing import Literal
 from pipeline.spec import JobSpec
 
 
-def stopped_by(spec: JobSpec, validation: Sequence[float]) -> Literal["stop_at", "patience"] | None:
-    """`validation` has each checkpoint's mean so far."""
-    scores, settings = [spec.eval.sign * mean for mean in validation], spec.train
-    if scores and settings.stop_at is not None and scores[-1] >= spec.eval.sign * settings.stop_at:
+def stopped_by(spec: JobSpec, standings: Sequence[tuple[float, float]]) -> Literal["stop_at", "patience"] | None:
+    """`standings` has one for each checkpoint so far, as `Job.standings` does."""
+    settings = spec.train
+    if standings and settings.stop_at is not None and standings[-1] >= (0, spec.eval.sign * settings.stop_at):
         return "stop_at"
-    if scores and settings.patience and len(scores) - 1 - scores.index(max(scores)) >= settings.patience:
+    if standings and settings.patience and len(standings) - 1 - standings.index(max(standings)) >= settings.patience:
         return "patience"
     return None

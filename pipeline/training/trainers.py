@@ -3,17 +3,25 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pipeline.algos.a3c import NOT_REPRODUCIBLE
+from pipeline.demonstrations import cloning
+from pipeline.envs.spaces import unbatch
 from pipeline.learners.a3c.parameter_server import asynchronous_updates
+from pipeline.learners.critic_warm_up import CriticWarmUp
 from pipeline.spec import JobSpec
 from pipeline.training.loop import Schedule, StoppedEarly, Trainer
 from pipeline.training.resume_state import LoopState
 
+_STEPS_IN_AN_UPDATE = 20  # of an offline algorithm, between which it can be saved
+
 
 def trainer_class(spec: JobSpec) -> type[Trainer]:
+    if spec.algo.traits.is_offline:
+        return OfflineTrainer
     return AsynchronousTrainer if spec.workers > 1 else RolloutTrainer
 
 
@@ -23,7 +31,9 @@ class RolloutTrainer(Trainer):
     steps_envs = True
 
     def train(self, steps: int, schedule: Schedule) -> None:
-        callbacks = [_ScheduleCallback(schedule, self.restore_rng), *self.learner.callbacks]
+        first = [each for each in self.learner.callbacks if isinstance(each, CriticWarmUp)]  # before any checkpoint
+        rest = (each for each in self.learner.callbacks if each not in first)
+        callbacks = [*first, _ScheduleCallback(schedule, self.restore_rng), *rest]
         try:
             self.learner.model.learn(steps, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         except StoppedEarly:
@@ -53,6 +63,43 @@ class _ScheduleCallback(BaseCallback):
     def _on_training_end(self) -> None:
         self._restore_rng()  # if no steps were left to take
         self._schedule.finish()
+
+
+class OfflineTrainer(Trainer):
+    """Trains on the demonstrations alone. Its steps are gradient steps."""
+
+    steps_envs = False
+
+    def train(self, steps: int, schedule: Schedule) -> None:
+        model: Any = self.learner.model
+        total = model.num_timesteps + steps
+        if has_buffer := self.learner.spec.algo.traits.has_replay_buffer:
+            model._last_obs = model._last_original_obs = self._some_observation()  # so that it resets no env
+            model._setup_learn(steps, [], reset_num_timesteps=False)
+        self.restore_rng()
+        while (count := min(_STEPS_IN_AN_UPDATE, total - model.num_timesteps)) > 0:
+            schedule.between_updates()
+            model._update_current_progress_remaining(model.num_timesteps, total)
+            model.train(count, model.batch_size) if has_buffer else _clone(model, count)
+            model.num_timesteps += count
+            if schedule.is_point_due() or model.num_timesteps == total:
+                cloning.record_fit(model, model.examples)
+            schedule.after_steps()
+        schedule.finish()
+
+    def _some_observation(self) -> Any:
+        observations = self.learner.model.examples.dataset.observations  # type: ignore[attr-defined]
+        return unbatch({key: part[:1] for key, part in observations.items()})
+
+
+def _clone(model: Any, steps: int) -> None:
+    model.policy.set_training_mode(True)
+    model._update_learning_rate(optimizer := model.policy.optimizer)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (loss := cloning.loss(model, model.examples, model.examples.draw(model.batch_size))).backward()
+        optimizer.step()
+    model.logger.record("train/cloning_loss", loss.item())
 
 
 class AsynchronousTrainer(Trainer):

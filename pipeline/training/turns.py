@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.records import Turn
 from pipeline.training.loop import Schedule
+from pipeline.training.resume_state import AT_ONCE
 
 _POINTS_PER_TURN = 15
 
@@ -23,13 +24,13 @@ class TurnSchedule(Schedule):
         by_time = 0 if turn.seconds is None else (time.monotonic() - self._turn_started) / max(turn.seconds, 1e-9)
         return max(by_time, 0 if turn.until_step is None else steps / max(1, turn.until_step - self._first_step))
 
-    def _is_point_due(self) -> bool:
+    def is_point_due(self) -> bool:
         before, self._points = self._points, int(self._share_done() * _POINTS_PER_TURN)
         return self._points > before
 
     def _is_checkpoint_due(self) -> bool:
         if self._model.num_timesteps == self._first_step:
-            return False
+            return self._next_checkpoint == AT_ONCE
         before, self._checkpoints = self._checkpoints, int((share := self._share_done()) * self._turn.checkpoints)
         self._is_over = share >= 1
         return self._is_over or self._checkpoints > before

@@ -171,7 +171,8 @@ def test_the_check_refuses_a_setting_that_the_class_cannot_have(words, message):
     ("words", "message"),
     [
         (["WrongHook"], "WrongHook.actor_loss is no hook"),
-        (["OwnTrain"], "overrides train, which the engine replaces"),
+        (["OwnTrain"], "overrides _sample_action, which an engine may bypass"),
+        (["Classy"], "Classy.policy_kwargs is not plain data"),
         (["NoDefault"], "NoDefault.beta has no default"),
         (["SPO", "algo.epsilom=1"], "Did you mean epsilon?"),
         (["SPO", "algo.power=1.5"], "must be a whole number"),

@@ -6,8 +6,9 @@ from pipeline.records import Aggregate, Basis, Selection
 from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
 from pipeline.selection.wording.labels import config_labels, method_labels
+from pipeline.selection.wording.numbers import number
 from pipeline.selection.wording.suite import overall
-from pipeline.selection.wording.verdict import number, verdict
+from pipeline.selection.wording.verdict import verdict
 from tests.support.scores import result_of, run_of
 
 

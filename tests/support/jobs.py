@@ -76,7 +76,7 @@ def new_learner(spec):
 
 def learner_of(spec):
     code = UserCode(spec.sources)
-    return build_learner(spec, make_vec(EnvFactory(spec.env, code), spec.seed), code)
+    return build_learner(spec, make_vec(EnvFactory.for_training(spec, code), spec.seed), code)
 
 
 def stored_agent(folder, spec, steps=0):

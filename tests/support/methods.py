@@ -166,9 +166,13 @@ class WrongHook(PPO):
         return batch.log_prob.mean()
 
 
-class OwnTrain(PPO):
-    def train(self):
-        super().train()
+class OwnTrain(DQN):
+    def _sample_action(self, *arguments):
+        return super()._sample_action(*arguments)
+
+
+class Classy(PPO):
+    policy_kwargs = {"activation_fn": torch.nn.ReLU}
 
 
 class NoDefault(PPO):

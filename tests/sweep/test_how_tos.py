@@ -91,7 +91,9 @@ def test_from_a_method_to_a_paper(runner, workdir):
 
     out = runner(*search, *brief, "search.trials=2", "search.finalists=1", "search.fresh_seeds=2").out
     tuning = pipeline.load_sweep(runner.folder("tuning"))
-    assert "With 2 trials for each algorithm" in tuning.selection.verdict and "2 trials of spo.py:SPO" in out
+    assert (
+        "With a budget of 2 trials for each algorithm" in tuning.selection.verdict and "2 trials of spo.py:SPO" in out
+    )
     assert [len(task.configs) for task in tuning.selection.tasks] == [4, 4]
     assert len(list(tuning.folder.glob("trials/*"))) == 2 * 2 * 2
 

@@ -18,6 +18,7 @@ _PLACES = {
     "n_timesteps": ("train", "total_timesteps"),
     "n_envs": ("env", "n_envs"),
     "normalize": ("env", "normalize"),
+    "rescale_actions": ("env", "rescale_actions"),
     "frame_stack": ("env", "frame_stack"),
     "env_wrapper": ("env", "wrappers"),
     "env_kwargs": ("env", "kwargs"),

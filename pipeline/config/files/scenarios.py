@@ -6,13 +6,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.files.spreadsheet import read_table
 from pipeline.config.files.yaml_files import read_text, read_yaml
 from pipeline.errors import InputError, Problem, collecting, under_key
 from pipeline.fields import validated
 from pipeline.seeds import MAX_EPISODES
 from pipeline.spec import EvalSpec, Scenarios
 from pipeline.spec.task import MAX_SCENARIOS
+from pipeline.storage.spreadsheet import read_table
 
 _KEYS = ("scenarios", "test_scenarios")
 
@@ -46,6 +46,8 @@ def unfit(settings: EvalSpec) -> Iterator[Problem]:
         yield Problem("eval.repeats", "it applies to scenarios. Set eval.scenarios, or eval.episodes instead.")
     if most * settings.repeats > MAX_EPISODES:
         yield Problem("eval.repeats", f"{most:,} scenarios would then pass the limit of {MAX_EPISODES:,} episodes.")
+    if settings.constraints and settings.opponents:
+        yield Problem("eval.constraints", "a game's winner is chosen by a tournament, which has no limits. Remove it.")
     if settings.reduce != "last" and not settings.info_metric:
         yield Problem("eval.reduce", f"it applies to a key of info, and eval.metric is {settings.metric}. Remove it.")
 

@@ -14,6 +14,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 
 from pipeline.errors import InputError
+from pipeline.storage import store
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -72,17 +73,7 @@ def to_yaml(*documents: Any) -> str:
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes for a config file.")
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return store.read_text(path, MAX_BYTES, "a config file")
 
 
 def read_yaml(path: Path, is_list: bool = False) -> Any:

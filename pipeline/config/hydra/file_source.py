@@ -17,7 +17,7 @@ from pipeline.errors import InputError, first_line
 _FILE = "file-"  # with its path in hex, the name by which Hydra knows an experiment file that the user gave by path
 # Beneath these, a dot in a key means nesting. Elsewhere, as in `env.kwargs` or `env.wrappers`, it is part of a name.
 _SECTIONS = re.compile(
-    r"|algo(\.policy_kwargs)?|env|train|eval|tracking|compare|selfplay|vars|hydra(\.job|\.launcher)?"
+    r"|algo(\.policy_kwargs)?|env|train(\.columns)?|eval(\.constraints(\.[^.]+)?)?|tracking|compare|selfplay|vars|hydra(\.job|\.launcher)?"
 )
 
 

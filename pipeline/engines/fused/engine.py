@@ -88,13 +88,13 @@ class FusedEngine(Engine):
     def needs_trial_build(self, spec: JobSpec) -> bool:
         """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
         names_keys = spec.env.normalize and spec.env.normalize.norm_obs_keys
-        is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start or spec.algo.is_method
+        is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start or spec.algo.has_hooks
         return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
 
     def classes(self, algo: AlgoSpec) -> list[type]:
         family, name = _ALGORITHMS[algo.implementation]
         pkgutil.resolve_name(self.module(algo.implementation))
-        names = [f"methods.models:{_METHODS[family]}", name] if algo.is_method else [name]
+        names = [f"methods.models:{_METHODS[family]}", name] if algo.has_hooks else [name]
         return [pkgutil.resolve_name(f"{__package__}.{each}") for each in names]
 
 

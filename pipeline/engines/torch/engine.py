@@ -31,7 +31,7 @@ class TorchEngine(Engine):
     def drawback(self, spec: JobSpec, observation_space: Any) -> str | None:
         from pipeline.engines.devices import is_convolutional
 
-        if spec.algo.is_method:  # which the next engine cannot run
+        if spec.algo.has_hooks:  # which the next engine cannot run
             return None
         if spec.algo.name == "td3":
             return "stored configs of td3 have the sb3 engine"
@@ -49,7 +49,7 @@ def cuda_graphs_obstacle(spec: JobSpec) -> str | None:
     obstacles = {
         f"the {spec.train.engine} engine": spec.train.engine != "torch",
         "a train.device other than cuda": spec.train.device != "cuda",
-        f"algo={spec.algo.name}": spec.algo.is_method or spec.algo.name == "td3",
+        f"algo={spec.algo.name}": spec.algo.has_hooks or spec.algo.name == "td3",
         "train.callbacks": spec.train.callbacks,
         "an optimiser other than Adam": kwargs.get("optimizer_class", default) != "torch.optim.Adam",
         **{f"algo.{key}": arguments.get(key) for key in ("target_kl", "use_sde")},

@@ -47,6 +47,10 @@ class EpisodeStatistics(gym.Wrapper):
         self._on_step = listener
 
     @property
+    def latest_observation(self) -> Any:
+        return self._latest[0]
+
+    @property
     def latest_info(self) -> dict[str, Any]:
         return self._latest[1]
 

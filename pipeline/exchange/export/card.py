@@ -8,7 +8,8 @@ from typing import NamedTuple
 from pipeline.agent.agent import Agent
 from pipeline.provenance import environment
 from pipeline.records import JobResult, Selection
-from pipeline.selection.wording.verdict import best_agent, number
+from pipeline.selection.wording.numbers import number
+from pipeline.selection.wording.verdict import best_agent
 from pipeline.spec import EvalSpec
 from pipeline.storage import store
 

@@ -120,9 +120,7 @@ def _curves(name: str, results: Results, styles: dict[str, Any]) -> Iterator[Fig
     bands: dict[str, dict[str, np.ndarray]] = {}
     for task, label, config in results.cells():
         jobs = results.jobs(task, config)
-        is_own = metric != "validation/mean" or all(
-            job.spec.task.key == (task.basis and task.basis.task) for job in jobs
-        )
+        is_own = metric != "validation/mean" or all(task.has_episodes_of(job.spec.task) for job in jobs)
         if is_own and len(jobs) == len(config.jobs) and (band := _band(jobs, metric)) is not None:
             bands.setdefault(task.name, {})[label] = band
     for first in range(0, len(bands), _PANELS_IN_A_FIGURE):

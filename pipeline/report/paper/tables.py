@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeline.records import Effect, Gap, Interval
+from pipeline.records import ConfigScore, Effect, Gap, Interval
 from pipeline.report.paper.formats import Numbers, Table
 from pipeline.report.paper.results import Results
 from pipeline.selection.statistics.estimates import probability_of_improvement
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.suite import across_tasks
+from pipeline.selection.wording.numbers import number
 from pipeline.selection.wording.suite import overall, scale
 from pipeline.selection.wording.tables import EFFECTS_LEGEND, FINDINGS
-from pipeline.selection.wording.verdict import number
 from pipeline.spec import flattened
 
 _LONG_SETTINGS: dict[str, Any] = {"scenarios": {"options"}, "test_scenarios": {"options"}}
@@ -47,14 +47,16 @@ def _gap_cells(gap: Gap | None, is_scaled: bool) -> list[str]:
     return [_estimate(gap.difference, gap.interval, is_scaled), Numbers(p_value), FINDINGS[gap.outcome]]
 
 
+def _score(config: ConfigScore) -> Numbers:
+    return Numbers(_estimate(config.mean, config.interval) + " (breaks the limits)" * config.breaks_limits)
+
+
 def _scores(results: Results) -> Table:
     tasks, labels, rows = results.selection.tasks, list(results.suite.methods), []
     for task in tasks:
         own = results.configs(task)
         name = task.name + (" (lower is better)" if task.eval.sign < 0 else "")
-        rows.append(
-            [name, *(_estimate(own[each].mean, own[each].interval) if each in own else "none" for each in labels)]
-        )
+        rows.append([name, *(_score(own[each]) if each in own else "none" for each in labels)])
     data = [
         {"env": task.name, "method": label, "seeds": len(config.scores), "mean": config.mean}
         | _ends(config.interval)

@@ -40,11 +40,11 @@ def gaps_of_pairs(
     return gaps
 
 
-def gaps_from_zero(estimates: Sequence[Estimate], sign: int = 1) -> list[Gap]:
+def gaps_from_zero(estimates: Sequence[Estimate], alpha: float, sign: int = 1) -> list[Gap]:
     """Tests each estimate against zero, with Holm's correction. Seeds that show no spread allow no test."""
     p_values = [(each.p_value or 0.0) if each.seeds.value else 1.0 for each in estimates]
     return [
-        _gap(each, Comparison(p, p >= stats.ALPHA), stats.ALPHA / len(estimates), sign)
+        _gap(each, Comparison(p, p >= alpha), alpha / len(estimates), sign)
         if each.seeds.value
         else Gap(difference=each.value)
         for each, p in zip(estimates, stats.holm(p_values), strict=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.score_cache import EpisodeResult
-from pipeline.records import Diagnosis, Job, TaskSelection
+from pipeline.records import Best, Diagnosis, Job, TaskSelection
 from pipeline.selection.entries import Config, RunEntry
-from pipeline.selection.wording.verdict import counted, listed
+from pipeline.selection.wording.numbers import counted, listed, number, percent
 from pipeline.spec import REWARDS_CANCEL, TEAM, Task
 
 PARTIAL_CURVES = "Warning: some checkpoints are gone, so the figures on learning speed use only those that are left."
@@ -42,6 +42,22 @@ def diagnoses(titles: Mapping[Job, str]) -> Iterator[str]:
     for (title, found), *others in alike.values():
         also = f" The same goes for {listed([title for title, _ in others], 'and')}." if others else ""
         yield f"{'' if found.kind == 'still_rising' else 'Warning: '}{title}: {found.finding}{also} {found.fix}"
+
+
+def on_the_clone(job: Job, best: Best) -> Iterator[str]:
+    """Says how well the winner's job imitated its demonstrations, and what RL added to that."""
+    lines, fits = job.metrics()[0], {"r2": "of the variance of the actions", "accuracy": "of the choices"}
+    for name, what in fits.items():
+        values = [(line["step"], line[key]) for line in lines if (key := f"demonstrations/held_out_{name}") in line]
+        if values:
+            _, value = min(values, key=lambda pair: abs(pair[0] - best.step))
+            who = "The best agent" if job.spec.algo.traits.is_offline else "The clone"
+            yield f"{who} predicts {percent(max(0, value))} {what} in the demonstrations that were held out."
+    curve = dict(job.validation_curve)
+    if best.step == 0:
+        yield "The best agent is the clone of the demonstrations: RL has not improved on it."
+    elif curve.keys() >= {0, best.step}:
+        yield f"On validation episodes, RL took the clone's score of {number(curve[0])} to {number(curve[best.step])}."
 
 
 def several_agents(task: TaskSelection, results: Sequence[EpisodeResult]) -> Iterator[str]:

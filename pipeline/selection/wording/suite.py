@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from pipeline.records import Selection, TaskSelection
 from pipeline.selection.suite import LEFT_OUT
-from pipeline.selection.wording.verdict import against_baseline, listed, unchosen_presets
+from pipeline.selection.wording.numbers import listed
+from pipeline.selection.wording.verdict import against_baseline, is_uneven
 
 
 def scale(tasks: Sequence[TaskSelection]) -> str:
@@ -22,23 +23,31 @@ def overall(selection: Selection) -> str:
     if len(tasks) < 2:
         return " ".join(left_out)
     included = [task for task in tasks if not any(note.startswith(f"{task.name} {LEFT_OUT}") for note in left_out)]
-    uneven = [task.name for task in included if "none" in unchosen_presets(task.configs)]
+    uneven = [task.name for task in included if is_uneven(task.configs)]
     presets = (
         [f"Only some configs had a tuned preset on {listed(uneven, 'and')}, so the comparison is uneven."]
         if uneven
         else []
     )
-    return " ".join([selection.verdict or _ranking(selection, included), *presets, *left_out])
+    breaking = [each.label for each in selection.across_tasks if each.breaks_limits]
+    if breaking and len(breaking) == len(selection.across_tasks):
+        return " ".join(["No config keeps the limits on every task, so none leads.", *left_out])
+    limits = [f"The limits are broken on some task by {listed(breaking, 'and')}."] if breaking else []
+    return " ".join([selection.verdict or _ranking(selection, included), *limits, *presets, *left_out])
 
 
 def _ranking(selection: Selection, tasks: Sequence[TaskSelection]) -> str:
     if not selection.across_tasks:
         return f"The {len(selection.tasks)} tasks are ranked one by one, and there is no overall score."
-    (leader, *rivals), over = selection.across_tasks, f"Over {len(tasks)} tasks"
+    (leader, *rivals), over = (
+        [each for each in selection.across_tasks if not each.breaks_limits],
+        f"Over {len(tasks)} tasks",
+    )
     if gaps := {each.label: each.against_baseline for each in selection.across_tasks if each.against_baseline}:
         baseline = next(each for each in selection.across_tasks if each.label not in gaps)
         score = f"an overall score of {baseline.iqm:.2f}, where {scale(tasks)}"
         rounded = {label: gap.replace(difference=round(gap.difference, 2)) for label, gap in gaps.items()}
+        rounded = {each.label: rounded[each.label] for each in (leader, *rivals) if each.label in gaps}
         return f"{over}, the baseline {baseline.label} has {score}. {against_baseline(rounded)}"
     score = f"{leader.iqm:.2f}, where {scale(tasks)}"
     if not rivals:

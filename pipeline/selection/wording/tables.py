@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from pipeline.evaluation.limits import PREFIX, limit_key
 from pipeline.records import (
     BaselineScore,
     Best,
@@ -16,8 +17,8 @@ from pipeline.records import (
 )
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.wording.labels import value_text
+from pipeline.selection.wording.numbers import counted, number, percent, signed, span
 from pipeline.selection.wording.suite import scale
-from pipeline.selection.wording.verdict import counted, number, percent, signed, span
 
 Rows = tuple[list[str], list[list[str]]]  # the header, and the rows
 EFFECTS_LEGEND = (
@@ -60,6 +61,9 @@ def leaderboard(task: TaskSelection) -> Rows:
         "test score": [number(c.mean) for c in configs],
         f"{level:g}% interval": [span(c.interval) if len(set(c.interval or ())) > 1 else "" for c in configs],
     }
+    for key in task.eval.constraints:
+        columns[key] = [number(c.test_info[limit_key(key)]) for c in configs]
+        columns["limits"] = ["broken" if c.breaks_limits else "kept" for c in configs]
     if ends := task.eval.reference_for(task.env):
         columns["scaled score"] = [f"{(c.mean - ends[0]) / (ends[1] - ends[0]):.2f}" for c in configs]
     if baseline_of(configs).is_baseline:
@@ -97,6 +101,8 @@ def with_legends(selection: Selection) -> Iterator[tuple[TaskSelection, list[str
 
 
 def _standing(config: ConfigScore, leader: ConfigScore) -> str:
+    if config.breaks_limits:
+        return ""
     if config.mean == leader.mean:
         return "tied"
     if config.within_margin:
@@ -124,7 +130,11 @@ def _each_seed(config: ConfigScore) -> str:
 
 def checkpoints(task: TaskSelection, most: int) -> Rows:
     header = [f"the best {min(most, len(task.candidates))} of {len(task.candidates):,} checkpoints"]
-    rows = [[each.source, number(each.validation_mean), str(each.episodes)] for each in task.candidates[:most]]
+    marks = {False: "", True: " (breaks the limits)"}
+    rows = [
+        [each.source, number(each.validation_mean) + marks[each.breaks_limits], str(each.episodes)]
+        for each in task.candidates[:most]
+    ]
     return [*header, "validation score", "episodes"], rows
 
 
@@ -166,7 +176,7 @@ def baselines(task: TaskSelection) -> Rows:
         "95% interval of that": ["", *(span(each.interval) for each in task.baselines)],
     }
     for key in dict.fromkeys(key for each in players for key in each.test_info):
-        name = "training reward (not the score)" if key == "return" else f"mean {key}"
+        name = "training reward (not the score)" if key == "return" else f"mean {key}".replace(f"mean {PREFIX}", "")
         columns[name] = [number(each.test_info[key]) if key in each.test_info else "" for each in players]
     return _rows(columns)
 
@@ -215,6 +225,7 @@ def across_tasks(selection: Selection) -> Rows:
         "overall score": [f"{each.iqm:.2f}" if each else "none" for each in rows],
         "95% interval": ["{:.2f} to {:.2f}".format(*each.interval) if each and each.interval else "" for each in rows],
         **_gap_columns([each.against_baseline if each else None for each in rows], "vs baseline"),
+        "limits": ["broken" if each and each.breaks_limits else "" for each in rows],
         "code": [{True: "current", False: "earlier", None: ""}[each.is_current] if each else "" for each in rows],
         "failed seeds": [_failed_seeds(label, selection) for label in labels],
     }

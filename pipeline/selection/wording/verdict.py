@@ -5,30 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline import stats
 from pipeline.evaluation.baseline import RANDOM
-from pipeline.records import ConfigScore, Gap, Interval, TaskSelection, baseline_of, outcome_of
+from pipeline.evaluation.limits import PREFIX
+from pipeline.records import ConfigScore, Gap, TaskSelection, baseline_of, outcome_of
 from pipeline.selection.ranking import sample_of
 from pipeline.selection.statistics.sequential import alpha_per_look
 from pipeline.selection.statistics.significance import MOST_SEEDS, needs_more_episodes, seeds_to_settle
+from pipeline.selection.wording import limits
+from pipeline.selection.wording.numbers import counted, listed, number, percent, signed, span
 from pipeline.spec import EvalSpec
 
 ENOUGH_SEEDS = 5
 _PER_AGENT = "mean_per_agent/"
-
-
-def number(value: float) -> str:
-    """Returns about four significant digits, with an exponent only where plain digits would be unreadable."""
-    if value == 0 or not 1e-4 <= abs(value) < 1e9:
-        return f"{value + 0.0:.4g}"
-    decimals = max(0, 3 - math.floor(math.log10(abs(value))))
-    return f"{value:.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:.0f}"
-
-
-def span(interval: Interval | None) -> str:
-    return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def in_words(task: TaskSelection, *notes: str) -> TaskSelection:
@@ -61,6 +48,14 @@ def without_comparison(task: TaskSelection, sentence: str) -> TaskSelection:
 
 def verdict(configs: Sequence[ConfigScore]) -> str:
     """Says how the configs compare. A config's score is the mean over its seeds, and not that of its best agent."""
+    breaking = listed([config.label for config in configs if config.breaks_limits] or [""], "and")
+    if configs[0].breaks_limits:
+        return f"On average over its seeds, no config keeps the limits. {configs[0].label} comes closest."
+    sentence = _comparison([config for config in configs if config.is_baseline or not config.breaks_limits])
+    return f"{sentence} The limits are broken by {breaking}, whatever the score." if breaking else sentence
+
+
+def _comparison(configs: Sequence[ConfigScore]) -> str:
     leader, *rivals = configs
     score = f"a test mean of {number(leader.mean)} over {counted(len(leader.scores), 'seed')}"
     match outcome_of(configs):
@@ -109,11 +104,7 @@ def against_baseline(gaps: Mapping[str, Gap], within_margin: Sequence[str] = ())
     return " ".join(f"{findings[outcome]}: {listed(own, 'and')}." for outcome, own in groups.items() if own)
 
 
-def signed(value: float) -> str:
-    return f"{'+' * (value > 0)}{number(value)}"
-
-
-def unchosen_presets(configs: Sequence[ConfigScore]) -> dict[str, list[str]]:
+def _unchosen_presets(configs: Sequence[ConfigScore]) -> dict[str, list[str]]:
     """Returns the algorithms under each preset, if the configs differ in one that the user did not choose."""
     presets: dict[str, dict[str, None]] = {}
     for config in (each for each in configs if "preset" in each.settings):
@@ -122,10 +113,19 @@ def unchosen_presets(configs: Sequence[ConfigScore]) -> dict[str, list[str]]:
     return {name: list(algorithms) for name, algorithms in presets.items()} if differ else {}
 
 
+def is_uneven(configs: Sequence[ConfigScore]) -> bool:
+    """Whether a config had no preset, though the user did not ask for that, and another had one."""
+    lacks_one = any(config.settings.get("preset") == "none" and not config.chose_preset for config in configs)
+    return lacks_one and bool(_unchosen_presets(configs))
+
+
 def unequal_presets(configs: Sequence[ConfigScore]) -> Iterator[str]:
-    presets = unchosen_presets(configs)
-    if untuned := presets.pop("none", None):
-        tuned = listed([name for own in presets.values() for name in own], "and")
+    presets = _unchosen_presets(configs)
+    untuned = presets.pop("none", None)
+    tuned = listed([name for own in presets.values() for name in own] or [""], "and")
+    if untuned and not is_uneven(configs):  # it may have tuned values of its own, as a search's best.yaml does
+        yield f"{tuned} had a tuned preset by default, and {listed(untuned, 'and')} had preset=none."
+    elif untuned:
         yield f"The comparison is uneven: {tuned} had a tuned preset, and {listed(untuned, 'and')} had none."
         yield "Add preset=none, or give a subclass its parent's preset, as with preset=ppo."
     elif presets:
@@ -143,11 +143,8 @@ def _quicker(leader: ConfigScore, second: ConfigScore) -> str:
     return f" {leader.label} is listed first as the quicker learner: its checkpoints average {curves}."
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
-
-
 def about_the_best_agent(task: TaskSelection) -> Iterator[str]:
+    yield from limits.sentences(task)
     if tournament := task.tournament:
         (first, second, *_), held = tournament.finalists, f"a tournament of {len(tournament.finalists)} checkpoints"
         lead = f"{first.rating - second.rating:.0f} rating points"
@@ -174,6 +171,9 @@ def _against_baselines(task: TaskSelection) -> Iterator[str]:
             yield f"There is no clear difference between the best agent and {rival}. {difference}"
         elif is_tied:
             yield f"The best agent is tied with {rival}."
+        elif task.best.breaks_limits and each.outcome == "better":
+            yield f"The best agent's score is better than that of {rival}, but only with the limits broken."
+            continue
         else:
             verb = "beats" if each.outcome == "better" else "is worse than"
             yield f"The best agent {verb} {each.name} by {number(abs(each.difference))} ({spread})."
@@ -197,6 +197,7 @@ def best_agent(task: TaskSelection) -> str:
     """Says which agent has won, and how good it is."""
     best = task.best
     info = {key: value for key, value in best.test_info.items() if key.partition("/")[2] not in task.eval.opponents}
+    info = {key: value for key, value in info.items() if not key.startswith(PREFIX)}
     info.pop("return", None)  # beside a score in other units, it would be taken for that score
     if sum(_PER_AGENT in key for key in info) == 2:  # the team and its one policy: the score again
         info = {key: value for key, value in info.items() if _PER_AGENT not in key}
@@ -210,7 +211,7 @@ def best_agent(task: TaskSelection) -> str:
     who = best.source if seeds.get(best.job) is None else f"{best.label}, seed {seeds[best.job]}"
     spread = [f"95% interval {span(best.test_interval)}"] if best.test_interval else []
     spread = [] if best.test_worst == best.test_mean else [*spread, f"worst episode {number(best.test_worst)}"]
-    return (
+    return limits.warning(task) + (
         f"Best agent: {who}, after {best.step:,} steps. It scores {number(best.test_mean)} on average "
         f"over {episodes}{f' ({joined})' if (joined := ', '.join(spread)) else ''}."
         f"{' That score is unreliable: see the warning.' if best.unreliable else ''}{extras}{floor}"
@@ -263,7 +264,7 @@ def _caveats_on_the_winner(task: TaskSelection) -> Iterator[str]:
         a, b, c = (f"#{rank}" for rank in task.tournament.cycles[0])
         circle = f"{a} beats {b}, {b} beats {c}, and {c} beats {a}"
         yield f"Warning: the tournament's results go in a circle: {circle}. Ratings cannot show that; the pairings do."
-    if (random := task.against_random) and random.outcome == "worse":
+    if (random := task.against_random) and random.outcome == "worse" and random.keeps_limits:
         scores = f"{number(best.test_mean)} against {number(random.test_mean)}"
         yield f"Warning: the best agent is worse than random play, with {scores}."
     elif random and random.outcome == "tied" and RANDOM not in settings.baselines.values():  # or the verdict has it
@@ -303,9 +304,3 @@ def _advice(task: TaskSelection) -> str:
     if needed is None:
         return f"{leader.label} and {rival.label} are so close that {MOST_SEEDS} seeds might not tell them apart."
     return f"About {max(needed, ENOUGH_SEEDS)} seeds each would tell {leader.label} from {rival.label}."
-
-
-def listed(labels: Sequence[str], conjunction: str = "or") -> str:
-    if len(labels) > 3:
-        labels = [*labels[:2], f"{len(labels) - 2} others"]
-    return f" {conjunction} ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))

@@ -58,6 +58,7 @@ def with_trials(plan: Plan, resolved: Resolved, address: str) -> Plan:
     settings, finalists = budget.sized_evaluation(checked, profile, limits, at_once)
     env = asked.env.replace(instances=checked.env.instances, vec=checked.env.vec, outputs=checked.env.outputs)
     asked = asked.replace(env=env, eval=settings, sources=checked.sources, data=checked.data)
+    asked = asked.replace(train=asked.train.replace(demonstrations=checked.train.demonstrations))
     trials, memory, warnings = _checked_trials(asked, profile, limits, plan, address)
     most = budget.most_trials(limits, profile, at_once)
     if limits.seconds < float("inf"):  # cores that would be idle train the first recipes on further seeds

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from pipeline.errors import DamagedFile, InputError
+from pipeline.errors import DamagedFile, InputError, suggest
 from pipeline.records import Job, SweepRecord
+from pipeline.selection.wording.labels import job_labels
 from pipeline.spec import JobSpec, SweepSpec
 
 
@@ -22,6 +23,12 @@ def with_labels(specs: Sequence[JobSpec], sweep: SweepSpec) -> list[JobSpec]:
                 fix = "Give each its own, as in 'label=lr-${algo.learning_rate}', or set label=null."
                 raise InputError.of("label", f"{label!r} names two different configs on {spec.env.id}. {fix}")
     return [spec.replace(label=labels.get(spec.config_key)) for spec in specs] if labels else list(specs)
+
+
+def require_label(against: str | None, specs: Sequence[JobSpec]) -> None:
+    labels = set(job_labels(dict(enumerate(specs)), {}, with_env=False).values()) if against else set()
+    if against and against.casefold() not in map(str.casefold, labels):
+        raise InputError.of("compare.against", f"no config has the label {against!r}. {suggest(against, labels)}")
 
 
 def _staying(specs: Sequence[JobSpec], sweep: SweepSpec) -> Iterator[JobSpec]:

@@ -15,18 +15,17 @@ from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.config.resolve import Resolved
 from pipeline.config.schema import reference_problems
 from pipeline.data import DataHasher
-from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any, suggest
+from pipeline.errors import InputError, PipelineError, Problem, collecting, raise_if_any
 from pipeline.launch.capacity import Capacity
 from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
-from pipeline.selection.wording.labels import job_labels
 from pipeline.sources import agent_folder
 from pipeline.spec import AgentId, CompareSpec, EnvProfile, EvalSpec, JobSpec, Source, SweepSpec, Task, wrappers_key
 from pipeline.sweep import folders
 from pipeline.sweep.planning.data_changes import known_outputs, with_outputs
 from pipeline.sweep.planning.identities import with_earlier_engines, with_released_identities
-from pipeline.sweep.planning.labels import with_labels
-from pipeline.sweep.planning.stored_opponents import with_pinned_opponents
+from pipeline.sweep.planning.labels import require_label, with_labels
+from pipeline.sweep.planning.stored_opponents import with_pinned_opponents, with_pinned_teacher
 from pipeline.tracking.stores.location import tracking_uri
 
 
@@ -69,6 +68,7 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
     problems = list(resolved.problems)
     specs, started = _with_starts(resolved, problems), time.time()
     specs = [spec.replace(eval=with_pinned_opponents(spec.eval, resolved.sweep, problems)) for spec in specs]
+    specs = [spec.replace(train=with_pinned_teacher(spec.train, resolved.sweep, problems)) for spec in specs]
     results = preflight(specs, address, Capacity(resolved.sweep.n_jobs).at_once(), kept)
     launcher, notes = resolved.launcher, list(resolved.notes)
     if launcher:
@@ -104,10 +104,8 @@ def make_plan(command: Command, resolved: Resolved, address: str, kept: Path | N
         raise InputError.of(
             "compare", "it needs two configs or more, as with -m algo=a2c,ppo. For more seeds, list them."
         )
-    if (against := resolved.sweep.compare.against) and not is_joining:
-        labels = set(job_labels(dict(enumerate(specs)), {}, with_env=False).values())
-        if against.casefold() not in map(str.casefold, labels):
-            raise InputError.of("compare.against", f"no config has the label {against!r}. {suggest(against, labels)}")
+    if not is_joining:
+        require_label(resolved.sweep.compare.against, specs)
     for spec in specs:
         jobs.setdefault(spec.name, spec)
         evaluations.setdefault(spec.name, {}).setdefault(spec.task.key, spec.eval)

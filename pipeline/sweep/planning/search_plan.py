@@ -30,6 +30,7 @@ def with_search(plan: Plan, resolved: Resolved, address: str) -> Plan:
     by_algorithm: dict[str, dict[str, JobSpec]] = {}  # each untuned config as it was typed, by its key
     for typed, checked in zip({spec.name: spec for spec in resolved.jobs}.values(), plan.jobs.values(), strict=True):
         found = {key: getattr(checked, key) for key in ("sources", "start", "eval", "env", "data")}
+        found["train"] = typed.train.replace(demonstrations=checked.train.demonstrations)
         by_algorithm.setdefault(typed.algo.name, {}).setdefault(checked.config_key, typed.replace(**found))
         names.setdefault(checked.config_key, checked.name)
     with collecting(problems):

@@ -18,13 +18,14 @@ from pipeline.config.files.scenarios import refreshed
 from pipeline.console import summary
 from pipeline.console.progress import AutoDisplay, ProgressDisplay
 from pipeline.errors import RunError
+from pipeline.evaluation.limits import BROKEN
 from pipeline.evaluation.score_cache import Scores
 from pipeline.launch import warm_up
 from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.provenance import environment
 from pipeline.records import BEST_SO_FAR, Job, JobResult, Selection, SweepRecord, Turn
-from pipeline.selection.wording.verdict import number
+from pipeline.selection.wording.numbers import number
 from pipeline.storage import store
 from pipeline.sweep import layout
 from pipeline.sweep.planning.auto_plan import slots
@@ -109,7 +110,7 @@ class AutoScheduler(GridScheduler):
 
     def _keep_best(self) -> None:
         """Copies the best checkpoint so far to a place of its own, so that it is at hand however the command ends."""
-        for own in self._finalists()[:1]:
+        for own in (each for each in self._finalists()[:1] if each.best.excess < BROKEN):
             store.copy_folder(own.job.checkpoint(own.best.step), self.folder / BEST_SO_FAR)
             self._best = own.trial.spec.eval.sign * own.best.mean, own.trial.recipe
 

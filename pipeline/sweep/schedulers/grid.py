@@ -12,7 +12,7 @@ from pipeline.records import Failure, Job, Selection, SweepRecord
 from pipeline.selection.entries import RunEntry, job_entry
 from pipeline.selection.wording.labels import job_labels
 from pipeline.selection.wording.notes import diagnoses
-from pipeline.selection.wording.verdict import counted
+from pipeline.selection.wording.numbers import counted
 from pipeline.spec import Task
 from pipeline.storage import store
 from pipeline.sweep.planning.plan import Plan

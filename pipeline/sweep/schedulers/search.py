@@ -16,7 +16,7 @@ from pipeline.provenance import environment
 from pipeline.records import Failure, Job, JobResult, Selection, SweepRecord
 from pipeline.search import outcome, rungs, sampler
 from pipeline.search.record import SearchRecord, Study, Trial
-from pipeline.selection.wording.verdict import counted, number
+from pipeline.selection.wording.numbers import counted, number
 from pipeline.spec import JobSpec
 from pipeline.storage import store
 from pipeline.sweep import layout
@@ -174,7 +174,8 @@ class SearchScheduler(GridScheduler):
         study = self._search
         self.labels |= {key: trial.label for trial in reversed(study.trials) for key in trial.keys}
         self.labels |= dict.fromkeys(study.start_keys, study.untuned)
-        distinct = [trial for trial in study.ranked if all(self.labels[key] == trial.label for key in trial.keys)]
+        firsts = {trial.keys: trial for trial in reversed(study.trials) if trial.keys != study.start_keys}
+        distinct = [trial for trial in study.ranked if firsts.get(trial.keys) is trial]
         finalists = distinct[: study.settings.finalists]
         numbers = tuple(trial.number for trial in finalists)
         self._save(study.replace(finalists=numbers, importance=sampler.importance(study)))

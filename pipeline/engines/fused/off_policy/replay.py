@@ -25,6 +25,8 @@ class FlatReplayBuffer(ReplayBuffer):
 
     skips_reset_steps = True
     next_masks = np.zeros((0, 0, 0), bool)  # for a buffer that an earlier release saved
+    demonstrations: "FlatReplayBuffer | None" = None  # from which `share` of each minibatch is drawn
+    share = 0.0
     tree: np.ndarray  # of priorities, if `PrioritizedReplay` has made one
 
     def __init__(self, size: int, observation_space: spaces.Space, action_space: spaces.Space, **options: Any) -> None:
@@ -50,8 +52,12 @@ class FlatReplay:
         if self._buffer.size() == 0:
             self._buffer.origin[:] = self._envs.state.observation_moments[MEAN]  # zero where nothing is normalised
         self._has_origin, self._has_reset_steps = self._buffer.origin.any(), self._envs.vec_env.has_reset_steps
-        transitions = Transitions(*(getattr(self._buffer, name) for name in Transitions._fields))
-        self._handle = handle((transitions, self._envs.state, batch, model.generator))
+        self._sources, split = [], int(self._buffer.share * len(batch.rewards))
+        for buffer, rows in ((self._buffer.demonstrations, slice(split)), (self._buffer, slice(split, None))):
+            if len(batch.rewards[rows]):
+                transitions = Transitions(*(getattr(buffer, name) for name in Transitions._fields))
+                part = Minibatch._make(column[rows] for column in batch)
+                self._sources.append((buffer, handle((transitions, self._envs.state, part, model.generator))))
 
     def add(self, actions: np.ndarray, rewards: np.ndarray, infos: dict[int, Info]) -> None:
         buffer, state, position = self._buffer, self._envs.state, self._buffer.pos
@@ -72,9 +78,9 @@ class FlatReplay:
         buffer.full = buffer.full or buffer.pos == 0
 
     def sample(self) -> None:
-        buffer = self._buffer
-        filled, newest = buffer.size(), (buffer.pos - 1) % buffer.buffer_size
-        minibatch.sample(self._handle, filled, newest, self._model.n_steps, float(self._model.gamma), self._has_indices)
+        for buffer, own in self._sources:
+            filled, newest = buffer.size(), (buffer.pos - 1) % buffer.buffer_size
+            minibatch.sample(own, filled, newest, self._model.n_steps, float(self._model.gamma), self._has_indices)
 
 
 class PrioritizedReplay(FlatReplay):

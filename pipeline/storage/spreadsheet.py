@@ -1,15 +1,22 @@
-"""Reads a CSV file as spreadsheets save it. What could be read in two ways is refused, by line."""
+"""Reads scenarios and logs from CSV files, as spreadsheets save them. What is ambiguous is refused, by line."""
 
 import csv
 import io
 import re
-from collections.abc import Container, Iterable
+import warnings
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pipeline.errors import InputError
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_LINES_FOR_LAYOUT = 200
+_EXCELS_HINT = re.compile(r"\A\"?sep=.\"?(?=[\r\n])")
 _FLAGS = {"true": True, "false": False}
 _POINT = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?)([eE][-+]?\d+)?")
@@ -30,24 +37,12 @@ def read_table(text: str) -> list[dict[str, Any]]:
     rows = [row for row in rows if not _repeats(header, row)]
     if len(rows) > 1 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells))):
         raise InputError(f"line {rows[-1].line}: {label!r} seems to be a total, not a scenario. Remove or rename it.")
-    columns: dict[str, dict[int, str]] = {}
-    for index in range(max(len(row.cells) for row in (header, *rows))):
-        cells = {row.line: row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]}
-        if not (name := header.cells[index] if index < len(header.cells) else ""):
-            is_row_number = index == 0 and all(map(str.isdecimal, cells.values()))  # as pandas writes it
-            if cells and not is_row_number:
-                fault = f"line {min(cells)}: column {index + 1} has no name on line {header.line}"
-                raise InputError(f"{fault}. Give it one, or remove any title above the header.")
-        elif name in columns:
-            raise InputError(f"line {header.line}: there are two columns called {name}. Rename one.")
-        else:
-            columns[name] = cells
+    columns = {name: _cells(rows, index) for name, index in _named_columns(header, rows).items()}
     is_all_text = not any(_is_value(cell) for row in rows[:1] for cell in row.cells)  # so no type marks the header
     for name in (n for n in columns if _is_value(n) or (is_all_text and _is_like_any(n, columns[n].values()))):
         raise InputError(f"line {header.line}: {name} is no name for a column. Put a header above the values.")
-    marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
-    usual = {"."} if separator == "," else set[str]().union(*marks.values())
-    values = {name: _column(name, cells, marks[name] or usual) for name, cells in columns.items()}
+    marks = _marks_by_column(columns, separator)
+    values = {name: _column(name, cells, marks[name]) for name, cells in columns.items()}
     if has_bare_title and all(isinstance(value, str) for own in values.values() for value in own.values()):
         raise InputError(f"line {header.line}: this may be the header, or a value. Quote it, or remove the line above.")
     if rows and is_all_text and _TITLE.fullmatch(header.cells[0]):
@@ -56,13 +51,77 @@ def read_table(text: str) -> list[dict[str, Any]]:
     return [{name: own[row.line] for name, own in values.items() if row.line in own} for row in rows]
 
 
+def read_frame(text: str, is_wanted: Callable[[str], bool]) -> "DataFrame":
+    """Reads a long table as `read_table` reads a short one. It is indexed by line, and only wanted columns get types.
+
+    The first lines show the layout, and pandas parses the rest. Only a column that is not numbers is read by cell.
+    """
+    import pandas as pd
+
+    lines = io.StringIO(text := _EXCELS_HINT.sub("", text), newline="")
+    separator, (header, *rows), _ = _table("".join(islice(lines, _LINES_FOR_LAYOUT)))
+    rows = [row for row in rows if not _repeats(header, row)]
+    places = _named_columns(header, rows)
+    for name in filter(_is_value, places):
+        raise InputError(f"line {header.line}: {name} is no name for a column. Put a header above the values.")
+    marks = _marks_by_column({name: _cells(rows, at) for name, at in places.items() if is_wanted(name)}, separator)
+    decimal = "," if separator != "," and {","} in marks.values() else "."
+    has_doubt = any(own != {decimal} for own in marks.values())  # then a cell such as 1.500 must be looked at
+    layout: dict[str, Any] = {"sep": separator or "\x1f", "decimal": decimal, "skipinitialspace": True}
+    layout |= {"header": None, "names": range(max(len(row.cells) for row in (header, *rows))), "index_col": False}
+    layout |= {"skiprows": header.line, "skip_blank_lines": False, "keep_default_na": False, "na_values": [""]}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            frame = pd.read_csv(
+                io.StringIO(text, newline=None), low_memory=False, dtype=str if has_doubt else None, **layout
+            )
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise InputError(str(error).strip().rpartition("C error: ")[2]) from None
+    frame = frame.set_axis(frame.index + header.line + 1)[list(places.values())].set_axis(list(places), axis=1)
+    texts = [name for name in frame if frame[name].dtype.kind not in "biuf"]
+    frame[texts] = frame[texts].map(lambda cell: str(cell).lstrip("\ufeff").strip() or None, na_action="ignore")
+    frame = frame[frame.notna().any(axis=1) & (frame != list(places)).any(axis=1)]  # a header may be repeated
+    for name in filter(is_wanted, texts):
+        firsts = frame[name].dropna().drop_duplicates().to_dict()
+        typed = _column(name, firsts, _decimal_marks(firsts.values()) or marks[name])
+        frame[name] = frame[name].map({cell: typed[line] for line, cell in firsts.items()})
+    return frame
+
+
+def _cells(rows: Iterable[_Row], index: int) -> dict[int, str]:
+    return {row.line: row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]}
+
+
+def _named_columns(header: _Row, rows: list[_Row]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for index in range(max(len(row.cells) for row in (header, *rows))):
+        if not (name := header.cells[index] if index < len(header.cells) else ""):
+            cells = _cells(rows, index)
+            is_row_number = index == 0 and all(map(str.isdecimal, cells.values()))  # as pandas writes it
+            if cells and not is_row_number:
+                fault = f"line {min(cells)}: column {index + 1} has no name on line {header.line}"
+                raise InputError(f"{fault}. Give it one, or remove any title above the header.")
+        elif name in places:
+            raise InputError(f"line {header.line}: there are two columns called {name}. Rename one.")
+        else:
+            places[name] = index
+    return places
+
+
+def _marks_by_column(columns: dict[str, dict[int, str]], separator: str) -> dict[str, set[str]]:
+    """Returns each column's decimal marks. One that shows none has those of the others."""
+    marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
+    usual = {"."} if separator == "," else set[str]().union(*marks.values())
+    return {name: own or usual for name, own in marks.items()}
+
+
 def _table(text: str) -> tuple[str, list[_Row], bool]:
     """Returns the separator, the rows from the header on, and whether the line above could be the header itself.
 
     The separator is the one under which most rows are as wide as the first that it splits. Rows before that are titles.
     """
-    text = re.sub(r"\A\"?sep=.\"?(?=[\r\n])", "", text)  # Excel's hint
-    found, faults = [], []
+    text, found, faults = _EXCELS_HINT.sub("", text), [], []
     for separator in "\t;,|":
         try:
             rows = _rows(text, separator)
@@ -151,7 +210,7 @@ def _column(name: str, cells: dict[int, str], marks: set[str]) -> dict[int, Any]
 
 def _require_all(name: str, cells: dict[int, str], fitting: Container[int], fault: str) -> None:
     for line in (line for line in cells if line not in fitting):
-        fix = "Leave a missing value empty, remove any title or total, or use JSON Lines for mixed values."
+        fix = "Leave a missing value empty, and remove any title, units or total. Only JSON Lines can mix types."
         raise InputError(f"line {line}: {cells[line]!r:.80} is {fault}, unlike others under {name!r:.80}. {fix}")
 
 

@@ -1,0 +1,30 @@
+"""Keeps a cloned policy as it is for the first updates, which would follow a critic that does not know it yet."""
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from pipeline.agent.policy import acting_parameters
+
+
+class CriticWarmUp(BaseCallback):
+    """Undoes what each update does to the actor, until that many steps have been taken."""
+
+    needs_every_step = False
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self._steps, self._clone = steps, list[torch.Tensor]()
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if self.model.num_timesteps <= self._steps:
+            self._clone = [each.detach().clone() for each in acting_parameters(self.model.policy)]
+
+    def _on_rollout_start(self) -> None:
+        for own, cloned in zip(acting_parameters(self.model.policy) if self._clone else (), self._clone, strict=True):
+            own.data.copy_(cloned)
+        self._clone = []
+
+    _on_training_end = _on_rollout_start
