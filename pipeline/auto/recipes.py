@@ -14,6 +14,7 @@ from pipeline.errors import Problem, raise_if_any
 from pipeline.spec import AlgoSpec, EnvProfile, JobSpec
 
 UNLIMITED = 10**12  # a trial's `train.total_timesteps`; no recipe has a schedule that follows it
+_CLONING_STEPS = 1200  # fewer than usual, since every trial takes them from its first turn
 _MOST_ENVS = {"one": 1, "per_process": 4}  # by `env.instances`
 _FEWEST_ROLLOUTS, _LONGEST_WARM_UP, _TEACHER = 50, 0.05, 0.02  # in the steps that a trial can afford
 
@@ -70,6 +71,8 @@ def spec_of(recipe: Recipe, asked: JobSpec, profile: EnvProfile, affordable_step
         algo["batch_size"] = n_steps * n_envs // minibatches  # so that none is cut short
     if asked.eval.constraints and profile.agents == 1 and not asked.env.is_native:
         values["train"]["constrained"] = True
+    if asked.train.demonstrations:
+        values["train"]["cloning_steps"] = _CLONING_STEPS
     if asked.train.demonstrations and not asked.train.log_path:
         values["train"]["demonstration_steps"] = int(
             min(asked.train.demonstration_steps, 10 + _TEACHER * affordable_steps)

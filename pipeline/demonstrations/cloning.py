@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,9 @@ def set_statistics(model: Any, dataset: Dataset) -> None:
 
 def _discounted(dataset: Dataset, gamma: float, backwards: bool, rewards: np.ndarray | None = None) -> np.ndarray:
     """Returns each row's discounted sum of its episode's rewards so far or, `backwards`, of those to come."""
-    from scipy.signal import lfilter
-
-    rewards, way = np.nan_to_num(dataset.rewards if rewards is None else rewards), -1 if backwards else 1  # type: ignore[arg-type]
-    episodes = np.split(rewards, np.flatnonzero(np.diff(dataset.episodes)) + 1)
-    return np.concatenate([lfilter([1], [1, -gamma], own[::way])[::way] for own in episodes])
+    values, way = np.nan_to_num(dataset.rewards if rewards is None else rewards), -1 if backwards else 1  # type: ignore[arg-type]
+    episodes = (own[::way].tolist() for own in np.split(values, np.flatnonzero(np.diff(dataset.episodes)) + 1))
+    return np.concatenate([list(accumulate(own, lambda total, each: gamma * total + each))[::way] for own in episodes])
 
 
 def loss(model: Any, examples: Examples, rows: np.ndarray) -> torch.Tensor:

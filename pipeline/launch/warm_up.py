@@ -17,6 +17,8 @@ from pipeline.storage import store
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
     """Has the server start on its imports while the driver imports MLflow."""
     preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
+    if any(spec.train.demonstrations for spec in jobs):  # they are cloned with torch's optimisers, on any engine
+        preload(session.address, ENGINES["sb3"].module(""))
     for module, is_compiled in _modules(jobs).items():
         if is_compiled:
             preload(session.address, module)

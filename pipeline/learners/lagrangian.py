@@ -17,6 +17,7 @@ from pipeline.spec import EvalSpec
 _FEWEST_STEPS, _FEWEST_EPISODES = 500, 8  # the first between two changes, and the second behind each error
 _MARGIN = 0.25  # it aims this many standard deviations inside the limit, since validation leaves a margin too
 _INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.08, 0.3
+_SHRINK, _GROW, _LEAST_GAIN = 0.6, 1.02, 0.1  # the gains shrink whenever the error changes sign, which ends a swing
 _LARGEST_LOG = 7.0  # a multiplier stays within this many e-foldings of its first value
 
 
@@ -29,7 +30,8 @@ class Lagrangian(BaseCallback):
         super().__init__()
         bounds = [(key, sign, len(own.bounds)) for key, own in settings.constraints.items() for sign, _ in own.bounds]
         self._names = [key + ("" if count == 1 else "_max" if sign > 0 else "_min") for key, sign, count in bounds]
-        self._multipliers, self._units, self._integrals = (np.zeros(len(bounds)) for _ in range(3))
+        self._multipliers, self._units, self._integrals, self._errors = np.zeros((4, len(bounds)))
+        self._gains = np.ones(len(bounds))
         self._episodes = np.zeros((0, len(bounds)))
         self._last_step = -1
         self._stored: dict[str, np.ndarray] = {}  # a replay buffer's rewards without the penalty, and their costs
@@ -75,6 +77,8 @@ class Lagrangian(BaseCallback):
             recent = self._episodes = np.vstack([self._episodes, episodes])[-max(_FEWEST_EPISODES, len(episodes)) :]
             deviations = recent.mean(axis=0) / (recent.std(axis=0) + 1e-30)
             errors = (2 * (deviations + _MARGIN)).clip(-1, 1) * (self._units > 0)
+            self._gains = (self._gains * np.where(errors * self._errors < 0, _SHRINK, _GROW)).clip(_LEAST_GAIN, 1)
+            self._errors, errors = errors, self._gains * errors
             self._integrals = (self._integrals + _INTEGRAL_GAIN * errors).clip(-_LARGEST_LOG, _LARGEST_LOG)
             self._multipliers = self._units * np.exp(self._integrals + _PROPORTIONAL_GAIN * errors)
 

@@ -59,4 +59,5 @@ def learning(entry: RunEntry, curve: Curve, target: float, sign: int) -> Learnin
     spans = [later - earlier for earlier, later in pairwise([0, *(step for step, _ in curve)])]  # uneven after `extend`
     area = sum(span * (each - final) for span, (_, each) in zip(spans, curve, strict=True))
     mean = final + trained * area / max(1, steps)
-    return Learning(steps, mean, final, next((step for step, each in curve if sign * each >= sign * target), None))
+    reached = (step for step, each in curve if sign * each >= sign * target)
+    return Learning(steps, mean, final, None if entry.task.eval.constraints else next(reached, None))

@@ -163,7 +163,7 @@ class TrainSpec(Spec):
     demonstrations: Text | None = None
     columns: ColumnsSpec = ColumnsSpec()
     demonstration_steps: Annotated[Count, Field(le=10**6)] = 20_000
-    cloning_steps: Count = 4000
+    cloning_steps: Count = 3000
     critic_warm_up: Natural = 2048
 
     @property
