@@ -9,7 +9,7 @@ from pipeline.selection.entries import Config
 from pipeline.selection.ranking import Run, rank_configs
 from pipeline.selection.statistics.sequential import looks, next_counts
 from pipeline.selection.wording.verdict import verdict
-from pipeline.spec import CompareSpec
+from pipeline.spec import CompareSpec, EvalSpec
 from tests.support.jobs import ENVS
 from tests.support.sweeps import jobs_of, only_task, weights_of
 
@@ -28,7 +28,7 @@ def compared(scores, compare=CompareSpec(max_seeds=MAX_SEEDS), random_mean=None)
     while wanted:
         counts = counts | wanted
         runs = [Run("", configs[k], seed, own[seed]) for k, own in scores.items() for seed in range(counts[k])]
-        ranked = rank_configs(runs, {key: key for key in scores}, 1, compare, random_mean)
+        ranked = rank_configs(runs, {key: key for key in scores}, EvalSpec(), compare, random_mean)
         wanted = next_counts(ranked, compare.max_seeds)
     return ranked
 

@@ -19,7 +19,7 @@ def task_of(name, scores, settings=None, against=None, **evaluation):
     fields = {"name": name, "model": name, "env": name, "random_mean": 0.0, "eval": EvalSpec(**evaluation)}
     task = result_of(runs, compare=(compare := CompareSpec(against=against)), **fields)
     labels = {label: label for label in scores}
-    task = task.replace(configs=rank_configs(runs, labels, task.eval.sign, compare, clusters=task.episode_clusters))
+    task = task.replace(configs=rank_configs(runs, labels, task.eval, compare, clusters=task.episode_clusters))
     return in_words(task.replace(effects=task_effects(task)))
 
 

@@ -23,7 +23,12 @@ LONG = {"total_timesteps": 320}
     ],
 )
 def test_the_rules(train, direction, curve, expected):
-    assert stopped_by(tiny_spec(train=train, eval={"direction": direction}), curve) == expected
+    spec = tiny_spec(train=train, eval={"direction": direction})
+    assert stopped_by(spec, [(0, spec.eval.sign * score) for score in curve]) == expected
+
+
+def test_a_score_that_breaks_a_limit_ends_no_training():
+    assert stopped_by(tiny_spec(train={"stop_at": 5}), [(0, 1), (-2, 9)]) is None
 
 
 @pytest.mark.parametrize("engine", ["fused", "sb3"])
