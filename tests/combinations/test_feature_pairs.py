@@ -35,6 +35,7 @@ EVERY_RUN = {
     **{"eval.episodes": 2, "eval.max_episodes": 2, "eval.test_episodes": EPISODES},
 }
 GAME = {"selfplay.enabled": True, "eval.opponents.random": None}
+TAUGHT = {"train.demonstrations": f"{WORLDS}:teacher", "train.demonstration_steps": 20, "train.cloning_steps": 4}
 
 FEATURES = {
     "env": {
@@ -101,6 +102,12 @@ FEATURES = {
         "length": Value({"eval.metric": "length"}, env=NO_GAME),
         "last_cost": Value({"eval.metric": "cost", "eval.direction": "min"}, env=NO_GAME),
         "total_cost": Value({"eval.metric": "cost", "eval.reduce": "sum"}, env=ONE_AGENT),
+    },
+    "plant": {
+        "ideal": Value(),
+        "limits": Value({"eval.constraints.cost.max": 0.7, "eval.constraints.cost.reduce": "last"}, env=NO_GAME),
+        "constrained": Value({"eval.constraints.cost.max": 0.7, "train.constrained": True}, env="gymnasium"),
+        "taught": Value(TAUGHT, env=ONE_AGENT, algo="ppo a2c dqn double_dueling sac own_ppo own_sac"),
     },
     "agents": {
         "alone": Value(env=ONE_AGENT),

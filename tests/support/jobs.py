@@ -23,6 +23,7 @@ ALGOS = list(_ARGUMENTS)
 _ARGUMENTS |= {
     **dict.fromkeys(["vpg", "a3c", "acktr"], _ARGUMENTS["a2c"]),
     "droq": _OFF_POLICY | {"gradient_steps": 2, "policy_delay": 2},
+    **{name: {"batch_size": 8} for name in ("bc", "td3_bc")},
     "trpo": {"n_steps": 16, "batch_size": 16},
     **dict.fromkeys(["tqc", "qrdqn", "crossq"], _OFF_POLICY),
     **dict.fromkeys(["recurrent_ppo", "maskable_ppo"], _ARGUMENTS["ppo"]),

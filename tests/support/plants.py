@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 PLANTS = "tests.support.plants"
 
@@ -17,6 +18,7 @@ class Pump(gym.Env):
 
     def __init__(self, steps=50, money=1.0, litres=1.0):
         self.steps, self.money, self.litres, self.wear = steps, money, litres, 0.5
+        self.total = 0.0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -63,3 +65,15 @@ class Lock(gym.Env):
 
 def combination(position):
     return (position * position + position // 3) % 4
+
+
+def log_of(env, rule, episodes):
+    """Returns the log of an env with one observation and one action."""
+    rows = []
+    for episode in range(episodes):
+        observation, ends = env.reset(seed=episode)[0], ()
+        while not any(ends):
+            following, reward, *ends, _ = env.step(action := rule(observation))
+            rows.append((episode, *np.ravel(observation), *np.ravel(action), reward, *ends))
+            observation = following
+    return pd.DataFrame(rows, columns=["episode", "observation_0", "action_0", "reward", "terminated", "truncated"])

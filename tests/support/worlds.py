@@ -166,6 +166,11 @@ def stubborn(observation, env, agent, action_masks):
     return space.sample() if action_masks is None else int(np.argmax(action_masks))
 
 
+def teacher(observation, env, action_masks):
+    (space := env.action_space).seed(0)
+    return space.sample() if action_masks is None else int(np.argmax(action_masks))
+
+
 def mirrored(observation):
     if isinstance(observation, dict):
         return observation | {"place": -observation["place"]}

@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from pipeline.errors import RunError, Stopped
+from pipeline.learners import lagrangian
 from pipeline.storage import formats, pickling
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.job import run_job
@@ -17,12 +18,15 @@ from tests.support.boards import BOARDS
 from tests.support.envs import Steady
 from tests.support.games import GAMES
 from tests.support.jobs import ENVS, finished_job, new_job, nim, tiny_spec
+from tests.support.plants import PLANTS
 
 SB3, LONG = {"engine": "sb3"}, {"total_timesteps": 192, "checkpoint_every": 64}
 PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 20}
 NORMED = {"policy_kwargs": {"net_arch": [8], "features_extractor_class": f"{__name__}:Normed"}}
 EXTENDED = {"double_q": True, "dueling": True, "buffer_size": 90}
 FUSED_ONLY = {"prioritized_replay": True, "ez_greedy": True, "use_masks": True, "n_steps": 3}
+PUMP = {"id": f"{PLANTS}:Pump", "kwargs": {"steps": 5}}
+TAUGHT = {"demonstrations": f"{PLANTS}:best_pump", "demonstration_steps": 50, "cloning_steps": 4}
 CASES = {
     "fused ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "normalize": True}, {}),
     "sb3 ppo": ("ppo", {"learning_rate": "lin_0.01"}, {"n_envs": 2, "frame_stack": 2}, SB3),
@@ -53,6 +57,16 @@ CASES = {
     "acktr": ("acktr", {}, PENDULUM, {}),
     "callback": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Annealer"]}),
     "callback that holds views of the weights": ("a2c", {}, {}, {"callbacks": [f"{__name__}:Shrinker"]}),
+    "taught and constrained ppo": (
+        "ppo",
+        {},
+        PUMP | {"randomize": {"wear": [0.4, 0.6]}},
+        TAUGHT | {"constrained": True},
+    ),
+    "taught and constrained sac": ("sac", {}, PUMP | {"normalize": True}, TAUGHT | {"constrained": True}),
+    "taught sb3 td3": ("td3", {}, PUMP | {"wrappers": [{"SensorNoise": {"std": 0.1}}]}, TAUGHT | SB3),
+    "bc": ("bc", {}, PUMP, TAUGHT),
+    "td3_bc": ("td3_bc", {}, PUMP, {key: TAUGHT[key] for key in ("demonstrations", "demonstration_steps")}),
     "batch norm": ("sac", NORMED, {}, {"engine": "torch"}),
 }
 
@@ -121,7 +135,9 @@ def record(job):
 @pytest.mark.parametrize("case", CASES)
 def test_it_ends_with_the_same_weights_points_and_checkpoints(workdir, monkeypatch, case):
     name, algo, env, train = CASES[case]
-    spec = tiny_spec(name, algo=algo, env=env, train=LONG | train)
+    monkeypatch.setattr(lagrangian, "_FEWEST_STEPS", 20)
+    limits = {"constraints": {"water": {"max": 0.3}}} if train.get("constrained") else {}
+    spec = tiny_spec(name, algo=algo, env=env, train=LONG | train, eval=limits)
     undisturbed, job = finished_job(workdir / "a", spec), new_job(workdir / "b", spec)
     for at_step, how in ((20, "stop"), (100, "die"), (192, "die")):
         disturb(job, monkeypatch, at_step, how)
