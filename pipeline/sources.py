@@ -71,6 +71,15 @@ def agent_folder(source: str | os.PathLike[str], sweep: SweepSpec, task: str | N
     raise InputError(f"{path} is not a sweep, a job or an agent folder. Name one, such as outputs/NAME.")
 
 
+def task_won_by(agent: Path) -> TaskSelection | None:
+    """Returns the result that has this agent folder as its winner, if the folder is inside that sweep."""
+    for home in list((folder := agent.resolve()).parents)[: len(["jobs", "JOB", "checkpoints", "STEP"])]:
+        for task in selection.tasks if (selection := Selection.find_intact(home)) else ():
+            if folder in (home / task.best.agent, home / task.best.source):
+                return task
+    return None
+
+
 def chosen_task(selection: Selection, wanted: str | None, path: Path) -> TaskSelection:
     if not selection.tasks:
         raise InputError(f"{path} has no winner, since every job failed. Its selection.json has the causes.")

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from pipeline.agent.estimates import unit_of
 from pipeline.agent.manifest import FILE, WRAPPER_STATE, Manifest, read_files, read_manifest
 from pipeline.agent.mapping import nearest
 from pipeline.agent.policy import Policy, PolicyRunner
@@ -130,7 +132,7 @@ class Agent:
         if agent_id is not None or not self.is_multi_agent:
             self._require_known(agent_id)
             with self.lock:
-                return self._act(agent_id, observation, deterministic, action_masks)
+                return self._observing(agent_id, observation, action_masks).act(deterministic)[0]
         if not isinstance(observation, Mapping):
             raise AgentError(f"act got a {type(observation).__name__}.{_unpacking(observation)} {self._usage()}")
         if not isinstance(action_masks, Mapping | None):
@@ -139,7 +141,36 @@ class Agent:
             self._require_known(agent)
         with self.lock:
             masks = action_masks or {}
-            return {agent: self._act(agent, own, deterministic, masks.get(agent)) for agent, own in observation.items()}
+            return {
+                agent: self._observing(agent, own, masks.get(agent)).act(deterministic)[0]
+                for agent, own in observation.items()
+            }
+
+    def action_probabilities(
+        self, observation: Any, agent_id: AgentId | None = None, *, action_masks: Any = None
+    ) -> np.ndarray:
+        """Returns the probability of each discrete action. Several choices follow one another, as in their masks.
+
+        Like `action_values` and `value`, it changes no stacked frames or memory. So call it before `act` in a step.
+        """
+        return self._estimate("action_probabilities", observation, agent_id, action_masks)
+
+    def action_values(
+        self, observation: Any, agent_id: AgentId | None = None, *, action_masks: Any = None
+    ) -> np.ndarray:
+        """Returns the Q-value of each action, for DQN and QR-DQN. That of an illegal action is minus infinity."""
+        return self._estimate("action_values", observation, agent_id, action_masks)
+
+    def value(self, observation: Any, agent_id: AgentId | None = None, *, action_masks: Any = None) -> float:
+        """Returns the critic's estimate of the discounted sum of the training rewards to come."""
+        return float(self._estimate("value", observation, agent_id, action_masks))
+
+    def _estimate(self, name: str, observation: Any, agent_id: AgentId | None, action_masks: Any) -> Any:
+        self._require_known(agent_id)
+        policy = self.policy_of(agent_id)
+        unit = unit_of(name, policy.network, self.manifest.job, policy.reward_scale)
+        with self.lock:
+            return unit * self._observing(agent_id, observation, action_masks).estimate(name)[0]
 
     def _require_known(self, agent_id: Any) -> None:
         if not self.is_multi_agent and agent_id is not None:
@@ -152,7 +183,8 @@ class Agent:
         first = next(iter(self.mapping))
         return f"Call act({{{first!r}: observation, ...}}) for several agents, or act(observation, agent_id={first!r})."
 
-    def _act(self, agent_id: AgentId | None, observation: Any, deterministic: bool, action_masks: Any) -> Any:
+    def _observing(self, agent_id: AgentId | None, observation: Any, action_masks: Any) -> PolicyRunner:
+        """Checks the observation and the masks, and returns that agent's runner once it has them."""
         actor, policy = self._actors[agent_id], self.policy_of(agent_id)
         if action_masks is None and policy.is_masked:
             action_masks = mask_in(observation)
@@ -174,7 +206,7 @@ class Agent:
             if wrappers := ", ".join(name for name, _ in calls(self.manifest.env.wrappers)):
                 usage += f" It is one of make_env(), which has the wrappers {wrappers}."
             raise AgentError(f"{expected}, and this is not one: {fault}.{_unpacking(observation)}{usage}") from None
-        return actor.act(deterministic)[0]
+        return actor
 
     def __repr__(self) -> str:
         algo = next(iter(self.manifest.policies.values())).algo

@@ -1,5 +1,6 @@
 """One policy, rebuilt from its manifest and tensors, and the state that it needs to play episodes."""
 
+import copy
 import hashlib
 import inspect
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import obs_as_tensor
 
 from pipeline.agent import policy_kwargs
+from pipeline.agent.estimates import estimate
 from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mixed_actions import add_masks, masked_space
 from pipeline.agent.mlp import numpy_forward
@@ -24,7 +27,7 @@ from pipeline.errors import AgentError
 from pipeline.usercode import UserCode
 
 Tensors = dict[str, np.ndarray]
-NETWORK, STATISTICS = "network/", "normalize/"
+NETWORK, STATISTICS, RANGES, REWARD_SCALE = "network/", "normalize/", "ranges/", "reward_scale"
 
 
 def network_tensors(network: torch.nn.Module) -> Tensors:
@@ -70,7 +73,8 @@ class Policy:
         self.manifest = manifest
         self.observations = ObservationAdapter(decode_space(manifest.observation_space))
         self.actions = action_adapter(decode_space(manifest.action_space), manifest.rescales_actions)
-        self.statistics = under(STATISTICS, tensors)
+        self.statistics, self.ranges = under(STATISTICS, tensors), under(RANGES, tensors)
+        self.reward_scale = tensors[REWARD_SCALE].item() if REWARD_SCALE in tensors else None
         # The spaces that go into each step of preprocessing and, last, into the network.
         self.inputs = [{key: part.space for key, part in self.observations.parts.items()}]
         for step in manifest.preprocessing:
@@ -137,6 +141,21 @@ class PolicyRunner:
         if fast := policy.fast_forward if deterministic else self._samples_in_numpy and policy.fast_sample:
             return policy.actions.to_env(fast(batch, self.masks))
         return policy.actions.to_env(self._predict(batch, deterministic, observed))
+
+    def estimate(self, name: str) -> np.ndarray:
+        """Returns that estimate for each row's observation, and leaves the frames and the memory as they are."""
+        batch, network = self._batch, self._policy.network
+        for step in copy.deepcopy(self._steps):
+            batch = step(batch)
+        seen = add_masks(unbatch(batch), self.masks) if self._policy.manifest.adds_masks else unbatch(batch)
+        memory: Any = ()
+        if self._policy.is_recurrent:
+            lstm: Any = network.lstm_actor
+            memory = np.array(self._memory or np.zeros((2, lstm.num_layers, self._rows, lstm.hidden_size)), np.float32)
+            memory = tuple(torch.from_numpy(memory * ~self._starts[:, None]))
+        masks = None if self.masks is None else torch.from_numpy(self.masks)
+        with torch.no_grad():
+            return estimate(name, network, obs_as_tensor(seen, network.device), masks, memory).numpy()
 
     def _predict(self, batch: Batch, deterministic: bool, observed: Rows) -> np.ndarray:
         network = self._policy.network

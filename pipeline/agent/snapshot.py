@@ -15,7 +15,7 @@ from pipeline.agent import policy_kwargs
 from pipeline.agent.manifest import WRAPPER_STATE, Manifest, Normalize, PolicyManifest, Stack, write_manifest
 from pipeline.agent.mapping import PolicyAgents
 from pipeline.agent.mixed_actions import has_masks
-from pipeline.agent.policy import NETWORK, STATISTICS, Tensors, network_tensors, weights_sha256
+from pipeline.agent.policy import NETWORK, RANGES, REWARD_SCALE, STATISTICS, Tensors, network_tensors, weights_sha256
 from pipeline.agent.preprocessing import moments_of
 from pipeline.agent.q_policies import DuelingPolicy
 from pipeline.agent.space_codec import encode_space
@@ -27,6 +27,7 @@ from pipeline.storage.store import staged
 from pipeline.usercode import UserCode, split
 
 Preprocessing = list[Stack | VecNormalize]
+_TINY_REWARD = 2.0**-60  # which a normaliser scales, and does not clip
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class PolicySnapshot:
     manifest: PolicyManifest
     weights: Tensors
     statistics: Tensors
+    reward_scale: float = 1.0  # what the rewards that the network gets are divided by
+    ranges: Tensors = field(default_factory=dict)  # as `ObservedRanges` gives them
 
     @classmethod
     def take(
@@ -44,6 +47,8 @@ class PolicySnapshot:
         """Copies the network and its preprocessing. `given` has the kwargs that the network was built with."""
         steps: list[Any] = []
         statistics: Tensors = {}
+        normalizer = next((step for step in preprocessing if isinstance(step, VecNormalize)), None)
+        scaled = float(normalizer.normalize_reward(np.array([_TINY_REWARD]))[0]) if normalizer else _TINY_REWARD
         for step in preprocessing:
             if isinstance(step, Stack):
                 steps.append(step)
@@ -62,21 +67,21 @@ class PolicySnapshot:
             adds_masks=has_masks(network.observation_space),
             is_dueling=isinstance(network, DuelingPolicy),
         )
-        return cls(manifest, network_tensors(network), statistics)
+        return cls(manifest, network_tensors(network), statistics, _TINY_REWARD / scaled if scaled else 0.0)
 
     def starting_with(self, wrapper: LastNormalizer) -> "PolicySnapshot":
         """Returns the same policy, with that wrapper's normalisation as its first step of preprocessing."""
         step = Normalize(keys=("",), clip=math.inf, epsilon=wrapper.epsilon, prefix=wrapper.prefix)
         steps, space = (step, *self.manifest.preprocessing), encode_space(wrapper.input_space)
         statistics = self.statistics | {f"{name}/": values for name, values in wrapper.moments.items()}
-        return PolicySnapshot(
-            self.manifest.replace(observation_space=space, preprocessing=steps), self.weights, statistics
-        )
+        manifest = self.manifest.replace(observation_space=space, preprocessing=steps)
+        return replace(self, manifest=manifest, statistics=statistics, ranges={})  # which were of its results
 
     @property
     def tensors(self) -> Tensors:
         weights = {NETWORK + name: tensor for name, tensor in self.weights.items()}
-        return weights | {STATISTICS + name: each for name, each in self.statistics.items()}
+        others = {RANGES + key: each for key, each in self.ranges.items()} | {REWARD_SCALE: np.array(self.reward_scale)}
+        return weights | {STATISTICS + name: each for name, each in self.statistics.items()} | others
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pipeline.auto.record import AutoRecord
 from pipeline.auto.standings import Standing, ranked, standings
 from pipeline.evaluation.successive_halving import RATE, rounds
 from pipeline.records import Job, Turn
+from pipeline.selection.episode_plots import PLOTTED_EPISODES
 from pipeline.selection.replay import REPLAYS
 from pipeline.spec import AutoSpec, EnvProfile, EvalSpec, JobSpec
 
@@ -97,7 +98,8 @@ def selection_episodes(settings: EvalSpec, finalists: int) -> int:
     """Returns about how many episodes the selection adds, in which the best checkpoints play every round."""
     halving = (1 + finalists) * (settings.max_episodes - settings.episodes)
     players = 1 + len(settings.baselines) + 4 * bool(settings.opponents)  # random play, and a game's tournament
-    return halving + players * settings.test_episodes + min(REPLAYS, settings.test_episodes)
+    again = min(REPLAYS, settings.test_episodes) + PLOTTED_EPISODES * (1 + len(settings.baselines))
+    return halving + players * settings.test_episodes + again
 
 
 def with_more(record: AutoRecord, more: AutoSpec, folder: Path) -> AutoRecord:

@@ -96,7 +96,7 @@ def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
         if is_multi_agent := isinstance(envs.action_space, JointSpace):
             check_multi_agent(spec.algo, [actions for _, actions in networks])
         spec = spec.replace(algo=_canonical_algo(spec, networks, code, list(needs.her_problems(spec, envs, hints))))
-        hints += needs.update_ratio_warnings(spec)
+        hints += [*needs.update_ratio_warnings(spec), *needs.rescale_action_warnings(spec)]
         data = spec.data.replace(defaults=EnvFactory(spec.env, code).default_paths())
         spec = spec.replace(sources=_sources(spec, code), data=data)
         with collecting(problems):

@@ -22,7 +22,7 @@ from pipeline.envs.wrappers.wrapper_state import learnable_state
 from pipeline.errors import InputError, Problem, RunError
 from pipeline.learners.frame_buffer import stores_frames_once
 from pipeline.processes.memory import total_memory
-from pipeline.spec import JobSpec
+from pipeline.spec import JobSpec, calls
 
 _HER_SECONDS = 0.5
 _GOALS = 3
@@ -219,3 +219,9 @@ def memory_problems(spec: JobSpec, needed: int) -> Iterator[Problem]:
             f"the buffer would grow to {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB of memory"
         )
         yield Problem(f"algo.{key}", f"{fault}. Lower it, or make the observations smaller.", code="this_machine")
+
+
+def rescale_action_warnings(spec: JobSpec) -> list[str]:
+    fault = "under RescaleAction, `act` and the registry give its units, but ONNX and C exports give the env's own"
+    has_it = any(name.endswith("RescaleAction") for name, _ in calls(spec.env.wrappers))
+    return [f"env.wrappers: {fault}. Use env.rescale_actions=true in its place, and they all agree."] * has_it

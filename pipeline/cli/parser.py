@@ -106,7 +106,18 @@ def _play_flags(add: AddArgument) -> None:
 def _export_flags(add: AddArgument) -> None:
     _agent_flags(add)
     add("overrides", nargs="*", metavar="KEY=VALUE", help="output_dir or tracking.uri, for a URI")
-    add("--format", choices=["sb3", "onnx"], required=True)
+    add("--format", choices=["sb3", "onnx", "c"], required=True)
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--opset", type=int, metavar="N", help="of an ONNX file, from 13 to 20; default: 18")
+    extras = "action_probabilities, action_values, value or is_unfamiliar"
+    add("--outputs", default="", metavar="A,B", help=f"further outputs of an ONNX file: {extras}")
+
+
+def _trace_flags(add: AddArgument) -> None:
+    _agent_flags(add)
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="env.kwargs.* or eval.*, as for evaluate")
+    add("--episodes", type=_count, default=3, metavar="N", help="default: 3")
+    add("--scenario", action="append", default=[], metavar="KEY=VALUE", help="an option of reset(); may be repeated")
     add("--out", type=Path, required=True, metavar="DIR")
 
 
@@ -141,7 +152,8 @@ VERBS = {
     "rerun": Verb("Repeat a job or a sweep from its saved config.", _rerun_flags, "rerun:run", True),
     "report": Verb("Compare sweeps on one page, or in a paper's tables and figures.", _report_flags, "report:run"),
     "play": Verb("Watch an agent, in a window or as a video.", _play_flags, "play:run"),
-    "export": Verb("Write an agent for stock SB3, or as ONNX.", _export_flags, "export:run"),
+    "trace": Verb("Plot and log what an agent and its baselines do, step by step.", _trace_flags, "trace:run"),
+    "export": Verb("Write an agent for stock SB3, as ONNX, or as C.", _export_flags, "export:run"),
     "ui": Verb("Serve MLflow's UI for this store, on 127.0.0.1.", _ui_flags, "ui:run"),
     "clean": Verb("Show, and with --yes remove, what sweeps no longer need.", _clean_flags, "clean:run"),
 }

@@ -27,6 +27,7 @@ from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
+from pipeline.selection.grid import chosen_once
 from pipeline.selection.select import common_task, select
 from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
@@ -71,7 +72,8 @@ def run(arguments: Namespace, session: Session) -> int:
         for home in {agent.parents[3] for agent in found.agents if agent.match("*/jobs/*/checkpoints/*")}:
             stack.enter_context(folders.being_read(home))
         runs = _stored_runs(found, grid[0], command, session, workers, Path(scratch))
-        entries = runs.entries(grid, _env_files(grid, session))
+        entries = runs.entries(grid, files := _env_files(grid, session))
+        plan = runs.grid_plan(grid, files)
         entries = _with_opponents(entries, sweep)
         secrets.require([[entry.task.kwargs, entry.task.eval.test_env_kwargs] for entry in entries])
         entries = _with_findings(entries, grid, runs.notes, session, workers)
@@ -88,7 +90,8 @@ def run(arguments: Namespace, session: Session) -> int:
                 session.terminal.say(f"Scoring {counted(len(runs), 'agent')}, into {store.shown(folder)}")
                 with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
                     with playing(entries) as play:
-                        selection = select(entries, play, runs.failures, runs.notes, sweep)
+                        entries, cells = chosen_once(plan, entries, play) if plan else (entries, None)
+                        selection = select(entries, play, runs.failures, runs.notes, sweep).replace(grid=cells)
                     mirror.selection = conclude(selection, entries, folder, session.terminal)
                     mirror.overall = overall(selection)
                 selection, messages = promote(selection, entries, folder, sweep, connection, mirror, playing)

@@ -12,6 +12,7 @@ from pipeline.sources import agent_folder
 def run(arguments: Namespace) -> int:
     agent = Agent.load(agent_folder(arguments.agent, sweep_settings(arguments.overrides), arguments.task))
     os.environ.update(agent.manifest.job.variables if agent.manifest.job else {})  # the env's bounds may follow them
-    for line in export(agent, arguments.format, arguments.out):
+    outputs = arguments.outputs.replace(",", " ").split()
+    for line in export(agent, arguments.format, arguments.out, outputs, arguments.opset):
         print(line, flush=True)
     return 0

@@ -1,5 +1,6 @@
 """The settings that `evaluate` takes. Only those that the user gives replace what an agent was stored with."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -65,6 +66,20 @@ class Conditions(NamedTuple):
             for key in ("env_kwargs", "test_env_kwargs", "baselines", "opponents", "reference", "constraints")
         }
         return EvalSpec.model_validate(shared | self.eval | maps)
+
+
+def swept_kwargs(grid: Sequence[Conditions]) -> tuple[dict[str, list[str]], Conditions | None]:
+    """Returns the values of each kwarg that differs over the grid, and the conditions without those kwargs.
+
+    The conditions are None if no kwarg differs, or if anything else does.
+    """
+    swept, rests = dict[str, list[str]](), copy.deepcopy([{"env": each.env, "eval": each.eval} for each in grid])
+    for section, name in (("env", "kwargs"), ("eval", "env_kwargs"), ("eval", "test_env_kwargs")):
+        maps = [rest[section].get(name, {}) for rest in rests]
+        for key in [key for key in maps[0] if any(own.get(key) != maps[0][key] for own in maps)]:
+            swept[f"{name}.{key}" if key in swept else key] = [str(own.pop(key, None)) for own in maps]
+    is_grid = swept and all(rest == rests[0] for rest in rests) and all(e.launcher == grid[0].launcher for e in grid)
+    return swept, grid[0]._replace(**rests[0]) if is_grid else None  # type: ignore[arg-type]
 
 
 def resolve_conditions(command: Command) -> tuple[SweepSpec, list[Conditions]]:

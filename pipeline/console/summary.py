@@ -11,7 +11,7 @@ from pipeline.console.terminal import Terminal
 from pipeline.records import Effect, Failure, Job, Selection, TaskSelection
 from pipeline.search import outcome
 from pipeline.search.record import Study
-from pipeline.selection.wording import tables
+from pipeline.selection.wording import grid, tables
 from pipeline.selection.wording.labels import job_labels
 from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
@@ -97,9 +97,11 @@ def show_fresh_seeds(studies: Sequence[Study], terminal: Terminal) -> None:
 
 
 def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> None:
-    for task, legend in tables.with_legends(selection):
+    if selection.grid and selection.tasks:
+        _show_grid(selection, terminal)
+    for task, legend in () if selection.grid else tables.with_legends(selection):
         _show_task(task, legend, folder, terminal)
-    if selection.across_tasks:
+    if len(selection.across_tasks) > bool(selection.grid):
         terminal.say()
         terminal.say("All tasks", "bold")
         terminal.table(*tables.across_tasks(selection))
@@ -117,6 +119,16 @@ def show_selection(selection: Selection, folder: Path, terminal: Terminal) -> No
         _show_failure(failure, folder, terminal)
     if not selection.tasks:
         terminal.say("There is no winner, since nothing could be scored.", "bold red")
+
+
+def _show_grid(selection: Selection, terminal: Terminal) -> None:
+    terminal.say()
+    terminal.table(*grid.table(selection))
+    for sentence in grid.legend(selection):
+        terminal.say(sentence, "yellow" if sentence.startswith("Warning:") else "dim")
+    terminal.say()
+    for sentence in grid.summary(selection):
+        terminal.say(sentence, "bold")
 
 
 def _show_task(task: TaskSelection, legend: Sequence[str], folder: Path, terminal: Terminal) -> None:

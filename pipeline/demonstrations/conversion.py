@@ -104,6 +104,12 @@ class Conversion:
     def wrapped_actions(self, table: np.ndarray) -> np.ndarray:
         return np.clip(table * self._scale + self._offset, *signals.bounds_of(self._wrapped.action_space)[:2])
 
+    def through(self, row: np.ndarray, act: Callable[[Any], Any]) -> np.ndarray:
+        """Returns the env's own action when `act`, above the wrappers, has this observation as an episode's first."""
+        self._playback.observation, self._playback.actions = signals.values_of(self._own[0], row), []
+        self._explained(lambda: self._wrapped.step(act(self._wrapped.reset()[0])))
+        return signals.row_of(self._own[1], self._playback.actions[-1])
+
     def dataset(self, log: Log) -> Dataset:
         log = log._replace(actions=self.wrapped_actions(log.actions))
         log = self._explained(lambda: self._played_back(log)) if self._wrappers else log

@@ -40,6 +40,7 @@ def start_from_demonstrations(learner: Learner) -> None:
     if path := spec.train.log_path:
         own = in_one_env(signals.own_spaces, spec, learner.envs, learner.code)
         dataset = Conversion(spec.env, learner.code, own).dataset(read_log(path, spec, own))
+        learner.envs.ranges.add_rows(dataset.observations)
         examples = Examples(dataset, dataset.actions, spec, learner.envs.observation_space)
         cloning.set_statistics(model, examples.dataset)
         cloning.clone(model, examples, 0 if traits.is_offline else spec.train.cloning_steps)
@@ -65,6 +66,7 @@ def _from_teacher(learner: Learner) -> Examples:
         steps, seed = -(-spec.train.demonstration_steps // rounds), derive(spec.seed, f"demonstrations {index}")
         play = partial(demonstrate, spec=spec, code=learner.code, steps=steps, seed=seed, student=student)
         dataset, taught = in_one_env(play, spec, learner.envs, learner.code)
+        learner.envs.ranges.add_rows(dataset.observations)
         played, labels = [*played, dataset], [*labels, taught]
         examples = Examples(Dataset.joined(played), np.concatenate(labels), spec, learner.envs.observation_space)
         if index < 2:  # the second round shows what a clone's mistakes lead to

@@ -1,6 +1,9 @@
 """An env's observations and actions as rows of named numbers in its own units, for logs, traces and exports."""
 
-from collections.abc import Sequence
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +12,7 @@ from gymnasium import spaces
 
 from pipeline.envs.actions import ActionPart, action_parts, assembled
 from pipeline.envs.wrappers.episode_statistics import find_statistics
+from pipeline.storage import store
 
 OTHER_COLUMNS = ("episode", "step", "reward", "terminated", "truncated")
 
@@ -24,6 +28,11 @@ def _size(part: ActionPart) -> int:
 
 def width(space: gym.Space) -> int:
     return sum(map(_size, action_parts(space)))
+
+
+def columns_of(space: gym.Space) -> list[ActionPart]:
+    """Returns the part that each column belongs to."""
+    return [part for part in action_parts(space) for _ in range(_size(part))]
 
 
 def names_of(space: gym.Space, given: Sequence[str], stem: str) -> list[str]:
@@ -63,3 +72,12 @@ def bounds_of(space: gym.Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         columns.append([low, high, np.full(len(low), part.is_integer)])
     low, high, is_whole = np.hstack(columns).astype(np.float64)
     return low, high, is_whole > 0
+
+
+def write_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Writes numbers under names. A spreadsheet would run a name that starts as a formula does, so it gets a space."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(" " * name.startswith(tuple("=+-@")) + name for name in header)
+    writer.writerows(rows)
+    store.write_text(file, text.getvalue())

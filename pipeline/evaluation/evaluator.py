@@ -1,6 +1,7 @@
 """Plays a stored agent on seeded episodes. An episode's score depends on the agent, task and number alone."""
 
 from pathlib import Path
+from typing import Any
 
 from pipeline.agent.agent import Agent
 from pipeline.agent.manifest import Manifest
@@ -12,6 +13,7 @@ from pipeline.evaluation.envs import EvaluationEnvs
 from pipeline.evaluation.episodes import Episode, pass_over_validation, run_episodes
 from pipeline.evaluation.score_cache import BLOCK, EpisodeResult, ReplayRequest, Request, RuleRequest
 from pipeline.evaluation.scoring import Seating
+from pipeline.evaluation.traces import recording
 from pipeline.seeds import derive, env_seed, globals_preserved, seed_globals
 from pipeline.spec import Task
 from pipeline.storage import store
@@ -59,18 +61,24 @@ class Evaluator:
 
 def _play(request: Request, seating: Seating, envs: EvaluationEnvs) -> list[EpisodeResult]:
     player, has_rule, stream = seating
-    settings, split, wanted, width = request.task.eval, request.split, request.episodes, 1 if has_rule else envs.width
+    settings, split, wanted = request.task.eval, request.split, request.episodes
+    width = 1 if has_rule or request.is_traced else envs.width
     if split == "test":
         seed_globals(derive(settings.seed, "actions before the test"))
         pass_over_validation(player, envs, settings)
-    played, results = range(wanted.stop) if settings.is_sequential else wanted, []
+    played, results = range(wanted.stop) if settings.is_sequential else wanted, list[Any]()
     for first in range(played.start - played.start % BLOCK, played.stop, BLOCK):
         block = [Episode.of(settings, split, n) for n in range(first, first + BLOCK) if n in played]
         for start in range(0, len(block), width):
             # A policy draws for every row of a block at each step. A rule draws for its own episode alone.
             number = block[start].number if has_rule else first
             seed_globals(derive(env_seed(split, settings.seed, number), stream))
-            results += run_episodes(player, envs, block[start : start + width])
+            if request.is_traced:
+                with recording(envs.instance(0)) as recorder:
+                    (result,) = run_episodes(player, envs, [block[start]], recorder.note_sensors)
+                    results.append(recorder.trace(result.score))
+            else:
+                results += run_episodes(player, envs, block[start : start + width])
     return results[wanted.start - played.start :]
 
 

@@ -1,7 +1,7 @@
 """Remembers which episodes each candidate has played on a task, and has the missing ones played."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +51,7 @@ class Request:
     split: Split
     episodes: range
     opponents: tuple[Candidate, ...] = ()
+    is_traced: bool = False  # the answer then has a `Trace` for each episode, in place of its result
 
     @property
     def named_opponents(self) -> dict[str, str]:
@@ -124,10 +125,12 @@ class ScoreCache:
                 self._results[split].setdefault(request.candidate, []).extend(answer)
         return [candidate for candidate in wanted if candidate not in self.failed]
 
-    def test_baseline(self, candidate: Candidate, request: Callable[..., Request] = Request) -> Answer:
-        """Returns the test episodes of a player that cannot win, and does not cache them. `request` says who plays."""
-        chunks = self._chunks(0, self.task.eval.test_episodes, BLOCK)
-        requests = (request(candidate, self.task, "test", chunk, self.opponents) for chunk in chunks)
+    def test_baseline(self, candidate: Candidate, kind: type[Request] = Request) -> Answer:
+        return self.test_like(kind(candidate, self.task, "test", range(0), self.opponents))
+
+    def test_like(self, request: Request) -> Answer:
+        """Returns all test episodes of the request's player, which cannot win. They are not cached."""
+        requests = (replace(request, episodes=chunk) for chunk in self._chunks(0, self.task.eval.test_episodes, BLOCK))
         answers = [answer for _, answer in sorted(self.evaluate(requests), key=lambda pair: pair[0].episodes.start)]
         errors = (answer for answer in answers if isinstance(answer, PipelineError))
         return next(errors, None) or [result for answer in answers if isinstance(answer, list) for result in answer]

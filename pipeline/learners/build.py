@@ -1,6 +1,6 @@
 """Turns a job's spec, which is plain data, into an SB3 model on its vec env."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,8 @@ class Learner:
         return {POLICY: PolicyLearner(self.model, [None], own, self.preprocessing, rescales_actions=rescales)}
 
     def snapshot(self) -> Snapshot:
-        policies = {name: each.snapshot(self.spec.algo) for name, each in self.learners.items()}
+        ranges = self.envs.ranges.so_far()
+        policies = {name: replace(each.snapshot(self.spec.algo), ranges=ranges) for name, each in self.learners.items()}
         agents = {name: each.agents for name, each in self.learners.items()}
         return Snapshot(policies, agents, self.model.num_timesteps).with_wrappers(self.envs.learned_by_wrappers())
 

@@ -212,6 +212,23 @@ class Tournament(Spec):
     cycles: tuple[tuple[int, ...], ...]
 
 
+class Panel(Spec):
+    """A small plot. Each line has its player's number, and points in a square of 1000 that spans `x` and `y`."""
+
+    name: str
+    kind: str
+    x: Interval
+    y: Interval
+    limits: tuple[float, ...]
+    lines: tuple[tuple[int, str], ...]
+
+
+class EpisodePlot(Spec):
+    title: str
+    scores: dict[str, float]  # by player
+    panels: tuple[Panel, ...]
+
+
 class Basis(Spec):
     """What a task's result rests on besides its candidates, so that a later command can tell whether it still holds.
 
@@ -291,6 +308,7 @@ class TaskSelection(Spec):
     basis: Basis | None = None
     promotion: Promotion | None = None
     effects: tuple[Effect, ...] = ()
+    episode_plots: tuple[EpisodePlot, ...] = ()
 
     def has_episodes_of(self, own: Task) -> bool:
         """Whether a job with that task of its own played these episodes, whichever checkpoint stood for it."""
@@ -334,6 +352,19 @@ class Aggregate(Spec):
     breaks_limits: bool = False  # on any task
 
 
+class GridCell(Spec):
+    values: tuple[str, ...]
+    task: str  # its name
+
+
+class Grid(Spec):
+    """`chosen_under` names the cell in which the agents were chosen. It is empty for their own conditions."""
+
+    keys: tuple[str, ...]
+    cells: tuple[GridCell, ...]
+    chosen_under: str | None
+
+
 class Selection(Document):
     KIND = "selection"
 
@@ -341,5 +372,6 @@ class Selection(Document):
     failed: tuple[Failure, ...]
     across_tasks: tuple[Aggregate, ...] = ()
     effects: tuple[Effect, ...] = ()  # over all tasks, in scaled scores
+    grid: Grid | None = None  # of the conditions that `evaluate` was given
     verdict: str | None = None  # of a search on several tasks
     notes: tuple[str, ...] = ()

@@ -14,11 +14,12 @@ from pipeline.config.stored import BEST
 from pipeline.evaluation.baseline import RANDOM
 from pipeline.records import CandidateScore, Selection, TaskSelection
 from pipeline.report import charts
+from pipeline.report.heat_map import heat_map
 from pipeline.report.metrics import metric_charts
 from pipeline.report.sweeps import commands_of, job_of, read_sweeps
 from pipeline.search import outcome
 from pipeline.search.record import SearchRecord
-from pipeline.selection.wording import suite, tables, verdict
+from pipeline.selection.wording import grid, suite, tables, verdict
 from pipeline.selection.wording.limits import limit_text
 from pipeline.selection.wording.numbers import number, percent, span
 from pipeline.storage import store
@@ -30,11 +31,27 @@ _SEEDS_DRAWN = 10
 _IN_A_PLOT = len(appearance.PALETTE)
 
 
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment.globals |= {"number": number, "ticks": _ticks, "player_colour": _player_colour}
+    return environment.get_template(name)
+
+
+def _ticks(low: float, high: float, count: int) -> list[str]:
+    """Returns evenly spaced labels, with as many digits as it takes to tell them apart."""
+    size, step = max(abs(low), abs(high)) or 1, (high - low) or 1
+    digits = min(7, max(3 + int(np.log10(max(1, size / step))), len(str(int(size))) * (size < 1e6)))
+    return [f"{tick if abs(tick) > 1e-4 * step else 0:.{digits}g}" for tick in np.linspace(low, high, count)]
+
+
+def _player_colour(player: int) -> str:
+    return appearance.PALETTE[player % len(appearance.PALETTE)]
+
+
 def write_report(folders: Sequence[Path], file: Path) -> None:
     selections, selection, home = read_sweeps(folders, file.parent)
     colours = appearance.colours(selection.tasks)
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = environment.get_template("page.html").render(
+    page = template("page.html").render(
         title=", ".join(folder.name for folder in selections),
         selection=selection,
         overall=suite.overall(selection),
@@ -44,6 +61,8 @@ def write_report(folders: Sequence[Path], file: Path) -> None:
         recipes={f.name: trials_table(standings(auto, f)) for f in selections if (auto := AutoRecord.find(f))},
         across_tasks=tables.across_tasks(selection),
         tables=tables,
+        grid=grid,
+        heat=heat_map(selection),
         colours=colours,
         commands=[command for folder in selections for command in commands_of(folder)],
     )

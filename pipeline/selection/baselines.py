@@ -1,14 +1,23 @@
 """Has rules and stored agents play the winner's test episodes, and compares them pair by pair."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import starmap
 
 from pipeline import stats
 from pipeline.errors import PipelineError
 from pipeline.evaluation.baseline import RANDOM, is_rule
 from pipeline.evaluation.limits import limit_key, overshoot
-from pipeline.evaluation.score_cache import Answer, Candidate, EpisodeResult, RuleRequest, ScoreCache, info_means
+from pipeline.evaluation.score_cache import (
+    Answer,
+    Candidate,
+    EpisodeResult,
+    RandomRequest,
+    Request,
+    RuleRequest,
+    ScoreCache,
+    info_means,
+)
 from pipeline.records import BaselineScore, Failure, LimitScore, ScenarioScore
 from pipeline.selection.entries import read_candidate
 from pipeline.selection.statistics.repeats import clusters, shared_clusters
@@ -33,12 +42,20 @@ def play_baselines(
 
 
 def _play(reference: str, winner: Candidate, cache: ScoreCache, sweep: SweepSpec) -> Answer:
-    if is_rule(reference):
-        return cache.test_baseline(winner, partial(RuleRequest, rule=reference))
     try:
-        return cache.test_baseline(read_candidate(agent_folder(reference, sweep), reference))
+        request = baseline_request(reference, Request(winner, cache.task, "test", range(0), cache.opponents), sweep)
     except PipelineError as error:
         return error
+    return cache.test_like(request)
+
+
+def baseline_request(reference: str, own: Request, sweep: SweepSpec) -> Request:
+    """Returns the request in which that baseline takes the candidate's place."""
+    if reference == RANDOM:
+        return RandomRequest(**vars(own))
+    if is_rule(reference):
+        return RuleRequest(**vars(own), rule=reference)
+    return replace(own, candidate=read_candidate(agent_folder(reference, sweep), reference))
 
 
 def compared(

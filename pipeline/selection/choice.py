@@ -35,10 +35,11 @@ def choose(
     exempt = [each for each in owners if earlier and has_lost_some and each.source == earlier.best.source]
     names = {each: _checkpoint_label(each, entry, labels) for each, entry in owners.items()}
     lasts = [max(entry.candidates, key=lambda each: each.step) for entry in entries if entry.candidates]
+    racing = [entry for entry in entries if entry.is_chosen] or entries
     while True:  # an agent that is damaged or cannot play its test episodes has failed, and the next is chosen
         picks = picks_of(entries, cache, earlier)
         ranking = rank_by_halving(
-            [c for entry in entries for c in contenders(entry.candidates, cache.task.eval)], cache, exempt
+            [c for entry in racing for c in contenders(entry.candidates, cache.task.eval)], cache, exempt
         )
         failures_before = len(cache.failed)
         if final := contest_for(cache.task.eval).final(ranking, lasts, names, cache):

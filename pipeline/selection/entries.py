@@ -58,6 +58,7 @@ class RunEntry:
     task: Task
     candidates: tuple[Candidate, ...] = ()
     played: Scores | None = None
+    is_chosen: bool = False  # whether it has won under other conditions, so that no other run may win here
 
     @property
     def removed_steps(self) -> set[int]:

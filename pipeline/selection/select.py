@@ -15,6 +15,7 @@ from pipeline.selection.choice import Choice, choose, choose_as_before, picks_of
 from pipeline.selection.contest import draw_opponents
 from pipeline.selection.effects import suite_effects, task_effects
 from pipeline.selection.entries import RunEntry
+from pipeline.selection.episode_plots import typical_and_worst
 from pipeline.selection.games import tournament
 from pipeline.selection.ranking import Run, rank_configs
 from pipeline.selection.replay import why_unreliable
@@ -205,6 +206,7 @@ def _measured(
         scenarios=baselines.scenario_scores(tested, played, settings),
         threshold=threshold,
         compare=sweep.compare,
+        episode_plots=tuple(typical_and_worst(winner, played, cache, sweep)),
     )
     has_clone = owner.config.settings.get("train.demonstrations") and owner.played and cache.can_adopt(owner.played)
     results = [r for e in entries for c in e.candidates for split in get_args(Split) for r in cache.results(c, split)]
@@ -215,7 +217,11 @@ def _measured(
         *notes_on.unlike_variables([entry.task for entry in entries], cache.task),
         *repeats.warnings(settings, cache.results(winner, "validation"), tested),
         *notes_on.capped_episodes(results),
-        *([] if all(curves.is_whole(entry, cache) for entry in entries) else [notes_on.PARTIAL_CURVES]),
+        *(
+            []
+            if owner.is_chosen or all(curves.is_whole(entry, cache) for entry in entries)
+            else [notes_on.PARTIAL_CURVES]
+        ),
         *notes_on.several_agents(task, [*cache.results(winner, "validation"), *tested]),
     )
 

@@ -108,6 +108,8 @@ def _uses(folder: Path, task: TaskSelection, agent: str, address: str) -> Iterat
         yield "Play against the best agent", ["play", agent, "--against", "human"]
     elif _can_record_video(manifest.env.id, UserCode(manifest.sources, folder / task.best.agent), address):
         yield "Watch the best agent", ["play", agent, "--video", "winner.gif"]
+    if task.episode_plots and task.baselines:
+        yield "Plot and log more episodes, beside the baselines", ["trace", agent, "--out", "trace"]
     fits_sb3 = not any(
         own.adds_masks or own.action_space["type"] in ("Dict", "Tuple") for own in manifest.policies.values()
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.agent.manifest import manifest_sha256, read_manifest
-from pipeline.config.conditions import Conditions
+from pipeline.config.conditions import Conditions, swept_kwargs
 from pipeline.config.files.scenarios import refreshed
 from pipeline.config.schema import reference_problems
 from pipeline.data import DataHasher
@@ -16,6 +16,7 @@ from pipeline.exchange.sb3_import.imported import Imported, ImportRequest
 from pipeline.processes import Pool
 from pipeline.records import Failure, Job
 from pipeline.selection.entries import Config, RunEntry
+from pipeline.selection.grid import GridPlan
 from pipeline.selection.wording.numbers import counted
 from pipeline.spec import DataRecord, EnvSpec, EvalSpec, Source, Task
 from pipeline.storage import store
@@ -116,6 +117,17 @@ class StoredRuns:
         """`sources` has the files of the envs that the user named."""
         entries = (entry for conditions in grid for entry in self._entries(conditions, sources))
         return list({(entry.name, entry.task.key): entry for entry in entries}.values())
+
+    def grid_plan(self, grid: Sequence[Conditions], sources: Mapping[str, Source]) -> GridPlan | None:
+        """Returns None unless the conditions differ in the env's kwargs alone, and each is one task that is no game."""
+        swept, rest = swept_kwargs(grid)
+        cells = [self.entries([conditions], sources) for conditions in grid] if rest else []
+        tasks = [{entry.task.key for entry in own if not entry.task.eval.opponents} for own in cells]
+        if not rest or {len(own) for own in tasks} != {1}:
+            return None
+        nominal = self.entries([rest], sources)
+        values = {own.pop(): each for own, each in zip(tasks, zip(*swept.values(), strict=True), strict=True)}
+        return GridPlan(tuple(swept), values, nominal if len({entry.task.key for entry in nominal}) == 1 else ())
 
     def _entries(self, conditions: Conditions, sources: Mapping[str, Source]) -> Iterator[RunEntry]:
         envs = {name: conditions.env_for(run.env) for name, run in self._runs.items()}

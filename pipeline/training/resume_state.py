@@ -67,6 +67,7 @@ def save(file: Path, learner: Learner, loop: LoopState, with_envs: bool = True) 
         "helpers": [{k: v for k, v in vars(each).items() if k not in _NOT_STATE} for each in _helpers(learner)],
         "envs": learner.envs.dump() if with_envs else None,
         "wrappers": learner.envs.apply(learnable_state),  # for envs that cannot be restored whole
+        "ranges": learner.envs.ranges.so_far(),
         "generators": tuple(GlobalState.capture()),
         "gpu": torch.cuda.get_rng_state(learner.model.device) if learner.model.device.type == "cuda" else None,
     }
@@ -99,6 +100,7 @@ def restore(file: Path, fresh: Learner, with_envs: bool = True, last_step: float
     reasons = list(fields.pop("inexact_reasons"))
     for helper, values in zip(_helpers(fresh), state["helpers"], strict=True):
         vars(helper).update(values)
+    fresh.envs.ranges.add_rows(state.get("ranges", {}))
     buffer = getattr(model, "replay_buffer", None)
     if hasattr(buffer, "set_env"):  # HER's leaves its env out of its pickle
         buffer.set_env(model.env)  # type: ignore[union-attr]

@@ -21,6 +21,7 @@ from pipeline.envs.state import survives_pickling
 from pipeline.envs.vec_env.curriculum import Curriculum, set_attributes
 from pipeline.envs.vec_env.env_list import EnvList
 from pipeline.envs.vec_env.group import Info, StepArrays
+from pipeline.envs.vec_env.ranges import ObservedRanges
 from pipeline.envs.vec_env.subprocess_count import processes_for
 from pipeline.envs.vec_env.workers import MakeGroup, start_workers
 from pipeline.envs.wrappers.working_directory import own_folder
@@ -61,6 +62,7 @@ class SeededVecEnv(VecEnv):
         self.cores, self.has_reset_steps = cores, self._call("awaiting_reset")[0] is not None
         self.awaiting_reset, self.reset_steps = np.zeros(n_envs, bool), np.zeros(n_envs, bool)
         self.closing_fault: str | None = None
+        self.ranges = ObservedRanges(observations, n_envs)
         self._curriculum = Curriculum(factory.spec.curriculum)
         if isinstance(actions.space, JointSpace):
             agents = list(actions.space)
@@ -110,6 +112,7 @@ class SeededVecEnv(VecEnv):
                 self.reset_infos[share[row]] = info
         self.require_finite(batch, reward, {row: all_infos[row] for row in ended})
         self._require_finite_states(all_infos, self.reset_infos)
+        self.ranges.add_step(batch)
         return unbatch(batch), reward, done, all_infos
 
     def new_batch(self) -> Batch:
@@ -121,6 +124,7 @@ class SeededVecEnv(VecEnv):
             self.continue_from(self.steps)
         self.steps += self.num_envs
         infos = self.workers.step_into(actions, arrays)
+        self.ranges.add_step(arrays.batch)
         if self.has_reset_steps:
             self._note_endings([row for row, info in infos.items() if "terminal_observation" in info])
         return infos

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.agent.agent import Agent
+from pipeline.envs import signals
+from pipeline.exchange.export.subject import Subject
 from pipeline.provenance import environment
-from pipeline.records import JobResult, Selection
+from pipeline.records import JobResult
+from pipeline.selection.wording import limits
 from pipeline.selection.wording.numbers import number
 from pipeline.selection.wording.verdict import best_agent
+from pipeline.sources import task_won_by
 from pipeline.spec import EvalSpec
 from pipeline.storage import store
 
 FILE = "model_card.md"
-_DEPTH_IN_A_SWEEP = 4  # of jobs/JOB/checkpoints/STEP
+_MOST_SIGNALS = 500
 
 
 class Usage(NamedTuple):
@@ -24,17 +28,29 @@ class Usage(NamedTuple):
     outputs: Sequence[str]
     notes: Sequence[str]
     code: str
+    language: str = "python"
 
 
-def model_card(agent: Agent, policy: str, usage: Usage, notes: Sequence[str]) -> str:
+def model_card(subject: Subject, policy: str, usage: Usage, notes: Sequence[str]) -> str:
+    agent, signals_ = subject.agent, list(_signals(subject))
     sections = {
         "Inputs": _literal("\n".join(usage.inputs)),
         "Outputs": _literal("\n".join(usage.outputs)),
-        "Use": "\n\n".join([_literal("\n".join([*notes, *usage.notes])), _literal(usage.code, "python")]),
+        **({"Signals": _literal("\n".join(signals_))} if len(signals_) <= _MOST_SIGNALS else {}),
+        "Use": "\n\n".join([_literal("\n".join([*notes, *usage.notes])), _literal(usage.code, usage.language)]),
         "Score": _literal(_score(agent)),
         "Origin": _literal("\n".join(_origin(agent, policy))),
     }
     return "# Model card\n" + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
+
+
+def _signals(subject: Subject) -> Iterator[str]:
+    for kind, seen in (("observation", list(subject.ranges_seen())), ("action", [])):
+        low, high, is_whole = signals.bounds_of(getattr(subject, f"{kind}_space"))
+        for at, name in enumerate(getattr(subject, f"{kind}_names")):
+            bounds = f"{'a whole number ' * int(is_whole[at])}from {low[at]:g} to {high[at]:g}"
+            trained = ", and from {:.6g} to {:.6g} in training".format(*own) if seen and (own := seen[at]) else ""
+            yield f"{kind}[{at}]  {name}: {bounds}{trained}"
 
 
 def _literal(text: str, language: str = "text") -> str:
@@ -45,11 +61,9 @@ def _literal(text: str, language: str = "text") -> str:
 
 def _score(agent: Agent) -> str:
     folder = agent.folder.resolve()
-    for home in list(folder.parents)[:_DEPTH_IN_A_SWEEP]:
-        for task in selection.tasks if (selection := Selection.find_intact(home)) else ():
-            if folder in (home / task.best.agent, home / task.best.source):
-                warnings = [note for note in task.notes if note.startswith("Warning:")]
-                return "\n".join([task.heading, best_agent(task), *_if_sampled(task.eval), *warnings])
+    if task := task_won_by(folder):
+        warnings = [note for note in task.notes if note.startswith("Warning:")]
+        return "\n".join([task.heading, best_agent(task), *limits.sentences(task), *_if_sampled(task.eval), *warnings])
     job, result = agent.manifest.job, JobResult.find_intact(folder.parent.parent)
     if job and result and result.test_mean is not None and result.best_step == agent.manifest.step:
         score = f"A mean {job.eval.metric} of {number(result.test_mean)} over {job.eval.test_episodes} test episodes."

@@ -29,7 +29,7 @@ from pipeline.envs.spaces import Batch, unbatch
 from pipeline.envs.vec_env.seeded import spaces_only_env
 from pipeline.errors import InputError
 from pipeline.exchange.export.card import Usage
-from pipeline.exchange.export.wrappers import Absorbed
+from pipeline.exchange.export.subject import Subject
 from pipeline.learners.build import algorithm_class, constructor_arguments, without_transpose
 from pipeline.spec import AlgoSpec
 from pipeline.storage import store
@@ -38,7 +38,8 @@ FILES = ("model.zip", "vecnormalize.pkl", "vecnormalize_2.pkl")
 _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
-def export(agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> Usage:
+def export(subject: Subject) -> Usage:
+    agent, policy, folder = subject.agent, subject.policy, subject.folder
     if what := _lacking_in_sb3(policy):
         raise InputError.of("--format", f"SB3 has no {policy.manifest.algo} with {what}. Use --format onnx.")
     wrappers, names = [], iter(FILES[1:])
@@ -124,7 +125,8 @@ def _example(algorithm: type, wrappers: list[str], policy: Policy) -> str:
 class Runner:
     """The files under stock SB3, for one episode. Spaces that SB3 cannot read are translated, as the notes ask."""
 
-    def __init__(self, agent: Agent, policy: Policy, folder: Path, absorbed: Absorbed) -> None:
+    def __init__(self, subject: Subject) -> None:
+        agent, policy, folder = subject.agent, subject.policy, subject.folder
         self._policy, self._model, self._state = policy, _loaded(folder, _stock_class(agent, policy)), None
         self._steps: list[Callable[[Batch], Batch]] = []
         names = iter(FILES[1:])

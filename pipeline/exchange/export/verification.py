@@ -3,17 +3,19 @@
 import copy
 import time
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
 
 from pipeline.agent.agent import Agent
+from pipeline.agent.policy import PolicyRunner
 from pipeline.envs.masks import masks_for
 from pipeline.envs.multi_agent.adapter import ACTS_NEXT, TERMINATED, TRUNCATED
 from pipeline.envs.wrappers.wrapper_state import layers
 from pipeline.errors import RunError
-from pipeline.exchange.export.wrappers import Absorbed
+from pipeline.exchange.export.subject import Subject
 
 _STEPS, _SECONDS = 200, 10.0
 _TOLERANCE = 1e-3  # of the largest value that each number in an action has had
@@ -30,9 +32,18 @@ class EnvFailed(Exception):
     """The env raised during verification. The env's own error is this one's cause."""
 
 
+class Step(NamedTuple):
+    """A test vector: what a file is given, and the action that the agent took."""
+
+    observation: np.ndarray
+    masks: np.ndarray | None
+    action: np.ndarray
+
+
 class Verified(NamedTuple):
     steps: int
     differing: int
+    episodes: dict[str, list[list[Step]]]  # by policy
 
 
 class _Recorder(gym.Wrapper):
@@ -56,31 +67,51 @@ def _recorder_on(inner: gym.Env, outermost: _Recorder) -> _Recorder:
     return holder if isinstance(holder, _Recorder) else holder.env
 
 
-def verify(agent: Agent, env: gym.Env, absorbed: Absorbed, runners: Mapping[str, Callable[[], Runner]]) -> Verified:
-    """Plays the env, and compares the exported files' actions with the agent's.
+def verify(env: gym.Env, subjects: Mapping[str, Subject], runner: Callable[[Subject], Runner] | None) -> Verified:
+    """Plays the env, and compares the exported files' actions with the agent's. With no runner, it only keeps steps.
 
-    `runners` makes a runner for each policy. A file is given observations from beneath the wrappers that it contains.
+    `subjects` has one for each policy. A file is given observations from beneath the wrappers that it contains.
     """
-    env, deadline, pairs = _Recorder(env), time.monotonic() + _SECONDS, list[tuple[Any, Any]]()
+    agent, absorbed = next((each.agent, each.absorbed) for each in subjects.values())
+    env, deadline, pairs = _Recorder(env), time.monotonic() + _SECONDS, list[tuple[Step, np.ndarray]]()
     seen, sent = (_recorder_on(inner, env) for inner in (absorbed.observed, absorbed.acted))
-    is_over, running = True, dict[Any, Runner]()
+    is_over, running, episodes = True, dict[Any, Any](), {name: list[list[Step]]() for name in subjects}
     for step in range(_STEPS):
         if is_over:
             (observation, info), running = _called(env.reset, seed=step), {}
             agent.reset()
-        ours, theirs = {}, {}
+        ours, theirs, given = {}, {}, {}
         for each in _acting(agent, env, info, running):
-            masks = np.broadcast_to(masks_for(env, each), agent.mask_size(each)) if agent.mask_size(each) else None
+            masks = np.array(np.broadcast_to(masks_for(env, each), size)) if (size := agent.mask_size(each)) else None
             own, raw = (values if each is None else values[each] for values in (observation, seen.observation))
-            running[each] = running.get(each) or runners[agent.mapping[each]]()
-            ours[each], theirs[each] = agent.act(own, each, action_masks=masks), running[each](raw, masks)
+            subject = subjects[agent.mapping[each]]
+            if each not in running:
+                episodes[agent.mapping[each]].append(kept := list[Step]())
+                running[each] = runner(subject) if runner else lambda *_: (), kept
+            ours[each], theirs[each] = agent.act(own, each, action_masks=masks), running[each][0](raw, masks)
+            given[each] = subject.row_of(raw), masks
         observation, _, terminated, truncated, info = _called(env.step, ours if agent.is_multi_agent else ours[None])
-        pairs += [(sent.action if each is None else ours[each], action) for each, action in theirs.items()]
+        for each, action in theirs.items():
+            running[each][1].append(taken := Step(*given[each], _numbers(sent.action if each is None else ours[each])))
+            pairs.append((taken, _numbers(action) if runner else taken.action))
         is_over = terminated or truncated
         if time.monotonic() > deadline:
             break
     agent.reset()
-    return _compared(pairs)
+    ties = set(map(id, _differing(pairs)))  # a test vector ends before one, so that the files pass their own test
+    agreeing = {n: [list(takewhile(lambda s: id(s) not in ties, each)) for each in own] for n, own in episodes.items()}
+    return Verified(len(pairs), len(ties), agreeing)
+
+
+def drawn_steps(subject: Subject) -> list[list[Step]]:
+    """Returns test vectors from observations that are drawn at random, for when the env cannot be played."""
+    runner, masks = PolicyRunner(subject.policy, 1), np.ones(subject.mask_size, bool) if subject.mask_size else None
+    (space := copy.deepcopy(subject.absorbed.observation_space(subject.policy))).seed(0)
+    steps = []
+    for observation in (space.sample() for _ in range(_STEPS // 10)):
+        runner.observe(0, observation)
+        steps.append(Step(subject.row_of(observation), masks, _numbers(runner.act(deterministic=True)[0])))
+    return [steps]
 
 
 def _called(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -90,7 +121,7 @@ def _called(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         raise EnvFailed from error
 
 
-def _acting(agent: Agent, env: Any, info: Any, running: dict[Any, Runner]) -> list[Any]:
+def _acting(agent: Agent, env: Any, info: Any, running: dict[Any, Any]) -> list[Any]:
     """Returns the agents that act next, and clears the memory of those that have left."""
     if not agent.is_multi_agent:
         return [None]
@@ -101,19 +132,22 @@ def _acting(agent: Agent, env: Any, info: Any, running: dict[Any, Runner]) -> li
     return [each for each, turn in turns.items() if turn[ACTS_NEXT]]
 
 
-def _compared(pairs: list[tuple[Any, Any]]) -> Verified:
-    flat = [(_numbers(ours), _numbers(theirs)) for ours, theirs in pairs]
-    largest = {size: np.abs([a for a, _ in flat if a.size == size]).max(0) for size in {a.size for a, _ in flat}}
+def _differing(pairs: list[tuple[Step, np.ndarray]]) -> list[Step]:
+    """Returns the steps in which the file's action is not the agent's, or raises if they are too many for ties."""
+    ours = [step.action for step, _ in pairs]
+    largest = {size: np.abs([a for a in ours if a.size == size]).max(0) for size in {a.size for a in ours}}
     tolerances = {size: np.minimum(_TOLERANCE * each + 1e-5, 0.5) for size, each in largest.items()}
-    wrong = [
-        (a, b) for a, b in flat if a.shape != b.shape or not (abs(a - b) <= tolerances[a.size] + 1e-5 * abs(a)).all()
-    ]
-    if len(wrong) > _TIES * len(flat):
-        fault = f"in {len(wrong)} of {len(flat)} steps, first with {wrong[0][1]} for {wrong[0][0]}"
+
+    def agree(a: np.ndarray, b: np.ndarray) -> bool:
+        return a.shape == b.shape and bool((abs(a - b) <= tolerances[a.size] + 1e-5 * abs(a)).all())
+
+    wrong = [(step, theirs) for step, theirs in pairs if not agree(step.action, theirs)]
+    if len(wrong) > _TIES * len(pairs):
+        fault = f"in {len(wrong)} of {len(pairs)} steps, first with {wrong[0][1]} for {wrong[0][0].action}"
         raise RunError(
-            f"nothing was exported, since the file acts differently from the agent {fault}. Try the other format."
+            f"nothing was exported, since the file acts differently from the agent {fault}. Try another format."
         )
-    return Verified(len(flat), len(wrong))
+    return [step for step, _ in wrong]
 
 
 def _numbers(action: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Gymnasium's standard observation and action wrappers in torch, so that an ONNX graph can hold them."""
+"""Gymnasium's standard observation and action wrappers in torch, so that an exported graph can hold them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces, wrappers
 
+from pipeline.agent.policy import Policy
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.envs.wrappers.wrapper_state import is_ours, layers
 from pipeline.fields import Calls
@@ -38,6 +39,12 @@ class Absorbed:
     state: dict[str, np.ndarray] = field(default_factory=dict)  # of one env, at the start of an episode
     names: list[str] = field(default_factory=list)
     remaining: Calls = ()  # for the receiver to apply, innermost first
+
+    def observation_space(self, policy: Policy) -> Any:
+        return self.observed.observation_space if self.observation_steps else policy.observations.own_space
+
+    def action_space(self, policy: Policy) -> Any:
+        return self.acted.action_space if self.action_steps else policy.actions.own_space
 
 
 def absorb(env: gym.Env, configured: Calls) -> Absorbed:

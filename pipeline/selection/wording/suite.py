@@ -20,6 +20,8 @@ def scale(tasks: Sequence[TaskSelection]) -> str:
 def overall(selection: Selection) -> str:
     """Says which config leads over all the tasks, and which tasks were left out."""
     tasks, left_out = selection.tasks, [note for note in selection.notes if LEFT_OUT in note]
+    if selection.grid and len(selection.across_tasks) < 2:
+        return ""
     if len(tasks) < 2:
         return " ".join(left_out)
     included = [task for task in tasks if not any(note.startswith(f"{task.name} {LEFT_OUT}") for note in left_out)]

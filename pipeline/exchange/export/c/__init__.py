@@ -1,0 +1,1 @@
+"""Writes an agent as plain C99."""
