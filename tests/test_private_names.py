@@ -87,7 +87,11 @@ ATTRIBUTES = {
     "ActorCriticPolicy": (partial(policy, PPO), "_build _build_mlp_extractor"),
     "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
     "PettingZoo's AEC envs": (tictactoe, "_cumulative_rewards"),
-    "BaseCallback": (lambda: BaseCallback, "_on_rollout_start _on_step _on_training_end"),
+    "BaseCallback": (
+        lambda: BaseCallback,
+        "_on_rollout_end _on_rollout_start _on_step _on_training_end _on_training_start",
+    ),
+    "an abstract class": (lambda: BaseCallback, "_abc_impl"),
     "VecEnv": (bare_vec_env, "_get_indices _options _reset_options _reset_seeds _seeds"),
     "torch's TypedStorage": (lambda: torch.zeros(1).__reduce_ex__(4)[1][0], "_untyped_storage"),
     "VecNormalize": (lambda: VecNormalize, "_normalize_obs"),

@@ -63,6 +63,10 @@ spaces:
   bc:
     algo.learning_rate: tag(log, interval(1e-4, 5e-3))
     algo.batch_size: choice(64, 128, 256, 512)
+    algo.policy_kwargs.activation_fn: choice(relu, tanh)
+    algo.policy_kwargs.layer_norm: choice(false, true)
   td3_bc:
+    algo.learning_rate: tag(log, interval(1e-4, 2e-3))
+    algo.batch_size: choice(64, 128, 256, 512)
     algo.alpha: tag(log, interval(0.3, 30))
     algo.gamma: *gamma

@@ -114,6 +114,7 @@ def _unknown(path: tuple[str, ...], arguments: Any, owner: str | None = None) ->
     known += [f"{section}.{name}" for section, keys in _defaults().items() if isinstance(keys, dict) for name in keys]
     parent = key.rpartition(".")[0]
     siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
-    moved = [other for other in known if other.rpartition(".")[2] == path[-1]] or [_ELSEWHERE.get(path[-1])]
+    elsewhere = (other for other in known if not other.startswith("train.columns.") or path[0] == "train")
+    moved = [other for other in elsewhere if other.rpartition(".")[2] == path[-1]] or [_ELSEWHERE.get(path[-1])]
     fix = f"Did you mean {moved[0]}?" if moved[0] else suggest(str(path[-1]), siblings)
     return Problem(key, f"{f'{owner} takes no such argument' if owner else 'there is no such key'}. {fix}")

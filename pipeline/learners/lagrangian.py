@@ -29,7 +29,7 @@ class Lagrangian(BaseCallback):
     def __init__(self, settings: EvalSpec) -> None:
         super().__init__()
         bounds = [(key, sign, len(own.bounds)) for key, own in settings.constraints.items() for sign, _ in own.bounds]
-        self._names = [key + ("" if count == 1 else "_max" if sign > 0 else "_min") for key, sign, count in bounds]
+        self._names = [key if count == 1 else f"{key}_{'max' if sign > 0 else 'min'}" for key, sign, count in bounds]
         self._multipliers, self._units, self._integrals, self._errors = np.zeros((4, len(bounds)))
         self._gains = np.ones(len(bounds))
         self._episodes = np.zeros((0, len(bounds)))

@@ -60,7 +60,8 @@ def write_sweep(plan: Plan, folder: Path, busy: Collection[Job], warn: Warn, con
         "callbacks": plan.launcher.callbacks,
         "buffer_bytes": plan.buffer_bytes,
         "warnings": plan.warnings,
-        "copies": (earlier.copies if earlier else {}) | copies.keep(plan.config_files, [*plan.words, *presets], folder),
+        "copies": (earlier.copies if earlier else {})
+        | copies.keep(plan.config_files, [*plan.words, *presets], folder, plan.launcher),
     }
     own["compare"] = (
         earlier.compare.replace(**plan.sweep.compare.plain(exclude_none=True)) if earlier else plan.sweep.compare

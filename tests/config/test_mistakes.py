@@ -56,7 +56,7 @@ def keys(found):
 
 
 def test_every_mistake_of_every_job_is_reported_once():
-    found = problems("-m", "algo=ppo,dqn", "seed=0,1,-1", "algo.clip_range=0.1", "evl.seed=1", "n_jobs=0")
+    found = problems("-m", "algo=dqn", "env.n_envs=1,2", "seed=0,1,-1", "algo.clip_range=0.1", "evl.seed=1", "n_jobs=0")
     assert len(found) == 4
     assert keys(found) == {"seed", "algo.clip_range", "evl", "n_jobs"}
 

@@ -12,6 +12,7 @@ from pipeline.spec import env_family
 from pipeline.spec.traits import ALGORITHMS
 from pipeline.usercode import UserCode
 from tests.support.config import job, resolved
+from tests.support.plants import PLANTS
 
 # Arguments that the pipeline sets itself, or that have a key elsewhere.
 NOT_OFFERED = {"policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log"}
@@ -32,7 +33,7 @@ def test_every_algorithm_has_a_file():
     assert options("algo") == sorted([*ALGORITHMS, "auto"])
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", [name for name, traits in ALGORITHMS.items() if not traits.is_offline])
 def test_defaults_are_the_librarys(algo):
     parameters = inspect.signature(built := UserCode().load(ALGORITHMS[algo].reference)).parameters
     if "arguments" in parameters:  # passed on to its parent
@@ -59,14 +60,15 @@ def test_every_option_composes(group):
 @pytest.mark.parametrize("algo", options("tuned"))
 def test_every_preset_builds_its_model(algo):
     for key in read_yaml(CONF / f"tuned/{algo}.yml"):
-        spec = job(f"algo={algo}", *FAMILIES.get(key, [f"env.id={key}"]))
+        taught = [f"env.id={PLANTS}:Pump", f"train.demonstrations={PLANTS}:best_pump"]
+        spec = job(f"algo={algo}", *(taught if ALGORITHMS[algo].is_offline else FAMILIES.get(key, [f"env.id={key}"])))
         assert spec.preset == f"tuned/{algo}.yml"
         assert check_config(spec).problems == []
 
 
 def test_every_algorithm_gets_the_same_budget_on_an_env():
     budgets = defaultdict(set)
-    for file in (CONF / "tuned").iterdir():
+    for file in (each for each in (CONF / "tuned").iterdir() if not ALGORITHMS[each.stem].is_offline):  # no env steps
         for env_id, entry in read_yaml(file).items():
             budgets[env_id].add(entry["n_timesteps"])
     assert {env_id: found for env_id, found in budgets.items() if len(found) > 1} == {}

@@ -78,14 +78,14 @@ def test_a_stored_agent_teaches_and_its_clone_is_extended_and_exported(runner, l
     assert "The best agent predicts" in runner(*words, f"train.demonstrations={log}", "name=first").out
     taught = "train.demonstrations=outputs/first", "train.demonstration_steps=200", "train.cloning_steps=20"
     runner(*words, *taught, "name=second")
-    runner("extend", "outputs/second", "train.total_timesteps=400")
-    assert max(each.result.timesteps for each in jobs_of(runner.folder("second"))) == 400
+    runner("extend", "outputs/second", "train.total_timesteps=400", "name=longer")
+    assert [each.result.timesteps for each in jobs_of(runner.folder("longer"))] == [400]
     first, second = (only_task(runner.folder(name)).best.test_mean for name in ("first", "second"))
     assert second == pytest.approx(first, rel=0.05)
     log_of(Pump(), best_pump, episodes=2).to_csv(log)
     runner(*words, f"train.demonstrations={log}", "name=edited")
     assert jobs_of(runner.folder("edited"))[0].name != jobs_of(runner.folder("first"))[0].name
-    assert "200 of 200 steps" in runner("export", "outputs/second", "--out", "clone", "--format", "onnx").out
+    assert "200 of 200 steps" in runner("export", "outputs/second", "--out", "clone", "--format", "sb3").out
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,10 @@ def test_if_none_keeps_the_limit_that_is_said_first_and_none_is_promoted(runner,
 
 def test_a_search_prefers_the_trials_that_keep_the_limit(runner):
     words = f"train.demonstrations={PLANTS}:greedy_pump", "eval.constraints.water.max=0.7", "search.trials=2"
-    runner("-m", PUMP, *CLONES, *words, "algo.learning_rate=1e-9,0.01", "train.cloning_steps=1", "n_jobs=1", "name=s")
-    best = only_task(runner.folder("s")).configs[0]  # the trial that has hardly learned uses little water
-    assert (best.settings["algo.learning_rate"], best.breaks_limits) == (1e-9, False)
+    untrained = "algo.learning_rate=1e-9", "train.cloning_steps=1", "train.total_timesteps=1"
+    runner("-m", PUMP, *CLONES, *words, *untrained, "env.rescale_actions=true,false", "n_jobs=1", "name=search")
+    best, *_, last = only_task(runner.folder("search")).configs  # with rescaled actions it pumps at 1, and otherwise at 0
+    assert best.mean < last.mean and (best.breaks_limits, last.breaks_limits) == (False, True)
 
 
 def test_a_limit_on_a_key_that_the_env_lacks_is_refused(runner):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pipeline import secrets
+from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.storage import store
 
 _FOLDER_FLAGS = ("--config-dir", "--config-path")
@@ -12,8 +14,15 @@ _NAMES_FILES = re.compile(r"\+*(experiment|preset)=(.*)", re.DOTALL)
 _ITEM = re.compile(r"""'[^']*'|"[^"]*"|[^,()'"]+""")
 
 
-def keep(files: Mapping[Path, bytes], words: Sequence[str], sweep: Path) -> dict[str, str]:
-    """Copies the files, with their places relative to one another. Returns the copy of each path among `words`."""
+def keep(files: Mapping[Path, bytes], words: Sequence[str], sweep: Path, launcher: LauncherConfig) -> dict[str, str]:
+    """Copies the files, with their places relative to one another. Returns the copy of each path among `words`.
+
+    If a secret is written out in any of them, none is copied.
+    """
+    text = b"\n".join(files.values()).decode(errors="replace")
+    hidden = [value for name, value in launcher.variables.items() if value and name not in launcher.stored_variables]
+    if secrets.password_in(text) or any(value in text for value in hidden):
+        return {}
     places = {place for file in files for place in (file.resolve(), *file.resolve().parents)}
     named = {text: path for text in _paths_in(words) if (path := Path(text).expanduser().resolve()) in places}
     if not named:

@@ -47,7 +47,7 @@ def _escaped(text: str) -> str:
 
 def _breakable(text: str) -> str:
     """Lets a long path, list or hash wrap."""
-    pieces = (re.findall(r".{1,20}$|.{1,19}[,/_.:=]|.{1,20}", word) for word in text.split())
+    pieces = (re.findall(r".{1,16}$|.{1,15}[,/_.:=]|.{1,16}", word) for word in text.split())
     return " ".join(r"\allowbreak{}".join(map(_escaped, own)) for own in pieces)
 
 

@@ -40,7 +40,10 @@ if (status != POLICY_OK) {{ /* use your own controller for this step */ }}"""
 
 
 def export(subject: Subject) -> Usage:
-    if any(isinstance(each, torch.nn.modules.conv._ConvNd) for each in subject.policy.network.modules()):
+    if any(
+        isinstance(each, torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d)
+        for each in subject.policy.network.modules()
+    ):
         raise InputError.of("--format", "C is for MLP policies, and this agent has a CNN. Use --format onnx.")
     graph = Graph(subject.policy, subject.absorbed, {UNFAMILIAR: 1} if subject.policy.ranges else {}).eval()
     code, flag = _translated(graph)

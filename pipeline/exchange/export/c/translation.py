@@ -18,7 +18,7 @@ from pipeline.errors import InputError
 
 _BYTES = {"float": 4, "double": 8, "int32_t": 4, "bool": 1}
 _REARRANGING = {
-    *("view", "reshape", "_unsafe_view", "permute", "t", "transpose", "slice", "select", "expand", "alias", "clone"),
+    *("view", "reshape", "permute", "t", "transpose", "slice", "select", "expand", "alias", "clone"),
     *("squeeze", "unsqueeze", "detach", "split_with_sizes", "unbind"),
 }
 _OF_THE_SHAPE = ("full_like", "ones_like", "zeros_like")
@@ -29,7 +29,7 @@ _FORMULAS = {name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()}
 _FORMULAS |= {name: f"{name}{{f}}({{0}})" for name in ("tanh", "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos")}
 _FORMULAS |= {
     **dict.fromkeys(["logical_not", "bitwise_not"], "!{0}"),
-    "_to_copy": "{0}",
+    "to_copy": "{0}",
     "neg": "-{0}",
     "abs": "{0} < 0 ? -{0} : {0}",
     "round": "rint{f}({0})",
@@ -97,7 +97,7 @@ class Translation(Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is operator.getitem or not any(isinstance(each, Array) for each in _flat(args)):
             return target(*args, **kwargs)
-        name, first = target.__name__.partition(".")[0], args[0]
+        name, first = target.__name__.partition(".")[0].strip("_"), args[0]
         result: Any = self._node.meta.get("val")
         if name in _REARRANGING:
             offsets = target(first.offsets, *args[1:], **kwargs)
@@ -105,15 +105,15 @@ class Translation(Interpreter):
             return replace(first, offsets=offsets) if is_one else [replace(first, offsets=each) for each in offsets]
         if name in _OF_THE_SHAPE:
             return target(first.offsets.to(first.dtype), *args[1:], **kwargs)
-        self._label = name.strip("_").replace("to_copy", "converted").replace("native_", "")
+        self._label = name.replace("to_copy", "converted").replace("native_", "")
         args = [*args, *_DEFAULT_ARGUMENTS.get(name, [])[len(args) - 1 :]]
         has_options = kwargs.keys() & {"alpha", "rounding_mode", "approximate"}
         if name in _FORMULAS and not has_options:
-            is_same = name == "_to_copy" and c_type(first.dtype) == c_type(result.dtype)
+            is_same = name == "to_copy" and c_type(first.dtype) == c_type(result.dtype)
             return replace(first, dtype=result.dtype) if is_same else self._map(_FORMULAS[name], args, result.dtype)
         if name in _REDUCTIONS:
             return replace(found := self._reduce(name, *args[:2]), offsets=found.offsets.reshape(result.shape))
-        if has_options or not (method := getattr(self, f"op_{name.lstrip('_')}", None)):
+        if has_options or not (method := getattr(self, f"op_{name}", None)):
             layers = [str(kind).rpartition(".")[2] for _, kind in self._node.meta.get("nn_module_stack", {}).values()]
             fault = f"C has no translation of {name}, which {layers[-1] if layers else 'the network'} uses."
             raise InputError.of("--format", f"{fault} Use --format onnx.")
