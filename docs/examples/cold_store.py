@@ -12,8 +12,9 @@ class ColdStore(gym.Env):
     observation_space = spaces.Box(np.float32([-40, -10, 0, 0]), np.float32([10, 40, 1, 24]))
     action_space = spaces.Box(0, 60, (1,), np.float32)  # the compressor's power in kW
 
-    def __init__(self):
-        self.leak = 0.008  # the share of the difference from outside that comes in each hour
+    def __init__(self, leak=0.008, cooling=0.015):
+        self.leak = leak  # the share of the difference from outside that comes in each hour
+        self.cooling = cooling  # in kelvin for each kWh
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -24,7 +25,7 @@ class ColdStore(gym.Env):
     def step(self, action):
         power, cost = float(action[0]), 0.5 * float(action[0]) * self.price()
         door = self.np_random.exponential(0.03)
-        self.inside += 0.5 * (self.leak * (self.outside - self.inside) - 0.015 * power) + door
+        self.inside += 0.5 * (self.leak * (self.outside - self.inside) - self.cooling * power) + door
         self.hour += 0.5
         return self.observe(), -cost, self.hour == 24, False, {"temperature": self.inside}
 

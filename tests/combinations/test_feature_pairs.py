@@ -6,6 +6,7 @@ To add a feature, add its row to `FEATURES`. If it changes what the score means,
 import re
 from statistics import fmean
 
+import pandas as pd
 import pytest
 
 import pipeline
@@ -236,6 +237,10 @@ def test_the_winners_printed_and_stored_score_is_that_of_a_plain_loop(case, runn
     task = only_task(folder := runner.folder("sweep"))
     expected = PlainLoop(case).score(folder, [folder / source for source in task.opponents])
     assert task.best.test_mean == close_to(expected)
+    if case["agents"] == "alone" and case["metric"] == "return":
+        runner("trace", folder, "--episodes", task.eval.test_episodes, "--out", "trace")
+        assert pd.read_csv("trace/agent.csv").groupby("episode").reward.sum().mean() == close_to(expected)
+    assert "Verified" in runner("export", folder, "--format", "c", "--out", "c").out
     printed = re.findall(r"-?\d+\.?\d*(?:e-\d+)?", out.partition("Best agent:")[2].partition("\n")[0])
     assert any(float(each) == pytest.approx(expected, rel=5e-3, abs=1e-5) for each in printed), out
 

@@ -44,7 +44,9 @@ def test_a_search_prefers_the_trials_that_keep_the_limit(runner):
     words = f"train.demonstrations={PLANTS}:greedy_pump", "eval.constraints.water.max=0.7", "search.trials=2"
     untrained = "algo.learning_rate=1e-9", "train.cloning_steps=1", "train.total_timesteps=1"
     runner("-m", PUMP, *CLONES, *words, *untrained, "env.rescale_actions=true,false", "n_jobs=1", "name=search")
-    best, *_, last = only_task(runner.folder("search")).configs  # with rescaled actions it pumps at 1, and otherwise at 0
+    best, *_, last = only_task(
+        runner.folder("search")
+    ).configs  # with rescaled actions it pumps at 1, and otherwise at 0
     assert best.mean < last.mean and (best.breaks_limits, last.breaks_limits) == (False, True)
 
 

@@ -1,6 +1,7 @@
 """The docs' pages, as they are printed but for their budgets."""
 
 import csv
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -64,14 +65,33 @@ def test_shipping_a_file_that_onnxruntime_alone_runs_on_the_raw_env(runner, work
     train, export = commands("shipping.md")[:2]
     runner(*train, *BRIEF, "algo.n_steps=32")
     out, card = runner(*export).out, (workdir / "swing/model_card.md").read_text()
-    assert "in 200 of 200 steps" in out and "Inside these files, so not to be applied again: RescaleAction" in card
+    assert "in 200 of 200 steps" in out and "needs onnxruntime 1.14 or later" in card
     assert "over 2 test episodes" in card and "with seed 0" in card
 
     code = card.partition("```python\n")[2].partition("```")[0]
     program = f"import sys; sys.modules.update(torch=None, pipeline=None)\n{code}\nprint(act([1, 0, 5])[0])"
     torque = float(subprocess.check_output([sys.executable, "-c", program], cwd="swing"))
-    assert torque == pytest.approx(2 * pipeline.load_agent("outputs/swing").act([1, 0, 5])[0], rel=1e-4)
+    assert torque == pytest.approx(pipeline.load_agent("outputs/swing").act([1, 0, 5])[0], rel=1e-4)
     assert len(code.splitlines()) <= 10
+
+
+def test_improving_on_a_pid_controller(runner, workdir):
+    shutil.copy(ROOT / "docs/examples/cold_store.py", workdir)
+    assert [Path(shutil.copy(ROOT / "docs/examples/cold_store.yaml", workdir)).read_text()] == blocks(
+        "controller.md", "yaml"
+    )
+    runpy.run_path("cold_store.py", run_name="__main__")
+    check, train, trace, grid, export = commands("controller.md")
+    assert "Warning" not in runner(*check).out
+    brief = [word for word in train if not word.startswith("auto.time")]
+    runner(*brief, "auto.steps=6000", "train.cloning_steps=200", *BRIEF[2:])
+    task = only_task(runner.folder("cold"))
+    assert task.best.limits[0].is_kept and task.best.test_mean == pytest.approx(task.baselines[0].test_mean, rel=0.15)
+    runner(*trace)
+    assert "The action power_kW" in (workdir / "trace/trace.html").read_text() and (workdir / "trace/pi.csv").exists()
+    assert "Its worst score is" in runner(*grid, "n_jobs=1").out
+    runner(*export)
+    assert "POLICY_IN_INSIDE_C = 0" in (workdir / "firmware/policy.h").read_text()
 
 
 def test_from_a_method_to_a_paper(runner, workdir):
