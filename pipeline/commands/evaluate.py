@@ -27,7 +27,7 @@ from pipeline.launch.session import Session
 from pipeline.processes import Child, Pool, deferred
 from pipeline.seeds import Split
 from pipeline.selection.entries import RunEntry
-from pipeline.selection.grid import chosen_once
+from pipeline.selection.grid import as_grid, chosen_once
 from pipeline.selection.select import common_task, select
 from pipeline.selection.wording.numbers import counted
 from pipeline.selection.wording.suite import overall
@@ -91,7 +91,8 @@ def run(arguments: Namespace, session: Session) -> int:
                 with MlflowMirror(connection, folder, record, session.terminal.warn) as mirror:
                     with playing(entries) as play:
                         entries, cells = chosen_once(plan, entries, play) if plan else (entries, None)
-                        selection = select(entries, play, runs.failures, runs.notes, sweep).replace(grid=cells)
+                        selection = select(entries, play, runs.failures, runs.notes, sweep)
+                        selection = as_grid(selection, cells, runs.notes) if cells else selection
                     mirror.selection = conclude(selection, entries, folder, session.terminal)
                     mirror.overall = overall(selection)
                 selection, messages = promote(selection, entries, folder, sweep, connection, mirror, playing)

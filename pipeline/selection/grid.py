@@ -9,6 +9,7 @@ from pipeline.records import Grid, GridCell, Selection, TaskSelection
 from pipeline.selection.choice import choose
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.select import by_task, score_cache
+from pipeline.selection.suite import LEFT_OUT
 from pipeline.selection.wording.labels import method_labels
 
 
@@ -35,6 +36,14 @@ def chosen_once(plan: GridPlan, entries: Sequence[RunEntry], evaluate: Evaluate)
             marked = [replace(entry, is_chosen=choice.winner in entry.candidates) for entry in narrowed]
             return marked, Grid(keys=plan.keys, cells=cells, chosen_under=place)
     return list(entries), Grid(keys=plan.keys, cells=cells, chosen_under=None)
+
+
+def as_grid(selection: Selection, grid: Grid, notes: Sequence[str]) -> Selection:
+    """Puts the tasks in the order of the cells. Of the notes on several tasks, few concern a grid."""
+    order = [cell.task for cell in grid.cells]
+    tasks = tuple(sorted(selection.tasks, key=lambda task: order.index(task.name)))
+    kept = [note for note in selection.notes if note in notes or (LEFT_OUT in note and len(selection.across_tasks) > 1)]
+    return selection.replace(tasks=tasks, grid=grid, notes=tuple(kept))
 
 
 def label_of(keys: Sequence[str], values: Sequence[str]) -> str:

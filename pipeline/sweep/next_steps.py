@@ -29,6 +29,8 @@ _Step = tuple[str, list[str]]  # its purpose, and the words of its command
 def show_next_steps(folder: Path, selection: Selection, messages: Sequence[str], session: Session) -> None:
     terminal = session.terminal
     terminal.say()
+    if selection.grid and all(task.promotion and task.promotion.version for task in selection.tasks):
+        messages = ["Registry: each condition has a model of its own, which selection.json names."]
     for line in messages:
         terminal.say(line)
     terminal.say(f"Report: {shown(folder / REPORT)}")

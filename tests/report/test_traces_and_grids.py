@@ -70,21 +70,23 @@ def test_a_long_episode_keeps_its_spikes():
 
 
 def test_a_grid_is_one_table_of_one_agent_and_names_where_it_fails(runner, sweep):
-    grid = "eval.env_kwargs.litres=10,1,2", "eval.env_kwargs.money=1,-1"  # the worst agent is best where money is -1
+    grid = (
+        "eval.env_kwargs.litres=1000,1,0.5",
+        "eval.env_kwargs.money=1,-1",
+    )  # the worst agent is best where money is -1
     out = " ".join(runner("evaluate", "-m", sweep, *grid, "n_jobs=1", "name=grid").out.split())
     selection = Selection.read(folder := runner.folder("grid"))
-    assert [cell.values for cell in selection.grid.cells] == [(a, b) for a in ("10", "1", "2") for b in ("1", "-1")]
+    assert [cell.values for cell in selection.grid.cells] == [(a, b) for a in ("1000", "1", "0.5") for b in ("1", "-1")]
     assert {(task.best.job, task.best.step) for task in selection.tasks} == {
         ((best := only_task(sweep).best).job, best.step)
     }
-    assert "It breaks the limit on water with litres=10, money=1; litres=10, money=-1" in out
-    assert "litres=1, money=1; " not in out.partition("It breaks")[2].partition(".")[0] and "Best agent:" not in out
+    assert "It breaks the limit on water with litres=1000." in out and "Best agent:" not in out
     assert (folder / "report.html").read_text().count('<td style="background') == 6
 
     cell = next(
         task
         for task in selection.tasks
-        if task.env_kwargs | task.eval.env_kwargs == {"steps": 6, "litres": 2, "money": -1}
+        if task.env_kwargs | task.eval.env_kwargs == {"steps": 6, "litres": 0.5, "money": -1}
     )
     runner("trace", folder, "--task", cell.name, "--out", "cell")
     assert pd.read_csv("cell/agent.csv").reward.sum() / 3 == pytest.approx(cell.best.test_mean)
