@@ -52,12 +52,12 @@ if __name__ == "__main__":
     env, controller = ColdStore(), PI()
     with Path("log.csv").open("w", newline="") as file:
         log = csv.writer(file)
-        log.writerow(["day", "inside_C", "outside_C", "price", "hour", "power_kW", "reward"])
+        log.writerow(["day", "inside_C", "outside_C", "price", "hour", "power_kW", "reward", "terminated"])
         for day in range(200):
             controller.reset()
             observation, is_over = env.reset(seed=day)[0], False
             while not is_over:
                 action = controller.act(observation)
                 following, reward, is_over, _, _ = env.step(action)
-                log.writerow([day, *observation, *action, reward])
+                log.writerow([day, *observation, *action, reward, is_over])
                 observation = following

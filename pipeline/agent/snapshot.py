@@ -37,7 +37,7 @@ class PolicySnapshot:
     manifest: PolicyManifest
     weights: Tensors
     statistics: Tensors
-    reward_scale: float = 1.0  # what the rewards that the network gets are divided by
+    reward_scale: float = 1.0  # what the rewards that the network gets are divided by, or 0 if that is unknown
     ranges: Tensors = field(default_factory=dict)  # as `ObservedRanges` gives them
 
     @classmethod

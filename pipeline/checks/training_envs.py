@@ -6,9 +6,13 @@ from typing import Any
 import gymnasium as gym
 
 from pipeline.checks.needs import uses_her
+from pipeline.checks.rollout import StepCount
 from pipeline.envs import signals
+from pipeline.envs.mask_formats import sample_legal
+from pipeline.envs.masks import action_masks
 from pipeline.envs.spaces import JointSpace
 from pipeline.envs.vec_env.seeded import SeededVecEnv
+from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.envs.wrappers.training import RandomAttributes
 from pipeline.errors import Problem, suggest
 from pipeline.spec import JobSpec, calls
@@ -62,7 +66,17 @@ def _why_not_constrained(spec: JobSpec, envs: SeededVecEnv) -> str | None:
         "HER works out its own rewards, without the penalty. Remove one of the two.": uses_her(spec),
         f"{spec.algo.name} never steps the env to measure the limits. Remove it.": spec.algo.traits.is_offline,
     }
+    if not any(reasons.values()) and spec.env.wrappers and envs.apply(_repeats_actions, 0)[0]:
+        return "a wrapper repeats actions, so training would miss most values of info. Repeat them inside the env."
     return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def _repeats_actions(env: gym.Env) -> bool:
+    env.reset(seed=0)
+    before, masks = find_statistics(env).length, action_masks(env)
+    env.step(sample_legal(env.action_space, masks))
+    StepCount.total += 1
+    return find_statistics(env).length > before + 1
 
 
 def _name_problems(spec: JobSpec, envs: SeededVecEnv) -> Iterator[Problem]:

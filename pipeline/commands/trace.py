@@ -13,10 +13,8 @@ import yaml
 from pipeline.agent.agent import Agent
 from pipeline.config.command import Command
 from pipeline.config.conditions import Conditions, resolve_conditions
-from pipeline.envs import signals
-from pipeline.envs.spaces import Spaces
 from pipeline.errors import InputError, PipelineError, RunError, suggest
-from pipeline.evaluation.evaluator import Evaluator
+from pipeline.evaluation.isolation import IsolatingEvaluator
 from pipeline.evaluation.score_cache import Request
 from pipeline.evaluation.traces import Trace
 from pipeline.records import TaskSelection
@@ -41,7 +39,7 @@ def run(arguments: Namespace) -> int:
         raise InputError("trace is for an env with one agent. Use play to watch several.")
     if key := next(iter(conditions.only_for_zips), None):
         raise InputError.of(key, "an agent always plays with its own. Remove it.")
-    entry = _entry(agent, _as_reported(conditions, task_won_by(agent.folder)))
+    entry = _entry(agent, _as_reported(conditions, won := task_won_by(agent.folder)))
     settings, numbers = _chosen(entry.task.eval, arguments.scenario, arguments.episodes)
     names = [AGENT, *map(player_name, settings.baselines)]
     files = [folder / f"{name.replace('/', '_')}.csv" for name in names]
@@ -49,18 +47,21 @@ def run(arguments: Namespace) -> int:
         raise InputError.of("--out", f"{folder} is a file. Name a folder.")
     if not (folder / PAGE).exists() and (taken := next(filter(os.path.exists, files), None)):
         raise InputError.of("--out", f"{taken} exists, and is no earlier trace. Choose another folder.")
-    os.environ.update(entry.task.variables)
-    own = Request(entry.candidates[0], entry.task.replace(eval=settings), "test", range(0), is_traced=True)
-    played, spaces = _traces(own, numbers)
-    traces = {AGENT: played}
+    variables = (
+        entry.task.variables | (won.basis.variables if won and won.basis else {}) | conditions.launcher.variables
+    )
+    own = Request(
+        entry.candidates[0], entry.task.replace(eval=settings, variables=variables), "test", range(0), is_traced=True
+    )
+    traces = {AGENT: _traces(own, numbers)}
     for name, reference in zip(names[1:], settings.baselines.values(), strict=True):
         try:
-            traces[name] = _traces(baseline_request(reference, own, sweep), numbers)[0]
+            traces[name] = _traces(baseline_request(reference, own, sweep), numbers)
         except PipelineError as error:
             raise RunError(f"the baseline {name} cannot play: {error} Add eval.baselines.{name}=null.") from error
     for file, each in zip(files, traces.values(), strict=True):
         write_log(file, each, agent.manifest.env)
-    write_page(folder / PAGE, agent, spaces, traces, settings)
+    write_page(folder / PAGE, agent, traces, settings)
     for at in numbers[:_EPISODES_PRINTED]:
         scores = ", ".join(f"{name} {number(each[at].score)}" for name, each in traces.items())
         print(f"Scores in {episode_title(settings, at)}: {scores}")
@@ -116,10 +117,10 @@ def _value(text: str) -> Any:
     )
 
 
-def _traces(request: Request, numbers: Sequence[int]) -> tuple[dict[int, Trace], Spaces]:
-    """Also returns the env's own spaces. A sequential env plays every episode up to the last that is wanted."""
+def _traces(request: Request, numbers: Sequence[int]) -> dict[int, Trace]:
+    """A sequential env plays every episode up to the last that is wanted, in a process of its own."""
     is_sequential, found = request.task.eval.is_sequential, dict[int, Any]()
-    with closing(Evaluator()) as evaluator:
+    with closing(IsolatingEvaluator()) as evaluator:
         for episodes in [range(numbers[0], numbers[-1] + 1)] if is_sequential else [range(n, n + 1) for n in numbers]:
             found |= zip(episodes, evaluator(replace(request, episodes=episodes)), strict=True)
-        return {at: found[at] for at in numbers}, signals.own_spaces(evaluator.prepare(request)[1].instance(0))
+    return {at: found[at] for at in numbers}

@@ -21,6 +21,7 @@ from pipeline.seeds import derive
 from pipeline.spec import JobSpec
 
 _HELD_OUT, _MOST_HELD_OUT = 0.1, 20_000  # the share of the episodes, and how many of their steps are predicted
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples are spread evenly, with no period
 _BATCH_SIZE, _LEARNING_RATE = 256, 2e-3
 _LEAST_COUNT = 20_000  # the samples that the statistics count as, so that RL's first steps hardly move them
 _Q_MARGIN = 0.1  # by which the demonstrated action's value must lead, as in DQfD (Hester et al., 2018)
@@ -33,8 +34,10 @@ class Examples:
     def __init__(self, dataset: Dataset, labels: np.ndarray, spec: JobSpec, space: spaces.Space) -> None:
         self.dataset, self.labels = dataset._replace(observations=_stacked(dataset, spec, parts_of(space))), labels
         self.generator, steps = np.random.default_rng(derive(spec.seed, "cloning")), dataset.steps
-        episodes = self.generator.permutation(dataset.episodes[-1] + 1)
-        is_held = np.isin(dataset.episodes[steps], episodes[: math.ceil(_HELD_OUT * len(episodes))])
+        # An episode's number decides, so one that is held out stays so as DAgger adds more.
+        episodes = dataset.episodes[steps]
+        is_held = (episodes + 1) * _GOLDEN_RATIO % 1 < _HELD_OUT
+        is_held = is_held if is_held.any() else episodes == episodes[-1]
         if is_held.mean() > 0.5:  # as with a single episode
             is_held = np.arange(len(steps)) > (1 - _HELD_OUT) * len(steps)
         self.training, self.held_out = steps[~is_held], self.generator.permutation(steps[is_held])[:_MOST_HELD_OUT]
@@ -175,7 +178,8 @@ def record_fit(model: Any, examples: Examples) -> None:
     errors = predicted.reshape(actions.shape) - actions
     if discrete:
         model.logger.record("demonstrations/held_out_accuracy", float((errors[:, :discrete] == 0).mean()))
-    if (variance := actions[:, discrete:].var(axis=0).sum()) > 0:
+    if np.ptp(actions[:, discrete:], axis=0).any():
+        variance = actions[:, discrete:].var(axis=0).sum()
         model.logger.record(
             "demonstrations/held_out_r2", float(1 - np.square(errors[:, discrete:]).mean(axis=0).sum() / variance)
         )

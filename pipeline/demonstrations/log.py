@@ -1,7 +1,8 @@
 """Reads a log or a Minari dataset, and refuses what does not fit the env. An error names the row."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from pipeline.usercode.extras import require
 
 MAX_ROWS, MAX_BYTES = 5_000_000, 2**30
 _CLOCKS = ("step", "t", "time", "timestamp", "datetime")
+_DAY = 86_400
+_OTHER_NAMES = {"reward": ["rewards"], "terminated": ["done", "dones", "terminal", "terminals", "terminations"]}
+_OTHER_NAMES |= {"truncated": ["timeout", "timeouts", "truncations"]}
 _ROUNDING = 1e-4  # an action may be past its bounds by this share of its range
 
 
@@ -105,7 +109,13 @@ class _Table:
 
     def _optional(self, key: str) -> np.ndarray | None:
         """Returns a column that a log may lack, unless the user has named it."""
-        name = getattr(self._columns, key)
+        name, used = getattr(self._columns, key), {str(each).casefold() for each in self._columns.plain().values()}
+        for other in _OTHER_NAMES[key] if self._find(name) is None else ():
+            if other not in used and self._find(other) is not None:
+                flags = "" if key == "reward" else " Use terminated for a real end, and truncated for a time limit."
+                raise InputError(
+                    f"which has {other} but no {key}. Set train.columns.{key}={other}, or rename it.{flags}"
+                )
         return self._numbers(key, [name])[:, 0] if name != key or self._find(name) is not None else None
 
     def _flags(self, key: str) -> np.ndarray:
@@ -149,18 +159,41 @@ class _Table:
 
     def _require_regular_clock(self, starts: np.ndarray) -> None:
         """If the log has a column of steps or times, finds the rows that are out of order or follow missing ones."""
-        import pandas as pd
-
         signals_ = {name.casefold() for name in (*self._observation, *self._action)}
         for name in (each for each in _CLOCKS if each not in signals_ and self._find(each) is not None):
-            if (clock := self._find(name)).dtype.kind not in "iuf":
-                times = pd.to_datetime(clock, format="ISO8601", errors="coerce", utc=True)
-                clock = (times - times.min()).dt.total_seconds()
-            steps = np.where(starts, np.nan, np.diff(clock.to_numpy(np.float64, na_value=np.nan), prepend=np.nan))
-            if np.isfinite(steps).any() and (usual := np.nanmedian(np.abs(steps))):
+            faults = []
+            for steps in (np.where(starts, np.nan, each) for each in _clock_steps(self._find(name))):
+                usual = np.nanmedian(np.abs(steps)) if np.isfinite(steps).any() else 0
+                faults.append(((steps <= 0) & (usual > 0), steps > 1.6 * (usual or np.inf)))
+                if not np.any(faults[-1]):
+                    break
+            for falls, jumps in sorted(faults, key=np.count_nonzero)[:1]:
                 fix = f"Sort the rows from the oldest, with one for each step. If {name} is no clock, rename it."
-                self._refuse(steps <= 0, f"{name} does not rise here. {fix}")
-                self._refuse(steps > 1.6 * usual, f"{name} jumps, so rows are missing. Start a new episode here.")
+                self._refuse(falls, f"{name} does not rise here. {fix}")
+                self._refuse(jumps, f"{name} jumps, so rows are missing. Start a new episode here.")
+
+
+def _clock_steps(clock: Any) -> Iterator[np.ndarray]:
+    """Yields how far each row is from the one before, for each way in which the column can be read."""
+    import pandas as pd
+
+    first = str(clock.dropna().iloc[0]) if clock.notna().any() else "0"
+    if clock.dtype.kind in "mM":
+        yield clock.diff().dt.total_seconds().to_numpy()
+    elif re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE].*)?", first):
+        numbers = clock if clock.dtype.kind in "iuf" else clock.astype(str).str.replace(",", ".")
+        yield pd.to_numeric(numbers, errors="coerce").astype(float).diff().to_numpy()
+    elif time := re.fullmatch(r"\d\d?:\d\d(:\d\d.*)?", first):  # a time of day, which starts again at midnight
+        times = pd.to_timedelta(clock.astype(str) + ("" if time[1] else ":00"), errors="coerce")
+        yield (times.diff().dt.total_seconds().to_numpy() + _DAY / 2) % _DAY - _DAY / 2
+    else:
+        for is_day_first in [False] if re.match(r"\d{4}-", first) else [True, False]:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that the first row does not allow this order
+                spelling = pd.tseries.api.guess_datetime_format(first, dayfirst=is_day_first)
+            times = pd.to_datetime(clock, format=spelling or "ISO8601", errors="coerce", utc=True)
+            if times.notna().mean() > 0.99:
+                yield times.diff().dt.total_seconds().to_numpy()
 
 
 def _require_few(rows: int) -> None:
@@ -179,6 +212,8 @@ def _parquet(path: Path) -> Any:
         frame = pd.read_parquet(path)
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"which cannot be read as Parquet: {first_line(error)}") from None
+    if frame.index.dtype.kind in "mM" and frame.index.name is None and "time" not in frame:
+        frame = frame.rename_axis("time")
     frame = frame.reset_index(drop=frame.index.names == [None]).rename(columns=str)
     for name in [name for name in frame if len(frame) and isinstance(frame[name].iloc[0], np.ndarray)]:
         rows = (() if each is None else each for each in frame.pop(name))

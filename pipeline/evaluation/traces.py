@@ -1,13 +1,14 @@
 """Records an episode step by step, in the env's own units."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from pipeline.envs import signals
+from pipeline.envs.spaces import Spaces
 from pipeline.envs.wrappers.episode_statistics import find_statistics
 from pipeline.envs.wrappers.sensors import sensed
 
@@ -23,6 +24,7 @@ class Trace(NamedTuple):
     rewards: np.ndarray
     infos: dict[str, np.ndarray]
     terminated: bool
+    spaces: Spaces
 
 
 class Recorder(gym.Wrapper):
@@ -45,7 +47,9 @@ class Recorder(gym.Wrapper):
         return answer
 
     def step(self, action: Any) -> Any:
-        row = signals.row_of(self.action_space, action)
+        row = np.full(signals.width(self.action_space), np.nan)
+        with suppress(LookupError, TypeError, ValueError):  # an env may accept a rule's action in another form
+            row[:] = signals.row_of(self.action_space, action)
         observation, reward, terminated, _, info = answer = self.env.step(action)
         self._observations.append(self._row(observation))
         numbers = {str(key): float(np.ravel(own)[0]) for key, own in info.items() if _is_number(own)}
@@ -59,7 +63,8 @@ class Recorder(gym.Wrapper):
         actions, rewards, infos, ends = zip(*self._steps, strict=True)
         keys = dict.fromkeys(key for info in infos for key in info)
         series = {key: np.array([info.get(key, np.nan) for info in infos]) for key in keys}
-        return Trace(score, np.array(self._observations), np.array(actions), np.array(rewards), series, ends[-1])
+        own = self.observation_space, self.action_space
+        return Trace(score, np.array(self._observations), np.array(actions), np.array(rewards), series, ends[-1], own)
 
 
 def _is_number(value: Any) -> bool:

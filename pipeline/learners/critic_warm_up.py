@@ -7,7 +7,7 @@ from pipeline.agent.policy import acting_parameters
 
 
 class CriticWarmUp(BaseCallback):
-    """Undoes what each update does to the actor, until that many steps have been taken."""
+    """Undoes what updates do to the actor, for the rollouts that start within that many steps of learning."""
 
     needs_every_step = False
 
@@ -18,13 +18,12 @@ class CriticWarmUp(BaseCallback):
     def _on_step(self) -> bool:
         return True
 
-    def _on_rollout_end(self) -> None:
-        if self.model.num_timesteps <= self._steps:
+    def _on_rollout_start(self) -> None:
+        self._on_training_end()
+        if self._steps and self.model.num_timesteps < self._steps + getattr(self.model, "learning_starts", 0):
             self._clone = [each.detach().clone() for each in acting_parameters(self.model.policy)]
 
-    def _on_rollout_start(self) -> None:
+    def _on_training_end(self) -> None:
         for own, cloned in zip(acting_parameters(self.model.policy) if self._clone else (), self._clone, strict=True):
             own.data.copy_(cloned)
         self._clone = []
-
-    _on_training_end = _on_rollout_start

@@ -4,7 +4,7 @@ from typing import Any
 
 from pipeline.evaluation.limits import overshoot
 from pipeline.records import Selection, TaskSelection
-from pipeline.selection.grid import cells_of, faults
+from pipeline.selection.grid import absent_baselines, cells_of, faults
 from pipeline.selection.wording.grid import figures
 
 _BETTER, _WORSE, _BROKEN, _DEEPEST = "31 134 200", "230 159 0", "214 0 42", 0.45
@@ -14,9 +14,16 @@ def heat_map(selection: Selection) -> dict[str, Any] | None:
     """A cell's colour is how far it is past the limits, or else the lead over the best baseline, or else its score."""
     if not (selection.grid and selection.tasks and len(selection.grid.keys) == 2):
         return None
-    tasks, has_baselines = {cell.values: task for cell, task in cells_of(selection)}, bool(selection.tasks[0].baselines)
+    tasks, has_baselines = (
+        {cell.values: task for cell, task in cells_of(selection)},
+        bool(selection.tasks[0].eval.baselines),
+    )
     excesses = {values: excess for values, task in tasks.items() if task and (excess := _overshoot(task))}
-    leads = {values: _lead(task) for values, task in tasks.items() if task and values not in excesses}
+    leads = {
+        values: _lead(task)
+        for values, task in tasks.items()
+        if task and values not in excesses and not absent_baselines(task)
+    }
     zero = 0 if has_baselines else min(leads.values(), default=0)
     largest = max((abs(lead - zero) for lead in leads.values()), default=0) or 1
 

@@ -9,7 +9,6 @@ import numpy as np
 from pipeline.agent.agent import Agent
 from pipeline.demonstrations.conversion import Conversion
 from pipeline.envs import signals
-from pipeline.envs.spaces import Spaces
 from pipeline.errors import PipelineError
 from pipeline.evaluation.traces import Trace
 from pipeline.records import Panel
@@ -48,7 +47,7 @@ def _cell(value: float) -> str:
     return "" if np.isnan(value) else str(np.float32(value) if is_single else value).removesuffix(".0")
 
 
-def write_page(file: Path, agent: Agent, own: Spaces, traces: Traces, settings: EvalSpec) -> None:
+def write_page(file: Path, agent: Agent, traces: Traces, settings: EvalSpec) -> None:
     env, numbers = agent.manifest.env, list(traces[AGENT])
     plots = [
         episode_plot(episode_title(settings, n), {who: each[n] for who, each in traces.items()}, env, settings)
@@ -62,7 +61,7 @@ def write_page(file: Path, agent: Agent, own: Spaces, traces: Traces, settings: 
             else "The observations are too large to draw."
         ]
     try:
-        responses = dict(_responses(agent, own, list(traces[AGENT].values()))) if width else {}
+        responses = dict(_responses(agent, list(traces[AGENT].values()))) if width else {}
     except PipelineError:
         responses, notes = {}, [*notes, "The action's response is not drawn, since env.wrappers need the env itself."]
     page = template("trace.html").render(
@@ -71,8 +70,9 @@ def write_page(file: Path, agent: Agent, own: Spaces, traces: Traces, settings: 
     store.write_text(file, page)
 
 
-def _responses(agent: Agent, own: Spaces, traces: Sequence[Trace]) -> Iterator[tuple[str, list[Panel]]]:
+def _responses(agent: Agent, traces: Sequence[Trace]) -> Iterator[tuple[str, list[Panel]]]:
     """Varies one observation at a time over the range that it had, starting from a few moments of the episodes."""
+    own = traces[0].spaces
     conversion, seen = Conversion(agent.manifest.env, agent.code, own), np.vstack([t.observations[:-1] for t in traces])
     moments = seen[((np.arange(_MOMENTS) + 0.37) / _MOMENTS * len(seen)).astype(int)]  # at unlike points of episodes
     masks = np.ones(size, bool) if (size := agent.mask_size(None)) else None

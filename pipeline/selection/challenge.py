@@ -32,6 +32,11 @@ def validation_mean(agent: Candidate, cache: ScoreCache) -> float:
     return cache.mean(agent, "validation")
 
 
+def validation_excess(agent: Candidate, cache: ScoreCache) -> float:
+    _play([agent], "validation", cache.task.eval.max_episodes, cache)
+    return cache.excess(agent)
+
+
 def _play(agents: list[Candidate], split: Split, episodes: int, cache: ScoreCache) -> None:
     cache.play(agents, split, episodes)
     for agent, error in cache.failed.items():

@@ -18,12 +18,13 @@ AGENT = "agent"
 PLOTTED_EPISODES = 2
 MOST_PANELS = 60  # of observations, of actions, and of the values of info
 _BINS, _BOX = 150, 1000
+_LARGEST = 1e100  # a larger value is a sentinel, and is left out as NaN is
 _Curves = Sequence[tuple[int, np.ndarray]]
 
 
 def panel(name: str, kind: str, curves: _Curves, limits: Sequence[float] = (), covers: Sequence[float] = ()) -> Panel:
     """Each curve has its player's number, and a row of x and y for each point. The y axis also has `covers`."""
-    finite = [(player, own[np.isfinite(own).all(axis=1)]) for player, own in curves]
+    finite = [(player, own[(abs(own) < _LARGEST).all(axis=1)]) for player, own in curves]
     points = np.vstack([own for _, own in finite])
     (first, last), values = (points[:, 0].min(), points[:, 0].max()), np.append(points[:, 1], [*limits, *covers])
     low, high = values.min(), values.max()
@@ -63,7 +64,7 @@ def episode_plot(title: str, traces: Mapping[str, Trace], env: EnvSpec, settings
         if limit and limit.reduce == "sum":
             name, curves = f"{name}, summed", [(at, np.c_[own[:, 0], np.nancumsum(own[:, 1])]) for at, own in curves]
         kind = f"info, with a limit on its {limit.reduce}" if limit else kind
-        if any(np.isfinite(own).any() for own in series):
+        if any((abs(own[:, 1]) < _LARGEST).any() for _, own in curves):
             yield panel(name, kind, curves, limits=[bound for _, bound in limit.bounds] if limit else ())
 
     def infos(keys: Sequence[str]) -> Iterator[Panel]:

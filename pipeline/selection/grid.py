@@ -55,6 +55,10 @@ def cells_of(selection: Selection) -> Iterator[tuple[GridCell, TaskSelection | N
     return ((cell, tasks.get(cell.task)) for cell in (selection.grid.cells if selection.grid else ()))
 
 
+def absent_baselines(task: TaskSelection) -> list[str]:
+    return [name for name in task.eval.baselines if name not in {each.name for each in task.baselines}]
+
+
 def faults(task: TaskSelection | None) -> list[str]:
     """Returns the ways in which the agent fails in a cell. A baseline that breaks the limits does not beat it."""
     if task is None:
@@ -62,4 +66,10 @@ def faults(task: TaskSelection | None) -> list[str]:
     broken = [f"breaks the limit on {each.key}" for each in task.best.limits if not each.is_kept]
     rivals = [each for each in task.baselines if each.outcome == "worse" and each.keeps_limits]
     is_poor = task.against_random and task.against_random.outcome == "worse" and not task.eval.constraints
-    return [*broken, *(f"is worse than {each.name}" for each in rivals), *["is worse than random play"] * bool(is_poor)]
+    absent = [f"has no score of {name} beside it" for name in absent_baselines(task)]
+    return [
+        *broken,
+        *absent,
+        *(f"is worse than {each.name}" for each in rivals),
+        *["is worse than random play"] * bool(is_poor),
+    ]

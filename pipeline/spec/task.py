@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.fields import Count, Episodes, Kwargs, Natural, Real, Spec, Text
+from pipeline.fields import Calls, Count, Episodes, Kwargs, Natural, Real, Spec, Text
 from pipeline.seeds import Split
 from pipeline.spec.env import OWN_PROCESS, EnvSpec, Instances, Source, by_content, in_order, short_id
 from pipeline.storage.store import fingerprint, slug
@@ -150,6 +150,7 @@ class Task(Spec):
     info_keys: tuple[str, ...] = ()
     data: dict[str, str] = {}
     is_data_named: bool = False
+    sensors: Calls = ()  # the wrappers that simulate them, which every player has in place of its own
 
     @classmethod
     def of(
@@ -169,6 +170,7 @@ class Task(Spec):
             instances=env.instances,
             variables=variables or {},
             info_keys=env.info_keys,
+            sensors=env.sensors,
         )
 
     def replace(self, **changes: Any) -> "Task":
@@ -189,6 +191,7 @@ class Task(Spec):
             max_episode_steps=self.max_episode_steps,
             instances=self.instances,
             info_keys=tuple(dict.fromkeys([*own.info_keys, *self.info_keys])),
+            wrappers=(*self.sensors, *own.wrappers[len(own.sensors) :]),
             curriculum={},
             randomize={},
         )
@@ -201,7 +204,7 @@ class Task(Spec):
         """Returns the key that the task would have if the `eval.*` settings in `left_out` had their defaults."""
         settings: dict[str, Any] = {"scenarios": {"file"}, "test_scenarios": {"file"}}
         settings |= dict.fromkeys(["order", "baselines", "reference", *left_out], True)
-        fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents"}
+        fields = {"id", "kwargs", "max_episode_steps", "eval", "opponents", "sensors"}
         values = self.plain(include=fields, exclude={"eval": settings}, exclude_defaults=True)
         return fingerprint(by_content(values, self.sources))[:12]
 

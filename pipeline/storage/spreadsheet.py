@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Container, Iterable
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
@@ -61,7 +62,8 @@ def read_frame(text: str, is_wanted: Callable[[str], bool]) -> "DataFrame":
     lines = io.StringIO(text := _EXCELS_HINT.sub("", text), newline="")
     separator, (header, *rows), _ = _table("".join(islice(lines, _LINES_FOR_LAYOUT)))
     rows = [row for row in rows if not _repeats(header, row)]
-    places = _named_columns(header, rows)
+    if not (places := _named_columns(header, rows)):
+        return pd.DataFrame()
     for name in filter(_is_value, places):
         raise InputError(f"line {header.line}: {name} is no name for a column. Put a header above the values.")
     marks = _marks_by_column({name: _cells(rows, at) for name, at in places.items() if is_wanted(name)}, separator)
@@ -82,11 +84,22 @@ def read_frame(text: str, is_wanted: Callable[[str], bool]) -> "DataFrame":
     texts = [name for name in frame if frame[name].dtype.kind not in "biuf"]
     frame[texts] = frame[texts].map(lambda cell: str(cell).lstrip("\ufeff").strip() or None, na_action="ignore")
     frame = frame[frame.notna().any(axis=1) & (frame != list(places)).any(axis=1)]  # a header may be repeated
+    _require_whole_rows(text, separator or "\x1f", frame.index[frame.iloc[:, -1].isna()], max(places.values()) + 1)
     for name in filter(is_wanted, texts):
         firsts = frame[name].dropna().drop_duplicates().to_dict()
         typed = _column(name, firsts, _decimal_marks(firsts.values()) or marks[name])
         frame[name] = frame[name].map({cell: typed[line] for line, cell in firsts.items()})
     return frame
+
+
+def _require_whole_rows(text: str, separator: str, doubtful: Sequence[int], width: int) -> None:
+    """Some programs leave out the empty cells at a row's end. If just one row is so short, it has lost a value."""
+    lines = io.StringIO(text, newline=None).readlines() if len(doubtful) else []
+    widths = [len(cells) for cells in csv.reader((lines[at - 1] for at in doubtful), delimiter=separator)]
+    counts = Counter(widths)
+    for line, own in zip(doubtful, widths, strict=False):
+        if own < width and counts[own] == 1:
+            raise InputError(f"line {line}: it has {own} cells, and the header has {width}. Complete it, or remove it.")
 
 
 def _cells(rows: Iterable[_Row], index: int) -> dict[int, str]:
@@ -112,8 +125,13 @@ def _named_columns(header: _Row, rows: list[_Row]) -> dict[str, int]:
 def _marks_by_column(columns: dict[str, dict[int, str]], separator: str) -> dict[str, set[str]]:
     """Returns each column's decimal marks. One that shows none has those of the others."""
     marks = {name: _decimal_marks(cells.values()) for name, cells in columns.items()}
-    usual = {"."} if separator == "," else set[str]().union(*marks.values())
-    return {name: own or usual for name, own in marks.items()}
+    usual = set[str]().union(*marks.values())
+
+    def assumed(cells: dict[int, str]) -> set[str]:
+        has_commas = "," in usual and any("," in cell for cell in cells.values())
+        return usual if separator != "," or has_commas else {"."}
+
+    return {name: own or assumed(columns[name]) for name, own in marks.items()}
 
 
 def _table(text: str) -> tuple[str, list[_Row], bool]:

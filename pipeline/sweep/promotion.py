@@ -142,11 +142,17 @@ class _Contest:
             return _Decision("champion_unusable", f"the score of version {champion.version} was unreliable")
         try:
             is_better, match = self._compare(champion)
+            excesses = self._excesses(champion)
         except PipelineError as error:
             fix = "Put that right and repeat the command, or move the alias in MLflow"
             return _Decision("not_compared", f"the two could not be compared: {str(error).rstrip('.')}. {fix}")
         if match.champion_breaks_limits:
             return _Decision("better", f"version {champion.version} does not keep the limits", match)
+        if (ours := excesses[0]) != (theirs := excesses[1]):
+            safer = "the best agent" if ours < theirs else f"version {champion.version}"
+            return _Decision(
+                "better" if ours < theirs else "not_better", f"{safer} keeps the limits more surely", match
+            )
         doubt = ", which is not significantly better" if tracking.rule == "significant" and not is_better else ""
         return _Decision("better" if is_better else "not_better", challenge.in_words(match) + doubt, match)
 
@@ -164,6 +170,12 @@ class _Contest:
             theirs = challenge.validation_mean(self._agent_of(champion), self._cache)
         match = Match(split="validation", episodes=settings.max_episodes, winner_mean=ours, champion_mean=theirs)
         return settings.sign * ours > settings.sign * theirs, match
+
+    def _excesses(self, champion: Champion) -> list[float]:
+        """Limits come before scores, as in a selection. Returns the winner's excess, and then the champion's."""
+        if not self._task.eval.constraints:
+            return [0, 0]
+        return [challenge.validation_excess(each, self._cache) for each in (self._winner, self._agent_of(champion))]
 
     @cached_property
     def _cache(self) -> ScoreCache:

@@ -125,9 +125,14 @@ class StoredRuns:
         tasks = [{entry.task.key for entry in own if not entry.task.eval.opponents} for own in cells]
         if not rest or {len(own) for own in tasks} != {1}:
             return None
+        for key, values in swept.items():
+            played = ((own[0].task.kwargs | own[0].task.eval.test_env_kwargs).get(key) for own in cells)
+            if "." not in key and list(map(str, played)) != values:
+                fix = f"Sweep eval.test_env_kwargs.{key} instead."
+                raise InputError(f"the swept {key} is overridden by eval.env_kwargs or eval.test_env_kwargs. {fix}")
         nominal = self.entries([rest], sources)
-        values = {own.pop(): each for own, each in zip(tasks, zip(*swept.values(), strict=True), strict=True)}
-        return GridPlan(tuple(swept), values, nominal if len({entry.task.key for entry in nominal}) == 1 else ())
+        by_task = {own.pop(): each for own, each in zip(tasks, zip(*swept.values(), strict=True), strict=True)}
+        return GridPlan(tuple(swept), by_task, nominal if len({entry.task.key for entry in nominal}) == 1 else ())
 
     def _entries(self, conditions: Conditions, sources: Mapping[str, Source]) -> Iterator[RunEntry]:
         envs = {name: conditions.env_for(run.env) for name, run in self._runs.items()}

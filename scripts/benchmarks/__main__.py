@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import auto, batches, browsing, evaluation, off_policy, training, whole_command
+from scripts.benchmarks import auto, batches, browsing, evaluation, off_policy, plants, training, whole_command
 
 BENCHMARKS = {
     "headline": whole_command.headline,
@@ -29,6 +29,8 @@ BENCHMARKS = {
     "workers": training.workers,
     "evaluation": evaluation.rate,
     "checkpoints": evaluation.scale,
+    "logs": plants.logs,
+    "exports": plants.exports,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

@@ -63,6 +63,14 @@ def test_a_task_that_random_play_never_solves_is_learned_and_not_forgotten(workd
     assert scores == [1] * 5
 
 
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_the_first_updates_leave_the_clone_as_it_is_however_short_the_warm_up(log, workdir, name):
+    train = {"demonstrations": log, "cloning_steps": 4, "critic_warm_up": 1, "checkpoint_every": 8}
+    checkpoints = finished_job(workdir, tiny_spec(name, env=PUMP, train=train)).checkpoints
+    actions = {int(each.name): pipeline.load_agent(each).act(PRICES[0])[0] for each in checkpoints}
+    assert actions[0] == actions[16 if name == "ppo" else 24] != actions[64]
+
+
 def test_td3_bc_beats_bc_on_a_log_of_mixed_quality(workdir):
     generator = np.random.default_rng(0)
     log_of(Pump(), lambda _: generator.uniform(0.8, 2, 1), episodes=40).to_csv("log.csv")

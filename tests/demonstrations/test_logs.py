@@ -1,5 +1,7 @@
 """A log gives the same numbers however it was saved, or an error that names the row."""
 
+import re
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -28,6 +30,9 @@ SAVED = {
     "upper case": CLEAN.upper(),
     "flags as numbers": CLEAN.replace("false", "0").replace("true", "1"),
     "thousands": CLEAN.replace("1500.5", '"1,500.5"').replace("3000", '"3,000"'),
+    "quoted decimal commas": re.sub(r"-?\d+\.\d+", lambda found: f'"{found[0]}"'.replace(".", ","), CLEAN).replace(
+        ",25", ",250"
+    ),
     "row numbers": "\n".join([f",{HEADER}", *(f"{number},{row}" for number, row in enumerate(ROWS))]),
     "joined files": "\n".join([HEADER, *ROWS[:3], HEADER, ROWS[3]]),
     "episodes by date": CLEAN.replace("\n0,", "\n2024-01-31,").replace("\n1,", "\n2024-02-01,"),
@@ -66,6 +71,9 @@ def test_parquet_with_a_column_of_arrays_and_names_of_its_own(tmp_path):
     [
         ("action_0", "actoin_0", "no column action_0. Did you mean.*actoin_0"),
         ("truncated", "observation_2", "more than 2 columns for the observation"),
+        ("0.5,false,true", "0.", "line 5: it has 5 cells, and the header has 7"),
+        ("terminated", "done", "has done but no terminated"),
+        (CLEAN, "", "has no rows"),
         ("294,2.5", "294,", "line 3: observation_1 is empty"),
         ("1500.5", "", "line 2: action_0 is empty"),
         ("-0.25", "", "line 2: reward is empty"),
@@ -82,13 +90,18 @@ def test_a_mistake_is_named_with_its_row(tmp_path, old, new, message):
 
 
 @pytest.mark.parametrize(
-    ("minutes", "message"), [("0126", "line 5: time jumps"), ("3210", "line 3: time does not rise")]
+    "spelling", ["2024-01-31 08:0{}", "01.03.2024 08:0{}", "3/13/2024 8:0{}:00", "08:0{}", "{},5", "{}"]
 )
-def test_a_clock_shows_rows_that_are_missing_or_out_of_order(tmp_path, minutes, message):
-    rows = "".join(f"2024-01-31 08:0{minute},1,2,3\n" for minute in minutes)
-    (path := tmp_path / "log.csv").write_text("time,observation_0,observation_1,action_0\n" + rows)
-    with pytest.raises(InputError, match=message):
-        read(path, episode=None)
+def test_a_clock_shows_rows_that_are_missing_or_out_of_order(tmp_path, spelling):
+    def read_with(minutes):
+        rows = "".join(f"{spelling.format(minute)};1;2;3\n" for minute in minutes)
+        (path := tmp_path / "log.csv").write_text("time;observation_0;observation_1;action_0\n" + rows)
+        return read(path, episode=None)
+
+    assert len(read_with("0123").actions) == 4
+    for minutes, message in [("0126", "line 5: time jumps"), ("3210", "line 3: time does not rise")]:
+        with pytest.raises(InputError, match=message):
+            read_with(minutes)
 
 
 def test_a_log_past_the_limit_is_refused(tmp_path, monkeypatch):

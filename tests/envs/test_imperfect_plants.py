@@ -54,9 +54,13 @@ def test_an_episodes_penalties_follow_its_distance_from_the_limit(reduce, value)
         ("env.randomize.waer=[1,2]", "Did you mean"),
         ("env.randomize.total=[1,2]", "sets it again"),
         ("train.constrained=true", "it needs limits"),
+        (
+            "train.constrained=true eval.constraints.water.max=1 env.wrappers=[{MaxAndSkipObservation:{skip:2}}]",
+            "repeats actions",
+        ),
         ("env.observation_names=[a,b]", "it has 2 names"),
         ("env.wrappers=[ClipAction,{SensorDelay:{steps:1}}]", "Put them first"),
     ],
 )
 def test_a_mistake_is_refused(workdir, words, message):
-    assert message in str(check_config(job(PUMP, words)).problems)
+    assert message in str(check_config(job(PUMP, *words.split())).problems)

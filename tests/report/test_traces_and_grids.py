@@ -9,6 +9,7 @@ import pytest
 from pipeline.records import Selection
 from pipeline.selection.episode_plots import panel
 from tests.support.plants import PLANTS
+from tests.support.simulators import SIMULATORS
 from tests.support.sweeps import only_task
 
 NAME = "<b>price"
@@ -64,7 +65,7 @@ def test_the_report_has_the_winners_typical_and_worst_episodes(sweep):
 
 def test_a_long_episode_keeps_its_spikes():
     values = np.zeros(10_000)
-    values[[1234, 7777]] = 1, -1
+    values[[1234, 7777, 9000]] = 1, -1, np.finfo(float).max  # the last is a sentinel
     ((_, line),) = panel("x", "", [(0, np.c_[np.arange(10_000), values])]).lines
     assert " 123 0 " in line and " 778 1000 " in line and len(line) < 3000
 
@@ -90,3 +91,16 @@ def test_a_grid_is_one_table_of_one_agent_and_names_where_it_fails(runner, sweep
     )
     runner("trace", folder, "--task", cell.name, "--out", "cell")
     assert pd.read_csv("cell/agent.csv").reward.sum() / 3 == pytest.approx(cell.best.test_mean)
+
+
+def test_a_grid_whose_key_is_overridden_on_the_test_is_refused(runner, sweep):
+    words = "eval.env_kwargs.money=1,2", "eval.test_env_kwargs.money=3"
+    assert "Sweep eval.test_env_kwargs.money" in runner("evaluate", "-m", sweep, *words, expect=2).err
+
+
+def test_an_env_that_moves_through_data_gives_every_player_the_reported_episodes(runner, workdir):
+    (workdir / "rules.py").write_text("def idle(observation):\n    return 0")
+    sweep = runner.sweep(f"env.id={SIMULATORS}:Tape", "eval.baselines.idle=rules.py:idle")
+    runner("trace", sweep, "--out", "seen")
+    for name in ("agent", "idle"):
+        assert pd.read_csv(f"seen/{name}.csv").reward.sum() / 3 == only_task(sweep).best.test_mean

@@ -126,7 +126,8 @@ def final_weights(job):
     """They are rounded to five decimals, which keeps `golden.json` small."""
     last = max(job.glob("checkpoints/*"), key=lambda folder: int(folder.name))
     files = (safetensors.numpy.load_file(file) for file in sorted(last.glob("*.safetensors")))
-    weights = np.concatenate([tensors[name].ravel() for tensors in files for name in sorted(tensors)])
+    acting = (own[name] for own in files for name in sorted(own) if name.startswith(("network/", "normalize/")))
+    weights = np.concatenate([each.ravel() for each in acting])
     return weights.astype(float).round(5).tolist()
 
 

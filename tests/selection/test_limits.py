@@ -34,6 +34,26 @@ def test_the_agent_that_keeps_the_limit_wins_against_a_higher_score(runner, work
     assert "greedy_pump" in only_task(runner.folder("loose")).best.label
 
 
+def test_a_champion_that_is_safe_stays_and_a_stored_baseline_has_the_sensors(runner):
+    words = PUMP, *CLONES, "eval.checkpoint=last", "eval.constraints.water.max=1.07", "env.kwargs.steps=5"
+    runner(*words, f"train.demonstrations={PLANTS}:best_pump", "name=safe")
+    runner(*words, f"train.demonstrations={PLANTS}:greedy_pump", "name=near")
+    safe, near = (only_task(runner.folder(name)) for name in ("safe", "near"))
+    assert (
+        safe.best.validation_excess == 0 < near.best.validation_excess < 1 and near.best.test_mean > safe.best.test_mean
+    )
+    assert (near.promotion.reason, near.promotion.champion) == ("not_better", 1)
+
+    runner(
+        *words,
+        "env.wrappers=[{SensorNoise:{std:0.3}}]",
+        "eval.baselines.old=outputs/near",
+        f"train.demonstrations={PLANTS}:best_pump",
+        "name=noisy",
+    )
+    assert only_task(runner.folder("noisy")).baselines[0].test_mean < 0.97 * near.best.test_mean
+
+
 def test_if_none_keeps_the_limit_that_is_said_first_and_none_is_promoted(runner, workdir):
     words = f"train.demonstrations={PLANTS}:greedy_pump", "eval.constraints.total={max:1,reduce:last}"
     out = " ".join(runner(PUMP, *CLONES, *words).out.split())

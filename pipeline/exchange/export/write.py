@@ -64,7 +64,7 @@ def export(agent: Agent, kind: str, folder: Path, outputs: Sequence[str] = (), o
         for name, subject in subjects.items():
             if vectors := _first_steps(played.get(name) or _drawn(subject)):
                 _write_vectors(subject, vectors)
-            if kind == "c":
+            if vectors and kind == "c":
                 to_c.write_test(subject, vectors)
             store.write_text(subject.folder / card.FILE, card.model_card(subject, name, usages[name], notes))
         lines = [line for name in places for line in _written(agent, name, draft, folder, places[name], usages[name])]

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ def import_zip(request: ImportRequest) -> Imported:
     steps = _preprocessing(network, own_spaces, normalizer, env, stated_frames)
     code = UserCode(find_sources([*references(env, algo), *EnvFactory(env).wrapper_functions()]))
     policy = PolicySnapshot.take(network, kwargs, algo, own_spaces, steps)
+    if normalizer and not normalizer.norm_reward:  # which is often switched off before saving, so the scale is unknown
+        policy = replace(policy, reward_scale=0.0)
     Snapshot({POLICY: policy}, {POLICY: [None]}, archive["num_timesteps"]).save(request.folder, env, code, None)
     rebuilt = Agent.load(request.folder)  # so that what cannot be rebuilt is blamed on the zip
     _check_inputs(network, rebuilt.policy.network)

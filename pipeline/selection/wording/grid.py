@@ -75,5 +75,10 @@ def legend(selection: Selection) -> Iterator[str]:
     yield f"Each figure is a mean over {counted(first.eval.test_episodes, 'test episode')}."
     for key, own in first.eval.constraints.items():
         yield f"The limit on the {own.reduce} of {key} is {limit_text(own)}."
-    for cell, task in ((cell, task) for cell, task in cells_of(selection) if task and task.best.unreliable):
-        yield f"Warning: with {label_of(grid.keys, cell.values)} the score is unreliable: {task.best.unreliable}"
+    by_note: dict[str, list[GridCell]] = {}
+    for cell, task in ((cell, task) for cell, task in cells_of(selection) if task):
+        doubt = [f"Warning: the score is unreliable: {task.best.unreliable}"] if task.best.unreliable else []
+        for note in (*doubt, *task.notes):
+            by_note.setdefault(note, []).append(cell)
+    for note in sorted(by_note, key=lambda note: not note.startswith("Warning:"))[:_MOST_NAMED]:
+        yield note if len(by_note[note]) == len(grid.cells) else f"{note} That is with {_named(grid, by_note[note])}."
