@@ -93,7 +93,7 @@ class Conversion:
         for row in given:
             self._wrapped.step(signals.values_of(space, row))
         taken = np.array([signals.row_of(self._own[1], each) for each in self._playback.actions])
-        if not len(given) or np.array_equal(taken, given):
+        if not len(given) or (taken.shape == given.shape and np.allclose(taken, given, atol=0)):
             return np.ones(len(low)), np.zeros(len(low))
         if taken.shape == given.shape and not is_whole.any() and (taken[1] != taken[0]).all():
             scale = (high - low) / (taken[1] - taken[0])

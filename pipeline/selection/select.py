@@ -184,6 +184,7 @@ def _measured(
     tested, clusters = cache.results(winner, "test"), _clusters(list(filter(None, choice.picks)), cache)
     played, failures = baselines.play_baselines(winner, at_random, cache, sweep)
     failed += failures
+    plots = tuple(typical_and_worst(winner, played, cache, sweep))  # before the replay, which closes the envs
     task = TaskSelection(
         name=name,
         model=cache.task.model_name,
@@ -206,7 +207,7 @@ def _measured(
         scenarios=baselines.scenario_scores(tested, played, settings),
         threshold=threshold,
         compare=sweep.compare,
-        episode_plots=tuple(typical_and_worst(winner, played, cache, sweep)),
+        episode_plots=plots,
     )
     has_clone = owner.config.settings.get("train.demonstrations") and owner.played and cache.can_adopt(owner.played)
     results = [r for e in entries for c in e.candidates for split in get_args(Split) for r in cache.results(c, split)]

@@ -247,7 +247,7 @@ def test_the_winners_printed_and_stored_score_is_that_of_a_plain_loop(case, runn
 
 def auto_commands():
     """`algo=auto` chooses the algorithm, the engine and the preprocessing, so only the other features vary."""
-    chosen = {"algo", "engine", "network", "wrappers"}
+    chosen = {"algo", "engine", "network", "wrappers", "plant"}
     cases = covering_cases({name: values for name, values in FEATURES.items() if name not in chosen})
     quick = next(case for case in cases if case["actions"] == "masked" and case["env"] in ONE_AGENT.split())
     return [pytest.param(case, id=name_of(case), marks=() if case is quick else pytest.mark.long) for case in cases]

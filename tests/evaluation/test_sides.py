@@ -15,6 +15,7 @@ from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.playback.play import play_against
 from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache, Scores
+from pipeline.exchange.export.subject import Subject
 from pipeline.exchange.export.verification import verify
 from pipeline.exchange.export.wrappers import Absorbed
 from pipeline.selection.games import tournament
@@ -71,14 +72,17 @@ def test_an_export_is_verified_on_the_agent_whose_turn_it_is(workdir):
     agent = load_agent(always(0, spec)[0].folder)
     env, movers = agent.factory()(seed=0), []
 
-    def runner_of(name):
+    def runner_of(subject):
+        name = subject.folder.name
+
         def act(observation, masks):
             movers.append((agent.manifest.policy_agents[name], [env.unwrapped.inner.agent_selection]))
             return 0
 
-        return lambda: act
+        return act
 
-    assert verify(agent, env, Absorbed(env, env), {name: runner_of(name) for name in "ab"}).differing == 0
+    subjects = {name: Subject(agent, own, workdir / name, Absorbed(env, env)) for name, own in agent.policies.items()}
+    assert verify(env, subjects, runner_of).differing == 0
     assert movers and all(asked == mover for asked, mover in movers)
 
 

@@ -28,7 +28,7 @@ def test_the_page_stands_alone_and_has_the_verdict_charts_failures_and_command(r
     page = Page(folder / "report.html")
     for part in (only_task(folder).verdict, "the gearbox jammed", "python -m pipeline -m", "seed=0,1"):
         assert part in page.text
-    assert page.tags.count("svg") == 10  # two of the scores, and eight of the training metrics
+    assert page.tags.count("svg") == 2 + 8 + 2 * 6  # the scores, the training metrics, and two episodes
     assert all(link.startswith("#") for link in page.links)
 
     task, runs = only_task(folder), [run.data.tags for run in mlflow_runs(folder.parent)]

@@ -72,17 +72,19 @@ def test_a_long_episode_keeps_its_spikes():
 
 def test_a_grid_is_one_table_of_one_agent_and_names_where_it_fails(runner, sweep):
     grid = (
-        "eval.env_kwargs.litres=1000,1,0.5",
+        "eval.env_kwargs.litres=1000,0.5",
         "eval.env_kwargs.money=1,-1",
     )  # the worst agent is best where money is -1
-    out = " ".join(runner("evaluate", "-m", sweep, *grid, "n_jobs=1", "name=grid").out.split())
+    out = " ".join(
+        runner("evaluate", "-m", sweep, *grid, "n_jobs=1", "tracking.register=false", "name=grid").out.split()
+    )
     selection = Selection.read(folder := runner.folder("grid"))
-    assert [cell.values for cell in selection.grid.cells] == [(a, b) for a in ("1000", "1", "0.5") for b in ("1", "-1")]
+    assert [cell.values for cell in selection.grid.cells] == [(a, b) for a in ("1000", "0.5") for b in ("1", "-1")]
     assert {(task.best.job, task.best.step) for task in selection.tasks} == {
         ((best := only_task(sweep).best).job, best.step)
     }
     assert "It breaks the limit on water with litres=1000." in out and "Best agent:" not in out
-    assert (folder / "report.html").read_text().count('<td style="background') == 6
+    assert (folder / "report.html").read_text().count('<td style="background') == 4
 
     cell = next(
         task

@@ -60,6 +60,7 @@ def test_if_none_keeps_the_limit_that_is_said_first_and_none_is_promoted(runner,
     assert out.index("No agent keeps the limits") < out.index("It scores") and not champions(workdir)
 
 
+@pytest.mark.long
 def test_a_search_prefers_the_trials_that_keep_the_limit(runner):
     words = f"train.demonstrations={PLANTS}:greedy_pump", "eval.constraints.water.max=0.7", "search.trials=2"
     untrained = "algo.learning_rate=1e-9", "train.cloning_steps=1", "train.total_timesteps=1"

@@ -30,7 +30,7 @@ class World:
         self.entries.append(RunEntry(name, Config(config, settings), seed, self.task, tuple(candidates)))
 
     def play(self, requests):
-        for request in requests:
+        for request in (each for each in requests if not each.is_traced):  # these episodes have no steps
             source, episodes = request.candidate.source, request.episodes
             scores = self.truth[source] + self.noise(source, request.split)[episodes.start : episodes.stop]
             self.validation_episodes += len(episodes) * (request.split == "validation")
