@@ -1,6 +1,7 @@
 """What each kind of algorithm makes of a rule, a log and a stored agent."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pipeline
@@ -110,3 +111,18 @@ def test_a_stored_agent_teaches_and_its_clone_is_extended_and_exported(runner, l
 def test_what_cannot_work_is_refused(log, words, message):
     log_of(Pump(), best_pump, episodes=1).drop(columns="reward").to_csv("bare.csv")
     assert message in str(check_config(job(f"env.id={PLANTS}:Pump", *words.split())).problems)
+
+
+@pytest.mark.long
+def test_td3_bc_beats_bc_on_pendulum_where_most_of_the_log_is_random_play(runner):
+    runner(
+        "env=pendulum", "algo=sac", "algo.policy_kwargs.net_arch=[64,64]", "eval.baselines.dice=random", "name=teacher"
+    )
+    runner("trace", "outputs/teacher", "--episodes", 100, "eval.seed=1", "--out", "seen")
+    good, poor = (pd.read_csv(f"seen/{name}.csv") for name in ("agent", "dice"))
+    pd.concat([good[good.episode <= 25], poor[poor.episode > 25]]).to_csv("log.csv")
+    words = "env.id=Pendulum-v1", "train.demonstrations=log.csv", "train.total_timesteps=20000", "seed=0,1"
+    runner("-m", "algo=bc,td3_bc", *words, "name=mixed")
+    scores = {each.label: each.scores for each in only_task(runner.folder("mixed")).configs}
+    print(scores, only_task(runner.folder("teacher")).best.test_mean)
+    assert min(scores["td3_bc"]) > max(scores["bc"])

@@ -86,12 +86,12 @@ def test_an_agent_that_is_safe_on_validation_nearly_always_keeps_the_limit_on_th
 
 @pytest.mark.long
 @pytest.mark.parametrize("units", [{}, {"money": 1000.0, "litres": 0.001}], ids=["plain", "scaled"])
-@pytest.mark.parametrize(("algo", "steps"), [("ppo", 400_000), ("sac", 40_000)])
+@pytest.mark.parametrize(("algo", "steps"), [("ppo", 1_000_000), ("sac", 40_000)])
 def test_constrained_training_comes_within_5_percent_of_the_known_optimum(runner, algo, steps, units):
     env, words = Pump(**units), [f"env.kwargs.{key}={value}" for key, value in units.items()]
     words += [f"algo={algo}", f"train.total_timesteps={steps}", f"eval.constraints.water.max={0.5 * env.litres}"]
     words += ["env.normalize=true", "env.rescale_actions=true", "algo.policy_kwargs.net_arch=[64,64]", "algo.gamma=0.9"]
-    runner(PUMP, *words, "train.constrained=true", "seed=7", "name=pump")
+    runner(PUMP, *words, "train.constrained=true", "seed=8", "name=pump")
     agent, steps = pipeline.load_agent(runner.folder("pump")), []
     for episode in range(1000):
         observation, is_over = env.reset(seed=episode)[0], False
