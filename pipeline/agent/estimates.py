@@ -33,13 +33,18 @@ def estimate(name: str, network: Any, observation: Any, masks: torch.Tensor | No
         logits = logits[:, : sum(sizes)] if masks is None else logits[:, : sum(sizes)].masked_fill(~masks, FORBIDDEN)
         return torch.cat([part.softmax(1) for part in logits.split(sizes, 1)], 1)
     if _has_q_values(network):
-        values = network.q_net(observation) if hasattr(network, "q_net") else network.quantile_net(observation).mean(1)
+        values = q_values(network, observation)
         values = values if masks is None else values.masked_fill(~masks, -torch.inf)
         return values if name == "action_values" else values.amax(1)
     if not hasattr(network, "critic"):
         return network.predict_values(observation)[:, 0]
     critics = network.critic(observation, network._predict(observation, deterministic=True))
     return torch.cat(critics, 1).amin(1) if isinstance(critics, tuple) else critics.mean((1, 2))  # TQC has quantiles
+
+
+def q_values(network: Any, observation: Any) -> torch.Tensor:
+    """Returns DQN's value of each action, or the mean of QR-DQN's quantiles for it."""
+    return network.q_net(observation) if hasattr(network, "q_net") else network.quantile_net(observation).mean(1)
 
 
 def _has_q_values(network: Any) -> bool:

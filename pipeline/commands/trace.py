@@ -75,8 +75,9 @@ def _as_reported(typed: Conditions, task: TaskSelection | None) -> Conditions:
         return typed
     env = {"id": task.env, "max_episode_steps": task.max_episode_steps} | typed.env
     env["kwargs"] = task.env_kwargs | typed.env.get("kwargs", {})
-    removed = {"baselines": typed.eval.get("baselines", {}) | typed.eval_for([task.eval]).baselines}
-    return typed._replace(env=env, eval=typed.eval_for([task.eval]).plain() | removed)
+    settings = typed.eval_for([task.eval])
+    baselines = typed.eval.get("baselines", {}) | settings.baselines  # with the nulls that remove stored ones
+    return typed._replace(env=env, eval=settings.plain() | {"baselines": baselines})
 
 
 def _entry(agent: Agent, conditions: Conditions) -> RunEntry:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 from torch.nn.functional import mse_loss, multi_margin_loss
 
+from pipeline.agent.estimates import q_values
 from pipeline.agent.mixed_actions import add_masks, has_masks
 from pipeline.agent.policy import acting_parameters
 from pipeline.agent.preprocessing import moments_of, parts_of, stack_axis
@@ -104,8 +105,7 @@ def loss(model: Any, examples: Examples, rows: np.ndarray) -> torch.Tensor:
         if policy.squash_output:
             return mse_loss(policy.get_distribution(seen).mode(), taken.new_tensor(policy.scale_action(actions)))
         return -policy.get_distribution(seen).log_prob(taken.long().flatten() if is_discrete else taken).mean()
-    values = policy.q_net(seen) if hasattr(policy, "q_net") else policy.quantile_net(seen).mean(dim=1)
-    return multi_margin_loss(values, taken.long().flatten(), margin=_Q_MARGIN)
+    return multi_margin_loss(q_values(policy, seen), taken.long().flatten(), margin=_Q_MARGIN)
 
 
 def _fit(parameters: Iterable[torch.Tensor], loss_of: Callable[[], torch.Tensor], steps: int) -> None:

@@ -32,16 +32,23 @@ def parent_of(own: type) -> Any:
     return next(kind for kind in own.__mro__ if kind.__module__ == methods.__name__)
 
 
+def _own_classes(own: type) -> list[type]:
+    """Returns the user's class and the user's other ancestors of it, the most basic first."""
+    return [kind for kind in reversed(own.__mro__) if kind not in parent_of(own).__mro__]
+
+
 def own_attributes(own: type) -> dict[str, Any]:
     """Returns what the user's class and the user's other ancestors of it define."""
-    ancestors = (kind for kind in reversed(own.__mro__) if kind not in parent_of(own).__mro__)
-    return {name: value for kind in ancestors for name, value in vars(kind).items() if not name.startswith("__")}
+    return {
+        name: value for kind in _own_classes(own) for name, value in vars(kind).items() if not name.startswith("__")
+    }
 
 
 def fields_of(own: type) -> dict[str, Any]:
     """Returns the type of each argument that the class declares."""
-    ancestors = (kind for kind in reversed(own.__mro__) if kind not in parent_of(own).__mro__)
-    hints = {name: hint for kind in ancestors for name, hint in inspect.get_annotations(kind, eval_str=True).items()}
+    hints = {
+        name: hint for kind in _own_classes(own) for name, hint in inspect.get_annotations(kind, eval_str=True).items()
+    }
     is_shared = lambda hint: typing.ClassVar in (hint, typing.get_origin(hint))  # noqa: E731
     hints = {name: hint for name, hint in hints.items() if not name.startswith("_") and not is_shared(hint)}
     return {name: hint for name, hint in hints.items() if name not in inspect.signature(parent_of(own)).parameters}

@@ -32,6 +32,7 @@ class Recorder(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
+        self._action_width = signals.width(env.action_space)
         try:
             self._is_narrow = signals.width(env.observation_space) <= MOST_VALUES
         except TypeError:  # a part such as text has no shape
@@ -47,7 +48,7 @@ class Recorder(gym.Wrapper):
         return answer
 
     def step(self, action: Any) -> Any:
-        row = np.full(signals.width(self.action_space), np.nan)
+        row = np.full(self._action_width, np.nan)
         with suppress(LookupError, TypeError, ValueError):  # an env may accept a rule's action in another form
             row[:] = signals.row_of(self.action_space, action)
         observation, reward, terminated, _, info = answer = self.env.step(action)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.agent.manifest import read_manifest
-from pipeline.evaluation.limits import limit_key, overshoot
-from pipeline.evaluation.score_cache import Candidate, EpisodeResult, Request, ScoreCache
+from pipeline.evaluation.limits import mean_overshoot
+from pipeline.evaluation.score_cache import Candidate, Request, ScoreCache
 from pipeline.evaluation.traces import Trace
 from pipeline.records import EpisodePlot, Panel
 from pipeline.selection.baselines import Played, baseline_request
@@ -100,8 +100,8 @@ def typical_and_worst(winner: Candidate, played: Played, cache: ScoreCache, swee
     if settings.is_sequential or tested[0].returns:
         return
     by_score = sorted(range(len(tested)), key=lambda at: settings.sign * tested[at].score)
-    worst = max(by_score, key=lambda at: _past_limits(tested[at], settings))
-    reason = ", by its limits," * bool(_past_limits(tested[worst], settings))
+    worst = max(by_score, key=lambda at: mean_overshoot(tested[at].info, settings.constraints))
+    reason = ", by its limits," * bool(mean_overshoot(tested[worst].info, settings.constraints))
     titles = {by_score[len(tested) // 2]: "A typical episode is", worst: f"The worst episode{reason} is"}
     requests: dict[tuple[int, str], Request] = {}
     for at in titles:
@@ -116,7 +116,3 @@ def typical_and_worst(winner: Candidate, played: Played, cache: ScoreCache, swee
             remark = "" if is_same else f". It scored {number(tested[at].score)} in the test, and has not repeated that"
             heading = f"{title} {episode_title(settings, at)}{remark}"
             yield episode_plot(heading, traces, read_manifest(winner.folder)[0].env, settings)
-
-
-def _past_limits(result: EpisodeResult, settings: EvalSpec) -> float:
-    return sum(overshoot(result.info[limit_key(key)], own) for key, own in settings.constraints.items())

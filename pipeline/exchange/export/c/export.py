@@ -46,14 +46,14 @@ def export(subject: Subject) -> Usage:
     ):
         raise InputError.of("--format", "C is for MLP policies, and this agent has a CNN. Use --format onnx.")
     graph = Graph(subject.policy, subject.absorbed, {UNFAMILIAR: 1} if subject.policy.ranges else {}).eval()
-    code, flag = _translated(graph)
-    state = {name.replace("/", "_"): own[0] for name, own in graph.state.items()}
-    fields = zip(map(str.lower, identifiers(list(state))), state.values(), strict=True)
+    fields = dict(zip(graph.state, map(str.lower, identifiers(list(graph.state))), strict=True))
+    code, flag = _translated(graph, fields)
+    state = {fields[name]: own[0] for name, own in graph.state.items()}
     values = {
         "subject": subject,
         "code": code,
         "flag": flag,
-        "state": [f"{c_type(own.dtype)} {name}[{own.numel()}]" for name, own in fields],
+        "state": [f"{c_type(own.dtype)} {name}[{own.numel()}]" for name, own in state.items()],
         "choices": list(_choices(subject.observation_space)),
     }
     for name in FILES[:2]:
@@ -70,8 +70,11 @@ def export(subject: Subject) -> Usage:
     return Usage(inputs, [f"action, float[{len(subject.action_names)}]"], notes, example, "c")
 
 
-def _translated(graph: Graph) -> tuple[Translation, str | None]:
-    """Returns the body of `policy_act`, and the name of the array that flags an unfamiliar observation."""
+def _translated(graph: Graph, fields: dict[str, str]) -> tuple[Translation, str | None]:
+    """Returns the body of `policy_act`, and the name of the array that flags an unfamiliar observation.
+
+    `fields` has the name in `policy_state` of each part of the graph's state.
+    """
     examples = {name: own[:1] for name, own in graph.examples.items()}
     try:
         with quiet(), torch.backends.mkldnn.flags(enabled=False):  # whose LSTM is a single operation
@@ -81,12 +84,9 @@ def _translated(graph: Graph) -> tuple[Translation, str | None]:
     module = program.module(**_NO_GUARDS)
     module.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))  # torch's assertions too
     code, first, inputs = Translation(module), 0, []
-    fields = dict(zip(graph.state, identifiers([name.replace("/", "_") for name in graph.state]), strict=True))
     for name, own in examples.items():
         if name in fields or name == "action_masks":
-            inputs.append(
-                Array.whole(f"state->{fields[name].lower()}" if name in fields else "masks", own.shape, own.dtype)
-            )
+            inputs.append(Array.whole(f"state->{fields[name]}" if name in fields else "masks", own.shape, own.dtype))
         else:
             part, first = Array.whole("observation", own.shape, own.dtype, first), first + own.numel()
             inputs.append(part if own.dtype is torch.float32 else code.copied(part))
