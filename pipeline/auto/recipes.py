@@ -69,7 +69,7 @@ def spec_of(recipe: Recipe, asked: JobSpec, profile: EnvProfile, affordable_step
         n_steps = algo["n_steps"] = _power_of_two(max(8, rollout / n_envs))
         minibatches = min(n_steps, _power_of_two(max(1, n_steps * n_envs / algo["batch_size"])))
         algo["batch_size"] = n_steps * n_envs // minibatches  # so that none is cut short
-    if asked.eval.constraints and profile.agents == 1 and not asked.env.is_native:
+    if asked.eval.constraints:
         values["train"]["constrained"] = True
     if asked.train.demonstrations:
         values["train"]["cloning_steps"] = _CLONING_STEPS

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from scipy import special
+import scipy
 
 from pipeline import stats
 from pipeline.spec import Constraint, EvalSpec
@@ -38,14 +38,18 @@ def excess(infos: Iterable[Mapping[str, float]], settings: EvalSpec) -> float:
     for key, constraint in settings.constraints.items():
         values = [info[limit_key(key)] for info in episodes]
         broken += overshoot(stats.mean(values), constraint)
-        doubtful += overshoot(stats.mean(values), constraint, _margin(values, settings))
+        doubtful += overshoot(stats.mean(values), constraint, _margin(values, constraint, settings))
     return BROKEN + broken if broken else doubtful / (1 + doubtful)
 
 
-def _margin(values: Sequence[float], settings: EvalSpec) -> float:
+def _margin(values: Sequence[float], constraint: Constraint, settings: EvalSpec) -> float:
     """Returns the half-width of a one-sided prediction interval for the test's mean."""
     if len(values) < 2:
         return 0.0
-    count = max(settings.max_episodes, len(values))
-    quantile = float(special.stdtrit(count - 1, _CONFIDENCE))
-    return quantile * math.sqrt(stats.variance(values) * (1 / count + 1 / settings.test_episodes))
+    count, variance, mean = max(settings.max_episodes, len(values)), stats.variance(values), stats.mean(values)
+    if min(values) == 0 < mean < (constraint.max or 0):
+        # These count rare events, so a sample that has met too few of them also shows too little variance. As in
+        # Wilson's interval, the variance is the one that they would have if their mean were at the limit.
+        variance *= (constraint.max or 0) / mean
+    quantile = float(scipy.special.stdtrit(count - 1, _CONFIDENCE))
+    return quantile * math.sqrt(variance * (1 / count + 1 / settings.test_episodes))

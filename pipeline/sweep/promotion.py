@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -85,6 +85,7 @@ class _Contest:
         self._winner = next(c for entry in entries for c in entry.candidates if c.source == task.best.source)
         self._env = entries[0].task
         self._only_looks = sweep.tracking.register is False
+        self._agent_of = cache(self._fetch)
 
     def held(self, registration: Registration) -> Promotion:
         """Decides, moves the alias accordingly, and returns the record of that."""
@@ -181,7 +182,7 @@ class _Contest:
     def _cache(self) -> ScoreCache:
         return score_cache(self._entries, self._stack.enter_context(self._evaluating(self._entries)))
 
-    def _agent_of(self, champion: Champion) -> Candidate:
+    def _fetch(self, champion: Champion) -> Candidate:
         """A download goes into the sweep's folder, which a cluster's nodes can see."""
         scratch = self._stack.enter_context(TemporaryDirectory(prefix=".draft-", dir=self._folder))
         ((source, folder),) = locate(f"models:/{self._name}/{champion.version}", self._sweep, Path(scratch)).items()

@@ -34,6 +34,7 @@ def test_the_agent_that_keeps_the_limit_wins_against_a_higher_score(runner, work
     assert "greedy_pump" in only_task(runner.folder("loose")).best.label
 
 
+@pytest.mark.long
 def test_a_champion_that_is_safe_stays_and_a_stored_baseline_has_the_sensors(runner):
     words = PUMP, *CLONES, "eval.checkpoint=last", "eval.constraints.water.max=1.07", "env.kwargs.steps=5"
     runner(*words, f"train.demonstrations={PLANTS}:best_pump", "name=safe")
@@ -82,6 +83,22 @@ def test_an_agent_that_is_safe_on_validation_nearly_always_keeps_the_limit_on_th
     episodes = noise - noise.mean() + generator.uniform(0, 2, (2000, 1))
     is_safe = np.array([not excess([{limit_key("heat"): v} for v in own[:20]], settings) for own in episodes])
     assert is_safe.mean() > 0.2 and (episodes[is_safe, 20:].mean(axis=1) <= 1).mean() > 0.97
+
+
+def test_it_usually_does_so_for_rare_events_and_ten_episodes():
+    """Under half of all these agents keep the limit, and 79% of those that a plain t-interval calls safe."""
+    generator = np.random.default_rng(0)
+    settings = EvalSpec(constraints={"cold": {"max": 0.01}}, max_episodes=10, test_episodes=20)
+    has_event = generator.random((10_000, 30)) < generator.uniform(0, 0.6, (10_000, 1))
+    episodes = has_event * generator.exponential(0.04, has_event.shape)
+    is_safe = np.array([not excess([{limit_key("cold"): v} for v in own[:10]], settings) for own in episodes])
+    assert is_safe.mean() > 0.2 and (episodes[is_safe, 10:].mean(axis=1) <= 0.01).mean() > 0.82
+
+
+def test_algo_auto_keeps_the_limits_by_choice_alone_where_it_cannot_train_for_them(runner):
+    words = "env.wrappers=[{MaxAndSkipObservation:{skip:2}}]", "eval.constraints.water.max=0.7"
+    out = " ".join(runner("check", PUMP, "algo=auto", "auto.steps=50000", *words).out.split())
+    assert "the limits only choose the winner" in out and "left out" not in out
 
 
 @pytest.mark.long

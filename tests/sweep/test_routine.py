@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import pipeline
 from pipeline.commands.clean import CHECKPOINTS, removable
 from pipeline.records import Job, SweepRecord
-from pipeline.storage import store
+from pipeline.storage import locks
 from pipeline.sweep.layout import copy_progress
 from pipeline.training.job import run_job
 from tests.support.config import write
@@ -78,6 +78,15 @@ def test_clean_keeps_what_another_sweep_names_from_whichever_folder(first):
     assert spare not in removable(first, only_best=True)[CHECKPOINTS]
 
 
+def test_clean_keeps_the_teacher_of_another_sweep(first):
+    job = jobs_of(first)[0]
+    spare = next(each for each in job.checkpoints if int(each.name) != job.result.best_step)
+    SweepRecord.read(first).replace(jobs={}).write(other := first.with_name("other"))
+    taught = job.spec.train.replace(demonstrations=f"{spare}@{'0' * 12}")
+    type(job)(other / "jobs" / job.name).write_config(job.spec.replace(train=taught))
+    assert spare not in removable(first, only_best=True)[CHECKPOINTS]
+
+
 def test_the_frames_agree_with_the_leaderboard_the_files_and_each_other(first):
     sweep, job = pipeline.load_sweep(first), jobs_of(first)[0]
     results, curves, episodes = sweep.results(), sweep.curves(), sweep.episodes()
@@ -104,7 +113,7 @@ def test_list_and_status_tell_a_running_sweep_from_a_stopped_one_and_show_no_sta
     assert states() == ("finished", True, {"finished"})
     (job := jobs_of(first)[0]).reopen()
     assert states() == ("interrupted", False, {"finished", "interrupted"})
-    with store.claim(job.folder):  # as under Slurm, with the driver gone
+    with locks.claim(job.folder):  # as under Slurm, with the driver gone
         assert states() == ("running", False, {"finished", "starting"})
         assert "is running" in runner("clean", first, "--yes", expect=2).err
     write(first / "sweep.json", "{")
