@@ -1,4 +1,4 @@
-"""Adds layer normalisation to SB3's policies. An export to SB3 holds this code, so it imports nothing of ours."""
+"""The mixins for SB3's policies that an export to SB3 holds. So this module imports nothing of ours."""
 
 from typing import Any
 
@@ -36,3 +36,11 @@ class LayerNormPolicy:
                     if isinstance(linear := layers[index - 1], nn.Linear) and type(layers[index]) is self.activation_fn:
                         layers.insert(index, nn.LayerNorm(linear.out_features, device=linear.weight.device))
         return network
+
+
+class PlainFeaturesDim:
+    """SB3 counts the features of a MultiDiscrete observation in a NumPy integer, which `nn.LSTM` refuses."""
+
+    def _build_mlp_extractor(self: Any) -> None:
+        self.features_dim = int(self.features_dim)
+        super()._build_mlp_extractor()  # type: ignore[misc]

@@ -1,6 +1,8 @@
-"""A NumPy copy of a plain MLP's deterministic forward pass.
+"""A quick deterministic forward pass, for a stock policy without images.
 
-For networks this small, torch spends several times longer on dispatch than an env does on its step.
+For networks this small, SB3's `predict` takes several times as long as an env's step. NumPy is quickest, but its last
+bits differ from torch's, and continuous actions would show that in stored scores. So where earlier releases acted
+through torch, the layers are still torch's, and only the work around them is left out.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +11,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from stable_baselines3.common.distributions import BernoulliDistribution
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
@@ -21,43 +25,54 @@ from pipeline.envs.actions import MixedSpace, choices
 from pipeline.envs.spaces import Batch, is_image
 
 Layer = Callable[[np.ndarray], np.ndarray]
-Forward = Callable[[Batch, np.ndarray | None], np.ndarray]
+Forward = Callable[[Batch, np.ndarray | None, Layer], np.ndarray]
 
 _ACTOR_CRITIC = ("stable_baselines3.common.policies", "sb3_contrib.common.maskable.policies")
-_SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_policies")
+_RECURRENT = "sb3_contrib.common.recurrent.policies"
+_CONTRIB_SQUASHED = ("sb3_contrib.tqc.policies", "sb3_contrib.crossq.policies")
+_SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_policies", *_CONTRIB_SQUASHED)
 
 
-def numpy_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
-    """Returns a function from observations and any masks to actions, or None if the network needs torch.
-
-    Its last bits differ from torch's. Continuous actions would show that, so they need a single Box observation.
-    """
-    parts, actions = parts_of(space_without_masks(network.observation_space)), network.action_space
+def quick_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
+    """Returns a function from observations, any masks and an LSTM's step to actions, or None if there is none."""
+    parts, actions, module = (
+        parts_of(space_without_masks(network.observation_space)),
+        network.action_space,
+        type(network).__module__,
+    )
     is_flattened = network.features_extractor_class in (FlattenExtractor, CombinedExtractor)
-    is_plain = isinstance(parts.get(""), spaces.Box) and not isinstance(actions, MixedSpace)
-    is_categorical = isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
-    is_covered = is_categorical or (is_plain and isinstance(actions, spaces.Box))
-    if not (is_flattened and is_covered) or any(map(is_image, parts.values())):
+    has_images = any(map(is_image, parts.values())) or any(type(each) is nn.Conv2d for each in network.modules())
+    if has_images or not (is_flattened and (modules := list(_flattened(_actor(network))))):
         return None
-    if samples and not (is_categorical and type(network).__module__ in _ACTOR_CRITIC):
+    is_categorical, found = isinstance(actions, spaces.Discrete | spaces.MultiDiscrete), list(map(_layer, modules))
+    is_plain = isinstance(parts.get(""), spaces.Box) and type(actions) is spaces.Box
+    is_numpy = all(found) and (is_categorical or is_plain) and module not in (_RECURRENT, *_CONTRIB_SQUASHED)
+    if samples and not (is_numpy and is_categorical and module in _ACTOR_CRITIC):
         return None
-    found = [_layer(module) for module in _flattened(_actor(network))]
-    layers = [layer for layer in found if layer]
-    if not found or len(layers) < len(found):
-        return None
-    if quantiles := getattr(network, "n_quantiles", None):
+    layers: list[Layer] = list(filter(None, found)) if is_numpy else [partial(_in_torch, modules)]
+    if quantiles := getattr(network, "n_quantiles", None) if is_categorical else None:
         layers.append(lambda x: x.reshape(len(x), quantiles, -1).mean(1))
     if samples:  # the Gumbel-max trick
         layers.append(lambda x: x + np.random.gumbel(size=x.shape))
-    features, choose = flat_features(parts), _modes(choices(actions)) if is_categorical else _bounded(network)
+    features, choose = flat_features(parts), _mode(network)
 
-    def forward(batch: Batch, masks: np.ndarray | None) -> np.ndarray:
-        x = features(batch)
+    def forward(batch: Batch, masks: np.ndarray | None, lstm: Layer) -> np.ndarray:
+        x = lstm(features(batch)) if module == _RECURRENT else features(batch)
         for layer in layers:
             x = layer(x)
-        return choose(x if masks is None else np.where(masks, x, FORBIDDEN))
+        if masks is not None:
+            x[:, : masks.shape[1]][~masks] = FORBIDDEN
+        return choose(x)
 
     return forward
+
+
+def _in_torch(modules: list[nn.Module], inputs: np.ndarray) -> np.ndarray:
+    x = torch.from_numpy(inputs)
+    with torch.inference_mode():
+        for module in modules:
+            x = module.forward(x)
+    return x.numpy()
 
 
 def flat_features(parts: Parts) -> Callable[[Batch], np.ndarray]:
@@ -74,13 +89,23 @@ def flat_features(parts: Parts) -> Callable[[Batch], np.ndarray]:
     return lambda batch: np.hstack([encoded(space, batch[key]) for key, space in parts.items()])
 
 
-def _modes(sizes: list[int]) -> Layer:
+def _mode(network: Any) -> Layer:
+    """Returns a function from the network's outputs to its likeliest actions."""
+    space, sizes = network.action_space, choices(network.action_space)
+    if isinstance(getattr(network, "action_dist", None), BernoulliDistribution):
+        return lambda x: (x > 0).astype(np.float32)
+    if isinstance(space, spaces.Discrete):
+        return lambda x: x.argmax(1)
     columns = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]))]
-    return (lambda x: x.argmax(1)) if len(sizes) == 1 else lambda x: np.stack([x[:, c].argmax(1) for c in columns], 1)
 
+    def choose(x: np.ndarray) -> np.ndarray:
+        return np.stack([x[:, own].argmax(1) for own in columns], 1)
 
-def _bounded(network: Any) -> Layer:
-    low, high = network.action_space.low.ravel(), network.action_space.high.ravel()
+    if not isinstance(space, spaces.Box):
+        return choose
+    low, high = space.low.ravel(), space.high.ravel()
+    if isinstance(space, MixedSpace):
+        return lambda x: np.hstack([choose(x), x[:, sum(sizes) :]], dtype=np.float32).clip(low, high)
     if network.squash_output:
         return lambda x: (low + 0.5 * (x + 1.0) * (high - low)).clip(low, high)
     return lambda x: x.clip(low, high)
@@ -89,7 +114,7 @@ def _bounded(network: Any) -> Layer:
 def _actor(network: Any) -> nn.Module:
     """Returns the modules from features to action. A user's subclass gets none, since it may change `forward`."""
     module = type(network).__module__
-    if module in _ACTOR_CRITIC:
+    if module in (*_ACTOR_CRITIC, _RECURRENT):
         squash = [nn.Tanh()] if network.squash_output else []
         return nn.Sequential(network.mlp_extractor.policy_net, network.action_net, *squash)
     if module == "stable_baselines3.dqn.policies":

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from types import EllipsisType
 from typing import Any
 
@@ -17,7 +18,7 @@ from pipeline.agent import policy_kwargs
 from pipeline.agent.estimates import estimate
 from pipeline.agent.manifest import PolicyManifest, Stack
 from pipeline.agent.mixed_actions import add_masks, masked_space
-from pipeline.agent.mlp import numpy_forward
+from pipeline.agent.mlp import quick_forward
 from pipeline.agent.preprocessing import FrameStacker, Normalizer, Rows, parts_after, space_of
 from pipeline.agent.q_policies import extended_policy
 from pipeline.agent.space_codec import decode_space
@@ -84,7 +85,7 @@ class Policy:
         self.network.set_training_mode(False)
         takes = inspect.signature(self.network._predict).parameters
         self.is_recurrent, self.is_masked = "lstm_states" in takes, "action_masks" in takes or manifest.adds_masks
-        self.fast_forward, self.fast_sample = numpy_forward(self.network), numpy_forward(self.network, samples=True)
+        self.fast_forward, self.fast_sample = quick_forward(self.network), quick_forward(self.network, samples=True)
 
     def _build_network(self, code: UserCode) -> BasePolicy:
         network_class = code.load_class(self.manifest.policy_class, BasePolicy)  # type: ignore[type-abstract]
@@ -139,7 +140,7 @@ class PolicyRunner:
         for step in self._steps:
             batch = step(batch, observed)
         if fast := policy.fast_forward if deterministic else self._samples_in_numpy and policy.fast_sample:
-            return policy.actions.to_env(fast(batch, self.masks))
+            return policy.actions.to_env(fast(batch, self.masks, partial(self._lstm_step, observed)))
         return policy.actions.to_env(self._predict(batch, deterministic, observed))
 
     def estimate(self, name: str) -> np.ndarray:
@@ -150,12 +151,28 @@ class PolicyRunner:
         seen = add_masks(unbatch(batch), self.masks) if self._policy.manifest.adds_masks else unbatch(batch)
         memory: Any = ()
         if self._policy.is_recurrent:
-            lstm: Any = network.lstm_actor
-            memory = np.array(self._memory or np.zeros((2, lstm.num_layers, self._rows, lstm.hidden_size)), np.float32)
-            memory = tuple(torch.from_numpy(memory * ~self._starts[:, None]))
+            memory = self._current_memory()
         masks = None if self.masks is None else torch.from_numpy(self.masks)
         with torch.no_grad():
             return estimate(name, network, obs_as_tensor(seen, network.device), masks, memory).numpy()
+
+    def _current_memory(self) -> tuple[torch.Tensor, ...]:
+        lstm: Any = self._policy.network.lstm_actor
+        memory = np.array(self._memory or np.zeros((2, lstm.num_layers, self._rows, lstm.hidden_size)), np.float32)
+        return torch.from_numpy(memory * ~self._starts[:, None]).unbind()
+
+    def _keep_memory(self, memory: tuple[np.ndarray, ...] | None, observed: Rows) -> None:
+        self._memory = self._memory or memory
+        for kept, new in zip(self._memory or (), memory or (), strict=True):
+            kept[:, observed] = new[:, observed]
+        self._starts[observed] = False
+
+    def _lstm_step(self, observed: Rows, features: np.ndarray) -> np.ndarray:
+        lstm: Any = self._policy.network.lstm_actor
+        with torch.no_grad():
+            outputs, (hidden, cell) = lstm(torch.from_numpy(features[None]), self._current_memory())
+        self._keep_memory((hidden.numpy(), cell.numpy()), observed)
+        return outputs.numpy()[0]
 
     def _predict(self, batch: Batch, deterministic: bool, observed: Rows) -> np.ndarray:
         network = self._policy.network
@@ -168,9 +185,6 @@ class PolicyRunner:
         elif self.masks is not None:
             masks = {"action_masks": self.masks}
         actions, memory = network.predict(seen, self._memory, self._starts, deterministic, **masks)
-        self._memory = self._memory or memory
-        for kept, new in zip(self._memory or (), memory or (), strict=True):
-            kept[:, observed] = new[:, observed]
-        self._starts[observed] = False
+        self._keep_memory(memory, observed)
         space = network.action_space
         return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

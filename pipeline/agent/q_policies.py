@@ -7,8 +7,10 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
+from pipeline.agent.layer_norm import PlainFeaturesDim
 from pipeline.agent.mixed_actions import FORBIDDEN, has_masks, policy_class_for, space_without_masks, without_masks
 from pipeline.agent.policy_kwargs import subclass_named_as
+from pipeline.agent.preprocessing import parts_of
 
 
 class DuelingHead(nn.Linear):
@@ -78,6 +80,9 @@ def _forbid_actions(_: nn.Module, inputs: tuple[Any], values: Tensor) -> Tensor:
 
 def extended_policy(stock: Any, observation_space: spaces.Space, action_space: spaces.Space, is_dueling: bool) -> Any:
     """Returns the `stock` policy class of any algorithm, extended as its spaces and `algo.dueling` require."""
+    parts = parts_of(observation_space).values()
+    if hasattr(stock, "_process_sequence") and any(isinstance(part, spaces.MultiDiscrete) for part in parts):
+        stock = subclass_named_as(stock, PlainFeaturesDim, stock)
     if not (hasattr(stock, "make_q_net") or hasattr(stock, "make_quantile_net")):
         return policy_class_for(stock, observation_space, action_space)
     is_extended = is_dueling or has_masks(observation_space)

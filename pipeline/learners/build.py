@@ -30,8 +30,10 @@ from pipeline.agent.preprocessing import moments_of, parts_of, space_of, stack_a
 from pipeline.agent.q_policies import extended_policy
 from pipeline.agent.snapshot import Preprocessing, Snapshot
 from pipeline.algos.double_q import DoubleQ
+from pipeline.engines import products
 from pipeline.engines.choice import ENGINES
 from pipeline.engines.devices import uses_gpu
+from pipeline.engines.torch.products import use_bfloat16
 from pipeline.envs.actions import action_adapter, choices
 from pipeline.envs.spaces import JointSpace, ObservationAdapter, Spaces, is_image
 from pipeline.envs.vec_env.frame_stack import VecFrameStackResetPadding
@@ -92,6 +94,7 @@ def prepare_process(seed: int) -> None:
 
 
 def build_learner(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> Learner:
+    products.settings.is_bfloat16, products.settings.threads = spec.train.precision == "bfloat16", envs.cores
     if isinstance(envs.action_space, JointSpace):
         policy_agents = assign(spec.policies, envs.own_spaces).items()
         learners = {name: _policy_learner(spec, envs, code, name, agents) for name, agents in policy_agents}
@@ -133,6 +136,8 @@ def _build_model(spec: JobSpec, envs: VecEnv, code: UserCode, seed: int) -> tupl
         **extensions,
         **({"cuda_graphs": True} if spec.train.cuda_graphs else {}),
     )
+    if products.settings.is_bfloat16 and spec.train.engine != "fused":
+        use_bfloat16(model.policy)
     _store_normalized_as_floats(model)
     if _has_reset_steps(envs):
         skip_reset_steps(model)

@@ -6,14 +6,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 import pipeline
 from pipeline.agent.agent import Agent
+from pipeline.agent.policy import PolicyRunner
 from pipeline.errors import AgentError
 from pipeline.seeds import GlobalState, env_seed
 from pipeline.usercode import UserCode
-from tests.support.envs import Shaped
+from tests.support.envs import Shaped, Steady
 from tests.support.jobs import ALGOS, ENVS, new_learner, stored_agent, tiny_spec
 
 
@@ -59,19 +61,20 @@ def test_a_stored_agent_acts_as_its_model_did_through_numpy(tmp_path, name, env)
 
 
 @pytest.mark.parametrize(
-    ("name", "algo", "fast"),
+    ("name", "algo"),
     [
-        ("ppo", {"use_sde": True, "policy_kwargs": {"squash_output": True}}, True),
-        ("ppo", {"policy_kwargs": {"net_arch": [], "share_features_extractor": False}}, True),
-        ("sac", {"use_sde": True}, True),
-        *((name, {"policy_kwargs": {"net_arch": [8], "layer_norm": True}}, True) for name in ("ppo", "td3", "droq")),
-        ("a2c", {"policy_kwargs": {"activation_fn": "gelu"}}, False),
-        ("td3", {"policy_kwargs": {"activation_fn": "elu", "net_arch": {"pi": [4], "qf": [6]}}}, False),
+        ("ppo", {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
+        ("ppo", {"policy_kwargs": {"net_arch": [], "share_features_extractor": False}}),
+        ("sac", {"use_sde": True}),
+        *((name, {"policy_kwargs": {"net_arch": [8], "layer_norm": True}}) for name in ("ppo", "td3", "droq")),
+        ("a2c", {"policy_kwargs": {"activation_fn": "gelu"}}),
+        ("td3", {"policy_kwargs": {"activation_fn": "elu", "net_arch": {"pi": [4], "qf": [6]}}}),
     ],
 )
-def test_a_stored_agent_keeps_its_architecture(tmp_path, name, algo, fast):
-    agent = assert_acts_as_the_model_did(tmp_path / "agent", tiny_spec(name, algo=algo, env=shaped()))
-    assert bool(agent.policy.fast_forward) == fast
+def test_a_stored_agent_keeps_its_architecture(tmp_path, name, algo):
+    assert assert_acts_as_the_model_did(
+        tmp_path / "agent", tiny_spec(name, algo=algo, env=shaped())
+    ).policy.fast_forward
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,50 @@ def test_a_stored_agent_keeps_its_architecture(tmp_path, name, algo, fast):
 def test_discrete_actions_come_from_numpy_whatever_the_observations(tmp_path, name, observations, actions):
     spec = tiny_spec(name, env=shaped(observations, actions))
     assert assert_acts_as_the_model_did(tmp_path / "agent", spec).policy.fast_forward
+
+
+@pytest.mark.parametrize(
+    ("name", "observations", "actions", "algo"),
+    [
+        *(("ppo", "dict", actions, {}) for actions in ("box", "multi_binary", "mixed")),
+        *(("ppo", "box", actions, {"use_masks": True}) for actions in ("mixed", "multi_binary")),
+        ("sac", "dict", "box", {}),
+        *((name, "box", "box", {}) for name in ("tqc", "crossq", "recurrent_ppo")),
+        ("recurrent_ppo", "dict", "discrete", {"use_masks": True}),
+    ],
+)
+def test_the_quick_path_has_the_very_bits_of_sb3s_predict(tmp_path, name, observations, actions, algo):
+    """Earlier releases stored scores that were played through `predict`."""
+    env = shaped(observations, actions) | ({"id": f"{ENVS}:Masked"} if algo else {})
+    stored_agent(tmp_path / "agent", tiny_spec(name, algo=algo, env=env), steps=32)
+    policy = Agent.load(tmp_path / "agent").policy
+    (slow := copy.copy(policy)).fast_forward = None
+    runners, space = [PolicyRunner(each, rows=10) for each in (policy, slow)], policy.observations.own_space
+    space.seed(0)
+    for step in range(6):
+        observed = [space.sample() for _ in range(10)]
+        for runner in runners:
+            runner.reset(step)
+            for row, observation in enumerate(observed):
+                runner.observe(row, observation)
+            if algo:
+                runner.masks[step, 0] = False
+        np.testing.assert_equal(*(runner.act(deterministic=True) for runner in runners))
+    assert policy.fast_forward
+
+
+class ScaledImages(Steady):
+    def __init__(self):
+        super().__init__(continuous=True)
+        self.observation_space = spaces.Dict(eye=spaces.Box(0, 1, (1, 36, 36)), arm=spaces.Box(0, 1, (2,)))
+
+    def observe(self):
+        return {key: self.np_random.random(own.shape, np.float32) for key, own in self.observation_space.items()}
+
+
+def test_an_image_of_floats_in_a_dict_goes_through_its_cnn(tmp_path):
+    spec = tiny_spec(algo={"policy_kwargs": {"normalize_images": False}}, env={"id": f"{__file__}:ScaledImages"})
+    assert not assert_acts_as_the_model_did(tmp_path / "agent", spec).policy.fast_forward
 
 
 @pytest.mark.parametrize("observations", sorted(Shaped.OBSERVATIONS.keys() - {"text"}))

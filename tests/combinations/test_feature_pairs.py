@@ -79,6 +79,11 @@ FEATURES = {
             engine="fused",
         ),
         "sac": Value({"algo": "sac", **OFF_POLICY}, env=ONE_AGENT, actions="box"),
+        "recurrent": Value(
+            {"algo": "recurrent_ppo", **ON_POLICY, "algo.n_epochs": 1, "algo.policy_kwargs.lstm_hidden_size": 4},
+            env="gymnasium vec_env parallel turns game",
+            engine="fused sb3",
+        ),
         "own_ppo": Value({"algo": f"{METHODS}:SPO", **ON_POLICY, "algo.n_epochs": 1}, engine="fused torch"),
         "own_sac": Value(
             {"algo": f"{METHODS}:Resetting", **OFF_POLICY}, env=ONE_AGENT, actions="box", engine="fused torch"
@@ -92,6 +97,10 @@ FEATURES = {
     "network": {
         "plain": Value(),
         "layer_norm": Value({"algo.policy_kwargs.layer_norm": True}),
+        "bfloat16": Value(
+            {"train.precision": "bfloat16", "algo.policy_kwargs.net_arch": [32, 32], "algo.batch_size": 32},
+            algo="ppo dqn double_dueling prioritized_ez sac own_ppo own_sac recurrent",
+        ),
     },
     "scenarios": {
         "seeds": Value(),

@@ -94,6 +94,7 @@ COMPARED = {
     "ppo on Pendulum": ("env=pendulum", 5e4),
     "gSDE": ("env=pendulum algo.use_sde=true algo.sde_sample_freq=4 algo.n_steps=256", 2e4),
     "vpg": ("algo=vpg", 2e4),
+    "recurrent_ppo": ("algo=recurrent_ppo algo.policy_kwargs.lstm_hidden_size=64 algo.n_epochs=4 env.n_envs=4", 1e4),
     **{name: (f"algo={name} {_PENDULUM}", 2500) for name in ("sac", "tqc", "crossq")},
     **{name: (f"algo={name} {_PENDULUM} algo.action_noise=normal", 6000) for name in ("td3", "ddpg")},
     "droq": (f"algo=droq {_PENDULUM} algo.gradient_steps=3 algo.policy_delay=3", 1200),
@@ -113,9 +114,13 @@ def test_the_fused_engine_learns_no_worse_than_sb3(workdir, case):
     fused, stock = (
         [j.result.test_mean for j in sweep.jobs if j.result.engine == engine] for engine in ("fused", "sb3")
     )
-    p_value = estimates.difference(estimates.Sample.of(fused), estimates.Sample.of(stock)).p_value
-    print(case, stats.mean(fused), stats.mean(stock), p_value)
-    assert stats.mean(fused) >= stats.mean(stock) or p_value > 2 * stats.ALPHA  # one-sided
+    assert_no_worse(fused, stock)
+
+
+def assert_no_worse(ours, original):
+    p_value = estimates.difference(estimates.Sample.of(ours), estimates.Sample.of(original)).p_value
+    print(stats.mean(ours), stats.mean(original), p_value)
+    assert stats.mean(ours) >= stats.mean(original) or p_value > 2 * stats.ALPHA  # one-sided
 
 
 @pytest.mark.parametrize(
@@ -130,3 +135,15 @@ def test_pong_is_learned_from_its_ram(workdir, words, target):
     (task,) = pipeline.run(words, quiet=True).selection.tasks
     print(task.best.test_mean, task.best.test_interval, task.random_mean)
     assert task.best.test_mean > target
+
+
+@pytest.mark.parametrize(
+    "words",
+    [f"algo=sac {_PENDULUM} train.total_timesteps=3000", "algo=ppo env=acrobot train.total_timesteps=3e4"],
+    ids=["sac", "ppo"],
+)
+def test_bfloat16_learns_no_worse_than_float32(workdir, words):
+    common = "seed=range(10) train.checkpoint_every=1e9 eval.max_episodes=10 eval.test_episodes=30"
+    jobs = pipeline.run(f"{words} {common} train.precision=bfloat16,float32", quiet=True).jobs
+    scores = ([j.result.test_mean for j in jobs if j.spec.train.precision == each] for each in ("bfloat16", "float32"))
+    assert_no_worse(*scores)

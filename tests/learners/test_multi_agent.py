@@ -120,7 +120,7 @@ def test_the_agent_sees_what_training_saw(tmp_path, monkeypatch):
     assert seen[:, ::2].tolist() == [[0, 3], [3, 4], [4, 5]]
     stored_agent(tmp_path / "agent", spec)
     agent, inputs = load_agent(tmp_path / "agent"), []
-    agent.policies["agent_2"].fast_forward = lambda batch, _: inputs.append(batch[""][0].tolist()) or np.zeros(1, int)
+    agent.policies["agent_2"].fast_forward = lambda batch, *_: inputs.append(batch[""][0].tolist()) or np.zeros(1, int)
     env = agent.make_env()
     observations, _ = env.reset(seed=0)
     while env.agents:

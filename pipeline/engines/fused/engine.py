@@ -18,6 +18,7 @@ _ALGORITHMS = {
     "ppo": ("on_policy", "on_policy.models:FusedPPO"),
     "vpg": ("on_policy", "on_policy.models:FusedVPG"),
     "maskable_ppo": ("on_policy", "contrib:FusedMaskablePPO"),
+    "recurrent_ppo": ("recurrent", "on_policy.recurrent:FusedRecurrentPPO"),
     "sac": ("sac", "off_policy.models:FusedSAC"),
     "tqc": ("sac", "contrib:FusedTQC"),
     "droq": ("droq", "off_policy.models:FusedDroQ"),
@@ -38,9 +39,13 @@ _POLICY_KWARGS = {
     "full_std": (True,),
     "use_expln": (False,),
     "squash_output": (False,),
+    "enable_critic_lstm": (True,),
+    "shared_lstm": (False,),
+    "lstm_kwargs": (None, {}),
 }
 # By policy_kwargs.validate
 _CHECKED_IN_FULL = {"net_arch", "activation_fn", "ortho_init", "log_std_init", "n_critics", "n_quantiles", "layer_norm"}
+_CHECKED_IN_FULL |= {"lstm_hidden_size", "n_lstm_layers"}
 _BUFFER_ARGUMENTS = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
 
 
@@ -62,10 +67,14 @@ class FusedEngine(Engine):
         algo, kwargs, arguments = spec.algo, spec.algo.policy_kwargs, spec.algo.arguments
         tuning = {key for key, value in (kwargs.get("optimizer_kwargs") or {}).items() if value or key == "eps"}
         unsupported = {type(each).__name__: next(unsupported_uses(each), None) for each in callbacks}
+        parts = parts_of(observation_space)
+        is_scaled = kwargs.get("normalize_images") is False and "" not in parts  # then SB3 gives floats a CNN too
+        has_scaled_images = is_scaled and any(len(part.shape or ()) == 3 for part in parts.values())
         obstacles = {
             f"algo={algo.name}": not self.has_algorithm(algo.implementation),
-            "image observations": any(map(is_image, parts_of(observation_space).values())),
-            f"algo.policy={algo.policy}": algo.policy not in ("MlpPolicy", "MultiInputPolicy", "auto"),
+            "image observations": has_scaled_images or any(map(is_image, parts.values())),
+            f"algo.policy={algo.policy}": algo.policy.replace("Lstm", "")
+            not in ("MlpPolicy", "MultiInputPolicy", "auto"),
             "crossq with no hidden layer": algo.name == "crossq" and not all(_hidden_layers(spec)),
             f"algo.workers={spec.workers}": spec.workers > 1,
             f"it with algo.{own_buffer_key(spec)}": own_buffer_key(spec) and needs_flat_buffer(spec),
@@ -89,6 +98,7 @@ class FusedEngine(Engine):
         """A plain config leaves nothing for SB3 to refuse, and its optimiser would cost seconds of imports."""
         names_keys = spec.env.normalize and spec.env.normalize.norm_obs_keys
         is_unusual = own_buffer_key(spec) or names_keys or spec.env.frame_stack > 1 or spec.start or spec.algo.has_hooks
+        is_unusual = is_unusual or spec.train.precision != "float32"
         return bool(is_unusual or spec.algo.policy_kwargs.keys() - _CHECKED_IN_FULL)
 
     def classes(self, algo: AlgoSpec) -> list[type]:

@@ -18,12 +18,12 @@ f32 = np.float32
 _njit: Any = partial(numba.njit, error_model="numpy")
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, parallel: bool = False) -> Function:
     """Compiles and caches a function. It has no fastmath, so NaN stays visible and cached code gives the same bits."""
     config: Any = numba.config
     theirs, config.CACHE_DIR = config.CACHE_DIR, str(cache.folder())  # the user's own kernels keep their place
     try:
-        return cast(Function, _njit(cache=True, no_cfunc_wrapper=True)(function))
+        return cast(Function, _njit(cache=True, no_cfunc_wrapper=True, parallel=parallel)(function))
     finally:
         config.CACHE_DIR = theirs
 

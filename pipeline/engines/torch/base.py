@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from pipeline.engines import products
 from pipeline.engines.torch.cnn import shard_cnns
 from pipeline.engines.torch.cuda_graph import CudaGraph
+from pipeline.engines.torch.products import with_threads
 
 
 class TorchAlgorithm(BaseAlgorithm):
@@ -29,7 +31,7 @@ class TorchAlgorithm(BaseAlgorithm):
 
     def _setup_learn(self, *arguments: Any, **options: Any) -> Any:
         if self.device.type == "cpu":
-            shard_cnns(self.policy, getattr(self.env.unwrapped, "cores", 1))  # type: ignore[union-attr]
+            shard_cnns(self.policy, products.settings.threads)
         return super()._setup_learn(*arguments, **options)
 
     def fused(self, optimizer: Any) -> Any:
@@ -62,6 +64,8 @@ class TorchAlgorithm(BaseAlgorithm):
 
     @cached_property
     def run_gradient_step(self) -> Callable[..., torch.Tensor]:
+        if self.device.type == "cpu":
+            return with_threads(self.gradient_step, self.policy)
         return CudaGraph(self.gradient_step) if self.cuda_graphs else self.gradient_step
 
     def record(self, **values: Any) -> None:

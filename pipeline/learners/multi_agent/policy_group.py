@@ -168,9 +168,12 @@ class PolicyGroup:
 
 def _actor_critic(learner: PolicyLearner, joint_space: spaces.Dict, slots: int) -> Any:
     if hasattr(learner.model.policy, "lstm_actor"):
-        from pipeline.learners.multi_agent.recurrent import RecurrentActorCritic  # sb3-contrib is slow to import
+        from pipeline.learners.multi_agent import recurrent  # sb3-contrib is slow to import
 
-        return RecurrentActorCritic(learner.model, slots)
+        is_fused = isinstance(learner.model, ActorCritic)
+        return (recurrent.FusedRecurrentActorCritic if is_fused else recurrent.RecurrentActorCritic)(
+            learner.model, slots
+        )
     return CentralCritic(learner, joint_space) if learner.critic else actor_critic_of(learner.model)
 
 

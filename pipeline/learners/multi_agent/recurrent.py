@@ -71,12 +71,43 @@ class RecurrentActorCritic(Context):
             name: column[rows].reshape(len(rows), -1)
             for name, column in zip(Samples._fields[1:], samples[1:], strict=True)
         }
-        starts = np.diff(sequences[rows], axis=0, prepend=-1).any(axis=1, keepdims=True).astype(np.float32)
+        starts = _starts(sequences[rows])[:, None].astype(np.float32)
         buffer = self._model.rollout_buffer
         vars(buffer).update(columns, observations=unbatch({key: part[rows] for key, part in seen.items()}))
         vars(buffer).update(zip(_STATES, memory[rows].swapaxes(0, 1), strict=True), episode_starts=starts)
         vars(buffer).update(buffer_size=len(rows), n_envs=1, full=True, generator_ready=True)
         buffer.get = partial(_from_stored_memory, buffer)
+
+
+class FusedRecurrentActorCritic(RecurrentActorCritic):
+    """The same for the fused engine's model, whose rows hold the memory."""
+
+    def reset_noise(self, rows: int) -> None:
+        self._model.reset_noise(rows)
+
+    def _rows(self, observations: Any, at: Any = 0) -> np.ndarray:
+        seen, memory, _ = take_out(observations, _MEMORY, _SEQUENCE)
+        return self._model.rows_with(self._model.columns.rows(unbatch(seen)), memory.reshape(len(memory), -1), at)
+
+    def sample_actions(self, observations: Batch) -> np.ndarray:
+        self._next_memory = self._model.memory_after(rows := self._rows(observations)).reshape(self._memory.shape)
+        return self._model.actions_for_rows(rows)
+
+    def values_of(self, observations: Batch) -> np.ndarray:
+        return self._model.values_of_rows(self._rows(observations))
+
+    def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray:
+        return self._model.log_probs_of_rows(self._rows(observations), actions)
+
+    def take(self, samples: Samples) -> None:
+        sequences = take_out(samples.observations, _SEQUENCE)[1]
+        order = np.argsort(sequences[:, 0], kind="stable")
+        at = self._model.positions(_starts(sequences[order]))[order.argsort()]
+        self._model.samples = samples._replace(observations=self._rows(samples.observations, at))
+
+
+def _starts(sequences: np.ndarray) -> Any:
+    return np.diff(sequences, axis=0, prepend=-1).any(axis=1)
 
 
 def _from_stored_memory(buffer: Any, batch_size: int) -> Iterator[Any]:

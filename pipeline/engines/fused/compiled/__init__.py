@@ -23,7 +23,8 @@ def load_kernels(module: str, algorithm: Any, env_id: str, **arguments: Any) -> 
 
     def train() -> None:
         envs = SeededVecEnv(EnvFactory(EnvSpec(id=env_id, n_envs=1)), seed=0)
-        model = algorithm("MlpPolicy", envs, device="cpu", **deepcopy(arguments))  # SB3 writes into them
+        policy = next(name for name in algorithm.policy_aliases if name.startswith("Mlp"))
+        model = algorithm(policy, envs, device="cpu", **deepcopy(arguments))  # SB3 writes into them
         model.set_logger(Logger(folder=None, output_formats=[]))
         model.learn(4, log_interval=None)
 

@@ -11,7 +11,8 @@ import numpy as np
 from pipeline.engines.fused.jit import Array, f32, subroutine
 from pipeline.engines.fused.networks import mlp
 from pipeline.engines.fused.networks.layer_norm import EPSILON, norm_gradient, norm_of
-from pipeline.engines.fused.networks.mlp import activate, activation_backward, layer_of, linear, linear_backward, take
+from pipeline.engines.fused.networks.linear import linear, linear_backward, linear_input_gradient
+from pipeline.engines.fused.networks.mlp import activate, activation_backward, take
 
 
 class DropoutMLP(NamedTuple):
@@ -34,8 +35,7 @@ def forward(network: DropoutMLP, inputs: Array) -> list[Array]:
     """Returns the activations. Each hidden output is preceded by its standardised values and their scale factors."""
     activations = [inputs]
     for index in range(len(network.layers)):
-        weight, bias = layer_of(network.parameters, network.layers, index)
-        values = linear(activations[-1], weight, bias)
+        values = linear(network.parameters, network.layers, index, activations[-1])
         if index < len(network.layers) - 1:
             factors = _dropout_factors(network, values)
             _standardize(values, factors)
@@ -50,11 +50,10 @@ def forward(network: DropoutMLP, inputs: Array) -> list[Array]:
 @mlp.backward.register(DropoutMLP)
 def backward(network: DropoutMLP, activations: list[Array], grad_output: Array, gradient: Array, _: None) -> None:
     for index in range(len(network.layers) - 1, -1, -1):
-        weight_gradient, bias_gradient = layer_of(gradient, network.layers, index)
-        linear_backward(activations[3 * index], grad_output, weight_gradient, bias_gradient)
+        linear_backward(gradient, network.layers, index, activations[3 * index], grad_output)
         if index > 0:
             standardized, factors, outputs = activations[3 * index - 2 : 3 * index + 1]
-            grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+            grad_output = linear_input_gradient(network.parameters, network.layers, index, grad_output)
             activation_backward(grad_output, outputs, network.is_relu)
             norm_gradient(grad_output, standardized, norm_of(gradient, network.layers, index - 1))
             _norm_backward(grad_output, standardized, factors, norm_of(network.parameters, network.layers, index - 1))
@@ -63,7 +62,7 @@ def backward(network: DropoutMLP, activations: list[Array], grad_output: Array, 
 @mlp.input_gradient.register(DropoutMLP)
 def input_gradient(network: DropoutMLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
     for index in range(len(network.layers) - 1, -1, -1):
-        grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+        grad_output = linear_input_gradient(network.parameters, network.layers, index, grad_output)
         if index > 0:
             standardized, factors, outputs = [take(table, rows) for table in activations[3 * index - 2 : 3 * index + 1]]
             activation_backward(grad_output, outputs, network.is_relu)

@@ -6,12 +6,13 @@ import numpy as np
 
 from pipeline.engines.fused.jit import Array, f32, kernel, singledispatch, subroutine
 from pipeline.engines.fused.networks.layer_norm import norm_gradient, norm_of, normalize, normalize_backward
+from pipeline.engines.fused.networks.linear import linear, linear_backward, linear_input_gradient
 
 
 class MLP(NamedTuple):
-    """A network. Each row of `layers` is (offset, inputs, outputs, whether it has a normalisation).
+    """A network, with `layers` as `linear` takes them.
 
-    The weights lie at the offset, then the biases, then the normalisation's. All hidden layers have one, or none does.
+    After a layer's biases come the parameters of its normalisation. All hidden layers have one, or none does.
     """
 
     parameters: Array
@@ -33,8 +34,7 @@ def forward(mlp: MLP, inputs: Array) -> list[Array]:
     """
     activations = [inputs]
     for index in range(len(mlp.layers)):
-        weight, bias = layer_of(mlp.parameters, mlp.layers, index)
-        outputs = linear(activations[-1], weight, bias)
+        outputs = linear(mlp.parameters, mlp.layers, index, activations[-1])
         if index < len(mlp.layers) - 1:
             if mlp.layers[0, 3]:
                 activations.append(outputs)
@@ -48,17 +48,16 @@ def forward(mlp: MLP, inputs: Array) -> list[Array]:
 @singledispatch
 def backward(
     mlp: MLP, activations: list[Array], grad_output: Array, gradient: Array, grad_latent: Array | None
-) -> None:
+) -> Array:
     """Fills `gradient` with the loss's gradient at the parameters, given its gradient at the output.
 
-    `grad_latent` is its gradient at the last layer's input by any other path.
+    `grad_latent` is its gradient at the last layer's input by any other path. Returns that at the first layer's output.
     """
     for index in range(len(mlp.layers) - 1, -1, -1):
-        weight_gradient, bias_gradient = layer_of(gradient, mlp.layers, index)
         at = 3 * index if mlp.layers[0, 3] else index
-        linear_backward(activations[at], grad_output, weight_gradient, bias_gradient)
+        linear_backward(gradient, mlp.layers, index, activations[at], grad_output)
         if index > 0:
-            grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
+            grad_output = linear_input_gradient(mlp.parameters, mlp.layers, index, grad_output)
             if grad_latent is not None and index == len(mlp.layers) - 1:
                 add(grad_output, grad_latent)
             activation_backward(grad_output, activations[at], mlp.is_relu)
@@ -66,13 +65,14 @@ def backward(
                 standardized, scales = activations[at - 2], activations[at - 1]
                 norm_gradient(grad_output, standardized, norm_of(gradient, mlp.layers, index - 1))
                 normalize_backward(grad_output, standardized, scales, norm_of(mlp.parameters, mlp.layers, index - 1))
+    return grad_output
 
 
 @singledispatch
 def input_gradient(mlp: MLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
     """Returns the loss's gradient at the input. `grad_output` and the result have only those `rows` of the batch."""
     for index in range(len(mlp.layers) - 1, -1, -1):
-        grad_output = np.dot(grad_output, layer_of(mlp.parameters, mlp.layers, index)[0])
+        grad_output = linear_input_gradient(mlp.parameters, mlp.layers, index, grad_output)
         if index > 0:
             at = 3 * index if mlp.layers[0, 3] else index
             activation_backward(grad_output, take(activations[at], rows), mlp.is_relu)
@@ -80,43 +80,6 @@ def input_gradient(mlp: MLP, activations: list[Array], grad_output: Array, rows:
                 standardized, scales = take(activations[at - 2], rows), take(activations[at - 1], rows)
                 normalize_backward(grad_output, standardized, scales, norm_of(mlp.parameters, mlp.layers, index - 1))
     return grad_output
-
-
-@subroutine
-def layer_of(flat: Array, layers: Array, index: int) -> tuple[Array, Array]:
-    start, inputs, outputs = layers[index, 0], layers[index, 1], layers[index, 2]
-    middle = start + inputs * outputs
-    return flat[start:middle].reshape(outputs, inputs), flat[middle : middle + outputs]
-
-
-@subroutine
-def linear(inputs: Array, weight: Array, bias: Array) -> Array:
-    # OpenBLAS has a quicker way for small products, which it takes with a transposed operand only for the smallest.
-    is_small = len(weight) % 16 == 0 and len(inputs) * len(weight) > 1200 and len(inputs) * weight.size <= 10**6
-    outputs = np.dot(inputs, _transposed(weight)) if is_small else np.dot(inputs, weight.T)
-    for row in range(len(outputs)):
-        for unit in range(len(bias)):
-            outputs[row, unit] += bias[unit]
-    return outputs
-
-
-@subroutine
-def _transposed(table: Array) -> Array:
-    copy = np.empty((table.shape[1], len(table)), f32)
-    for column in range(len(copy)):
-        for row in range(len(table)):
-            copy[column, row] = table[row, column]
-    return copy
-
-
-@subroutine
-def linear_backward(inputs: Array, grad_output: Array, weight_gradient: Array, bias_gradient: Array) -> None:
-    np.dot(grad_output.T, inputs, weight_gradient)
-    for unit in range(len(bias_gradient)):
-        bias_gradient[unit] = 0
-    for row in range(len(grad_output)):
-        for unit in range(len(bias_gradient)):
-            bias_gradient[unit] += grad_output[row, unit]
 
 
 @subroutine

@@ -7,7 +7,8 @@ import numpy as np
 
 from pipeline.engines.fused.jit import Array, f32, subroutine
 from pipeline.engines.fused.networks import mlp
-from pipeline.engines.fused.networks.mlp import activate, activation_backward, layer_of, linear, linear_backward, take
+from pipeline.engines.fused.networks.linear import linear, linear_backward, linear_input_gradient
+from pipeline.engines.fused.networks.mlp import activate, activation_backward, take
 
 _R_MAX, _D_MAX = 3.0, 5.0
 # The rows of a batch's statistics. The last two are derivatives of those used, with respect to the batch's variance.
@@ -52,8 +53,7 @@ def forward(network: RenormMLP, inputs: Array) -> list[Array]:
             for unit in range(values.shape[1]):
                 standardized = (values[row, unit] - statistics[_MEAN, unit]) * statistics[_INVERSE_STD, unit]
                 normalized[row, unit] = norm[0, unit] * standardized + norm[1, unit]
-        weight, bias = layer_of(network.parameters, network.layers, index)
-        outputs = linear(normalized, weight, bias)
+        outputs = linear(network.parameters, network.layers, index, normalized)
         if index < len(network.layers) - 1:
             activate(outputs, network.is_relu)
         activations.extend([statistics, normalized, outputs])
@@ -67,9 +67,8 @@ def backward(
     """Fills `gradient` as `mlp.backward` does. The forward pass must have been in training mode."""
     for index in range(len(network.layers) - 1, -1, -1):
         values, statistics, normalized = activations[3 * index : 3 * index + 3]
-        weight_gradient, bias_gradient = layer_of(gradient, network.layers, index)
-        linear_backward(normalized, grad_output, weight_gradient, bias_gradient)
-        grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+        linear_backward(gradient, network.layers, index, normalized, grad_output)
+        grad_output = linear_input_gradient(network.parameters, network.layers, index, grad_output)
         if grad_latent is not None and index == len(network.layers) - 1:
             mlp.add(grad_output, grad_latent)
         norm, grad_norm = _norm_of(network.parameters, network.layers, index), _norm_of(gradient, network.layers, index)
@@ -82,7 +81,7 @@ def backward(
 def input_gradient(network: RenormMLP, activations: list[Array], grad_output: Array, rows: Array) -> Array:
     """Returns the loss's gradient at the input. It holds only outside training mode, where statistics are constant."""
     for index in range(len(network.layers) - 1, -1, -1):
-        grad_output = np.dot(grad_output, layer_of(network.parameters, network.layers, index)[0])
+        grad_output = linear_input_gradient(network.parameters, network.layers, index, grad_output)
         statistics, norm = activations[3 * index + 1], _norm_of(network.parameters, network.layers, index)
         for row in range(len(grad_output)):
             for unit in range(grad_output.shape[1]):

@@ -1,13 +1,14 @@
 """The policy's distribution: a categorical for each discrete part of the action, then a diagonal Gaussian."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.agent.mixed_actions import FORBIDDEN
-from pipeline.engines.fused.jit import Array, f32, subroutine
-from pipeline.engines.fused.networks.mlp import MLP
+from pipeline.engines.fused.jit import Array, f32, singledispatch, subroutine
+from pipeline.engines.fused.networks.mlp import MLP, forward
+from pipeline.engines.fused.preprocessing import features
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _SDE_EPSILON = 1e-6
@@ -16,13 +17,20 @@ _SDE_EPSILON = 1e-6
 class Network(NamedTuple):
     """An actor and a critic that share one array of parameters. A Gaussian's log_std comes first in that array."""
 
-    actor: MLP
-    critic: MLP
+    actor: Any  # an `MLP` or a `RecurrentMLP`
+    critic: Any
     categories: Array  # as `features` takes them
+    mask_size: int
     choices: Array  # the size of each discrete part of the action
     continuous: int  # how many of the action's columns are Gaussian
     is_bernoulli: bool  # the actor gives one logit for each part, which is that of 1 against 0
     use_sde: bool  # log_std has a row for each of the actor's last hidden units (Raffin et al., 2021)
+
+
+@singledispatch
+def activations_of(mlp: MLP, categories: Array, observations: Array) -> list[Array]:
+    """Runs the actor or the critic. The last two activations are its latent and its output."""
+    return forward(mlp, features(categories, observations))
 
 
 @subroutine
@@ -34,12 +42,10 @@ def outputs_of(network: Network, activations: list[Array], observations: Array) 
         for row in range(len(outputs)):
             for part in range(logits.shape[1]):
                 outputs[row, 2 * part], outputs[row, 2 * part + 1] = 0, logits[row, part]
-    first_mask = len(network.categories)
-    if first_mask:
-        for row in range(len(outputs)):
-            for choice in range(observations.shape[1] - first_mask):
-                if not observations[row, first_mask + choice]:
-                    outputs[row, choice] = FORBIDDEN
+    for row in range(len(outputs)):
+        for choice in range(network.mask_size):
+            if not observations[row, len(network.categories) + choice]:
+                outputs[row, choice] = FORBIDDEN
     return outputs
 
 

@@ -1,6 +1,7 @@
 """The subclasses of SB3's on-policy algorithms that train with the compiled kernels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pipeline.engines.fused.base import FusedAlgorithm
 from pipeline.engines.fused.jit import handle
 from pipeline.engines.fused.networks.mlp import MLP
 from pipeline.engines.fused.networks.optimiser import new_optimiser
-from pipeline.engines.fused.networks.parameters import flatten, layers_of
+from pipeline.engines.fused.networks.parameters import Layer, flatten, layers_of
 from pipeline.engines.fused.on_policy import steps, update
 from pipeline.engines.fused.on_policy.distributions import Network
 from pipeline.engines.fused.on_policy.rollout import Collector
@@ -29,6 +30,7 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
 
     _NOT_PICKLED = (*FusedAlgorithm._NOT_PICKLED, "network", "network_handle", "collector")
     samples: Samples | None = None
+    collector_class = Collector
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -40,16 +42,13 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         super()._flatten()
         policy, space, sizes = self.policy, self.action_space, choices(self.action_space)
         continuous = space.continuous if isinstance(space, MixedSpace) else 0 if sizes else math.prod(space.shape or ())
-        hidden = policy.mlp_extractor
-        networks = layers_of(hidden.policy_net, policy.action_net), layers_of(hidden.value_net, policy.value_net)
-        parameters, (actor, critic) = flatten(networks, *[policy.log_std] if continuous else [])
-        is_relu = policy.activation_fn is torch.nn.ReLU
         self.mask_size, self.action_size = sum(sizes) * self._has_masks(), len(sizes) + continuous
         self.noise_size = policy.log_std.numel() if self.use_sde else sum(sizes) + continuous
+        hidden = policy.mlp_extractor
+        layers = layers_of(hidden.policy_net, policy.action_net), layers_of(hidden.value_net, policy.value_net)
         self.network = Network(
-            actor=MLP(parameters, actor, is_relu),
-            critic=MLP(parameters, critic, is_relu),
-            categories=self.columns.categories(self._has_masks()),
+            **self._networks(layers, [policy.log_std] if continuous else []),
+            mask_size=self.mask_size,
             choices=np.array(sizes, np.int64),
             continuous=continuous,
             is_bernoulli=isinstance(policy.action_dist, BernoulliDistribution),
@@ -57,12 +56,18 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         )
         self.network_handle = handle(self.network)
 
+    def _networks(self, layers: Sequence[Sequence[Layer]], log_std: list[torch.Tensor]) -> dict[str, Any]:
+        """Returns the first three fields of the `Network`, given the layers of the actor and of the critic."""
+        parameters, tables = flatten(layers, *log_std)
+        actor, critic = (MLP(parameters, table, self.policy.activation_fn is torch.nn.ReLU) for table in tables)
+        return {"actor": actor, "critic": critic, "categories": self.columns.categories(self._has_masks())}
+
     def _has_masks(self) -> bool:
         return self.columns.has_masks
 
     def _setup_learn(self, *arguments: Any, **options: Any) -> Any:
         result = super()._setup_learn(*arguments, **options)
-        self.collector = Collector(self)
+        self.collector = self.collector_class(self)
         return result
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, *_: Any, **__: Any) -> bool:
@@ -90,7 +95,9 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         self._exploration_matrices = self.draw_noise((rows,))
 
     def sample_actions(self, observations: Batch) -> np.ndarray:
-        rows = self.columns.rows(unbatch(observations))
+        return self.actions_for_rows(self.columns.rows(unbatch(observations)))
+
+    def actions_for_rows(self, rows: np.ndarray) -> np.ndarray:
         noise = self._exploration_matrices if self.use_sde else self.draw_noise((len(rows),))
         actions = np.empty((len(rows), self.action_size), np.float32)
         steps.act(self.network_handle, rows, noise, actions)
@@ -100,7 +107,10 @@ class FusedOnPolicy(FusedAlgorithm, OnPolicyAlgorithm):
         return self.values_of_rows(self.columns.rows(unbatch(observations)))
 
     def log_probs_of(self, observations: Batch, actions: np.ndarray) -> np.ndarray:
-        return steps.log_probs_of(self.network_handle, self.columns.rows(unbatch(observations)), actions)
+        return self.log_probs_of_rows(self.columns.rows(unbatch(observations)), actions)
+
+    def log_probs_of_rows(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return steps.log_probs_of(self.network_handle, rows, actions)
 
     def take(self, samples: Samples) -> None:
         self.samples = samples._replace(observations=self.columns.rows(samples.observations))
@@ -153,6 +163,9 @@ class FusedVPG(FusedOnPolicy, VPG):
 class FusedProximal(FusedOnPolicy):
     """PPO's update, for SB3's class and sb3-contrib's."""
 
+    def _permutation(self: Any) -> np.ndarray:
+        return np.random.permutation(len(self.samples.returns))
+
     def train(self: Any) -> None:
         count = len(self.samples.returns)
         schedules = {"clip_range": self.clip_range, "clip_range_vf": self.clip_range_vf}
@@ -168,7 +181,7 @@ class FusedProximal(FusedOnPolicy):
             max_grad_norm=float(self.max_grad_norm),
             hooks=self.hooks,
         )
-        permutations = np.array([np.random.permutation(count) for _ in range(self.n_epochs)])
+        permutations = np.array([self._permutation() for _ in range(self.n_epochs)])
         log = self._update(objective, permutations, self.batch_size)
         per_epoch = -(-count // self.batch_size)
         epochs, means = -(-len(log) // per_epoch), log.mean(axis=0)

@@ -1,7 +1,7 @@
 """Collects rollouts with one compiled call a step, past SB3's vec wrappers and its buffer."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Collector:
         is_resampled = model.use_sde and model.sde_sample_freq > 0
         steps_per_noise = model.sde_sample_freq if is_resampled else model.n_steps if model.use_sde else 1
         self._buffer = steps.RolloutBuffer(
-            observations=np.empty((model.n_steps + 1, *self._envs.state.observations.shape), np.float32),
+            observations=np.empty((model.n_steps + 1, model.n_envs, self._row_width()), np.float32),
             noise=np.empty((-(-model.n_steps // steps_per_noise), model.n_envs, model.noise_size)),
             actions=np.empty((*size, model.action_size), np.float32),
             rewards=np.empty(size, np.float32),
@@ -34,6 +34,13 @@ class Collector:
         )
         self._handle = handle((model.network_handle, self._envs.state, self._buffer))
         self._to_env = _for_env(model.action_space)
+
+    def _row_width(self) -> int:
+        return self._envs.state.observations.shape[1]
+
+    def _final_rows(self, observations: np.ndarray, at: Sequence[int], envs: Sequence[int]) -> np.ndarray:
+        """Returns the rows for the last observations of episodes that ended at those steps, in those envs."""
+        return observations
 
     def collect(self, callback: BaseCallback) -> Samples | None:
         """Collects a rollout, changing the model and its normaliser as SB3 would. Returns None if told to stop."""
@@ -85,11 +92,11 @@ class Collector:
         values = model.values_of_rows(observations)
         if truncated:  # a time limit is no ending, so what would have followed is estimated
             at, envs, last = zip(*truncated, strict=True)
-            buffer.rewards[at, envs] += model.gamma * model.values_of_rows(np.array(last))
+            buffer.rewards[at, envs] += model.gamma * model.values_of_rows(self._final_rows(np.array(last), at, envs))
         by_step, discounts = values.reshape(-1, model.n_envs), (float(model.gamma), float(model.gae_lambda))
         advantages = steps.compute_gae(buffer.rewards, by_step, buffer.dones, *discounts).ravel()
         observations, values = observations[:count], values[:count]
-        log_probs = steps.log_probs_of(model.network_handle, observations, actions)
+        log_probs = model.log_probs_of_rows(observations, actions)
         return Samples(observations, actions, values, log_probs, advantages, advantages + values)
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.engines.fused.jit import Array, Handle, f32, kernel
-from pipeline.engines.fused.networks.mlp import forward
+from pipeline.engines.fused.jit import Array, Handle, f32, kernel, singledispatch
+from pipeline.engines.fused.networks.mlp import MLP
 from pipeline.engines.fused.on_policy import distributions
-from pipeline.engines.fused.on_policy.distributions import Network
-from pipeline.engines.fused.preprocessing import Preprocessing, features, observe
+from pipeline.engines.fused.on_policy.distributions import Network, activations_of
+from pipeline.engines.fused.preprocessing import Preprocessing, observe
 
 
 class RolloutBuffer(NamedTuple):
@@ -33,15 +33,22 @@ def advance(rollout: Handle[tuple[Handle[Network], Preprocessing, RolloutBuffer]
             buffer.observations[step, env, column] = envs.observations[env, column]
         if step > 0:
             buffer.rewards[step - 1, env], buffer.dones[step - 1, env] = envs.rewards[env], envs.dones[env]
+    rows = completed_rows(network.value.actor, network, envs, buffer, step)
     if step < len(buffer.actions):
-        is_finite &= act(network, envs.observations, buffer.noise[step // buffer.steps_per_noise], buffer.actions[step])
+        is_finite &= act(network, rows, buffer.noise[step // buffer.steps_per_noise], buffer.actions[step])
     return is_finite
+
+
+@singledispatch
+def completed_rows(actor: MLP, handle: Handle[Network], envs: Preprocessing, buffer: RolloutBuffer, step: int) -> Array:
+    """Returns the step's observations, with anything else that this kind of actor needs in its rows."""
+    return envs.observations
 
 
 @kernel
 def act(handle: Handle[Network], observations: Array, noise: Array, actions: Array) -> bool:
     network = handle.value
-    activations = forward(network.actor, features(network.categories, observations))
+    activations = activations_of(network.actor, network.categories, observations)
     outputs = distributions.outputs_of(network, activations, observations)
     distributions.sample(network, outputs, activations[-2], noise, actions)
     checksum = 0.0
@@ -53,13 +60,13 @@ def act(handle: Handle[Network], observations: Array, noise: Array, actions: Arr
 @kernel
 def values_of(handle: Handle[Network], observations: Array) -> Array:
     network = handle.value
-    return forward(network.critic, features(network.categories, observations))[-1].reshape(len(observations))
+    return activations_of(network.critic, network.categories, observations)[-1].reshape(len(observations))
 
 
 @kernel
 def log_probs_of(handle: Handle[Network], observations: Array, actions: Array) -> Array:
     network = handle.value
-    activations = forward(network.actor, features(network.categories, observations))
+    activations = activations_of(network.actor, network.categories, observations)
     outputs = distributions.outputs_of(network, activations, observations)
     return distributions.evaluate(network, outputs, distributions.log_stds_of(network, activations[-2]), actions)[0]
 

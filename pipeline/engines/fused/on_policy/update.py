@@ -7,11 +7,10 @@ import numpy as np
 
 from pipeline.engines.fused.jit import Array, Handle, f32, inlined, kernel, subroutine
 from pipeline.engines.fused.methods import calls
-from pipeline.engines.fused.networks.mlp import backward, forward, take
+from pipeline.engines.fused.networks.mlp import backward, take
 from pipeline.engines.fused.networks.optimiser import Optimiser, clip_grad_norm, step
 from pipeline.engines.fused.on_policy import distributions
-from pipeline.engines.fused.on_policy.distributions import Network
-from pipeline.engines.fused.preprocessing import features
+from pipeline.engines.fused.on_policy.distributions import Network, activations_of
 from pipeline.engines.samples import Samples
 
 POLICY_LOSS, VALUE_LOSS, ENTROPY_LOSS, LOSS, APPROX_KL, CLIP_FRACTION = range(6)  # the columns of `update`'s log
@@ -63,8 +62,8 @@ def update(
 def _loss(network: Network, objective: Objective, samples: Samples, rows: Array, log: Array, gradient: Array) -> None:
     """Fills `log` and `gradient` for -mean(surrogate) + vf_coef * mean((value - return)^2) - ent_coef * entropy."""
     observations, actions = take(samples.observations, rows), take(samples.actions, rows)
-    inputs = features(network.categories, observations)
-    actor, critic = forward(network.actor, inputs), forward(network.critic, inputs)
+    actor = activations_of(network.actor, network.categories, observations)
+    critic = activations_of(network.critic, network.categories, observations)
     outputs = distributions.outputs_of(network, actor, observations)
     log_stds = distributions.log_stds_of(network, actor[-2])
     log_probs, entropies = distributions.evaluate(network, outputs, log_stds, actions)
