@@ -15,6 +15,7 @@ from typing import Any
 from pipeline.errors import InputError, Problem, raise_if_any
 from pipeline.spec import DataRecord, EnvSpec, EvalSpec, JobSpec, calls
 from pipeline.storage import store
+from pipeline.storage.workspace import with_relocated_paths
 
 MAX_FILES = 200_000
 _CHUNK = 2**25  # bytes; the chunks of a large file are hashed on several cores
@@ -72,10 +73,14 @@ class DataHasher:
                 raise InputError.of("env.data", f"{name} has over {MAX_FILES:,} files, the limit for hashing. {fix}")
         return self._files[name]
 
+    def files_read(self, name: str, env: EnvSpec) -> list[Path]:
+        """Returns the files that `name` matches, less the env's outputs."""
+        return [file for file in self._files_of(name) if not any(_is_in(file, each) for each in env.outputs)]
+
     def _hash(self, name: str, env: EnvSpec) -> str | None:
-        """Returns the hash of the files that `name` matches, less the env's outputs, or None if there are none."""
+        """Returns the hash of `files_read`, or None if there are none."""
         if (key := (name, env.outputs)) not in self._hashes:
-            files = [file for file in self._files_of(name) if not any(_is_in(file, each) for each in env.outputs)]
+            files = self.files_read(name, env)
             try:
                 self._hashes[key] = _cached_hash(files) if files else None
             except OSError as error:
@@ -108,7 +113,8 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _files(name: str, not_data: list[Path]) -> Iterator[Path]:
     """Yields the files that a path or a glob names. Only regular files count, so a device or a pipe is never read."""
-    pattern = os.path.expanduser(name)  # noqa: PTH111 (never raises)
+    # A Dask worker's own file at that path counts before the copy that it was sent, since the env may open it.
+    pattern = os.path.expanduser(name if os.path.lexists(name) else with_relocated_paths(name))  # noqa: PTH111 (never raises)
     is_glob = glob.has_magic(pattern) and bool({"/", "."} & set(pattern))  # a bare * is more likely a query's
     with suppress(ValueError):  # text with a null character
         for match in [pattern] if os.path.exists(pattern) else glob.iglob(pattern, recursive=True) if is_glob else ():  # noqa: PTH110, PTH207

@@ -1,5 +1,6 @@
 """The library versions and the commit that a result came from."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+COMMIT = "PIPELINE_GIT_COMMIT"  # an environment variable: on a Dask worker, it has the driver's commit
 _PACKAGES = ("rl-pipeline", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "numba")
 _SIMULATORS = {"mujoco": "mujoco", "Box2D": "box2d", "ale_py": "ale-py", "minigrid": "minigrid", "mpe2": "mpe2"}
 
@@ -16,13 +18,13 @@ _SIMULATORS = {"mujoco": "mujoco", "Box2D": "box2d", "ale_py": "ale-py", "minigr
 def environment() -> dict[str, Any]:
     """Returns the library versions and the git commit. A simulator is listed only if this process has imported it."""
     simulators = (package for module, package in _SIMULATORS.items() if module in sys.modules)
-    found = {package: _version(package) for package in (*_PACKAGES, *simulators)}
+    found = {package: version_of(package) for package in (*_PACKAGES, *simulators)}
     versions = {"python": platform.python_version()} | {name: version for name, version in found.items() if version}
-    return {"versions": versions, "git_commit": _git_commit(Path.cwd())}
+    return {"versions": versions, "git_commit": os.environ.get(COMMIT) or _git_commit(Path.cwd())}
 
 
 @cache
-def _version(package: str) -> str | None:
+def version_of(package: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(package)
     return None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy import special  # scipy.stats would add a second to every start
+import scipy  # which imports scipy.special on first use. scipy.stats would take a second more.
 
 ALPHA = 0.05
 Sample = Sequence[float]
@@ -18,12 +18,12 @@ def mean(sample: Sample) -> float:
 def t_interval(sample: Sample, alpha: float = ALPHA) -> tuple[float, float] | None:
     if len(sample) < 2:
         return None
-    half = float(special.stdtrit(len(sample) - 1, 1 - alpha / 2)) * math.sqrt(variance(sample) / len(sample))
+    half = float(scipy.special.stdtrit(len(sample) - 1, 1 - alpha / 2)) * math.sqrt(variance(sample) / len(sample))
     return mean(sample) - half, mean(sample) + half
 
 
 def wilson_interval(share: float, trials: int) -> tuple[float, float]:
-    z = float(special.ndtri(1 - ALPHA / 2))
+    z = float(scipy.special.ndtri(1 - ALPHA / 2))
     centre, half = share + z * z / (2 * trials), z * math.sqrt(share * (1 - share) / trials + (z / (2 * trials)) ** 2)
     return max(0, (centre - half) / (1 + z * z / trials)), min(1, (centre + half) / (1 + z * z / trials))
 

@@ -3,6 +3,7 @@
 import argparse
 import fcntl
 import hashlib
+import platform
 import re
 import subprocess
 import sys
@@ -14,6 +15,11 @@ PYTHON = VENV / "bin" / "python"
 CONSTRAINTS = ROOT / "constraints.txt"
 STAMP = VENV / "setup.stamp"  # absent from the start of an install until its end
 WITH_ALL = VENV / "setup.all"  # once --all has succeeded, later installs keep to it
+_FILL_THE_CACHE = (
+    "import gc; gc.set_threshold(100_000); import pipeline.engines.fused.compiled.on_policy",
+    "from pipeline.tracking.settings import mlflow_settings\n"
+    "with mlflow_settings(): from pipeline.tracking.stores.sqlite import template; template()",
+)
 
 
 def main() -> None:
@@ -22,6 +28,9 @@ def main() -> None:
     everything = parser.parse_args().all
     if is_current(everything):
         return
+    if cause := why_unsupported():
+        say(f"The pinned set-up cannot be installed here: {cause}. `pip install .` may find older versions that can.")
+        sys.exit(2)
     VENV.mkdir(exist_ok=True)
     with (VENV / "setup.lock").open("w") as lock:
         try:
@@ -37,6 +46,26 @@ def main() -> None:
         if everything:
             WITH_ALL.touch()
         STAMP.write_text(stamp)
+
+
+def why_unsupported() -> str | None:
+    """The pinned torch has wheels only for some systems, and pip would merely say that it finds no such version."""
+
+    def is_before(version: str, *least: int) -> bool:
+        return tuple(map(int, re.findall(r"\d+", version))) < least
+
+    system, machine, (library, version) = platform.system(), platform.machine(), platform.libc_ver()
+    if system == "Darwin" and machine != "arm64":
+        return "torch has no build for Intel Macs, or for a Python that runs under Rosetta"
+    if system == "Darwin":
+        release = platform.mac_ver()[0]
+        return f"torch needs macOS 14 or later, and this is {release}" if is_before(release, 14) else None
+    if system != "Linux" or machine not in ("x86_64", "aarch64"):
+        return f"it supports Linux on x86_64 or aarch64 and macOS on Apple silicon, and this is {system} on {machine}"
+    if library != "glibc" or is_before(version, 2, 28):
+        own = f"{library} {version}".strip() or "another C library"
+        return f"torch needs glibc 2.28 or later, and this system has {own}"
+    return None
 
 
 def fingerprint() -> str:
@@ -74,7 +103,11 @@ def install(everything: bool, lock: int) -> None:
     else:
         pip("--constraint", CONSTRAINTS.name, "--editable", ".")
     # pip would compile on one core. Some packages hold files for other Pythons, so a failure is no fault.
-    subprocess.run([PYTHON, "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", VENV / "lib"], pass_fds=[lock])
+    folders = VENV / "lib", ROOT / "pipeline"
+    subprocess.run([PYTHON, "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", *folders], pass_fds=[lock])
+    say("Compiling the kernels of A2C and PPO, and making the template of an MLflow store.")
+    for each in [subprocess.Popen([PYTHON, "-c", code], cwd=ROOT, stdout=sys.stderr) for code in _FILL_THE_CACHE]:
+        each.wait()  # whatever fails here is done again, and explained, by the first command that needs it
     say(".venv is ready.")
 
 

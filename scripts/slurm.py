@@ -1,30 +1,27 @@
-"""Runs the headline sweep on a real one-node Slurm, disturbs it, and compares its weights with joblib's.
+"""Runs the headline sweep on a real Slurm with two nodes, disturbs it, and compares its weights with joblib's.
 
-It needs slurmctld, slurmd and Slurm's clients, and root or user namespaces. The daemons have no authentication,
-so they run in a network namespace of their own, which nothing else can reach.
+It needs slurmctld, slurmd, Slurm's clients and bindfs, and root or user namespaces. The daemons have no authentication,
+so they run in a private network. Each node mounts the shared disk through FUSE, so `flock` holds only within a node.
 
-    .venv/bin/python scripts/slurm.py [COMMAND...]    # with a command, it runs that on the cluster instead
+    .venv/bin/python -m scripts.slurm [COMMAND...]    # with a command, it runs that on the cluster instead
 """
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
 
-T = TypeVar("T")
-HEADLINE = ("-m", "algo=a2c,ppo", "seed=0,1,2")
-_INSIDE = "PIPELINE_SLURM_NAMESPACE"
+from scripts.hosts import HEAD, HEADLINE, enter_private_network, host, output, pipeline, report, started, wait_for
+
+_NODES = {"node1": "10.0.0.11", "node2": "10.0.0.12"}
+_TOOLS = {"slurmctld": "slurmctld", "slurmd": "slurmd", "sbatch": "slurm-client", "bindfs": "bindfs"}
 _CONF = """\
 ClusterName=local
-SlurmctldHost=localhost(127.0.0.1)
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldHost=localhost({head})
 SlurmUser=root
 AuthType=auth/none
 CredType=cred/none
@@ -37,62 +34,45 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
+SlurmdSpoolDir={home}/%n
 SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd.pid
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
-PartitionName=main Nodes=localhost Default=YES State=UP
+SlurmdPidFile={home}/%n.pid
+NodeName={names} NodeAddr={addresses} CPUs=1 RealMemory=16000
+PartitionName=main Nodes=ALL Default=YES State=UP
 """
 
 
-def output(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-def wait_for(what: str, condition: Callable[[], T | None], seconds: float = 300) -> T:
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        if time.monotonic() > deadline:
-            sys.exit(f"Gave up waiting for {what}.")
-        time.sleep(0.1)
-    return found
-
-
 @contextmanager
-def started(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen]:
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def cluster(home: Path) -> Iterator[None]:
-    output("hostname", "localhost")
-    output("ip", "link", "set", "lo", "up")
-    output("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # with only one address, no name resolves
-    (home / "slurm.conf").write_text(_CONF.format(home=home))
-    (home / "spool").mkdir()
+def cluster(home: Path) -> Iterator[Path]:
+    """Yields a folder on the shared disk."""
+    settings = {"home": home, "head": HEAD, "names": ",".join(_NODES), "addresses": ",".join(_NODES.values())}
+    (home / "slurm.conf").write_text(_CONF.format(**settings))
     os.environ["SLURM_CONF"] = str(home / "slurm.conf")
+    for name in ("shared", *_NODES):
+        (home / name).mkdir()
     with ExitStack() as stack:
-        log = stack.enter_context((home / "daemons.log").open("w"))
-        for daemon in ("slurmctld", "slurmd"):
-            stack.enter_context(started([daemon, "-D"], stdout=log, stderr=log))
+        log, shared = stack.enter_context((home / "daemons.log").open("w")), home / "shared"
+        stack.enter_context(started(["slurmctld", "-D"], stdout=log, stderr=log))
+        for name, address in _NODES.items():
+            on_node = stack.enter_context(host(name, address))
+            output(*on_node, "bindfs", shared, shared)
+            stack.callback(output, *on_node, "umount", "--lazy", shared)
+            stack.enter_context(started([*on_node, "slurmd", "-D"], stdout=log, stderr=log))
         try:
-            wait_for("the node", lambda: "idle" in subprocess.getoutput("sinfo --noheader --format=%T"), 30)
+            wait_for("the nodes", lambda: subprocess.getoutput("sinfo --noheader --format='%D %T'") == "2 idle", 30)
         except SystemExit:
             print(Path(log.name).read_text(), file=sys.stderr)
             raise
         try:
-            yield
+            yield shared
         finally:
             output("scancel", "--user=root")
             wait_for("the queue to empty", lambda: not output("squeue", "--noheader"))
 
 
-def pipeline(*words: str) -> list[str]:
-    return [sys.executable, "-m", "pipeline", *words]
+def locks_hold_only_within_a_node() -> bool:
+    """Each node takes the same lock, and keeps it while the other tries."""
+    return subprocess.run(["srun", "--nodes=2", "flock", "--nonblock", "probe", "sleep", "2"]).returncode == 0
 
 
 def weights(name: str) -> dict[str, str | None]:
@@ -135,6 +115,7 @@ def trial() -> dict[str, bool]:
         return "Resuming from step" in (folder / "job.log").read_text()
 
     return {
+        "locks hold only within a node": locks_hold_only_within_a_node(),
         "a job that scontrol requeued went on from its saved state": went_on(requeued),
         "so did one that was warned of its time limit": went_on(timed_out),
         "resume picked up a killed driver's jobs, and submitted none again": submissions == 1,
@@ -146,20 +127,10 @@ def trial() -> dict[str, bool]:
 
 
 def main(command: Sequence[str]) -> int:
-    os.environ["PATH"] += ":/usr/sbin"
-    if missing := [tool for tool in ("unshare", "ip", "slurmctld", "slurmd", "sbatch") if not shutil.which(tool)]:
-        sys.exit(f"{missing[0]} is missing. On Debian: apt-get install slurmctld slurmd slurm-client iproute2")
-    if _INSIDE not in os.environ:
-        unshare = ["unshare", "--net", "--uts", *(["--map-root-user"] if os.geteuid() else [])]
-        os.execvpe("unshare", [*unshare, sys.executable, __file__, *command], os.environ | {_INSIDE: "1"})
-    with tempfile.TemporaryDirectory(prefix="slurm-") as home, cluster(Path(home)):
-        if command:
-            return subprocess.run(command).returncode
-        os.chdir(home)
-        checks = trial()
-    for claim, holds in checks.items():
-        print(f"{'ok    ' if holds else 'FAILED'} {claim}")
-    return int(not all(checks.values()))
+    enter_private_network(_TOOLS)
+    with tempfile.TemporaryDirectory(prefix="slurm-") as home, cluster(Path(home)) as shared:
+        os.chdir(shared)
+        return subprocess.run(command).returncode if command else report(trial())
 
 
 if __name__ == "__main__":

@@ -64,11 +64,14 @@ MODULES = [
     "hydra._internal.callbacks:Callbacks",
     "hydra._internal.config_loader_impl:ConfigLoaderImpl",
     "hydra._internal.core_plugins.file_config_source:FileConfigSource",
+    "hydra._internal.core_plugins.basic_launcher",
     "hydra._internal.hydra:Hydra",
     "hydra._internal.sources_registry:SourcesRegistry",
     "hydra._internal.utils:create_config_search_path",
     "mlflow.tracking._tracking_service:utils",
+    "hydra_plugins.hydra_joblib_launcher._core",
     "torch._dynamo",
+    "torch.utils._python_dispatch:TorchDispatchMode",
 ]
 TRAINING = """_current_progress_remaining _excluded_save_params _init_callback _last_obs _n_updates _setup_learn
     _setup_model _stats_window_size _update_current_progress_remaining _update_info_buffer _update_learning_rate"""
@@ -83,7 +86,7 @@ ATTRIBUTES = {
     "DQN": (partial(model, DQN), "_episode_num _last_obs _n_calls _on_step"),
     "SAC": (partial(model, SAC), "_episode_num _last_obs"),
     **{f"{kind.__name__}'s policy": (partial(policy, kind), "_predict") for kind in (A2C, DQN, SAC, TD3, MaskablePPO)},
-    "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict"),
+    "RecurrentPPO's policy": (partial(policy, RecurrentPPO), "_get_action_dist_from_latent _predict _process_sequence"),
     "ActorCriticPolicy": (partial(policy, PPO), "_build _build_mlp_extractor"),
     "Gymnasium's NormalizeObservation": (normalize_observation, "_saved_kwargs _update_running_mean"),
     "PettingZoo's AEC envs": (tictactoe, "_cumulative_rewards"),
@@ -94,6 +97,7 @@ ATTRIBUTES = {
     "an abstract class": (lambda: BaseCallback, "_abc_impl"),
     "VecEnv": (bare_vec_env, "_get_indices _options _reset_options _reset_seeds _seeds"),
     "torch's TypedStorage": (lambda: torch.zeros(1).__reduce_ex__(4)[1][0], "_untyped_storage"),
+    "torch's Conv2d": ("torch.nn:Conv2d", "_conv_forward"),
     "VecNormalize": (lambda: VecNormalize, "_normalize_obs"),
     "SB3's zip": (zip_entries, "_last_obs _last_original_obs _total_timesteps"),
 }
@@ -104,7 +108,7 @@ DOCUMENTED = {
 }  # public, in the standard library
 NOT_INSTALLED = {"_agent_ids", "_kwargs"}  # RLlib's and the old gym's, which users' envs may have
 OURS = {"_action_masks", "_observation", "_latest", "_own_folder", "_state"}  # two keys, and our wrappers' attributes
-OURS |= {"_NOT_PICKLED", "_act", "_ensembles", "_flatten"}  # the fused classes', reached through super()
+OURS |= {"_NOT_PICKLED", "_act", "_ensembles", "_flatten", "_row_width"}  # the fused classes', reached through super()
 LISTED = {name for _, names in ATTRIBUTES.values() for name in names.split()}
 
 

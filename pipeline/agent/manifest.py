@@ -99,7 +99,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, dict[str, str]]:
 
 def manifest_sha256(folder: Path) -> str:
     """Returns the manifest's hash, which identifies the whole agent, since the manifest checksums every other file."""
-    return store.sha256((folder / FILE).read_bytes())
+    return store.sha256(store.read_bytes(folder / FILE))
 
 
 def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
@@ -108,7 +108,7 @@ def read_files(folder: Path, checksums: dict[str, str]) -> dict[str, bytes]:
         path = folder / name
         if ".." in path.relative_to(folder).parts or not path.is_file():
             raise DamagedAgent(f"{path} is missing. Restore it from a copy, or use another checkpoint.")
-        contents[name] = path.read_bytes()
+        contents[name] = store.read_bytes(path)
         if store.sha256(contents[name]) != checksum:
             raise _altered(path)
     return contents

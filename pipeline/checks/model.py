@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from gymnasium import spaces
 
 from pipeline import errors
@@ -22,6 +21,7 @@ from pipeline.checks.batch import batch_problems, settle_batch
 from pipeline.checks.demonstrations import check_demonstrations
 from pipeline.checks.games import critic_problems, selfplay_problems
 from pipeline.checks.method import try_hooks
+from pipeline.checks.precision import precision_warnings
 from pipeline.checks.result import CheckResult
 from pipeline.checks.rollout import StepCount
 from pipeline.checks.subclass import argument_problems, with_subclass
@@ -46,7 +46,6 @@ from pipeline.usercode import UserCode, find_sources, split
 _SPLITS: dict[str, Split] = {"env_kwargs": "validation", "test_env_kwargs": "test"}
 _BYTES_PER_ENV_PROCESS = 50 * 2**20
 _TQC_QUANTILES = 25
-_NO_GPU = Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
 
 
 def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
@@ -65,7 +64,7 @@ def check_config(spec: JobSpec, kept: Path | None = None) -> CheckResult:
 
 
 def _check_config(spec: JobSpec, code: UserCode) -> CheckResult:
-    problems = [_NO_GPU] if spec.train.device == "cuda" and torch.cuda.device_count() == 0 else []
+    problems = list(needs.gpu_problems(spec))
     others = {key: _evaluation_spaces(spec, key, code) for key in _SPLITS}  # first, since the envs may not coexist
     try:
         envs = _build_env(spec.env, code)
@@ -220,7 +219,7 @@ def _incompatible_arguments(spec: JobSpec, action_space: spaces.Space) -> Iterat
 
 
 def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
-    """SB3 finds the remaining mistakes, on small buffers. Returns the warnings about `train.init_from`."""
+    """SB3 finds the remaining mistakes, on small buffers. Returns the warnings that need a model."""
     small: dict[str, Any] = dict.fromkeys(spec.algo.arguments.keys() & {needs.buffer_key(spec)}, 8)
     small |= {key: DQN_EXTENSIONS[key] for key in spec.algo.extensions if key != "dueling"}
     if spec.train.engine == "fused" and spec.algo.traits.has_replay_buffer and not own_buffer_key(spec):
@@ -237,7 +236,8 @@ def _try_model(spec: JobSpec, envs: SeededVecEnv, code: UserCode) -> list[str]:
             learner = build.build_learner(trial, envs, code)
             for policy in learner.snapshot().policies.values():
                 policy.manifest.plain()
-            return warm_start(learner, Path(spec.start.path)) if spec.start else []
+            hints = list(precision_warnings(spec, learner))
+            return hints + (warm_start(learner, Path(spec.start.path)) if spec.start else [])
     except InputError:
         raise
     except AgentError as error:

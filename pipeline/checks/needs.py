@@ -13,6 +13,7 @@ from pipeline.agent.preprocessing import parts_of
 from pipeline.algos.registry import names_with
 from pipeline.checks.rollout import RandomRollout, StepCount
 from pipeline.engines.callbacks import unsupported_uses
+from pipeline.engines.devices import GPU_FIX, gpu_fault, visible_gpus
 from pipeline.envs.actions import MixedSpace, choices, is_composite
 from pipeline.envs.mask_formats import categorical_parts
 from pipeline.envs.masks import NO_MASKS, action_masks, random_action
@@ -225,3 +226,12 @@ def rescale_action_warnings(spec: JobSpec) -> list[str]:
     fault = "under RescaleAction, `act` and the registry give its units, but ONNX and C exports give the env's own"
     has_it = any(name.endswith("RescaleAction") for name, _ in calls(spec.env.wrappers))
     return [f"env.wrappers: {fault}. Use env.rescale_actions=true in its place, and they all agree."] * has_it
+
+
+def gpu_problems(spec: JobSpec) -> Iterator[Problem]:
+    if spec.train.device != "cuda":
+        return
+    if not (gpus := visible_gpus()):
+        yield Problem("train.device", "torch sees no GPU here. Use auto or cpu.", code="this_machine")
+    elif all(map(gpu_fault, gpus)):
+        yield Problem("train.device", f"{gpu_fault(gpus[0])}. {GPU_FIX}", code="this_machine")

@@ -12,7 +12,7 @@ from pipeline.console.terminal import Terminal
 from pipeline.errors import InputError
 from pipeline.records import Job, Selection, SweepRecord, TaskSelection
 from pipeline.spec import SweepSpec
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.sweep import folders
 from pipeline.sweep.overview import overview, require_sweep, size_of
 from pipeline.sweep.references import references_in
@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
     for folder in sweeps:
         require_cleanable(folder, only_best := arguments.keep == "best")
     for folder in sweeps:
-        with folders.claimed(folder), store.lock_contents(folder, is_shared=False) as is_ours:
+        with folders.claimed(folder), locks.lock_contents(folder, is_shared=False) as is_ours:
             if not is_ours:
                 fault = f"{store.shown(folder)} is being read by extend or evaluate"
                 raise InputError(f"{fault}. Wait until that has finished.")

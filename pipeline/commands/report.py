@@ -5,7 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.report.page import REPORT, write_report
+from pipeline.records import REPORT
+from pipeline.report.page import write_report
 from pipeline.report.paper import PREVIEW, write_paper
 
 _NOT_HTML = r"\.(pdf|(doc|ppt|xls)x?|od[pst]|rtf|md|rst|txt|tex|[ct]sv|jsonl?|ya?ml|png|jpe?g|svg|ipynb|zip)"

@@ -15,6 +15,7 @@ from pipeline.config.stored import BEST, launcher_over, refuse_other_keys, resol
 from pipeline.data import DataHasher
 from pipeline.errors import InputError, Warn, raise_if_any
 from pipeline.launch.callbacks import check_callbacks
+from pipeline.launch.hydra_launcher import check_launcher
 from pipeline.launch.session import Session
 from pipeline.records import Job, SweepRecord
 from pipeline.search.record import SearchRecord
@@ -67,6 +68,7 @@ def _resume(folder: Path, words: Sequence[str], session: Session) -> Sweep:
     stored += [trial.spec for trial in auto.trials] if auto else []
     resolved = resolve_over(stored, Command(tuple(word for word in words if not is_for_hydra(word))))
     raise_if_any([*resolved.problems, *launcher.problems()])
+    check_launcher(launcher, session.address)
     check_callbacks(launcher, session.address, fix="Restore it, or remove it with ~hydra.callbacks.NAME.")
     beside = {} if record.tracking.uri else {"uri": sqlite_uri(folder.parent / "mlflow.db")}
     tracking = record.tracking.replace(**beside | resolved.sweep.tracking.plain(exclude_none=True))

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.console.overviews import show_status
 from pipeline.console.terminal import Terminal
 from pipeline.records import Job, TaskSelection
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.sweep.overview import overview
 from pipeline.sweep.results import Sweep
 
@@ -43,7 +43,7 @@ def _tests(job: Job, tasks: Sequence[TaskSelection]) -> dict[str, Any]:
 
 def _job(job: Job, is_sweep_running: bool) -> dict[str, Any]:
     result, progress, curve = job.result, job.progress, job.validation_curve
-    is_live = result is None and store.is_claimed(job.folder)
+    is_live = result is None and (bool(is_sweep_running and progress) or locks.is_claimed(job.folder))
     if result:
         state = str(result.status)
     elif is_live:

@@ -26,6 +26,12 @@ def not_finite(values: Any) -> str | None:
     return not_finite(values.ravel().tolist())
 
 
+def is_short_and_finite(values: Any) -> bool:
+    """A quick test for the usual observation, which is a short vector of floats."""
+    is_short = type(values) is np.ndarray and values.ndim == 1 and len(values) <= _FEW and values.dtype.kind == "f"
+    return is_short and math.isfinite(sum(values.tolist()))
+
+
 def observation_fault(observation: Any, parts: Iterable[Part]) -> str | None:
     """Returns a phrase such as "NaN in its observation['speed']", or None. Only the given `parts` are read."""
     for part in parts:

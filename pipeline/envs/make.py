@@ -42,6 +42,8 @@ from pipeline.secrets import revealed
 from pipeline.seeds import derive
 from pipeline.spec import EnvSpec, JobSpec, calls
 from pipeline.spec.env import SENSORS
+from pipeline.storage import workspace
+from pipeline.storage.workspace import with_relocated_paths
 from pipeline.usercode import UserCode, split
 from pipeline.usercode.code import folder_after_import
 from pipeline.usercode.extras import install_hint
@@ -111,7 +113,7 @@ class EnvFactory:
             named = functions_in(wrapper := self._wrapper(name), kwargs)
             with under_key("env.wrappers"):
                 functions = {key: self.code.load(reference) for key, reference in named.items()}
-            wrappers.append((name, wrapper, revealed(kwargs) | functions))
+            wrappers.append((name, wrapper, _as_given(kwargs) | functions))
         return target, wrappers
 
     def wrapper_functions(self) -> list[str]:
@@ -124,10 +126,7 @@ class EnvFactory:
         target, _ = self.import_code()
         if is_from_known_library(getattr(target, "entry_point", target)):
             return {}
-        values: dict[str, Any] = {}
-        with suppress(TypeError, ValueError):  # it has no signature
-            values = {name: each.default for name, each in inspect.signature(_constructor(target)).parameters.items()}
-        given = (values | _registered_kwargs(target)).items()
+        given = _default_kwargs(target).items()
         return {name: str(value) for name, value in given if isinstance(value, str | Path) and os.path.exists(value)}  # noqa: PTH110 (never raises)
 
     def _wrapper(self, reference: str) -> Callable[..., gym.Env]:
@@ -138,7 +137,7 @@ class EnvFactory:
 
     @watched("its constructor")
     def _build(self, target: Any, wrappers: Wrappers) -> gym.Env:
-        bare = _construct(target, self.spec.replace(kwargs=revealed(self.spec.kwargs)))
+        bare = _construct(target, self.spec.replace(kwargs=_moved_defaults(target) | _as_given(self.spec.kwargs)))
         env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:
@@ -155,10 +154,10 @@ class EnvFactory:
 
     @watched("its constructor")
     def _build_batch(self, size: int, cores: int, target: Any, wrappers: Wrappers) -> gym.Env:
-        spec = self.spec.replace(kwargs=revealed(self.spec.kwargs))
+        spec = self.spec.replace(kwargs=_moved_defaults(target) | _as_given(self.spec.kwargs))
         kwargs, limit = _registered_kwargs(target) | spec.kwargs, _limit(target, spec)
         is_atari_id = getattr(target, "entry_point", None) == "ale_py.env:AtariEnv"
-        constructor = _constructor(ATARI if is_atari_id else getattr(target, "vector_entry_point", None) or target)
+        constructor = constructor_of(ATARI if is_atari_id else getattr(target, "vector_entry_point", None) or target)
         with _explained(constructor, spec):
             if is_atari_id:
                 return make_atari_batch(constructor, kwargs, size, limit, cores, wrappers)
@@ -170,7 +169,26 @@ class EnvFactory:
             return make_batch(constructor, kwargs, size, limit, cores)
 
 
-def _constructor(target: Any) -> Any:
+def _as_given(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments as the user's code gets them in this process."""
+    return with_relocated_paths(revealed(kwargs))
+
+
+def _default_kwargs(target: Any) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    with suppress(TypeError, ValueError):  # it has no signature
+        values = {name: each.default for name, each in inspect.signature(constructor_of(target)).parameters.items()}
+    return values | _registered_kwargs(target)
+
+
+def _moved_defaults(target: Any) -> dict[str, Any]:
+    """Returns the default arguments that name a file of the driver's, changed to a Dask worker's copy of it."""
+    defaults = _default_kwargs(target).items() if workspace.ROOT in os.environ else ()
+    moved = ((name, own, with_relocated_paths(str(own))) for name, own in defaults if isinstance(own, str | Path))
+    return {name: type(own)(path) for name, own, path in moved if path != str(own)}
+
+
+def constructor_of(target: Any) -> Any:
     entry_point = getattr(target, "entry_point", target) or target.vector_entry_point
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
@@ -194,7 +212,7 @@ def _construct(target: Any, spec: EnvSpec) -> Any:
             target = replace(target, order_enforce=False, disable_env_checker=True)  # a cost at each step
             if is_from_known_library(target.entry_point):
                 return gym.make(target, max_episode_steps=spec.max_episode_steps, **spec.kwargs)
-        if needs_batch_size(constructor := _constructor(target), kwargs):
+        if needs_batch_size(constructor := constructor_of(target), kwargs):
             return _one_of(make_batch(constructor, kwargs, 1, limit), limit)
         env, mode = constructed(constructor, dict(kwargs))
         if is_batched(type(env)):  # from a function, whose result alone shows that
@@ -245,7 +263,7 @@ def _explain(error: Exception, target: Any, spec: EnvSpec) -> list[Problem]:
 
 
 def _wrong_kwargs(target: Any, spec: EnvSpec) -> list[Problem]:
-    if not callable(constructor := _constructor(target)):
+    if not callable(constructor := constructor_of(target)):
         return [Problem("env.id", f"{spec.id} is neither a class nor a function. {OWN_ENV}")]
     parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}

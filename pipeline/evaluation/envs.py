@@ -14,7 +14,7 @@ from gymnasium import spaces
 from pipeline.agent.agent import Agent
 from pipeline.agent.mapping import PolicyAgents
 from pipeline.envs.closing import close_all
-from pipeline.envs.finite import not_finite, observation_fault
+from pipeline.envs.finite import is_short_and_finite, not_finite, observation_fault
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.spaces import JointSpace, layout, readable_parts
 from pipeline.envs.wrappers.episode_statistics import EpisodeStatistics, find_statistics
@@ -26,6 +26,7 @@ from pipeline.evaluation.score_cache import BLOCK, EpisodeResult
 from pipeline.evaluation.scoring import Ending, scoring_for
 from pipeline.seeds import derive
 from pipeline.spec import EvalSpec
+from pipeline.storage.workspace import with_relocated_paths
 
 DEFAULT_CAP = 10_000  # steps, for an env with no time limit of its own
 SAME_ACTION = 0.005  # two actions count as the same if they differ by less than this share of their range
@@ -90,7 +91,7 @@ class EvaluationEnvs:
         log = EpisodeLog(self._settings, statistics) if self._tells_repeats or self._settings.info_keys else None
         statistics.report_steps_to(log.add_own_step if log else None)
         is_unseeded = self._is_seeded and self._settings.order == "seeded_once"
-        observation, _ = env.reset(seed=None if is_unseeded else seed, options=deepcopy(options))
+        observation, _ = env.reset(seed=None if is_unseeded else seed, options=with_relocated_paths(deepcopy(options)))
         statistics.completed, self._is_seeded = None, True
         if log:
             log.start(env, observation)
@@ -98,7 +99,10 @@ class EvaluationEnvs:
 
     def require_finite(self, episode: RunningEpisode, observation: Any, action: Any = None) -> None:
         """Raises if the latest reset or step gave a NaN or an inf. `action` is the one that it was given."""
-        if not math.isfinite(score := episode.statistics.score):
+        score = episode.statistics.score
+        if is_short_and_finite(observation) and math.isfinite(score):
+            return
+        if not math.isfinite(score):
             fault = f"{not_finite(score)} as its reward"
         elif not (fault := observation_fault(observation, self._parts) or ""):
             return

@@ -18,8 +18,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from pipeline.config.hydra.launcher import LauncherConfig
 from pipeline.errors import PipelineError, RunError
 from pipeline.evaluation.pool import evaluation_pool
@@ -31,7 +29,7 @@ from pipeline.launch.supervision import server_on_node
 from pipeline.processes import Child
 from pipeline.records import Job
 from pipeline.spec import Task
-from pipeline.storage import store
+from pipeline.storage import locks, store
 
 _POLL_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 0.1, 10.0, 30.0
 
@@ -67,12 +65,12 @@ class NodeWorkers(ExitStack):
             time.sleep(_POLL_SECONDS)
             self._require_workers()
             for name in sorted(_names(self._folder, ".answer") & waiting.keys()):
-                yield waiting.pop(name), pickle.loads((self._folder / f"{name}.answer").read_bytes())
+                yield waiting.pop(name), pickle.loads(store.read_bytes(self._folder / f"{name}.answer"))
 
     def _start(self) -> None:
         self._folder.mkdir(parents=True)
         self.callback(self._stop)
-        self.enter_context(store.claim(self._folder))
+        self.enter_context(locks.claim(self._folder))
         self._child = Child(self._session.address, launch_on_nodes, self._place / "launcher.log")
         self._child.ask(self._config, [self._folder] * self._count, self._work)
 
@@ -112,30 +110,31 @@ class NodeWorkers(ExitStack):
 
 
 def _serve(place: Job, tasks: Sequence[Task], cores: int, timeout: float | None) -> None:
-    """Answers requests on a node. A request's lock dies with its worker, and another then takes it."""
-    folder, held = place.folder, dict[int, FileLock]()
+    """Answers requests on a node. A request's claim ends with its worker, and another then takes it."""
+    folder, held = place.folder, dict[int, tuple[str, ExitStack]]()
 
     def unanswered() -> Iterator[Request]:
         for name in sorted(_names(folder, ".request") - _names(folder, ".answer")):
-            with suppress(Timeout):
-                if not store.is_claimed(folder):
-                    return
-                (lock := FileLock(folder / f"{name}.lock")).acquire(timeout=0)
-                if (folder / f"{name}.answer").exists():
-                    lock.release()
-                    continue
-                held[id(request := pickle.loads((folder / f"{name}.request").read_bytes()))] = lock
-                yield request
+            if not locks.is_claimed(folder):
+                return
+            (folder / name).mkdir(exist_ok=True)
+            with ExitStack() as claim:
+                is_ours = claim.enter_context(locks.claim(folder / name, waits=False))
+                if is_ours and not (folder / f"{name}.answer").exists():
+                    request = pickle.loads(store.read_bytes(folder / f"{name}.request"))
+                    held[id(request)] = name, claim.pop_all()
+                    yield request
 
     with (
         server_on_node() as server,
         evaluation_pool(server.address, tasks, cores, timeout) as pool,
         suppress(FileNotFoundError),  # the driver has removed the folder
     ):
-        while store.is_claimed(folder):
+        while locks.is_claimed(folder):
             for request, answer in pool.map(unanswered()):
-                _write(Path((lock := held.pop(id(request))).lock_file).with_suffix(".answer"), answer)
-                lock.release()
+                name, claim = held.pop(id(request))
+                with claim:
+                    _write(folder / f"{name}.answer", answer)
             time.sleep(_POLL_SECONDS)
 
 

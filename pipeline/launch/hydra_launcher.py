@@ -8,23 +8,29 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.context import ForkContext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
+from joblib.externals.loky import process_executor
 from omegaconf import DictConfig, OmegaConf
 
 from pipeline import secrets
 from pipeline.config.command import Command
 from pipeline.config.hydra.compose import Composer
-from pipeline.config.hydra.launcher import LauncherConfig
-from pipeline.errors import RunError
+from pipeline.config.hydra.launcher import KINDS, LauncherConfig
+from pipeline.errors import InputError, PipelineError, RunError
 from pipeline.launch.callbacks import around_job
+from pipeline.processes import Child
 from pipeline.records import Job
 
+_TRIAL_SECONDS = 60
 # Each job has its folder and its log already, so Hydra need not write any of its own.
 _NO_FILES = (
     "hydra.sweep.dir=.",
@@ -35,10 +41,18 @@ _NO_FILES = (
 )
 
 
+class _ForkedWorkers(ForkContext):
+    """Forks joblib's workers, which would otherwise each take a second to import what this process has."""
+
+    def get_start_method(self, allow_none: bool = False) -> str:
+        return "loky"  # joblib refuses to reuse forked workers, and this process never does
+
+
 def launch(launcher: LauncherConfig, folders: Sequence[Path], work: Callable[[Job], None]) -> None:
     """Returns when the launcher has had `work` done on each job."""
     # joblib's tracker frees what its workers leave when this process is ended, and need not say so.
     os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), "ignore:resource_tracker"]))
+    process_executor.get_context = _ForkedWorkers
     config = _hydra_config(composer := Composer(launcher.command), launcher)
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.update(config, "hydra.launcher", launcher.settings, merge=False)
@@ -66,6 +80,28 @@ def launch_on_nodes(launcher: LauncherConfig, folders: Sequence[Path], work: Cal
             raise
         refusal = " ".join(str(error).replace("sbatch: error: ", "").split()).rstrip(".")
         raise RunError(f"sbatch refused it: {refusal}. Change hydra.launcher.*, which resume takes too.") from error
+
+
+def check_launcher(launcher: LauncherConfig, address: str) -> None:
+    """Refuses a plugin that the pipeline does not know, unless a task that it launches can reach the fork server."""
+    if launcher.settings["_target_"] in KINDS:
+        return
+    with TemporaryDirectory(prefix="pipeline-") as folder, Child(address, launch, os.devnull) as child:
+        try:
+            child.call(
+                replace(launcher, callbacks={}), [Path(folder)], partial(_reach, address), timeout=_TRIAL_SECONDS
+            )
+            fault = None if any(Path(folder).iterdir()) else "it returned before its job had run here"
+        except PipelineError as error:
+            fault = str(error).strip().partition("\n")[0].rstrip(".")
+    if fault:
+        cause = f"{launcher.settings['_target_']} cannot run a job on this machine, beside the driver: {fault}"
+        raise InputError.of("hydra/launcher", f"{cause}. For other machines, use dask or submitit_slurm.")
+
+
+def _reach(address: str, place: Job) -> None:
+    with Child(address, Path.touch) as child:
+        child.call(place.folder / "reached")
 
 
 def _hydra_config(composer: Composer, launcher: LauncherConfig) -> DictConfig:

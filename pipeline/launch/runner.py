@@ -19,7 +19,7 @@ from pipeline.processes.server import GRACE_SECONDS
 from pipeline.records import Job
 from pipeline.selection.wording.numbers import counted
 from pipeline.spec import Task
-from pipeline.storage import store
+from pipeline.storage import locks, store
 
 LOG = "launcher.log"  # in the sweep's folder
 Ended = tuple[Sequence[Job], PipelineError]  # jobs that a launcher is done with, and the error of any without a result
@@ -66,6 +66,7 @@ class JobRunner:
                 while self._launcher.is_busy() or not self.slurm.waiting.keys().isdisjoint(display.jobs):
                     for jobs, error in self._launcher.poll():
                         self._fail(jobs, error)
+                    warm_up.while_jobs_start()
                     self.slurm.look()
                     display.update()
                 display.update()
@@ -117,5 +118,5 @@ class JobRunner:
 def await_release(jobs: Iterable[Job]) -> None:
     deadline = time.monotonic() + 2 * GRACE_SECONDS
     for job in jobs:
-        while store.is_claimed(job.folder) and time.monotonic() < deadline:
+        while locks.is_claimed(job.folder) and time.monotonic() < deadline:
             time.sleep(0.05)

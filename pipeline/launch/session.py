@@ -4,15 +4,16 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from threading import current_thread, main_thread
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.console.terminal import Terminal
-from pipeline.processes import Child, ForkServer
+from pipeline.processes import ForkServer
 from pipeline.tracking.settings import mlflow_settings
 
+T = TypeVar("T")
 PRELOAD = ("pipeline.training.job", "pipeline.checks.model", "pipeline.checks.probe")
 
 
@@ -23,9 +24,9 @@ class Session:
     _undo: ExitStack
     started: float = field(default_factory=time.monotonic)
 
-    def keep(self, child: Child) -> Child:
-        """Keeps the child open until the command ends."""
-        return self._undo.enter_context(child)
+    def keep(self, resource: AbstractContextManager[T]) -> T:
+        """Keeps a child, or any other context, open until the command ends."""
+        return self._undo.enter_context(resource)
 
     def export(self, variables: Mapping[str, str]) -> None:
         """Sets environment variables for every child that starts from now on, until the command ends."""

@@ -44,7 +44,7 @@ class SlurmQueue:
 
     def ids(self, place: Path) -> dict[Job, str]:
         """Returns the Slurm ids of the jobs submitted from there. A copy of a sweep gets none of the original's."""
-        folders = [Path(folder) for folder in json.loads((place / "jobs.json").read_text(encoding="utf-8"))]
+        folders = [Path(folder) for folder in json.loads(store.read_bytes(place / "jobs.json"))]
         names = [file.parent.name for file in place.glob("*/*_submitted.pkl")]
         found = {folders[int(name.partition("_")[2] or 0)]: name for name in names}
         return {Job(folder): name for folder, name in found.items() if folder.parents[1] == self._folder}
@@ -71,7 +71,9 @@ class SlurmQueue:
 
     def _give_up(self, job: Job, name: str) -> None:
         logs = sorted(self._home.glob(f"*/{name}/*_log.*"))
-        lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()[-_LOG_LINES:]]
+        lines = [
+            line for log in logs for line in store.read_bytes(log).decode(errors="replace").splitlines()[-_LOG_LINES:]
+        ]
         cause = "It may have been cancelled, or run out of memory" if logs else "It may never have started"
         job.end_early("failed", f"Slurm's job {name} ended without a result. {cause}.", log="\n".join(lines))
 

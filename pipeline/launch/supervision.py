@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from pipeline.errors import PipelineError, RunError, Stopped
-from pipeline.processes import Child, ForkServer, deferred
+from pipeline.processes import Child, ForkServer, deferred, nearest_server
 from pipeline.records import Job, Progress
-from pipeline.storage import store
+from pipeline.storage import locks
 
 _WAIT_FOR_SLURM_SECONDS = 120
 
@@ -27,6 +27,12 @@ def supervise(job: Job, address: str, cores: int) -> None:
     except PipelineError as error:
         trace = str(error.__cause__ or "")
         job.end_early("interrupted" if isinstance(error, Stopped) else "failed", str(error), trace)
+
+
+def supervise_here(job: Job, cores: int) -> None:
+    """Does the same in a child of a fork server, through that server."""
+    with nearest_server([]) as address:
+        supervise(job, address, cores)
 
 
 @contextmanager
@@ -53,7 +59,7 @@ def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise _Terminated
 
-    while not (job.is_ended_or_paused or store.is_claimed(job.folder)):
+    while not (job.is_ended_or_paused or _is_running(job)):
         try:
             signal.signal(signal.SIGTERM, terminate)
             job.reopen()
@@ -64,3 +70,9 @@ def supervise_on_node(job: Job, cores: int, is_slurm: bool) -> None:
             if not is_slurm:
                 return
             time.sleep(_WAIT_FOR_SLURM_SECONDS)  # a job that exits now may count as complete, and not be requeued
+
+
+def _is_running(job: Job) -> bool:
+    """A job that is requeued after its node has died must first wait for that node's lease to run out."""
+    with locks.claim(job.folder) as is_free:
+        return not is_free or job.is_ended_or_paused

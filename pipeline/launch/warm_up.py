@@ -16,7 +16,7 @@ from pipeline.storage import store
 
 def before_checks(jobs: Collection[JobSpec], session: Session) -> None:
     """Has the server start on its imports while the driver imports MLflow."""
-    preload(session.address, "pipeline.launch.hydra_launcher", "pipeline.launch.supervision")
+    preload(session.address, "pipeline.launch.preloaded", "scipy.special")
     if any(spec.train.demonstrations for spec in jobs):  # they are cloned with torch's optimisers, on any engine
         preload(session.address, ENGINES["sb3"].module(""))
     for module, is_compiled in _modules(jobs).items():
@@ -62,6 +62,12 @@ def before_launch(jobs: Collection[JobSpec], session: Session) -> float:
     for name, algorithm in needed:
         preload(session.address, ENGINES[name].module(algorithm))
     return waited
+
+
+def while_jobs_start() -> None:
+    """Imports into the driver what it needs only after the jobs, at a time when it would wait for them anyway."""
+    for module in ("scipy.special", "pipeline.report.page"):
+        importlib.import_module(module)
 
 
 def _compile(engine: str, algorithm: str, session: Session) -> None:

@@ -28,7 +28,8 @@ _BOOTSTRAP = (
     "from pipeline.processes.server import main; main(*arguments)"
 )
 # One thread each, or parallel jobs fight over the cores; one hash seed, or the order of a set varies by run.
-_ENVIRONMENT = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1") | {
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_ENVIRONMENT = dict.fromkeys(_THREADS, "1") | {
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",

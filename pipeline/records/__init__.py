@@ -5,6 +5,7 @@ from pipeline.records.job import EXCESS, Diagnosis, Job, JobResult, Progress, Tu
 from pipeline.records.selection import (
     BEST_SO_FAR,
     REPLACED,
+    REPORT,
     Aggregate,
     BaselineScore,
     Basis,

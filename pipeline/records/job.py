@@ -72,7 +72,7 @@ class Turn(Spec):
 
 def read_config(file: Path) -> JobSpec:
     try:
-        document = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        document = yaml.load(store.read_bytes(file), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return JobSpec.model_validate(formats.unstamp("config", document, file))
     except OSError as error:
         raise DamagedFile(f"{file} cannot be read: {error.strerror}.") from None
@@ -134,7 +134,7 @@ class Job:
     def stall(self) -> str | None:
         """While a call to its env does not return, a sentence that says so."""
         try:
-            return self.stall_file.read_text(encoding="utf-8")
+            return store.read_bytes(self.stall_file).decode()
         except FileNotFoundError:
             return None
 
@@ -161,7 +161,7 @@ class Job:
     def pause_step(self) -> int | None:
         """It pauses at the first checkpoint from this step on, for a search to judge it."""
         try:
-            return json.loads((self.folder / ".pause").read_bytes())
+            return json.loads(store.read_bytes(self.folder / ".pause"))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -172,7 +172,7 @@ class Job:
     def turn(self) -> Turn | None:
         """Its latest turn if `algo=auto` has made it, and otherwise None. A finalist's turn has no limit."""
         try:
-            return Turn.model_validate_json((self.folder / ".turn").read_bytes())
+            return Turn.model_validate_json(store.read_bytes(self.folder / ".turn"))
         except (FileNotFoundError, ValidationError):
             return None
 
@@ -205,7 +205,7 @@ class Job:
     def progress(self) -> Progress | None:
         """None before the job starts and after it ends."""
         try:
-            return Progress.model_validate_json((self.folder / ".progress").read_bytes())
+            return Progress.model_validate_json(store.read_bytes(self.folder / ".progress"))
         except (FileNotFoundError, ValidationError):
             return None
 
@@ -257,9 +257,7 @@ class Job:
     def metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The intact lines of `metrics.jsonl` from byte `offset` on, and the offset after the last line break."""
         try:
-            with self.metrics_file.open("rb") as file:
-                file.seek(offset)
-                text = file.read()
+            text = store.read_bytes(self.metrics_file, offset)
         except FileNotFoundError:
             return [], offset
         whole = text[: text.rfind(b"\n") + 1]

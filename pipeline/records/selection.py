@@ -10,6 +10,7 @@ from pipeline.spec import CompareSpec, EvalSpec, PromotionRule, Task
 
 Interval = tuple[float, float]
 REPLACED = "replaced"  # the folder in which a sweep keeps the selections that later ones replaced
+REPORT = "report.html"
 BEST_SO_FAR = "best/so-far"  # the agent folder in which `algo=auto` keeps its best checkpoint until the selection
 _UNSHOWN: dict[str, Any] = {
     "baselines": True,

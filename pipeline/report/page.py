@@ -25,7 +25,6 @@ from pipeline.selection.wording.numbers import number, percent, span
 from pipeline.storage import store
 from pipeline.tracking import appearance
 
-REPORT = "report.html"
 _CHECKPOINTS_LISTED, _TRIALS_LISTED, _SCENARIOS_LISTED = 10, 10, 5
 _SEEDS_DRAWN = 10
 _IN_A_PLOT = len(appearance.PALETTE)

@@ -12,6 +12,7 @@ from pipeline.spec.env import DataRecord, EnvSpec, Source, by_content, in_order,
 from pipeline.spec.task import ONLY_FOR_TEST, TEAM, EvalSpec, Task
 from pipeline.spec.traits import ALGORITHMS, DQN_EXTENSIONS, Subclass, Traits, is_users_class, traits_of
 from pipeline.storage.store import fingerprint, slug
+from pipeline.storage.workspace import relocated
 
 AgentId = int | str
 
@@ -152,6 +153,7 @@ class TrainSpec(Spec):
     engine: Literal["auto", "fused", "torch", "sb3"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cuda_graphs: bool = False
+    precision: Literal["float32", "bfloat16"] = "float32"
     timeout: Positive | None = None
     callbacks: Calls = ()
     init_from: Text | None = None
@@ -171,10 +173,9 @@ class TrainSpec(Spec):
         """The file or the Minari dataset of the demonstrations, unless they come from a rule or a stored agent."""
         source = self.demonstrations or ""
         if source.startswith("minari:"):
-            return Path(
-                os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"), source.removeprefix("minari:")
-            ).expanduser()
-        return None if re.fullmatch(r"|.+:\w+|/.+@[0-9a-f]+", source) else Path(source).expanduser()
+            home = os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")
+            return relocated(Path(home, source.removeprefix("minari:")))
+        return None if re.fullmatch(r"|.+:\w+|/.+@[0-9a-f]+", source) else relocated(source)
 
     @property
     def checkpoint_spacing(self) -> int:

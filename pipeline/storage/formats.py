@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import DamagedFile, PipelineError
+from pipeline.storage import store
 
 Content = dict[str, Any]
 
@@ -59,7 +60,7 @@ def to_json(kind: str, content: Content) -> str:
 
 def read_json(path: Path, kind: str, verify: Callable[[Content], None] = lambda _: None) -> Content:
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(store.read_bytes(path))
     except OSError as error:
         raise DamagedFile(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

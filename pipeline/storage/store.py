@@ -1,7 +1,6 @@
-"""Files and folders that appear whole or not at all, their locks, and hashes of plain data."""
+"""Files and folders that appear whole or not at all, and hashes of plain data."""
 
 import errno
-import fcntl
 import hashlib
 import json
 import math
@@ -10,14 +9,15 @@ import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from pipeline.errors import InputError
+
+_LONGEST_PAUSE = 30.0  # seconds, so a stale handle is retried for about a minute and a half
 
 
 @contextmanager
@@ -83,6 +83,20 @@ def remove_drafts(folder: Path, but_for: Set[Path] = frozenset()) -> None:
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
+def read_bytes(path: Path, offset: int = 0) -> bytes:
+    """Reads a file that another machine may be replacing. NFS then reports a stale handle, and a new one is taken."""
+    pause = 0.01
+    while True:
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read()
+        except OSError as error:
+            if error.errno != errno.ESTALE or pause > _LONGEST_PAUSE:
+                raise
+        time.sleep(pause := 2 * pause)
+
+
 def read_text(path: Path, most_bytes: int, kind: str) -> str:
     """Reads a file of the user's, which is refused if it is larger than the limit for its `kind`."""
     try:
@@ -106,46 +120,6 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 def copy_folder(source: Path, target: Path) -> None:
     with staged(target) as draft:
         shutil.copytree(source, draft)
-
-
-@contextmanager
-def claim(folder: Path) -> Iterator[bool]:
-    """Holds a folder's lock, or yields False if another process has it. A lock dies with its holder."""
-    try:
-        held = FileLock(folder / ".lock").acquire(timeout=0.5)  # long enough to outlast someone who only looks
-    except Timeout:
-        yield False
-    else:
-        with held:
-            yield True
-
-
-def is_claimed(folder: Path) -> bool:
-    if not (folder / ".lock").exists():
-        return False
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            return False
-    except OSError:  # a Timeout, or another user's folder
-        return True
-
-
-@contextmanager
-def lock_contents(folder: Path, is_shared: bool) -> Iterator[bool]:
-    """Holds a lock that readers share and a remover holds alone, or yields False if the other side has it.
-
-    The lock is on the folder itself, so a reader needs no right to write there.
-    """
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        is_ours = True
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except OSError as error:  # some network disks cannot lock a folder, which must not stop the command
-            is_ours = not isinstance(error, BlockingIOError)
-        yield is_ours
-    finally:
-        os.close(descriptor)
 
 
 def to_strict_json(value: Any) -> Any:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from pipeline.console import summary
 from pipeline.console.terminal import Terminal
-from pipeline.records import REPLACED, Selection
-from pipeline.report.page import REPORT, write_report
+from pipeline.records import REPLACED, REPORT, Selection
 from pipeline.selection import changes
 from pipeline.selection.entries import RunEntry
 from pipeline.selection.leaderboard import LEADERBOARD, write_leaderboard
@@ -17,6 +16,8 @@ from pipeline.storage.store import shown
 
 def conclude(selection: Selection, entries: Sequence[RunEntry], folder: Path, terminal: Terminal) -> Selection:
     """Saves and shows the selection. An earlier one that it replaces is kept, and the terminal says what changed."""
+    from pipeline.report.page import write_report  # Matplotlib is imported while the jobs run
+
     earlier = Selection.find_intact(folder)
     differences = list(changes.described(earlier, selection)) if earlier else []
     if earlier and differences:

@@ -16,6 +16,7 @@ from pipeline.errors import RunError
 from pipeline.evaluation.score_cache import Evaluate
 from pipeline.launch import warm_up
 from pipeline.launch.callbacks import around_sweep, check_callbacks
+from pipeline.launch.hydra_launcher import check_launcher
 from pipeline.launch.runner import JobRunner
 from pipeline.launch.session import Session
 from pipeline.records import Job, Selection, SweepRecord
@@ -77,6 +78,7 @@ def checked_plan(command: Command, resolved: Resolved, session: Session, kept: P
             plan = make_plan(command, resolved, session.address, kept)
         plan = auto_plan.with_trials(with_search(plan, resolved, session.address), resolved, session.address)
         check_callbacks(plan.launcher, session.address)
+        check_launcher(plan.launcher, session.address)
         require_tensorboard(plan.sweep)
     summary.show_plan(plan, session.terminal)
     return plan

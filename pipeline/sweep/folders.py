@@ -13,7 +13,7 @@ from typing import TypeVar
 from pipeline.errors import InputError, Problem
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.tracking.stores.location import uri_to_store, without_password
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def problems(sweep: SweepSpec, may_join: bool) -> list[Problem]:
         return [Problem("output_dir", f"{existing} cannot be written to. Choose another, or change its permissions.")]
     if not sweep.name or existing != folder or not any(folder.iterdir()):
         return []
-    if store.is_claimed(folder):
+    if locks.is_claimed(folder):
         return [_busy(folder)]
     record = SweepRecord.find(folder)
     if may_join and (record.jobs if record else (folder / ".lock").exists()):
@@ -45,7 +45,7 @@ def problems(sweep: SweepSpec, may_join: bool) -> list[Problem]:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    with store.claim(folder) as is_ours:
+    with locks.claim(folder) as is_ours:
         if not is_ours:
             raise InputError(_busy(folder))
         yield
@@ -80,14 +80,14 @@ def filled(folder: Path, fill: Callable[[Path], T]) -> Iterator[T]:
 def _remove_abandoned_drafts(root: Path) -> None:
     """A draft gets its lock before its jobs, so one that has jobs and is not locked has lost its command."""
     for draft in (jobs.parent for jobs in root.glob(f"{_DRAFT}*/jobs")):
-        if not store.is_claimed(draft):
+        if not locks.is_claimed(draft):
             shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
 def being_read(folder: Path) -> Iterator[None]:
     """Keeps `clean` from removing a sweep's files. Any number of commands may read them at once."""
-    with store.lock_contents(folder, is_shared=True) as is_ours:
+    with locks.lock_contents(folder, is_shared=True) as is_ours:
         if not is_ours:
             raise InputError(f"{store.shown(folder)} is being cleaned. Wait until that has finished.")
         yield

@@ -13,8 +13,7 @@ from pipeline.console.terminal import command_line
 from pipeline.errors import PipelineError
 from pipeline.launch.session import Session
 from pipeline.processes import Child, deferred
-from pipeline.records import Job, Selection, SweepRecord, TaskSelection
-from pipeline.report.page import REPORT
+from pipeline.records import REPORT, Job, Selection, SweepRecord, TaskSelection
 from pipeline.search.outcome import files_by_method
 from pipeline.search.record import SearchRecord
 from pipeline.selection.wording.verdict import ENOUGH_SEEDS, lacks_seeds

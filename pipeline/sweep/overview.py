@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError, PipelineError, suggest
-from pipeline.storage import formats, store
+from pipeline.storage import formats, locks, store
 
 
 def require_sweep(folder: Path) -> None:
@@ -45,7 +45,7 @@ def _progress(folder: Path, record: dict[str, Any], is_claimed_by_us: bool) -> d
     busy += [] if is_claimed_by_us else [folder]
     state = "interrupted" if not is_selected else "failed" if selection["failed"] else "finished"
     return {
-        "state": "running" if any(os.access(each, os.W_OK) and store.is_claimed(each) for each in busy) else state,
+        "state": "running" if any(os.access(each, os.W_OK) and locks.is_claimed(each) for each in busy) else state,
         "started": record["started"],
         "command": [*record.get("earlier_commands", ()), record["command"]][0],
         "jobs": len(jobs),

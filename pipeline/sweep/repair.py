@@ -16,7 +16,7 @@ from pipeline.evaluation.score_cache import Scores
 from pipeline.records import Document, Job, JobResult, SweepRecord, read_config
 from pipeline.search.record import SearchRecord
 from pipeline.spec import JobSpec, TrackingSpec
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.usercode.code import kept_name
 
 D = TypeVar("D", bound=Document)
@@ -39,7 +39,7 @@ def repair(folder: Path, warn: Warn) -> None:
     if record is None and not any(job.log_file.exists() or job.result for job in (*jobs, *trials)):
         return  # no job has run, so it was stopped while they were being written, and some may be lacking
     for job in (*jobs, *trials):
-        if job.folder.is_dir() and not store.is_claimed(job.folder):
+        if job.folder.is_dir() and not locks.is_claimed(job.folder):
             _repair_job(job, warn)
     if record is None:
         _rebuilt_record([job for job in jobs if job.config_file.exists()], folder).write(folder)

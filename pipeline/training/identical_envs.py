@@ -44,6 +44,7 @@ class IdenticalEnvsDetector:
             return None
         # Equal results alone prove nothing: a solved CartPole gives them, and so does an unsolved MountainCar.
         if not (cause := self._cause(same_views)):
+            self._seen.clear()
             return None
         self._is_done = True
         what = "see identical observations" if same_views else "give identical results"

@@ -12,7 +12,7 @@ from threading import Event
 from pipeline import secrets
 from pipeline.data import DataHasher
 from pipeline.demonstrations.start import start_from_demonstrations
-from pipeline.engines.devices import is_out_of_gpu_memory, is_out_of_memory, least_used, uses_gpu, visible_gpus
+from pipeline.engines.devices import is_out_of_gpu_memory, is_out_of_memory, on_working_gpu, uses_gpu
 from pipeline.envs.make import EnvFactory
 from pipeline.envs.stalls import stalls_reported_in
 from pipeline.envs.vec_env.seeded import SeededVecEnv, make_vec
@@ -21,7 +21,7 @@ from pipeline.evaluation.score_cache import Scores
 from pipeline.learners.build import build_learner, policy_spaces, prepare_process
 from pipeline.learners.warm_start import warm_start
 from pipeline.records import Job, JobResult
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.training import resume_state
 from pipeline.training.checkpoints import JobRecorder
 from pipeline.training.loop import RestartEnvs, Schedule, Trainer, train
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, cores: int = 1) -> None:
-    """Starts the job, or continues from where it was stopped. `cores` is what it may use for env workers."""
+    """Starts the job, or continues from where it was stopped. `cores` is its share of the machine."""
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     logging.getLogger("pipeline").setLevel(logging.INFO)
     spec = job.spec
@@ -75,7 +75,7 @@ def _train_and_score(job: Job, code: UserCode, cores: int, recorder: JobRecorder
 
 
 def _continue(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop: Event) -> JobResult | None:
-    with _training_envs(job, code, cores) as envs:
+    with _training_envs(job, code, cores, recorder.on_warning) as envs:
         trainer = trainer_class(job.spec)(build_learner(job.spec, envs, code))
         loop = _restore_or_start(job, trainer, recorder.on_warning)
         model = trainer.learner.model
@@ -95,7 +95,7 @@ def _continue(job: Job, code: UserCode, cores: int, recorder: JobRecorder, stop:
 
 
 @contextmanager
-def _training_envs(job: Job, code: UserCode, cores: int) -> Iterator[SeededVecEnv]:
+def _training_envs(job: Job, code: UserCode, cores: int, warn: Warn) -> Iterator[SeededVecEnv]:
     """Yields the job's envs, and holds a place on a GPU if their spaces call for one."""
     spec = job.spec
     env = spec.env if trainer_class(spec).steps_envs else spec.env.replace(n_envs=1, vec="dummy")
@@ -105,9 +105,9 @@ def _training_envs(job: Job, code: UserCode, cores: int) -> Iterator[SeededVecEn
         make_vec(EnvFactory.for_training(spec.replace(env=env), code), spec.seed, cores, spec.train.total_timesteps)
     ) as envs:
         networks = policy_spaces(spec, envs)
-        gpus = visible_gpus() if any(uses_gpu(spec, observations) for observations, _ in networks) else []
+        wants_gpu = any(uses_gpu(spec, observations) for observations, _ in networks)
         try:
-            with least_used(gpus) if gpus else nullcontext():
+            with on_working_gpu(spec, warn) if wants_gpu else nullcontext():
                 yield envs
         except RuntimeError as error:
             if not is_out_of_gpu_memory(error):
@@ -120,7 +120,7 @@ def _training_envs(job: Job, code: UserCode, cores: int) -> Iterator[SeededVecEn
 def _held(job: Job) -> Iterator[Event]:
     """Locks the job's folder, and yields an event that SIGTERM sets."""
     stop = Event()
-    with store.claim(job.folder) as is_ours:
+    with locks.claim(job.folder) as is_ours:
         if not is_ours:
             raise RunError("another process is running this job.")
         before = signal.signal(signal.SIGTERM, lambda *_: stop.set())

@@ -81,6 +81,9 @@ def train(trainer: Trainer, schedule: "Schedule") -> float | None:
     except Exception as error:
         if is_out_of_memory(error):  # testing the weights would take more
             raise
+        if "device-side assert" in str(error):  # the GPU can compute nothing more, so the weights cannot be looked at
+            cause = "a kernel on the GPU failed an assertion, which job.log shows. Most likely"
+            raise RunError(f"{cause} {_diverged(learner)}") from error
         if isinstance(error, NaNAction) or "probability tensor" in str(error) or not _is_finite(learner):
             raise _diverged(learner) from error
         raise

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from pipeline.errors import InputError, describe, suggest
 from pipeline.spec import Source
 from pipeline.storage.store import sha256, staged
+from pipeline.storage.workspace import relocated
 from pipeline.usercode.extras import install_hint
 from pipeline.usercode.pinned import File, pinned
 from pipeline.usercode.scan import find_source, split
@@ -67,7 +68,7 @@ class UserCode:
                 if source := self.sources.get(reference) or (find_source(reference) if where else None):
                     name = names[reference] = _module_name(where, source)
                     files = {key: self._file(each) for key, each in {**source.imports, name: source}.items()}
-                    _make_importable(name, Path(source.path))
+                    _make_importable(name, relocated(source.path))
                     stack.enter_context(pinned(source.digest, files))
             yield names
 
@@ -84,7 +85,7 @@ class UserCode:
         return sorted({str(file.path) for file in files if not file.is_unchanged})
 
     def _file(self, source: Source) -> File:
-        original = Path(source.path)
+        original = relocated(source.path)
         for place in (original, *([self.kept / kept_name(source)] if self.kept else [])):
             with suppress(OSError):
                 if sha256(content := place.read_bytes()) == source.sha256:

@@ -12,6 +12,7 @@ _EXTRAS = {
     "cv2": "atari",
     "minigrid": "minigrid",
     **dict.fromkeys(["pettingzoo", "mpe2"], "multiagent"),
+    "distributed": "dask",
     "minari": "minari",
     "optuna": "search",
     "submitit": "slurm",

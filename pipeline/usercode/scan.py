@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.errors import InputError, is_library_file, suggest
 from pipeline.spec import Source
 from pipeline.storage.store import sha256
+from pipeline.storage.workspace import relocated
 
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):\w+")  # as given to gymnasium.register
 
@@ -28,7 +29,7 @@ def find_sources(references: Iterable[str | None]) -> dict[str, Source]:
 def find_source(reference: str) -> Source | None:
     where, _ = split(reference)
     if where.endswith(".py"):
-        file = Path(where).expanduser()
+        file = relocated(where)
         if not file.is_file():
             near = suggest(str(file), map(str, file.parent.glob("*.py")), otherwise="")
             raise InputError(f"there is no file {file} (looking from {Path.cwd()}). {near}".rstrip())

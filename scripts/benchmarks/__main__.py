@@ -4,10 +4,21 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import auto, batches, browsing, evaluation, off_policy, plants, training, whole_command
+from scripts.benchmarks import (
+    auto,
+    batches,
+    browsing,
+    clusters,
+    evaluation,
+    off_policy,
+    plants,
+    training,
+    whole_command,
+)
 
 BENCHMARKS = {
     "headline": whole_command.headline,
+    "start-up": whole_command.start_up,
     "auto": auto.suite,
     "auto-held-out": auto.held_out,
     "auto-steps": auto.few_steps,
@@ -17,8 +28,11 @@ BENCHMARKS = {
     "browsing": browsing.browsing,
     "training": training.throughput,
     "features": training.features,
+    "recurrent": training.recurrent,
     "own-losses": training.own_losses,
     "off-policy": off_policy.throughput,
+    "small-sac": off_policy.small_sac,
+    "wide": off_policy.wide,
     "time-to-score": off_policy.time_to_score,
     "subprocesses": training.subprocesses,
     "native": batches.native,
@@ -29,6 +43,8 @@ BENCHMARKS = {
     "workers": training.workers,
     "evaluation": evaluation.rate,
     "checkpoints": evaluation.scale,
+    "dask": clusters.overhead,
+    "dask-workers": clusters.many_workers,
     "logs": plants.logs,
     "exports": plants.exports,
 }

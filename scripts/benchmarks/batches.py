@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from pipeline.engines.products import cpu_has_bfloat16
 from scripts.benchmarks.measure import measure, peer_python, pipeline
 from scripts.benchmarks.rates import FEW_EPISODES, REPEATS, case_of, from_peer, one_core, our_rate
 
 PONG = ("env=pong", "eval.max_episode_steps=400")
-_PPO_STEPS, _DQN_STEPS = 8192, 30_000
+_PPO_STEPS, _DQN_STEPS = 4096, 30_000
 
 
 def native(scratch: Path) -> Iterator[str]:
@@ -24,16 +25,17 @@ def native(scratch: Path) -> Iterator[str]:
 def pixels(scratch: Path) -> Iterator[str]:
     """PPO with RL Zoo's values for Atari, each with all the cores."""
     words = (*PONG, f"train.total_timesteps={_PPO_STEPS}", f"train.checkpoint_every={_PPO_STEPS}")
+    variants = ["env.vec=auto", "env.vec=native", *["train.precision=bfloat16"] * cpu_has_bfloat16()]
     runs = [
         [
             from_peer("rl_zoo3", {"algo": "ppo", "env": "PongNoFrameskip-v4"}, _PPO_STEPS, threads={}),
-            *(our_rate(scratch, *words, f"env.vec={vec}") for vec in ("native", "auto")),
+            *(our_rate(scratch, *words, variant) for variant in variants),
         ]
         for _ in range(REPEATS)
     ]
     zoo, *ours = map(statistics.median, zip(*runs, strict=True))
-    for vec, rate in zip(("native", "auto"), ours, strict=True):
-        yield f"PPO on Pong, env.vec={vec}: {rate:,.0f}, RL Zoo {zoo:,.0f} ({rate / zoo:.2f}x)"
+    for variant, rate in zip(variants, ours, strict=True):
+        yield f"PPO on Pong, {variant}: {rate:,.0f}, RL Zoo {zoo:,.0f} ({rate / zoo:.2f}x)"
 
 
 def gpu(scratch: Path) -> Iterator[str]:

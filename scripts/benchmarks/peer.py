@@ -30,13 +30,14 @@ def _model(library: str, case: dict[str, Any]) -> Any:
     from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
     module = importlib.import_module(library)
-    algorithm = next(getattr(module, name) for name in module.__all__ if name.lower() == case["algo"])
+    algorithm = next(getattr(module, name) for name in module.__all__ if name.lower() == case["algo"].replace("_", ""))
     if case["env"].startswith("ale_py:"):
         return algorithm(
             "CnnPolicy", VecFrameStack(make_atari_env(case["env"], case["n_envs"]), 4), **case["arguments"]
         )
     venv = make_vec_env(case["env"], case["n_envs"], seed=0)
-    return algorithm("MlpPolicy", VecNormalize(venv) if case["normalize"] else venv, seed=0, **case["arguments"])
+    policy = next(name for name in algorithm.policy_aliases if name.startswith("Mlp"))
+    return algorithm(policy, VecNormalize(venv) if case["normalize"] else venv, seed=0, **case["arguments"])
 
 
 def _zoo_model(case: dict[str, Any]) -> Any:

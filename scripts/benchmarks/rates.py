@@ -13,7 +13,7 @@ from typing import Any
 from pipeline.spec import flattened
 from scripts.benchmarks.measure import ONE_THREAD, peer_python, pipeline
 
-REPEATS = 3
+REPEATS = int(os.environ.get("REPEATS", 3))
 FEW_EPISODES = ("eval.episodes=1", "eval.max_episodes=1", "eval.test_episodes=1")
 Case = dict[str, Any]
 
@@ -36,11 +36,15 @@ def one_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def against_peers(scratch: Path, case: Case, steps: int, peers: dict[str, int], *more: str) -> str:
-    """Each repeat runs all the contenders in turn, so that a slow minute hits them alike. `peers` has their steps."""
+def words_of(case: Case, steps: int) -> list[str]:
     words = ["preset=none", f"algo={case['algo']}", f"env.id={case['env']}", f"env.n_envs={case['n_envs']}"]
     words += [f"env.normalize={case['normalize']}", f"train.total_timesteps={steps}"]
-    words += [f"algo.{key}={value}" for key, value in flattened(case["arguments"]).items()]
+    return words + [f"algo.{key}={value}" for key, value in flattened(case["arguments"]).items()]
+
+
+def against_peers(scratch: Path, case: Case, steps: int, peers: dict[str, int], *more: str) -> str:
+    """Each repeat runs all the contenders in turn, so that a slow minute hits them alike. `peers` has their steps."""
+    words = words_of(case, steps)
     runs = [
         {"pipeline": our_rate(scratch, *words, *more)}
         | {name: from_peer(name, case, own) for name, own in peers.items()}

@@ -35,6 +35,12 @@ def throughput(scratch: Path) -> Iterator[str]:
             yield f"{name}: {against_peers(scratch, case, 100_000, peers)}"
 
 
+def recurrent(scratch: Path) -> Iterator[str]:
+    case = case_of("recurrent_ppo", "CartPole-v1", policy_kwargs={"lstm_hidden_size": 64})
+    with one_core():
+        yield f"An LSTM of 64 units, CartPole: {against_peers(scratch, case, 20_480, {'sb3_contrib': 1024})}"
+
+
 def own_losses(scratch: Path) -> Iterator[str]:
     """A subclass of `pipeline.methods` against stock SB3, which trains the parent with its own loss."""
     sac = case_of("sac", "Pendulum-v1", batch_size=100, policy_kwargs={"net_arch": [64, 64]})

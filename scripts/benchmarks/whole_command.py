@@ -2,10 +2,13 @@
 
 import shlex
 import statistics
+import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from scripts.benchmarks.measure import measure, peer_python, pipeline
+from scripts.benchmarks.rates import REPEATS
 
 HEADLINE = ("-m", "algo=a2c,ppo", "n_jobs=2")
 LARGE = (*HEADLINE, f"algo.learning_rate={','.join(f'{step}e-5' for step in range(1, 101))}", "seed=range(5)")
@@ -19,9 +22,24 @@ def headline(scratch: Path) -> Iterator[str]:
     theirs = measure(["sh", "-c", f"echo {runs} | xargs -n 4 -P 2 {shlex.join(zoo)}"], scratch / "zoo")
     yield f"RL Zoo: {theirs}"
     pipeline(scratch / "warm-up", *HEADLINE, "experiment=smoke")
-    for engine in ("auto", "sb3"):
-        ours = pipeline(scratch / engine, *HEADLINE, "seed=0,1,2", f"train.engine={engine}")
-        yield f"train.engine={engine}: {ours}, {ours.seconds / theirs.seconds:.2f} of RL Zoo's time"
+    ours = sorted(pipeline(scratch / str(run), *HEADLINE, "seed=0,1,2") for run in range(REPEATS))[REPEATS // 2]
+    yield f"The pipeline: {ours} ({theirs.seconds / ours.seconds:.2f}x)"
+
+
+def start_up(scratch: Path) -> Iterator[str]:
+    """`experiment=smoke` trains next to nothing, so its time is that of everything else."""
+
+    def with_cache(name: str) -> float:
+        command = ["env", f"XDG_CACHE_HOME={scratch / name}", sys.executable, "-m", "pipeline", "experiment=smoke"]
+        return measure(command, Path(tempfile.mkdtemp(dir=scratch))).seconds
+
+    importing = [sys.executable, "-c", "import stable_baselines3"]
+    runs = [
+        (measure(importing, scratch).seconds, with_cache(name), with_cache(name)) for name in map(str, range(REPEATS))
+    ]
+    theirs, cold, warm = map(statistics.median, zip(*runs, strict=True))
+    yield f"Importing SB3 {theirs:.1f} s; smoke {warm:.1f} s ({warm / theirs:.2f}x)"
+    yield f"With an empty cache {cold:.1f} s ({cold / theirs:.2f}x)"
 
 
 def scale(scratch: Path) -> Iterator[str]:

@@ -16,7 +16,8 @@ from pipeline.launch.session import Session
 from pipeline.launch.slurm_queue import SlurmQueue
 from pipeline.records import Job, SweepRecord
 from tests.support.config import resolved, write
-from tests.support.sweeps import TINY, jobs_of, only_task, weights_of
+from tests.support.processes import ROOT
+from tests.support.sweeps import TINY, jobs_of, only_task, start, weights_of
 
 SLURM = "hydra/launcher=submitit_slurm"
 # Once it is in training, it sends the signal that a file names to submitit's process, two above its own.
@@ -166,3 +167,26 @@ def test_jobs_go_to_slurm_as_an_array_and_are_followed_there(runner, workdir, sq
     assert "Running 2 jobs through Slurm" in output and "Slurm has 2 jobs, as 7" in output
     errors = [job.result.error.partition(".")[0] for job in jobs_of(runner.folder("lost"))]
     assert errors == [f"Slurm's job 7_{index} ended without a result" for index in (0, 1)]
+
+
+@pytest.mark.slow
+def test_an_unknown_launcher_is_refused_unless_its_jobs_run_here(workdir):
+    source = """
+from hydra._internal.core_plugins.basic_launcher import BasicLauncher
+
+class Here(BasicLauncher): pass
+
+class Elsewhere(BasicLauncher):
+    def launch(self, job_overrides, initial_job_idx):
+        return []
+"""
+    write(workdir / "plugins/hydra_plugins/own.py", source)
+    plugins = {"env": {"PYTHONPATH": f"{ROOT}:{workdir / 'plugins'}"}}
+    for name in ("Here", "Elsewhere"):
+        write(workdir / f"conf/hydra/launcher/{name}.yaml", f"_target_: hydra_plugins.own.{name}")
+    here, elsewhere = (
+        start(workdir, "check", *TINY, "--config-dir", "conf", f"hydra/launcher={name}", **plugins)
+        for name in ("Here", "Elsewhere")
+    )
+    assert "Nothing blocks" in here.communicate()[0]
+    assert "use dask or submitit_slurm" in elsewhere.communicate()[0] and elsewhere.returncode == 2

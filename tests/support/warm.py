@@ -4,19 +4,14 @@ A test that starts the command as a process runs without any of this.
 """
 
 import pickle
-from multiprocessing.context import ForkContext
 from pathlib import Path
 
 import gymnasium.envs.classic_control  # noqa: F401
 import torch._dynamo  # noqa: F401 (torch imports it when the first optimiser is made)
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra.core.plugins import Plugins
-from hydra_plugins.hydra_joblib_launcher import _core  # noqa: F401
-from joblib.externals.loky import process_executor
 
-from pipeline import provenance
 from pipeline.config.command import CONF
-from pipeline.fields import Spec
+from pipeline.launch import preloaded  # noqa: F401
 from pipeline.processes import server
 from pipeline.storage import store
 from pipeline.training import loop
@@ -40,25 +35,7 @@ def _composed_once(loader, config_name, overrides, run_mode, **options):
     return config
 
 
-class _ForkedWorkers(ForkContext):
-    """Forks joblib's workers, which would otherwise each take a second to import what their parent has."""
-
-    def get_start_method(self, allow_none=False):
-        return "loky"  # joblib refuses a context that says that it forks
-
-
-def _build_validators(model):
-    """Builds what pydantic would otherwise build in each child, when that first reads a record."""
-    for subclass in model.__subclasses__():
-        subclass.model_rebuild(raise_errors=False)
-        _build_validators(subclass)
-
-
 # MLflow takes longer to store a hundred points than a tiny job takes to train. tests/training uses the real number.
 loop.POINTS_PER_CURVE = 32
 shortcuts.in_every_process()
 ConfigLoaderImpl.load_configuration = _composed_once
-process_executor.get_context = _ForkedWorkers
-Plugins.instance()
-_build_validators(Spec)
-provenance.environment()  # which remembers the libraries' versions

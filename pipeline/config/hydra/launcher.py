@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -30,6 +31,7 @@ class LauncherKind:
     is_remote: bool = False  # so what this machine lacks, such as a GPU, is no obstacle
     needs_shared_disk: bool = False
     allots_gpus: bool = False  # a job gets a GPU only if the settings ask for one
+    slots: Callable[[dict[str, Any]], int] = lambda _: 0  # how many jobs a remote one can run now, if it knows
 
 
 def _submitit_problems(settings: dict[str, Any]) -> Iterator[Problem]:
@@ -50,9 +52,28 @@ def _slurm_problems(settings: dict[str, Any]) -> Iterator[Problem]:
     yield from _submitit_problems(settings)
 
 
+def _dask_problems(settings: dict[str, Any]) -> Iterator[Problem]:
+    for key in sorted(settings.keys() - {"_target_", "address"}):
+        yield Problem(f"hydra.launcher.{key}", "Dask's launcher takes only an address. n_jobs limits the jobs at once.")
+    if not is_installed("distributed"):
+        yield Problem("hydra/launcher", f"it needs Dask. {install_hint('distributed')}")
+    elif address := settings["address"]:
+        yield from resolve_name(f"{_DASK}.cluster:address_problems")(str(address))
+
+
+_BASIC = "hydra._internal.core_plugins.basic_launcher"
+_DASK = "pipeline.launch.dask"
 _SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
 _LOCAL = LauncherKind("pipeline.launch.launchers:LocalLauncher")
-KINDS = {  # by `hydra.launcher._target_`; any other is local
+KINDS = {  # by `hydra.launcher._target_`. Any other is taken to be local, once the check has tried that.
+    f"{_BASIC}.BasicLauncher": _LOCAL,
+    "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher": _LOCAL,
+    "dask": LauncherKind(
+        f"{_DASK}.launcher:DaskLauncher",
+        _dask_problems,
+        is_remote=True,
+        slots=lambda settings: resolve_name(f"{_DASK}.cluster:count_slots")(settings["address"]),
+    ),
     f"{_SUBMITIT}.LocalLauncher": LauncherKind(
         "pipeline.launch.launchers:SubmititLauncher", _submitit_problems, needs_shared_disk=True, allots_gpus=True
     ),
@@ -79,6 +100,7 @@ class LauncherConfig:
     env_set: dict[str, str] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)  # `hydra.callbacks`
     unsupported: tuple[Problem, ...] = ()
+    env_copy: tuple[str, ...] = ()  # the names in `hydra.job.env_copy`
 
     @classmethod
     def composed(cls, composer: Composer, choices: Choices) -> "LauncherConfig":
@@ -89,7 +111,8 @@ class LauncherConfig:
         has_own_files = composer.folders or command.config_name != "config" or choices.get("experiment")
         if has_own_files or any(map(is_for_hydra, command.overrides)):  # a compose takes a while
             refused = tuple(unsupported(hydra, Composer(Command()).values({})["hydra"], command.overrides))
-        return cls(composer.command, choices, hydra["launcher"], typed, hydra["callbacks"] or {}, refused)
+        callbacks = hydra["callbacks"] or {}
+        return cls(composer.command, choices, hydra["launcher"], typed, callbacks, refused, tuple(job["env_copy"]))
 
     @property
     def variables(self) -> dict[str, str]:
@@ -121,7 +144,12 @@ class LauncherConfig:
 
     @property
     def kind(self) -> LauncherKind:
-        return KINDS.get(self.settings["_target_"], _LOCAL)
+        kind = KINDS.get(self.settings["_target_"], _LOCAL)
+        return replace(kind, is_remote=False) if self.is_dask and not self.settings["address"] else kind
+
+    @property
+    def is_dask(self) -> bool:
+        return self.settings["_target_"] == "dask"
 
     @property
     def cpus_per_task(self) -> int:
@@ -136,8 +164,10 @@ class LauncherConfig:
         """Returns those of the problems found on this machine that also hold where the jobs will run."""
         return [problem for problem in problems if not (self.kind.is_remote and problem.code == "this_machine")]
 
-    def problems(self) -> Iterable[Problem]:
-        return self.kind.problems(self.settings)
+    def problems(self) -> Iterator[Problem]:
+        yield from self.kind.problems(self.settings)
+        for name in sorted(self.env_set.keys() - self.variables.keys()) if self.is_dask else ():
+            yield Problem(f"hydra.job.env_set.{name}", "under Dask it cannot depend on the job. Write its value.")
 
 
 def _references(text: str) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from pipeline.storage.workspace import with_relocated_paths
+
 
 class Curriculum:
     def __init__(self, schedules: Mapping[str, Sequence[Sequence[Any]]]) -> None:
@@ -25,4 +27,4 @@ class Curriculum:
 
 def set_attributes(env: gym.Env, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
-        env.set_wrapper_attr(name, deepcopy(value))
+        env.set_wrapper_attr(name, with_relocated_paths(deepcopy(value)))

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pipeline import stats
 
@@ -30,7 +30,7 @@ class Ratings(NamedTuple):
 
     def interval(self, weights: np.ndarray, alpha: float = stats.ALPHA) -> tuple[float, float]:
         """Returns the interval of the weighted sum of the ratings."""
-        half = special.ndtri(1 - alpha / 2) * math.sqrt(max(0, weights @ self.covariance @ weights))
+        half = scipy.special.ndtri(1 - alpha / 2) * math.sqrt(max(0, weights @ self.covariance @ weights))
         return float(weights @ self.values - half), float(weights @ self.values + half)
 
 
@@ -46,7 +46,7 @@ def fit(pairings: Sequence[Pairing], players: int) -> Ratings:
     totals, counts = np.nansum(points, axis=1), np.isfinite(points).sum(axis=1)
     strengths = np.zeros(players)
     for _ in range(_NEWTON_STEPS):
-        expected = special.expit(design @ strengths)
+        expected = scipy.special.expit(design @ strengths)
         weights = counts * expected * (1 - expected)
         inverse = np.linalg.pinv(design.T @ (design * weights[:, None]), rcond=1e-10)
         leverages = weights * (design @ inverse * design).sum(axis=1)
@@ -64,5 +64,5 @@ def performance(points: np.ndarray, opponents: np.ndarray) -> float:
     wanted, low, high = (points.sum() + 0.5) / (points.size + 1), -_WIDEST * ELO, _WIDEST * ELO
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if special.expit((middle - opponents) / ELO).mean() < wanted else (low, middle)
+        low, high = (middle, high) if scipy.special.expit((middle - opponents) / ELO).mean() < wanted else (low, middle)
     return (low + high) / 2

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pipeline import stats
 
@@ -26,10 +26,10 @@ class Variance(NamedTuple):
 
     def margin(self, alpha: float) -> float:
         """Returns the half-width of the t-interval that this source alone would give."""
-        return -float(special.stdtrit(self.freedom, alpha / 2)) * math.sqrt(self.value) if self.value else 0.0
+        return -float(scipy.special.stdtrit(self.freedom, alpha / 2)) * math.sqrt(self.value) if self.value else 0.0
 
     def p_value(self, gap: float) -> float:
-        return float(2 * special.stdtr(self.freedom, -abs(gap) / math.sqrt(self.value)))
+        return float(2 * scipy.special.stdtr(self.freedom, -abs(gap) / math.sqrt(self.value)))
 
 
 class Estimate(NamedTuple):
@@ -184,7 +184,7 @@ def probability_of_improvement(ours: Sequence[Sample], theirs: Sequence[Sample])
     p = np.linspace(0, 1, 2001)
     shape = (1 - p) / (2 - p) + p / (1 + p)
     variance = sum(p * (1 - p) * (1 + ((len(a) + len(b)) / 2 - 1) * shape) / (len(a) * len(b)) for a, b in pairs)
-    plausible = p[np.abs(p - value) <= special.ndtri(1 - stats.ALPHA / 2) * np.sqrt(variance) / len(pairs)]
+    plausible = p[np.abs(p - value) <= scipy.special.ndtri(1 - stats.ALPHA / 2) * np.sqrt(variance) / len(pairs)]
     return value, (float(plausible.min(initial=value)), float(plausible.max(initial=value)))
 
 

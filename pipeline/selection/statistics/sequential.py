@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pipeline import stats
 from pipeline.records import ConfigScore, baseline_of
@@ -34,7 +34,7 @@ def alpha_per_look(max_seeds: int | None) -> float:
     for count in counts:
         means, errors = scores[..., :count].mean(axis=2), scores[..., :count].var(axis=2, ddof=1) / count
         freedom = (count - 1) * errors.sum(axis=0) ** 2 / np.square(errors).sum(axis=0)
-        p_values = 2 * special.stdtr(freedom, -abs(means[0] - means[1]) / np.sqrt(errors.sum(axis=0)))
+        p_values = 2 * scipy.special.stdtr(freedom, -abs(means[0] - means[1]) / np.sqrt(errors.sum(axis=0)))
         lowest = np.minimum(lowest, p_values)
     return float(f"{np.quantile(lowest, _SPENT):.2g}")
 

@@ -1,6 +1,7 @@
 """Plans `algo=auto`. The check tries the env with a stand-in, and then the recipes are picked and checked."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 
 from pipeline.auto import budget, recipes
@@ -45,7 +46,9 @@ def slots(plan: Plan, spec: JobSpec) -> int:
     """Returns how many trials can train at once."""
     if spec.env.instances == "one":
         return 1
-    return plan.sweep.n_jobs or _TRIALS_ON_A_CLUSTER if plan.launcher.kind.is_remote else plan.capacity.at_once()
+    if not (kind := plan.launcher.kind).is_remote:
+        return plan.capacity.at_once()
+    return plan.sweep.n_jobs or kind.slots(plan.launcher.settings) or _TRIALS_ON_A_CLUSTER
 
 
 def with_trials(plan: Plan, resolved: Resolved, address: str) -> Plan:
@@ -85,8 +88,13 @@ def _checked_trials(
     steps = budget.affordable_steps(limits, profile)
     suited = list(recipes.portfolio(profile, asked.selfplay.is_on, steps))
     specs = [recipes.spec_of(recipe, asked, profile, steps) for recipe in suited]
+    check = partial(check_each, address=address, workers=plan.capacity.at_once(), kept=None)
+    results, warnings = list(check(specs)), []
+    if any(problem.key == "train.constrained" for found in results for problem in found.problems):
+        results = list(check([spec.replace(train=spec.train.replace(constrained=False)) for spec in specs]))
+        warnings.append("train.constrained does not work with this env, so the limits only choose the winner.")
     trials, memory, faults = dict[str, Trial](), 0, {}
-    for recipe, found in zip(suited, check_each(specs, address, plan.capacity.at_once(), None), strict=True):
+    for recipe, found in zip(suited, results, strict=True):
         if problems := plan.launcher.blocking(found.problems):
             faults[recipe.name] = problems[0]
         else:  # the user's own settings can make two recipes the same
@@ -94,7 +102,8 @@ def _checked_trials(
             trials.setdefault(spec.config_key, Trial(spec=spec, description=recipe.description))
             memory = max(memory, found.memory)
     raise_if_any([] if trials else list(dict.fromkeys(faults.values())))
-    return list(trials.values()), memory, [f"the recipe {name} is left out. {fault}" for name, fault in faults.items()]
+    warnings += [f"the recipe {name} is left out. {fault}" for name, fault in faults.items()]
+    return list(trials.values()), memory, warnings
 
 
 def _refuse_too_small(record: AutoRecord, limits: Cost, at_once: int) -> None:

@@ -18,7 +18,7 @@ from pipeline import secrets
 from pipeline.errors import InputError, Warn, first_line
 from pipeline.records import SweepRecord
 from pipeline.spec import SweepSpec
-from pipeline.storage import store
+from pipeline.storage import locks, store
 from pipeline.tracking.stores import sqlite
 from pipeline.tracking.stores.location import (
     default_uri,
@@ -182,7 +182,7 @@ def _close_abandoned_runs(client: MlflowClient, experiment_id: str, is_local: bo
         tags = run.data.tags
         if tags.get(HOST) == socket.gethostname() and FOLDER in tags:
             folder = Path(tags[FOLDER])
-            if not store.is_claimed(folder) if folder.is_dir() else is_local:
+            if not locks.is_claimed(folder) if folder.is_dir() else is_local:
                 current = client.get_run(run.info.run_id)  # it may have ended since the search
                 if current.info.status == "RUNNING":
                     client.set_terminated(run.info.run_id, "KILLED")

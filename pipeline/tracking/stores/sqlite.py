@@ -48,13 +48,15 @@ def set_aside_if_damaged(file: Path) -> bool:
     return False
 
 
-def ensure_store(file: Path) -> None:
+def template() -> Path:
     """An empty store takes seconds of migrations, so one is kept for each MLflow version, and copied."""
+    _make_once(file := store.cache_folder() / f"mlflow-{mlflow.__version__}.db", _migrate)
+    return file
 
+
+def ensure_store(file: Path) -> None:
     def copy_template(draft: Path) -> None:
-        template = store.cache_folder() / f"mlflow-{mlflow.__version__}.db"
-        _make_once(template, _migrate)
-        shutil.copyfile(template, draft)
+        shutil.copyfile(template(), draft)
         with closing(sqlite3.connect(draft)) as database:
             with database:
                 place = (artifact_root(file) / "0").as_uri()
