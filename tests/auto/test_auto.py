@@ -114,7 +114,8 @@ def test_a_stop_keeps_the_best_agent_so_far_and_resume_ends_as_an_undisturbed_ru
     assert all(job.result.exact for job in jobs_of(folder))
 
 
-@pytest.mark.parametrize("renames", [14, *(pytest.param(n, marks=pytest.mark.long) for n in range(0, 70, 3))])
+@pytest.mark.parametrize("renames", range(0, 70, 3))
+@pytest.mark.long
 def test_a_run_that_is_killed_resumes_to_an_agent_that_best_yaml_trains_again(runner, warm_server, renames):
     run_until_killed(warm_server, [*VALVE, "auto.steps=5000", "name=killed"], renames)
     wait_until(lambda: not any(map(store.is_claimed, Path("outputs").glob("*/*/*-seed*"))))
@@ -138,7 +139,7 @@ def test_all_the_env_steps_of_a_command_stay_within_auto_steps(runner, workdir, 
     "env",
     [
         [f"env.id={AUTO}:Unpicklable", "env.wrappers=[NormalizeObservation]"],
-        [f"env.id={AUTO}:ModuleState", "env.n_envs=1"],
+        pytest.param([f"env.id={AUTO}:ModuleState", "env.n_envs=1"], marks=pytest.mark.long),
     ],
     ids=["unpicklable", "module_state"],
 )
@@ -157,7 +158,7 @@ def test_an_env_that_cannot_be_restored_between_turns_still_reruns_to_the_same_a
     assert own == trial == rerun
 
 
-@pytest.mark.parametrize("ending", ["raise", "stop"])
+@pytest.mark.parametrize("ending", ["raise", pytest.param("stop", marks=pytest.mark.long)])
 def test_a_trial_that_ends_early_still_supplies_its_best_agent(runner, monkeypatch, ending):
     use_recipes(monkeypatch, idle=1e-9, quick=1e-2)
     callback = f"train.callbacks=[{{{AUTO}\\:EndAt:{{step:4000,ending:{ending}}}}}]"
@@ -176,6 +177,7 @@ def test_one_entry_of_a_map_leaves_the_recipes_other_entries(runner, monkeypatch
     assert job.spec.algo.policy_kwargs == {"net_arch": [8], "layer_norm": True}
 
 
+@pytest.mark.long
 def test_a_recipe_that_fails_is_noted_and_costs_only_itself(runner, monkeypatch):
     use_recipes(monkeypatch, wild=1e30, quick=1e-2)
     out = runner(*VALVE, "auto.steps=24000", "name=auto").out

@@ -56,6 +56,7 @@ def test_half_of_an_off_policy_batch_is_from_the_log(log, engine):
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
+@pytest.mark.long
 def test_a_task_that_random_play_never_solves_is_learned_and_not_forgotten(workdir, name):
     log_of(Lock(), combination, episodes=3).to_csv("log.csv")
     words = f"env.id={PLANTS}:Lock", "train.demonstrations=log.csv"
@@ -72,6 +73,7 @@ def test_the_first_updates_leave_the_clone_as_it_is_however_short_the_warm_up(lo
     assert actions[0] == actions[16 if name == "ppo" else 24] != actions[64]
 
 
+@pytest.mark.long
 def test_td3_bc_beats_bc_on_a_log_of_mixed_quality(workdir):
     generator = np.random.default_rng(0)
     log_of(Pump(), lambda _: generator.uniform(0.8, 2, 1), episodes=40).to_csv("log.csv")
@@ -82,6 +84,7 @@ def test_td3_bc_beats_bc_on_a_log_of_mixed_quality(workdir):
     assert td3_bc.test_mean > bc.test_mean + 2
 
 
+@pytest.mark.long
 def test_a_stored_agent_teaches_and_its_clone_is_extended_and_exported(runner, log):
     words = "algo=bc", f"env.id={PLANTS}:Pump", "train.total_timesteps=300", "algo.learning_rate=0.003", *BRIEF
     assert "The best agent predicts" in runner(*words, f"train.demonstrations={log}", "name=first").out

@@ -94,6 +94,7 @@ def test_two_sweeps_started_together_on_a_new_machine_both_complete(tmp_path):
     assert [run.info.status for run in mlflow_runs(tmp_path / "outputs")] == ["FINISHED"] * 6
 
 
+@pytest.mark.long
 def test_a_terminal_gets_live_bars(tmp_path):
     ours, theirs = pty.openpty()
     words = (

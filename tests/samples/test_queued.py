@@ -12,7 +12,7 @@ import pytest
 from pipeline.launch import supervision
 from pipeline.processes import Child
 from pipeline.records import Job
-from pipeline.storage import store
+from pipeline.storage import locks
 from tests.samples import make
 from tests.samples.release import copy_of
 from tests.support.sweeps import wait_until
@@ -68,7 +68,7 @@ def test_a_queued_selection_answers_a_request_with_the_same_scores(node, warm_se
     vars(request.candidate)["folder"] = moved(request.candidate.folder)
     first.write_bytes(pickle.dumps(request))
 
-    with store.claim(first.parent):  # as the driver does while it waits
+    with locks.claim(first.parent):  # as the driver does while it waits
         start_on_node(node, task, warm_server.address)
         wait_until(lambda: first.with_suffix(".answer").exists() or node.ready(0))
     node.answer()

@@ -34,6 +34,7 @@ def _demands(workdir):
     write(workdir / "later.txt", "0.2 2.9 1.4 2.2 0.7")
 
 
+@pytest.mark.long
 def test_the_how_to_runs_as_printed_and_beats_the_rule(runner, workdir):
     page = (ROOT / "docs/backtest.md").read_text()
     for name in ("battery.py", "rules.py"):

@@ -1,5 +1,7 @@
 """A suite whose algorithm's file is edited between two commands."""
 
+import pytest
+
 import pipeline
 from pipeline.records import Selection
 from pipeline.selection.merge import merge
@@ -10,6 +12,7 @@ WORDS = ("algo=method.py:Mine", "env.max_episode_steps=30", "train.total_timeste
 ENVS = "tests.support.close_calls:Easy", "tests.support.close_calls:Easier"
 
 
+@pytest.mark.long
 def test_each_version_has_an_overall_score_of_its_own_and_the_current_one_is_marked(runner, workdir):
     write(workdir / "method.py", METHOD.format(1))
     first = Selection.read(runner.sweep(*WORDS, f"env.id={ENVS[0]}", name="first"))

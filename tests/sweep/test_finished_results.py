@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from pipeline.records import Selection
 from pipeline.selection.wording.verdict import best_agent
-from pipeline.storage import store
+from pipeline.storage import locks
 from pipeline.sweep import driver, layout
 from tests.support.boards import BOARDS
 from tests.support.close_calls import CLOSE_CALLS, DOWN, TAUGHT, UP
@@ -111,7 +111,7 @@ def test_an_extension_is_complete_or_absent_whenever_it_is_stopped(runner, close
 
 
 def test_clean_and_extend_refuse_to_run_on_one_sweep_at_once(runner, close, monkeypatch):
-    with store.lock_contents(close, is_shared=False):
+    with locks.lock_contents(close, is_shared=False):
         assert "is being cleaned" in runner(*LONGER, expect=2).err
 
     def clean_during_the_check(*arguments):

@@ -75,6 +75,7 @@ def test_shipping_a_file_that_onnxruntime_alone_runs_on_the_raw_env(runner, work
     assert len(code.splitlines()) <= 10
 
 
+@pytest.mark.long
 def test_improving_on_a_pid_controller(runner, workdir):
     shutil.copy(ROOT / "docs/examples/cold_store.py", workdir)
     assert [Path(shutil.copy(ROOT / "docs/examples/cold_store.yaml", workdir)).read_text()] == blocks(

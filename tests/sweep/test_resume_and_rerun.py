@@ -4,7 +4,7 @@ import shutil
 
 import pipeline
 from pipeline.records import Selection
-from pipeline.storage import store
+from pipeline.storage import locks
 from tests.support.config import write
 from tests.support.sweeps import (
     FLAKY,
@@ -61,7 +61,7 @@ def test_new_seeds_and_settings_join_a_sweep_and_nothing_is_trained_twice(runner
 
 def test_what_cannot_be_resumed_is_explained(runner):
     folder = runner.sweep()
-    with store.claim(folder):
+    with locks.claim(folder):
         assert "another process" in runner("resume", folder, expect=2).err
         assert "another process" in runner("name=sweep", expect=2).err
     assert "Did you mean sweep?" in runner("resume", "outputs/swep", expect=2).err

@@ -49,6 +49,7 @@ def test_a_search_improves_on_a_poor_start_and_a_killed_one_ends_the_same(runner
     assert len(mlflow_runs(folder.parent)) == 2 * len(runs) + 2
 
 
+@pytest.mark.long
 def test_tuning_does_not_help_where_actions_do_not_matter_and_failed_trials_end_nothing(runner):
     words = ["env.id=tests.support.envs:Lottery", "search.trials=3", "search.fresh_seeds=2", "search.finalists=1"]
     words += ["algo.batch_size=1,16", "algo.learning_rate=1e-3,1e30"]

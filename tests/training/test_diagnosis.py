@@ -28,6 +28,7 @@ def advised(text):
     return re.findall(r"\b(?:env|algo|train)\.[\w.]+=[\w.-]*\w", text)
 
 
+@pytest.mark.long
 def test_a_constant_policy_is_named_and_the_advice_mends_it_in_one_try(runner):
     words = (*SHORT, TRADER, "env.kwargs.balance=1e6")
     printed = runner(*words, "name=poor")
