@@ -160,7 +160,7 @@ def unlisted(sources):
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     on_self = [node for node in attributes if ast.unparse(node.value) in ("self", "cls")]
     members = [member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body]
-    methods = [member for member in members if isinstance(member, ast.FunctionDef)]
+    methods = [member for member in members if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef)]
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
     texts = {text_of(node) for node in set(nodes) - {part for node in nodes for part in fragments(node)}}
     fields = [member for member in members if isinstance(member, ast.Assign | ast.AnnAssign)]

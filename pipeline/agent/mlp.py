@@ -25,7 +25,7 @@ from pipeline.envs.actions import MixedSpace, choices
 from pipeline.envs.spaces import Batch, is_image
 
 Layer = Callable[[np.ndarray], np.ndarray]
-Forward = Callable[[Batch, np.ndarray | None, Layer], np.ndarray]
+Forward = Callable[..., np.ndarray]
 
 _ACTOR_CRITIC = ("stable_baselines3.common.policies", "sb3_contrib.common.maskable.policies")
 _RECURRENT = "sb3_contrib.common.recurrent.policies"
@@ -34,7 +34,7 @@ _SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_pol
 
 
 def quick_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
-    """Returns a function from observations, any masks and an LSTM's step to actions, or None if there is none."""
+    """Returns a function from observations, any masks and any LSTM's step to actions, or None if there is none."""
     parts, actions, module = (
         parts_of(space_without_masks(network.observation_space)),
         network.action_space,
@@ -56,8 +56,8 @@ def quick_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
         layers.append(lambda x: x + np.random.gumbel(size=x.shape))
     features, choose = flat_features(parts), _mode(network)
 
-    def forward(batch: Batch, masks: np.ndarray | None, lstm: Layer) -> np.ndarray:
-        x = lstm(features(batch)) if module == _RECURRENT else features(batch)
+    def forward(batch: Batch, masks: np.ndarray | None, lstm: Layer | None = None) -> np.ndarray:
+        x = lstm(features(batch)) if lstm else features(batch)
         for layer in layers:
             x = layer(x)
         if masks is not None:

@@ -140,7 +140,8 @@ class PolicyRunner:
         for step in self._steps:
             batch = step(batch, observed)
         if fast := policy.fast_forward if deterministic else self._samples_in_numpy and policy.fast_sample:
-            return policy.actions.to_env(fast(batch, self.masks, partial(self._lstm_step, observed)))
+            lstm = [partial(self._lstm_step, observed)] if policy.is_recurrent else []
+            return policy.actions.to_env(fast(batch, self.masks, *lstm))
         return policy.actions.to_env(self._predict(batch, deterministic, observed))
 
     def estimate(self, name: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Notices a call to an env that does not return. A thread looks at the stack now and then, so steps cost no more."""
 
+import gc
 import os
 import sys
 import threading
@@ -69,7 +70,14 @@ def _watch(thread: int) -> None:
 
 
 def _current_call(thread: int) -> FrameType | None:
-    frame = sys._current_frames().get(thread)
-    while frame is not None and frame.f_code not in _calls:
-        frame = frame.f_back
-    return frame
+    """In Python 3.11, a collection while another thread's frames are being read can crash the process."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frame = sys._current_frames().get(thread)
+        while frame is not None and frame.f_code not in _calls:
+            frame = frame.f_back
+        return frame
+    finally:
+        if was_collecting:
+            gc.enable()

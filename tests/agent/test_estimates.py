@@ -25,11 +25,10 @@ def agent_of(folder, name, steps=32, **sections):
 @pytest.mark.parametrize("name", ["ppo", "recurrent_ppo"])
 def test_probabilities_are_those_of_the_next_sampled_action_and_change_no_memory(tmp_path, name):
     agent = agent_of(tmp_path, name, algo={"learning_rate": 0.05}, env={"frame_stack": 2})
+    agent.policy.fast_forward = None  # so that acting leaves its distribution in the network
     agent.act(-POLE)
     first, second = agent.action_probabilities(POLE), agent.action_probabilities(POLE)
     agent.act(POLE)
-    if name == "ppo":  # which acts without torch
-        agent.policy.network.get_distribution(torch.tensor(np.r_[-POLE, POLE][None]))
     expected = agent.policy.network.action_dist.distribution.probs[0].detach()
     np.testing.assert_allclose([first, second], [expected] * 2, atol=1e-6)
 

@@ -12,7 +12,7 @@ from pipeline.auto.record import AutoRecord
 from pipeline.auto.standings import standings
 from pipeline.cli import main
 from pipeline.records import Job
-from pipeline.storage import store
+from pipeline.storage import locks
 from pipeline.sweep.schedulers.auto import AutoScheduler
 from tests.support.auto import AUTO, FEW_EPISODES, use_recipes
 from tests.support.kills import run_until_killed
@@ -118,7 +118,7 @@ def test_a_stop_keeps_the_best_agent_so_far_and_resume_ends_as_an_undisturbed_ru
 @pytest.mark.long
 def test_a_run_that_is_killed_resumes_to_an_agent_that_best_yaml_trains_again(runner, warm_server, renames):
     run_until_killed(warm_server, [*VALVE, "auto.steps=5000", "name=killed"], renames)
-    wait_until(lambda: not any(map(store.is_claimed, Path("outputs").glob("*/*/*-seed*"))))
+    wait_until(lambda: not any(map(locks.is_claimed, Path("outputs").glob("*/*/*-seed*"))))
     if not (folder := runner.folder("killed")).exists():
         runner(*VALVE, "auto.steps=5000", "name=killed")
     runner("resume", folder)

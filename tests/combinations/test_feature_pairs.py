@@ -35,6 +35,7 @@ EVERY_RUN = {
     **{"train.total_timesteps": 32, "train.checkpoint_every": 16, "eval.deterministic": True},
     **{"eval.episodes": 2, "eval.max_episodes": 2, "eval.test_episodes": EPISODES},
 }
+BATCHES_OF_32 = {"algo.batch_size": 32, "env.n_envs": 4}
 GAME = {"selfplay.enabled": True, "eval.opponents.random": None}
 TAUGHT = {"train.demonstrations": f"{WORLDS}:teacher", "train.demonstration_steps": 20, "train.cloning_steps": 4}
 
@@ -98,7 +99,7 @@ FEATURES = {
         "plain": Value(),
         "layer_norm": Value({"algo.policy_kwargs.layer_norm": True}),
         "bfloat16": Value(
-            {"train.precision": "bfloat16", "algo.policy_kwargs.net_arch": [32, 32], "algo.batch_size": 32},
+            {"train.precision": "bfloat16", "algo.policy_kwargs.net_arch": [32, 32]} | BATCHES_OF_32,
             algo="ppo dqn double_dueling prioritized_ez sac own_ppo own_sac recurrent",
         ),
     },
@@ -252,6 +253,14 @@ def test_the_winners_printed_and_stored_score_is_that_of_a_plain_loop(case, runn
     assert "Verified" in runner("export", folder, "--format", "c", "--out", "c").out
     printed = re.findall(r"-?\d+\.?\d*(?:e-\d+)?", out.partition("Best agent:")[2].partition("\n")[0])
     assert any(float(each) == pytest.approx(expected, rel=5e-3, abs=1e-5) for each in printed), out
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_a_dask_worker_gives_the_score_of_a_plain_loop(case, runner):
+    runner(*words(case), "hydra/launcher=dask", "name=sweep")
+    task = only_task(folder := runner.folder("sweep"))
+    assert task.best.test_mean == close_to(PlainLoop(case).score(folder, [folder / each for each in task.opponents]))
 
 
 def auto_commands():

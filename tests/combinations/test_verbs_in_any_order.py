@@ -19,7 +19,7 @@ import pipeline
 from pipeline.cli import main
 from pipeline.records import Job
 from pipeline.seeds import env_seed
-from pipeline.storage import store
+from pipeline.storage import locks
 from tests.support.close_calls import CLOSE_CALLS, Jagged
 from tests.support.kills import run_until_killed
 from tests.support.sweeps import mlflow_client, wait_until
@@ -61,7 +61,7 @@ class Project(RuleBasedStateMachine):
         self.applied.append("kill" if kill is not None else "run" if words[0] == "-m" else words[0])
         if kill is not None:
             was_killed = run_until_killed(self.server, words, kill)
-            wait_until(lambda: not any(map(store.is_claimed, Path("outputs").glob("*/jobs/*"))))
+            wait_until(lambda: not any(map(locks.is_claimed, Path("outputs").glob("*/jobs/*"))))
             return not was_killed
         status, printed = main([str(word) for word in words]), self.capsys.readouterr()
         assert status == 0, printed.out + printed.err

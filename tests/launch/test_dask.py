@@ -2,18 +2,21 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Queue
+from distributed import Client, LocalCluster, Queue, Security
 
 from pipeline.errors import RunError
 from pipeline.launch.dask import files, worker
+from pipeline.launch.dask.cluster import address_problems
 from pipeline.launch.dask.exchange import Exchange
 from pipeline.launch.dask.needs import Needs
 from pipeline.launch.dask.worker import Order, Superseded
@@ -21,7 +24,7 @@ from pipeline.records import Job
 from pipeline.storage import pickling, workspace
 from tests.support.config import write
 from tests.support.processes import ROOT
-from tests.support.sweeps import TINY, jobs_of, mlflow_runs, only_task, weights_of
+from tests.support.sweeps import TINY, jobs_of, mlflow_runs, only_task, start, wait_until, weights_of
 
 DASK = "hydra/launcher=dask"
 LOCAL_ONLY = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -72,11 +75,13 @@ def cluster(tmp_path_factory):
 def test_workers_get_code_and_data_and_a_killed_one_costs_only_the_work_since_a_save(
     runner, workdir, cluster, monkeypatch
 ):
-    scheduler, start = cluster
+    scheduler, start_worker = cluster
     fuse = str(write(workdir / "fuse", ""))
-    first = start("first", FUSE=fuse, PLANT_TOKEN="the password")
-    threading.Thread(target=lambda: first.wait() and start("late", FUSE=fuse, PLANT_TOKEN="the password")).start()
-    start("ignorant")
+    first = start_worker("first", FUSE=fuse, PLANT_TOKEN="the password")
+    threading.Thread(
+        target=lambda: first.wait() and start_worker("late", FUSE=fuse, PLANT_TOKEN="the password")
+    ).start()
+    start_worker("ignorant")
     write(workdir / "plant.py", PLANT)
     write(workdir / "helper.py", "GAIN = 0.5\ndef idle(observation): return 0\n")
     for number, name in enumerate(["data/relative.txt", "absolute.txt", "beside.txt"]):
@@ -199,6 +204,34 @@ def test_a_fault_of_the_cluster_ends_a_selection_rather_than_count_against_an_ag
     monkeypatch.setattr(worker, "_play", full_disk)
     folder = runner.sweep("algo=a2c", DASK, expect=1)
     assert "No space left" in runner.last.err and not (folder / "selection.json").exists()
+
+
+def test_the_certificates_in_dasks_configuration_are_used():
+    own = Security.temporary()
+    files = {"ca-file": own.tls_ca_file, "client.cert": own.tls_client_cert, "client.key": own.tls_client_key}
+    with LocalCluster(n_workers=0, security=own, **LOCAL_ONLY) as scheduler:
+        assert "certificates" in address_problems(address := scheduler.scheduler_address)[0]
+        with dask.config.set({f"distributed.comm.tls.{key}": value for key, value in files.items()}):
+            assert address.startswith("tls://") and address_problems(address) == []
+
+
+@pytest.mark.long
+def test_on_ctrl_c_a_job_sends_back_its_state_and_resume_and_extend_go_on_from_there(workdir, cluster):
+    scheduler, start_worker = cluster
+    start_worker("only")
+    on_dask = DASK, f"hydra.launcher.address={scheduler.scheduler_address}"
+    words = *TINY, "algo=a2c", "train.total_timesteps=150000", "train.checkpoint_every=1e9"
+    driver = start(workdir, *words, *on_dask, "name=stopped")
+    wait_until(lambda: any(job.progress and job.progress.step for job in jobs_of(workdir / "outputs/stopped")))
+    driver.send_signal(signal.SIGINT)
+    assert "Stopped" in driver.communicate()[0]
+    (job,) = jobs_of(workdir / "outputs/stopped")
+    assert job.result.status == "interrupted" and job.state_file.exists()
+    longer = "extend", "outputs/stopped", "train.total_timesteps=160000", "name=longer"
+    for command in (("resume", "outputs/stopped"), longer, (*words, "name=local")):
+        assert (process := start(workdir, *command)).communicate() and process.returncode == 0
+    assert weights_of(workdir / "outputs/stopped") == weights_of(workdir / "outputs/local")
+    assert "Resuming from step 150" in jobs_of(workdir / "outputs/longer")[0].log_file.read_text()
 
 
 def test_a_worker_with_other_versions_or_without_a_package_is_told_apart():

@@ -118,7 +118,8 @@ class DaskLauncher(Launcher):
         self._pending: deque[Job | Request] = deque()
         self._running: dict[str, Future] = {}
         self._needs: dict[str, Needs] = {}  # of the running tasks
-        self._cores = 1
+        self._stranded: set[str] = set()  # the tasks that no worker had at the last look
+        self._cores, self._next_look = 1, 0.0
         self._timeout: float | None = None
 
     def submit(self, jobs: Sequence[Job]) -> str:
@@ -142,8 +143,8 @@ class DaskLauncher(Launcher):
         """Submits what there is room for, and answers the workers. Returns each ended item with its outcome."""
         if self._client.status not in ("running", "connecting"):
             raise RunError(f"the Dask scheduler at {self._address} has gone.")
-        for needs in {each.resource: each for each in self._needs.values()}.values():
-            self._workers.slots_for(needs)  # a task whose worker is lost may need one that has yet to be vetted
+        if time.monotonic() >= self._next_look and self._running:
+            self._resubmit_stranded()
         ended, has_room = list[tuple[Any, Any]](), True
         while self._pending and has_room:
             try:
@@ -157,6 +158,18 @@ class DaskLauncher(Launcher):
         self._exchange.serve(_POLL_SECONDS if self._running else 0.05, until=self._done)
         return ended + [self._end(key) for key in self._done()]
 
+    def _resubmit_stranded(self) -> None:
+        """A task whose worker is lost may need one that joins later. Dask does not notice when that has been vetted."""
+        assigned = {key for keys in self._client.processing().values() for key in keys}
+        stranded = {key for key, future in self._running.items() if key not in assigned and not future.done()}
+        for key in stranded:
+            if self._workers.slots_for(self._needs[key]) and key in self._stranded:
+                self._running.pop(key).cancel()
+                attempt = self._exchange.attempts.pop(key, None)
+                new = self._submit_task(self._exchange.forget(key), self._needs.pop(key))
+                self._exchange.attempts |= {new: attempt} if attempt else {}
+        self._stranded, self._next_look = stranded, time.monotonic() + _LOOK_SECONDS
+
     def _done(self) -> list[str]:
         return [key for key, future in self._running.items() if future.done()]
 
@@ -166,11 +179,15 @@ class DaskLauncher(Launcher):
         slots = self._workers.slots_for(needs := self._inputs.needs(item))
         if len(self._running) >= min(slots, 1 if is_alone else self._capacity.n_jobs or math.inf):
             return False
-        key = f"{'job' if isinstance(item, Job) else 'episodes'}-{uuid.uuid4().hex}"
-        self._exchange.items[key], arguments = self._pending.popleft(), (self._exchange.inbox.name, key)
-        options = {"key": key, "resources": {needs.resource: 1}, "retries": _RETRIES}
-        self._running[key], self._needs[key] = _submit(self._client, "run", arguments, **options), needs
+        self._submit_task(self._pending.popleft(), needs)
         return True
+
+    def _submit_task(self, item: Job | Request, needs: Needs) -> str:
+        key = f"{'job' if isinstance(item, Job) else 'episodes'}-{uuid.uuid4().hex}"
+        options = {"key": key, "resources": {needs.resource: 1}, "retries": _RETRIES}
+        self._exchange.items[key], self._needs[key] = item, needs
+        self._running[key] = _submit(self._client, "run", (self._exchange.inbox.name, key), **options)
+        return key
 
     def _order_for(self, item: Job | Request) -> Order | None:
         work = None
