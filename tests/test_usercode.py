@@ -1,10 +1,15 @@
 import collections
 import shutil
 import sys
+from contextlib import closing
 
+import numpy as np
 import pytest
 
+from pipeline.envs.make import EnvFactory
+from pipeline.envs.vec_env.seeded import SeededVecEnv
 from pipeline.errors import InputError
+from pipeline.spec import EnvSpec
 from pipeline.usercode import UserCode, find_sources
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -73,6 +78,34 @@ def test_the_copy_kept_at_launch_stands_in_for_an_edited_file(workdir, reference
     write(workdir / "kept_maze.py", "VALUE = 'edited'")
     assert UserCode(sources, kept=workdir / "job").load(reference) == "at launch"
     assert not list((workdir / "job").rglob("__pycache__"))
+
+
+PAYS = """
+import gymnasium as gym
+
+class Pays(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return 0, {{}}
+
+    def step(self, action):
+        return 0, {reward}, False, False, {{}}
+"""
+
+
+@pytest.mark.parametrize("reference", ["kept_pays.py:Pays", "kept_pays:Pays"])
+def test_envs_that_are_restored_in_subprocesses_run_the_code_from_launch(workdir, reference):
+    write(workdir / "kept_pays.py", PAYS.format(reward=1.0))
+    code = UserCode(find_sources([reference]), kept=workdir / "job")
+    code.keep(workdir / "job")
+    write(workdir / "kept_pays.py", PAYS.format(reward=-100.0))
+    factory = EnvFactory(EnvSpec(id=reference, n_envs=2, vec="subproc"), code)
+    with code.active(reference), closing(SeededVecEnv(factory, seed=0)) as saved:
+        saved.reset()
+        with closing(SeededVecEnv(factory, seed=0, processes=2)) as restored:
+            assert restored.load(saved.dump())
+            assert restored.step(np.zeros(2, int))[1].tolist() == [1.0, 1.0]
 
 
 def test_an_edited_file_with_no_copy_is_refused(workdir):

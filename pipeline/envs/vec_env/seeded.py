@@ -53,7 +53,7 @@ class SeededVecEnv(VecEnv):
         seeds = training_seeds(seed, n_envs, factory.spec.is_native)
         make: MakeGroup = partial(EnvBatch, factory, cores) if factory.spec.is_native else partial(EnvList, factory)
         is_for_speed = factory.spec.vec == "auto" and not factory.spec.needs_own_process and processes > 1
-        self.workers = start_workers(make, seeds, processes, counts_this_one=is_for_speed)
+        self.workers = start_workers(make, factory.code, seeds, processes, counts_this_one=is_for_speed)
         self.own_spaces: tuple[gym.Space, gym.Space] = self._call("own_spaces")[0]
         observations = ObservationAdapter(self.own_spaces[0])
         actions = action_adapter(self.own_spaces[1], factory.spec.rescale_actions)

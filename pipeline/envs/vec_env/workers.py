@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from pipeline.envs.closing import CLOSE_SECONDS
 from pipeline.envs.vec_env.group import EnvGroup, Info, StepArrays
 from pipeline.errors import InputError, PipelineError, RunError
 from pipeline.processes import Child, ForkServer
+from pipeline.usercode import UserCode
 
 _BUSY_SECONDS = 1e-3  # only where each process has a core to itself
 MakeGroup = Callable[[Sequence[int]], EnvGroup]  # from a seed for each env
@@ -54,8 +55,9 @@ class InProcess:
 class _Host:
     """The handler in a worker process. It builds its group on the first request."""
 
-    def __init__(self, make: MakeGroup, seeds: Sequence[int]) -> None:
-        self.make, self.seeds = make, seeds
+    def __init__(self, make: MakeGroup, code: UserCode, seeds: Sequence[int]) -> None:
+        self.make, self.code, self.seeds = make, code, seeds
+        self._until_exit = ExitStack()
         self.group: EnvGroup | None = None
 
     def __call__(self, method: str, *arguments: Any) -> Any:
@@ -63,6 +65,8 @@ class _Host:
             # Or a worker that is woken takes its caller's core before the other workers have been asked.
             with suppress(AttributeError, OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            # A saved env names its class, which has to be imported as it was at launch, here as in the job's process.
+            self._until_exit.enter_context(self.code.active(*self.code.sources))
             self.group = self.make(self.seeds)
         try:
             if method == "step_into":  # the caller's arrays are in another process
@@ -77,10 +81,12 @@ class _Host:
 
 
 class Subprocesses:
-    def __init__(self, make: MakeGroup, seeds: Sequence[int], shares: list[range], busy_seconds: float = 0) -> None:
+    def __init__(
+        self, make: MakeGroup, code: UserCode, seeds: Sequence[int], shares: list[range], busy_seconds: float = 0
+    ) -> None:
         self.shares = shares
         self._server = ForkServer(preload=["pipeline.envs.vec_env.env_list", __name__])
-        hosts = (_Host(make, seeds[share.start : share.stop]) for share in shares)
+        hosts = (_Host(make, code, seeds[share.start : share.stop]) for share in shares)
         self.children = [Child(self._server.address, host, busy_seconds=busy_seconds) for host in hosts]
         self._closed = False
 
@@ -141,9 +147,9 @@ class Subprocesses:
 class InProcessAndSubprocesses:
     """Steps the first share of the envs in this process, which would otherwise wait and then compete for a core."""
 
-    def __init__(self, make: MakeGroup, seeds: Sequence[int], shares: list[range]) -> None:
+    def __init__(self, make: MakeGroup, code: UserCode, seeds: Sequence[int], shares: list[range]) -> None:
         self.shares = shares
-        self._others = Subprocesses(make, seeds, shares[1:], _BUSY_SECONDS)
+        self._others = Subprocesses(make, code, seeds, shares[1:], _BUSY_SECONDS)
         self._own = InProcess(make, seeds[: shares[0].stop])
 
     def send(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
@@ -166,11 +172,13 @@ class InProcessAndSubprocesses:
         return own or others
 
 
-def start_workers(make: MakeGroup, seeds: Sequence[int], processes: int, counts_this_one: bool) -> Workers:
+def start_workers(
+    make: MakeGroup, code: UserCode, seeds: Sequence[int], processes: int, counts_this_one: bool
+) -> Workers:
     if not processes:
         return InProcess(make, seeds)
     shares = [range(*ends) for ends in pairwise(len(seeds) * index // processes for index in range(processes + 1))]
-    return (InProcessAndSubprocesses if counts_this_one else Subprocesses)(make, seeds, shares)
+    return (InProcessAndSubprocesses if counts_this_one else Subprocesses)(make, code, seeds, shares)
 
 
 def _closing_fault(child: Child, deadline: float) -> str | None:
