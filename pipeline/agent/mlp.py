@@ -35,11 +35,8 @@ _SQUASHED_GAUSSIAN = ("stable_baselines3.sac.policies", "pipeline.agent.droq_pol
 
 def quick_forward(network: BasePolicy, samples: bool = False) -> Forward | None:
     """Returns a function from observations, any masks and any LSTM's step to actions, or None if there is none."""
-    parts, actions, module = (
-        parts_of(space_without_masks(network.observation_space)),
-        network.action_space,
-        type(network).__module__,
-    )
+    parts, actions = parts_of(space_without_masks(network.observation_space)), network.action_space
+    module = type(network).__module__
     is_flattened = network.features_extractor_class in (FlattenExtractor, CombinedExtractor)
     has_images = any(map(is_image, parts.values())) or any(type(each) is nn.Conv2d for each in network.modules())
     if has_images or not (is_flattened and (modules := list(_flattened(_actor(network))))):

@@ -135,9 +135,13 @@ class EnvFactory:
             home = "pipeline.envs.wrappers.sensors" if reference in SENSORS else home
             return self.code.load(reference if split(reference)[0] else f"{home}:{reference}")
 
+    def _spec_for(self, target: Any) -> EnvSpec:
+        """Returns the spec with the arguments that the env's constructor gets in this process."""
+        return self.spec.replace(kwargs=_moved_defaults(target) | _as_given(self.spec.kwargs))
+
     @watched("its constructor")
     def _build(self, target: Any, wrappers: Wrappers) -> gym.Env:
-        bare = _construct(target, self.spec.replace(kwargs=_moved_defaults(target) | _as_given(self.spec.kwargs)))
+        bare = _construct(target, self._spec_for(target))
         env: Any = EpisodeStatistics(bare) if isinstance(bare, gym.Env) else bare
         for reference, wrapper, kwargs in wrappers:
             try:
@@ -154,7 +158,7 @@ class EnvFactory:
 
     @watched("its constructor")
     def _build_batch(self, size: int, cores: int, target: Any, wrappers: Wrappers) -> gym.Env:
-        spec = self.spec.replace(kwargs=_moved_defaults(target) | _as_given(self.spec.kwargs))
+        spec = self._spec_for(target)
         kwargs, limit = _registered_kwargs(target) | spec.kwargs, _limit(target, spec)
         is_atari_id = getattr(target, "entry_point", None) == "ale_py.env:AtariEnv"
         constructor = constructor_of(ATARI if is_atari_id else getattr(target, "vector_entry_point", None) or target)

@@ -171,9 +171,8 @@ def _actor_critic(learner: PolicyLearner, joint_space: spaces.Dict, slots: int) 
         from pipeline.learners.multi_agent import recurrent  # sb3-contrib is slow to import
 
         is_fused = isinstance(learner.model, ActorCritic)
-        return (recurrent.FusedRecurrentActorCritic if is_fused else recurrent.RecurrentActorCritic)(
-            learner.model, slots
-        )
+        kind = recurrent.FusedRecurrentActorCritic if is_fused else recurrent.RecurrentActorCritic
+        return kind(learner.model, slots)
     return CentralCritic(learner, joint_space) if learner.critic else actor_critic_of(learner.model)
 
 
